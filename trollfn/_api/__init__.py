@@ -1,0 +1,1 @@
+"""The public functions: they check their arguments, put time last and call an op."""

@@ -1,0 +1,91 @@
+"""Windows as tensors, for statistics that the library does not have."""
+
+import math
+from collections.abc import Callable
+from math import nan
+
+import torch
+from torch import Tensor
+
+from trollfn._api import checks, frames
+from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.series import prepare
+from trollfn._tensor.basics import is_finite
+from trollfn._tensor.scans import window_count
+
+_CHUNK = 2**22  # elements of the windows that `fn` gets at once
+_LONGEST_PADDING = 4096
+
+
+def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
+    """The complete windows, as a view of `x`'s storage.
+
+    `dim` counts the windows, which start `step` apart, and a new last dimension holds each one's values.
+    """
+    axis = checks.axis("windows", dim, checks.tensor("windows", "x", x).ndim)
+    size, step = checks.integer("windows", "size", size, 1), checks.integer("windows", "step", step, 1)
+    length = x.shape[axis]
+    if size <= length and not torch.compiler.is_compiling():
+        return x.unfold(axis, size, min(step, length))
+    # `unfold` refuses a size beyond the length, and would compile a graph for each size.
+    shape, strides = list(x.shape), list(x.stride())
+    if size > length:
+        shape[axis] = 0
+        return x.narrow(axis, 0, 0).unsqueeze(-1).expand(*shape, size)
+    shape[axis], strides[axis] = (length - size) // step + 1, strides[axis] * step
+    return x.as_strided((*shape, size), (*strides, x.stride(axis)))
+
+
+def rolling_apply(
+    fn: Callable[[Tensor], Tensor],
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """`fn` of each window. It gets a batch of windows, oldest value first, and reduces the last dimension.
+
+    A window holds NaN for a missing value and beyond the ends of the series, so with `min_periods` below
+    `window`, `fn` should skip NaN. Where the result is absent anyway, it holds ones. `fn` is called on
+    chunks of bounded size, though autograd keeps whatever `fn` saves.
+    """
+    frame = frames.rolling("rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    checks.function_argument("rolling_apply", "fn", fn)
+    series = prepare("rolling_apply", {"x": x}, dim)
+    fill_value = checks.fill("rolling_apply", fill_value, series.dtype)
+    x, length = series.x, series.x.shape[-1]
+    if x.numel() == 0:
+        return series.restored(x.clone(), frame.step)
+    valid = x == x if frame.propagate else is_finite(x)
+    count = window_count(valid, frame.before, frame.after)
+    size = window_count(torch.ones_like(valid), frame.before, frame.after) if frame.propagate else count
+    present = size >= min(frame.min_periods, length + 1)
+    sound = (present & (count == size))[..., :: frame.step]
+    reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
+    before, after = min(frame.before, reach), min(frame.after, reach)
+    padded = torch.nn.functional.pad(x.where(valid, nan), (before, max(after, 0)), value=nan)
+    offsets = torch.arange(before + after + 1, device=x.device)
+    starts = torch.arange(0, length, frame.step, device=x.device)
+    per_chunk = max(1, _CHUNK // max(1, math.prod(x.shape[:-1]) * offsets.shape[0]))
+    results, done = [], 0
+    while done < starts.shape[0]:
+        chunk = slice(done, done + per_chunk) if per_chunk < starts.shape[0] else slice(None)
+        batch = padded[..., starts[chunk, None] + offsets].where(sound[..., chunk, None], 1)
+        results.append(_reduced(fn, batch))
+        done += per_chunk
+    result = torch.cat(results, -1).to(x.dtype).where(sound, nan)
+    return series.restored(result.where(present[..., :: frame.step], fill_value))
+
+
+def _reduced(fn: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    result = fn(batch)
+    if not isinstance(result, Tensor) or result.shape != batch.shape[:-1]:
+        allowed = f"a tensor of shape {tuple(batch.shape[:-1])}, for windows of shape {tuple(batch.shape)}"
+        raise checks.wrong_value("rolling_apply", "fn's result", allowed, result)
+    return result

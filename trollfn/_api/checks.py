@@ -1,0 +1,135 @@
+"""Argument checks. Each takes the public function's name for its message, and returns the value to use."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+# Longer than any series, and small enough that sums of a few such numbers fit in an op's int64.
+UNBOUNDED = 2**60
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Tensor):
+        return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
+    text = repr(value)
+    return text if len(text) <= 60 else f"a {type(value).__name__}"
+
+
+def wrong_type(function: str, argument: str, allowed: str, value: object) -> TypeError:
+    return TypeError(f"{function}: {argument} must be {allowed}, got {_shown(value)}")
+
+
+def wrong_value(function: str, argument: str, allowed: str, value: object) -> ValueError:
+    return ValueError(f"{function}: {argument} must be {allowed}, got {_shown(value)}")
+
+
+def integer(function: str, argument: str, value: Any, least: int | None = None) -> int:
+    """Any size is allowed, and those beyond `UNBOUNDED` behave as it does."""
+    if not isinstance(value, (int, torch.SymInt)) and isinstance(value, numbers.Integral):
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
+        raise wrong_type(
+            function, argument, "an integer" if least is None else f"an integer of at least {least}", value
+        )
+    if least is not None and value < least:
+        raise wrong_value(function, argument, f"at least {least}", value)
+    result: Any = UNBOUNDED if value > UNBOUNDED else -UNBOUNDED if value < -UNBOUNDED else value
+    return result  # type: ignore[no-any-return]
+
+
+def number(function: str, argument: str, value: Any, allowed: str = "a real number") -> float:
+    if isinstance(value, float):
+        return value
+    if isinstance(value, bool) or not isinstance(value, (int, torch.SymFloat, torch.SymInt, numbers.Real)):
+        raise wrong_type(function, argument, allowed, value)
+    return float(value)
+
+
+def flag(function: str, argument: str, value: Any) -> bool:
+    if isinstance(value, bool):
+        return value
+    if type(value).__module__ != "numpy" or type(value).__name__ not in ("bool", "bool_"):
+        raise wrong_type(function, argument, "True or False", value)
+    return bool(value)
+
+
+def choice(function: str, argument: str, value: object, allowed: Sequence[str]) -> str:
+    if isinstance(value, str) and value in allowed:
+        return value
+    error = wrong_value if isinstance(value, str) else wrong_type
+    raise error(function, argument, "one of " + ", ".join(map(repr, allowed)), value)
+
+
+def function_argument(function: str, argument: str, value: object) -> None:
+    if not callable(value):
+        raise wrong_type(function, argument, "a function", value)
+
+
+def tensor(function: str, argument: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise wrong_type(function, argument, "a torch.Tensor", value)
+    if value.layout != torch.strided or value.is_nested:
+        raise wrong_type(function, argument, "a dense tensor", "nested" if value.is_nested else value.layout)
+    return value
+
+
+def real_tensor(function: str, argument: str, value: object) -> Tensor:
+    x = tensor(function, argument, value)
+    if x.dtype not in FLOATS and (x.is_floating_point() or x.is_complex() or x.is_quantized):
+        raise wrong_type(function, argument, "a tensor of float16, bfloat16, float32, float64, integers or bools", x)
+    return x
+
+
+def axis(function: str, dim: object, ndim: int, of: str = "x") -> int:
+    """Counted from the front."""
+    index = integer(function, "dim", dim)
+    if ndim == 0:
+        raise ValueError(f"{function}: {of} must have at least one dimension, got a scalar")
+    if not -ndim <= index < ndim:
+        raise wrong_value(function, "dim", f"in [{-ndim}, {ndim - 1}], as {of} has {ndim} dimensions", dim)
+    return index % ndim
+
+
+def fill(function: str, value: object, dtype: torch.dtype) -> float:
+    result = number(function, "fill_value", value)
+    if torch.finfo(dtype).max < abs(result) < math.inf:
+        raise wrong_value(function, "fill_value", f"within the range of {dtype}", value)
+    return result
+
+
+def epsilon(function: str, value: object) -> float:
+    result = number(function, "eps", value)
+    if not 0 <= result < math.inf:
+        raise wrong_value(function, "eps", "finite and at least 0", value)
+    return result
+
+
+def accumulator(function: str, acc_dtype: object, dtype: torch.dtype) -> torch.dtype:
+    """Never narrower than float32, nor than the data."""
+    if acc_dtype is not None and acc_dtype is not torch.float32 and acc_dtype is not torch.float64:
+        error = wrong_value if isinstance(acc_dtype, torch.dtype) else wrong_type
+        raise error(function, "acc_dtype", "None, torch.float32 or torch.float64", acc_dtype)
+    return torch.float64 if torch.float64 in (acc_dtype, dtype) else torch.float32
+
+
+def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
+    """The shape that the tensors broadcast to. They must share a device."""
+    (first_name, first), *others = tensors.items()
+    shape = list(first.shape)
+    for name, other in others:
+        if other.device != first.device:
+            raise wrong_value(function, name, f"on {first.device}, as {first_name} is", str(other.device))
+        shape = [1] * (other.ndim - len(shape)) + shape
+        for back in range(1, other.ndim + 1):
+            if shape[-back] == 1:
+                shape[-back] = other.shape[-back]
+            elif other.shape[-back] != 1 and other.shape[-back] != shape[-back]:
+                raise wrong_value(
+                    function, name, f"broadcastable against {first_name}'s shape {tuple(first.shape)}", other
+                )
+    return shape

@@ -1,0 +1,198 @@
+"""Expanding sums and moments, of one series or two."""
+
+from math import nan
+
+import torch
+from torch import Tensor
+
+from trollfn._api import frames
+from trollfn._api.frames import NanPolicy, Regression
+
+
+def expanding_count(
+    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+) -> Tensor:
+    """How many values of the series so far are not NaN. ±inf counts, and `min_periods` is compared with positions."""
+    frame = frames.expanding("expanding_count", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("count", x)
+
+
+def expanding_sum(
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The sum of the series so far."""
+    frame = frames.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("sum", x, acc_dtype)
+
+
+def expanding_mean(
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The mean of the series so far."""
+    frame = frames.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("mean", x, acc_dtype)
+
+
+def expanding_prod(
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The product of the series so far."""
+    frame = frames.expanding("expanding_prod", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("prod", x, acc_dtype)
+
+
+def expanding_var(
+    x: Tensor,
+    *,
+    ddof: int = 1,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The variance of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
+    frame = frames.expanding("expanding_var", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("var", x, acc_dtype, ddof)
+
+
+def expanding_std(
+    x: Tensor,
+    *,
+    ddof: int = 1,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The standard deviation of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
+    frame = frames.expanding("expanding_std", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("std", x, acc_dtype, ddof)
+
+
+def expanding_sem(
+    x: Tensor,
+    *,
+    ddof: int = 1,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The standard error of the mean of the series so far: `std / sqrt(count)`."""
+    frame = frames.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("sem", x, acc_dtype, ddof)
+
+
+def expanding_zscore(
+    x: Tensor,
+    *,
+    ddof: int = 1,
+    eps: float = 0.0,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`(x - mean) / (std + eps)` over the series so far. NaN where `x` is missing or the divisor is 0."""
+    frame = frames.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("zscore", x, acc_dtype, ddof, eps)
+
+
+def expanding_skew(
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The bias-corrected skewness of the series so far. NaN for a constant or fewer than 3 values."""
+    frame = frames.expanding("expanding_skew", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("skew", x, acc_dtype)
+
+
+def expanding_kurt(
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The bias-corrected excess kurtosis of the series so far. NaN for a constant or fewer than 4 values."""
+    frame = frames.expanding("expanding_kurt", min_periods, dim, nan_policy, fill_value)
+    return frame.statistic("kurt", x, acc_dtype)
+
+
+def expanding_cov(
+    x: Tensor,
+    y: Tensor,
+    *,
+    ddof: int = 1,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The covariance over the series so far, where both are valid. `x` and `y` broadcast."""
+    frame = frames.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value)
+    return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
+
+
+def expanding_corr(
+    x: Tensor,
+    y: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Pearson's correlation over the series so far, where both are valid. NaN if either is constant."""
+    frame = frames.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value)
+    return frame.pair_statistic("corr", x, y, acc_dtype)
+
+
+def expanding_linregress(
+    y: Tensor,
+    *,
+    x: Tensor | None = None,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Regression:
+    """The least-squares line of `y` on `x` over the series so far.
+
+    By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
+    Skipped values keep their positions.
+    """
+    frame = frames.expanding("expanding_linregress", min_periods, dim, nan_policy, fill_value)
+    return frame.regression(y, x, acc_dtype)

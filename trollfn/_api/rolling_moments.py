@@ -1,0 +1,217 @@
+"""Rolling sums and moments of one series."""
+
+from collections.abc import Sequence
+from math import nan
+
+import torch
+from torch import Tensor
+
+from trollfn._api import frames
+from trollfn._api.frames import Closed, NanPolicy
+
+
+def rolling_count(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """How many values of each window are not NaN. ±inf counts, and `min_periods` is compared with positions."""
+    frame = frames.rolling("rolling_count", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("count", x)
+
+
+def rolling_sum(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The sum of each window."""
+    frame = frames.rolling("rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("sum", x, acc_dtype)
+
+
+def rolling_mean(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The mean of each window."""
+    frame = frames.rolling("rolling_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("mean", x, acc_dtype)
+
+
+def rolling_prod(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The product of each window."""
+    frame = frames.rolling("rolling_prod", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("prod", x, acc_dtype)
+
+
+def rolling_var(
+    x: Tensor,
+    window: int,
+    *,
+    ddof: int = 1,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The variance of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
+    frame = frames.rolling("rolling_var", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("var", x, acc_dtype, ddof)
+
+
+def rolling_std(
+    x: Tensor,
+    window: int,
+    *,
+    ddof: int = 1,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The standard deviation of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
+    frame = frames.rolling("rolling_std", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("std", x, acc_dtype, ddof)
+
+
+def rolling_sem(
+    x: Tensor,
+    window: int,
+    *,
+    ddof: int = 1,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The standard error of the mean of each window: `std / sqrt(count)`."""
+    frame = frames.rolling("rolling_sem", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("sem", x, acc_dtype, ddof)
+
+
+def rolling_zscore(
+    x: Tensor,
+    window: int,
+    *,
+    ddof: int = 1,
+    eps: float = 0.0,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`(x - mean) / (std + eps)` over each window. NaN where `x` is missing or the divisor is 0."""
+    frame = frames.rolling("rolling_zscore", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("zscore", x, acc_dtype, ddof, eps)
+
+
+def rolling_skew(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The bias-corrected skewness of each window. NaN for a constant or fewer than 3 values."""
+    frame = frames.rolling("rolling_skew", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("skew", x, acc_dtype)
+
+
+def rolling_kurt(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The bias-corrected excess kurtosis of each window. NaN for a constant or fewer than 4 values."""
+    frame = frames.rolling("rolling_kurt", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("kurt", x, acc_dtype)
+
+
+def rolling_stats(
+    x: Tensor,
+    window: int,
+    stats: Sequence[str],
+    *,
+    ddof: int = 1,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> dict[str, Tensor]:
+    """Several statistics by name, from one pass over `x`.
+
+    The names are count, sum, mean, prod, var, std, sem, zscore, skew, kurt, min, max, argmin, argmax, first and last.
+    """
+    frame = frames.rolling("rolling_stats", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.several(stats, x, acc_dtype, ddof)

@@ -1,0 +1,189 @@
+"""Rolling statistics that select or rank values."""
+
+from collections.abc import Sequence
+from math import nan
+
+from torch import Tensor
+
+from trollfn._api import frames
+from trollfn._api.frames import Closed, Interpolation, NanPolicy, RankMethod, Ties
+
+
+def rolling_min(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """The minimum of each window. The gradient goes to the oldest of a tie."""
+    frame = frames.rolling("rolling_min", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("min", x)
+
+
+def rolling_max(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """The maximum of each window. The gradient goes to the oldest of a tie."""
+    frame = frames.rolling("rolling_max", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("max", x)
+
+
+def rolling_argmin(
+    x: Tensor,
+    window: int,
+    *,
+    ties: Ties = "oldest",
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """How many steps back from the output's position the minimum of each window lies."""
+    frame = frames.rolling("rolling_argmin", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.position("argmin", x, ties)
+
+
+def rolling_argmax(
+    x: Tensor,
+    window: int,
+    *,
+    ties: Ties = "oldest",
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """How many steps back from the output's position the maximum of each window lies."""
+    frame = frames.rolling("rolling_argmax", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.position("argmax", x, ties)
+
+
+def rolling_first(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """The oldest valid value of each window."""
+    frame = frames.rolling("rolling_first", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("first", x)
+
+
+def rolling_last(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """The newest valid value of each window."""
+    frame = frames.rolling("rolling_last", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("last", x)
+
+
+def rolling_median(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """The median of each window: the middle value, or the mean of the two middle ones."""
+    frame = frames.rolling("rolling_median", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.quantile(x, 0.5, "midpoint")
+
+
+def rolling_quantile(
+    x: Tensor,
+    window: int,
+    q: float | Sequence[float],
+    *,
+    interpolation: Interpolation = "linear",
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """The `q` quantile of each window. A sequence of `q` adds a leading dimension, and sorts only once."""
+    frame = frames.rolling("rolling_quantile", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.quantile(x, q, interpolation)
+
+
+def rolling_rank(
+    x: Tensor,
+    window: int,
+    *,
+    method: RankMethod = "average",
+    ascending: bool = True,
+    pct: bool = False,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """The rank of the newest value in each window, from 1; with `pct`, over the count.
+
+    With `center`, the value ranked is the one at the output's own position.
+    """
+    frame = frames.rolling("rolling_rank", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.rank(x, method, ascending, pct)
+
+
+def rolling_nunique(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+) -> Tensor:
+    """How many different values each window has."""
+    frame = frames.rolling("rolling_nunique", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("nunique", x)

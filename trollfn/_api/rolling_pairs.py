@@ -1,0 +1,71 @@
+"""Rolling statistics of two series."""
+
+from math import nan
+
+import torch
+from torch import Tensor
+
+from trollfn._api import frames
+from trollfn._api.frames import Closed, NanPolicy, Regression
+
+
+def rolling_cov(
+    x: Tensor,
+    y: Tensor,
+    window: int,
+    *,
+    ddof: int = 1,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The covariance over each window, where both are valid. `x` and `y` broadcast."""
+    frame = frames.rolling("rolling_cov", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
+
+
+def rolling_corr(
+    x: Tensor,
+    y: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Pearson's correlation over each window, where both are valid. NaN if either is constant."""
+    frame = frames.rolling("rolling_corr", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.pair_statistic("corr", x, y, acc_dtype)
+
+
+def rolling_linregress(
+    y: Tensor,
+    window: int,
+    *,
+    x: Tensor | None = None,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Regression:
+    """The least-squares line of `y` on `x` over each window.
+
+    By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
+    Skipped values keep their positions.
+    """
+    frame = frames.rolling("rolling_linregress", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.regression(y, x, acc_dtype)

@@ -1,0 +1,94 @@
+"""Rolling statistics that weigh the values of a window."""
+
+from math import nan
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from trollfn._api import frames
+from trollfn._api.frames import Closed, NanPolicy
+
+
+def rolling_mad(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The mean absolute deviation of each window about its mean. The time it takes grows with the window."""
+    frame = frames.rolling("rolling_mad", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return frame.statistic("mad", x, acc_dtype)
+
+
+def rolling_decay_linear(
+    x: Tensor,
+    window: int,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The mean of each window with weights 1, 2, ... from its oldest position, renormalised over the valid values."""
+    frame = frames.rolling(
+        "rolling_decay_linear", window, min_periods, center, closed, step, dim, nan_policy, fill_value
+    )
+    return frame.statistic("decay_linear", x, acc_dtype)
+
+
+def rolling_weighted_sum(
+    x: Tensor,
+    weights: Tensor,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Literal["right", "left"] = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The sum of each window times `weights`, whose last entry is for the newest value.
+
+    It is differentiable in `weights`. The time it takes grows with their number.
+    """
+    frame = frames.weighted(
+        "rolling_weighted_sum", weights, min_periods, center, closed, step, dim, nan_policy, fill_value
+    )
+    return frame.weighted(x, weights, False, acc_dtype)
+
+
+def rolling_weighted_mean(
+    x: Tensor,
+    weights: Tensor,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Literal["right", "left"] = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The mean of each window under `weights`, newest last, renormalised over the valid values.
+
+    It is differentiable in `weights`. The time it takes grows with their number.
+    """
+    frame = frames.weighted(
+        "rolling_weighted_mean", weights, min_periods, center, closed, step, dim, nan_policy, fill_value
+    )
+    return frame.weighted(x, weights, True, acc_dtype)

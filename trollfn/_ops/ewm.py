@@ -1,0 +1,114 @@
+"""The op behind the exponentially weighted statistics. Its alpha broadcasts against x."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn._ops.backend import uses_triton
+from trollfn._ops.primitives import affine_op
+from trollfn._ops.registration import Call, define, pulled_back, unused
+from trollfn._tensor.basics import in_chunks
+from trollfn._tensor.ewm import Chain, Options
+
+_OPTIONS = (
+    "str name, ScalarType acc_dtype, SymInt min_periods, bool adjust,"
+    " bool ignore_na, bool bias, float eps, float fill_value"
+)
+
+
+def _series(x: Tensor, y: Tensor | None) -> list[Tensor]:
+    return [x] if y is None else [x, y]
+
+
+def _chain(series: Sequence[Tensor], alpha: Tensor, name: str, acc_dtype: torch.dtype, *options: Any) -> Chain:
+    return Chain(name, list(series), alpha, Options(*options), lambda a, b, reverse: affine_op(b, a, None, reverse))
+
+
+def _composite(x: Tensor, y: Tensor | None, alpha: Tensor, *options: Any) -> Tensor:
+    return _chain(_series(x, y), alpha, *options).result().to(x.dtype)
+
+
+def _write(output: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor, name: str, *options: Any) -> None:
+    if uses_triton(x):
+        from trollfn_kernels import decay_statistics as kernels
+
+        kernels.ewm_statistic(name, output, _series(x, y), alpha.expand(x.shape), kernels.Options(*options))
+        return
+    for chunk, alpha_chunk, *series in in_chunks([output, alpha, *_series(x, y)]):
+        chunk.copy_(_chain(series, alpha_chunk, name, *options).result())
+
+
+def _backward(grads: Sequence[Tensor | None], call: Call) -> Sequence[Tensor | None]:
+    x, y, alpha, *options = call.arguments
+    results: Sequence[Tensor] = _gradient_op(*grads, x, y, alpha, call.needs_grad[2], *options)
+    return results  # Autograd sums the gradient by alpha over the dimensions that it was broadcast along.
+
+
+def _allocate_gradient(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor | None,
+    alpha: Tensor,
+    learns: bool,
+    name: str,
+    acc_dtype: torch.dtype,
+    *options: Any,
+) -> tuple[Tensor, Tensor, Tensor]:
+    by_alpha = torch.empty_like(x, dtype=acc_dtype) if learns else unused(x)
+    return torch.empty_like(x), unused(x) if y is None else torch.empty_like(y), by_alpha
+
+
+def _write_gradient(
+    outputs: Sequence[Tensor],
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor | None,
+    alpha: Tensor,
+    learns: bool,
+    name: str,
+    *options: Any,
+) -> None:
+    series = _series(x, y)
+    outputs = [output for output in outputs if output.numel()]
+    if uses_triton(x):
+        from trollfn_kernels import decay_statistics as kernels
+
+        kernels.ewm_gradients_of(name, outputs, grad, series, alpha.expand(x.shape), kernels.Options(*options))
+        return
+    for grad_chunk, alpha_chunk, *chunk in in_chunks([grad, alpha, *series, *outputs]):
+        results = _chain(chunk[: len(series)], alpha_chunk, name, *options).pull_back(grad_chunk, learns)
+        for output, result in zip(chunk[len(series) :], results, strict=True):
+            output.copy_(result)
+
+
+def _composite_gradient(
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor | None,
+    alpha: Tensor,
+    learns: bool,
+    name: str,
+    acc_dtype: torch.dtype,
+    *options: Any,
+) -> tuple[Any, Any, Any]:
+    by_x, by_y, by_alpha, *_ = pulled_back(_composite, [grad], [x, y, alpha.expand(x.shape), name, acc_dtype, *options])
+    assert by_alpha is not None
+    return by_x, unused(x) if y is None else by_y, by_alpha.to(acc_dtype) if learns else unused(x)
+
+
+ewm_op = define(
+    f"ewm_statistic(Tensor x, Tensor? y, Tensor alpha, {_OPTIONS}) -> Tensor",
+    allocate=lambda x, *rest: torch.empty_like(x),
+    write=_write,
+    composite=_composite,
+    backward=_backward,
+)
+_gradient_op = define(
+    f"ewm_statistic_backward(Tensor grad, Tensor x, Tensor? y, Tensor alpha, bool learns, {_OPTIONS})"
+    " -> (Tensor, Tensor, Tensor)",
+    allocate=_allocate_gradient,
+    write=_write_gradient,
+    composite=_composite_gradient,
+)

@@ -1,0 +1,112 @@
+"""The ops behind the primitives that take no Python function.
+
+In the affine scan, b has the result's shape and dtype, a broadcasts against it, and so does `initial`, with length 1.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._ops.backend import uses_triton
+from trollfn._ops.registration import Call, define, define_composite, unused
+from trollfn._tensor import moments, scans
+from trollfn._tensor.basics import in_chunks, shifted, widest
+
+
+def _expanded(like: Tensor, *tensors: Tensor | None) -> list[Tensor]:
+    return [each.expand(like.shape) for each in tensors if each is not None]
+
+
+def _acc_dtype(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)
+
+
+def _is_first(like: Tensor, reverse: bool) -> Tensor:
+    return torch.arange(like.shape[-1], device=like.device) == (like.shape[-1] - 1 if reverse else 0)
+
+
+def _forward_form(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> tuple[Tensor, Tensor]:
+    """The a and b of a recurrence that runs forward from nothing, in the widest float."""
+    a, b = a.to(widest(a.device)), b.to(widest(b.device))
+    if initial is not None:
+        b = (a * initial + b).where(_is_first(b, reverse), b)
+    return (a.flip(-1), b.flip(-1)) if reverse else (a, b)
+
+
+def _composite(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> Tensor:
+    y = scans.affine(*_forward_form(b, a, initial, reverse)).to(b.dtype)
+    return y.flip(-1) if reverse else y
+
+
+def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> None:
+    if uses_triton(b):
+        from trollfn_kernels.decay_statistics import affine_scan
+
+        affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
+        return
+    for chunk, *inputs in in_chunks([output, b, a] if initial is None else [output, b, a, initial]):
+        factors, y = _forward_form(inputs[0], inputs[1], None if initial is None else inputs[2], reverse)
+        y = chunk.copy_(y) if y is inputs[0] else y
+        scans.affine_in_place(factors.expand(*factors.shape[:-1], y.shape[-1]), y)
+        chunk.copy_(y.flip(-1) if reverse else y)
+
+
+def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Tensor | None]:
+    _, a, initial, reverse = call.arguments
+    by_b, by_a = _gradient_op(*grads, a, call.output, initial, reverse, call.needs_grad[1])
+    first = slice(-1, None) if reverse else slice(1)
+    if not call.needs_grad[2]:
+        return [by_b, by_a]
+    return [by_b, by_a, (a.expand_as(by_b)[..., first] * by_b[..., first]).sum(-1, keepdim=True)]
+
+
+def _allocate_gradient(
+    grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
+) -> tuple[Tensor, Tensor]:
+    return torch.empty_like(y), torch.empty_like(y, dtype=_acc_dtype(y)) if by_a else unused(y)
+
+
+def _composite_gradient(
+    grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
+) -> tuple[Tensor, Tensor]:
+    """The same recurrence, running the other way."""
+    onward = -1 if reverse else 1
+    by_b = affine_op(grad, shifted(a.expand_as(y), -onward), None, not reverse)
+    if not by_a:
+        return by_b, unused(y)
+    previous = shifted(y.to(_acc_dtype(y)), onward)
+    if initial is not None:
+        previous = initial.to(previous.dtype).where(_is_first(y, reverse), previous)
+    return by_b, by_b * previous
+
+
+def _write_gradient(
+    outputs: Sequence[Tensor], grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
+) -> None:
+    outputs = outputs[: 1 + by_a]
+    if uses_triton(y):
+        from trollfn_kernels.decay_statistics import affine_gradients
+
+        affine_gradients(outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y))
+        return
+    for output, result in zip(outputs, _composite_gradient(grad, a, y, initial, reverse, by_a), strict=False):
+        output.copy_(result)
+
+
+affine_op = define(
+    "affine_scan(Tensor b, Tensor a, Tensor? initial, bool reverse) -> Tensor",
+    allocate=lambda b, *rest: torch.empty_like(b),
+    write=_write,
+    composite=_composite,
+    backward=_backward,
+    saves_output=True,
+)
+_gradient_op = define(
+    "affine_scan_backward(Tensor grad, Tensor a, Tensor y, Tensor? initial, bool reverse, bool by_a)"
+    " -> (Tensor, Tensor)",
+    allocate=_allocate_gradient,
+    write=_write_gradient,
+    composite=_composite_gradient,
+)
+chan_merge_op = define_composite("chan_merge(Tensor[] a, Tensor[] b) -> Tensor[]", moments.merge)

@@ -1,0 +1,176 @@
+"""Registering an op so that autograd, torch.func, torch.compile and torch.export all get it right.
+
+`torch.library.custom_op` is not enough: under it `torch.func.grad` raises and `torch.func.jvp` returns zeros.
+So one `autograd.Function` is registered on two dispatch keys of the op. It serves reverse mode and vmap with
+fused ops. Forward mode runs the op's composite instead, which is plain tensor operations.
+
+Every private name of torch's that trollfn relies on is in this file.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._C import _AutoDispatchBelowAutograd as below_autograd
+from torch._C._functorch import TransformType, get_interpreter_stack
+from torch.autograd import forward_ad
+
+LIBRARY = torch.library.Library("trollfn", "DEF")
+_UNDER_TORCH_FUNC = "FuncTorchDynamicLayerFrontMode"
+_VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
+
+Op = Callable[..., Any]
+
+
+class Call(NamedTuple):
+    """What a backward rule knows of the forward call."""
+
+    arguments: tuple[Any, ...]
+    needs_grad: tuple[bool, ...]
+    output: Tensor | None
+
+
+Backward = Callable[[Sequence[Tensor | None], Call], Sequence[Tensor | None]]
+
+
+def _untraced(function: Op) -> Op:
+    """Keep Dynamo out of `function` without importing Dynamo, which takes seconds."""
+    disabled: Op | None = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal disabled
+        if disabled is None:
+            if "torch._dynamo" not in sys.modules:
+                return function(*arguments)
+            disabled = torch.compiler.disable(function)
+        return disabled(*arguments)
+
+    return call
+
+
+def _as_tuple(outputs: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
+
+
+def unused(like: Tensor) -> Tensor:
+    """What an op returns in place of a gradient that nobody asked for."""
+    return like.new_empty(0)
+
+
+def pulled_back(composite: Op, grads: Sequence[Tensor | None], arguments: Sequence[Any]) -> list[Tensor | None]:
+    """The gradient of `composite` by each argument that is a tensor, itself differentiable."""
+    places = [index for index, argument in enumerate(arguments) if isinstance(argument, Tensor)]
+
+    def of_tensors(*tensors: Tensor) -> list[Tensor]:
+        replaced = dict(zip(places, tensors, strict=True))
+        outputs = _as_tuple(composite(*(replaced.get(index, each) for index, each in enumerate(arguments))))
+        return [output for output, grad in zip(outputs, grads, strict=True) if grad is not None]
+
+    vjp = torch.func.vjp(of_tensors, *(arguments[index] for index in places))[1]
+    results = dict(zip(places, vjp([grad for grad in grads if grad is not None]), strict=True))
+    return [results.get(index) for index in range(len(arguments))]
+
+
+def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type[torch.autograd.Function]:
+    class Rules(torch.autograd.Function):
+        @staticmethod
+        def forward(*arguments: Any) -> tuple[Tensor, ...]:
+            with below_autograd():
+                return _as_tuple(op(*arguments))
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+            ctx.set_materialize_grads(False)
+            ctx.static = inputs[tensors:]
+            ctx.save_for_backward(*inputs[:tensors], output[0] if saves_output else None)
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+            *saved, output = ctx.saved_tensors
+            call = Call((*saved, *ctx.static), ctx.needs_input_grad, output)
+            results = backward(grads, call)[:tensors] if any(grad is not None for grad in grads) else ()
+            wanted = [result if needed else None for result, needed in zip(results, call.needs_grad, strict=False)]
+            return *wanted, *[None] * (len(call.arguments) - len(wanted))
+
+        @staticmethod
+        def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
+            batched = [
+                each
+                if each is None
+                else each.expand(info.batch_size, *each.shape)
+                if dim is None
+                else each.movedim(dim, 0)
+                for each, dim in zip(arguments[:tensors], in_dims, strict=False)
+            ]
+            outputs = _as_tuple(op(*batched, *arguments[tensors:]))
+            return outputs, tuple(0 if output.ndim > 1 else None for output in outputs)  # The rest are `unused`.
+
+    return Rules
+
+
+def define(
+    schema: str, *, allocate: Op, write: Op, composite: Op, backward: Backward | None = None, saves_output: bool = False
+) -> Op:
+    """An op whose tensors come first, and whose outputs have the first one's batch dimensions.
+
+    allocate(*arguments): the outputs, not yet written. It is also the fake implementation.
+    write(outputs, *arguments): fills them in.
+    composite(*arguments): the same outputs from tensor operations, whose every derivative is right.
+    backward(grads, call): the gradient by each tensor. By default it comes from the composite.
+    """
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op: Op = getattr(torch.ops.trollfn, name).default
+    parameters, returns = schema.split("->")
+    tensors = parameters.count("Tensor")
+    single = returns.strip() == "Tensor"
+
+    def run(*arguments: Any) -> Any:
+        outputs = allocate(*arguments)
+        if arguments[0].numel():
+            write(outputs, *arguments)
+            return outputs
+        return outputs if single else [output.zero_() for output in outputs]
+
+    def decomposed(*arguments: Any) -> Any:
+        return composite(*arguments) if arguments[0].numel() else run(*arguments)
+
+    rules = _rules(
+        op, tensors, backward or (lambda grads, call: pulled_back(decomposed, grads, call.arguments)), saves_output
+    )
+
+    def through_rules(*arguments: Any) -> Any:
+        outputs = rules.apply(*arguments)  # type: ignore[no-untyped-call]
+        return outputs[0] if single else outputs
+
+    def under_autograd(*arguments: Any) -> Any:
+        given = [each for each in arguments[:tensors] if each is not None]
+        # level=0 because a compiled graph has no current level.
+        if any(forward_ad.unpack_dual(each, level=0).tangent is not None for each in given):
+            return decomposed(*arguments)
+        if torch.is_grad_enabled() and any(each.requires_grad for each in given):
+            return through_rules(*arguments)
+        with below_autograd():
+            return op(*arguments)
+
+    def under_torch_func(*arguments: Any) -> Any:
+        fused = (TransformType.Grad, TransformType.Vmap)
+        if forward_ad._current_level < 0 and all(each.key() in fused for each in get_interpreter_stack() or ()):
+            return through_rules(*arguments)
+        return decomposed(*arguments)
+
+    LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
+    LIBRARY.impl(name, _untraced(under_autograd), "Autograd")
+    LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
+    torch.library.register_fake(op, allocate, lib=LIBRARY)
+    return op
+
+
+def define_composite(schema: str, composite: Op) -> Op:
+    """An op that every transform sees through."""
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    for key in ("CompositeImplicitAutograd", _VMAP_DECOMPOSITION):
+        LIBRARY.impl(name, _untraced(composite), key)
+    op: Op = getattr(torch.ops.trollfn, name).default
+    return op

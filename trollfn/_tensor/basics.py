@@ -1,0 +1,79 @@
+"""Small helpers that the tensor-op formulas share."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+NAN, INF = math.nan, math.inf
+
+
+def widest(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def is_finite(x: Tensor) -> Tensor:
+    return x.abs() < INF  # Half the passes of `Tensor.isfinite`.
+
+
+def shifted(x: Tensor, periods: int, fill: float = 0) -> Tensor:
+    """x[t - periods], and `fill` off the ends."""
+    length = x.shape[-1]
+    periods = max(-length, min(periods, length))
+    return torch.nn.functional.pad(x, (periods, -periods), value=fill)
+
+
+def root(square: Tensor) -> Tensor:
+    """The square root, with derivative 0 at 0."""
+    zero = square == 0
+    return square.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+
+
+def ratio(numerator: Tensor, denominator: Tensor) -> tuple[Tensor, Tensor]:
+    """The quotient and where it is defined, for a denominator that is never negative. Finite derivatives everywhere."""
+    defined = denominator > 0
+    return numerator / denominator.where(defined, 1), defined
+
+
+def correlation(first: Tensor, second: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
+    """From three co-moments, and where it is defined. Each root is taken alone, because their product can overflow."""
+    value, defined = ratio(cross, root(first) * root(second))
+    return value + (value.clamp(-1, 1) - value).detach(), defined & is_finite(first + second)
+
+
+def correlation_slopes(first: Tensor, second: Tensor, cross: Tensor) -> list[Tensor]:
+    """The derivatives of `correlation` by its three arguments."""
+    by_cross = first.rsqrt() * second.rsqrt()
+    half = -0.5 * cross * by_cross
+    return [half / first, half / second, by_cross]
+
+
+def is_summable(coefficient: Tensor, dtype: torch.dtype) -> Tensor:
+    """Finite in `dtype`, with room left to add many like it. One overflow would turn a whole gradient to NaN."""
+    return coefficient.abs() < (1e300 if dtype == torch.float64 else 1e35)
+
+
+def answer(value: Tensor, defined: Tensor | None, present: Tensor, fill_value: float) -> Tensor:
+    """NaN where undefined and `fill_value` where absent. Neither passes a gradient back."""
+    if defined is not None:
+        value = value.where(defined, NAN)
+    return value.where(present, fill_value)
+
+
+def in_chunks(tensors: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+    """Slices of whole series, few enough that a formula's temporaries stay in a CPU's cache or a card's memory.
+
+    The first tensor has the full shape, and the others broadcast against it.
+    """
+    first = tensors[0]
+    limit = 2**18 if first.device.type == "cpu" else 2**24
+    axis = next((axis for axis, size in enumerate(first.shape[:-1]) if size > 1), None)
+    if axis is None or first.numel() <= limit:
+        yield tensors
+        return
+    size = first.shape[axis]
+    rows = max(1, limit * size // first.numel())
+    for start in range(0, size, rows):
+        count = min(rows, size - start)
+        yield from in_chunks([each if each.shape[axis] == 1 else each.narrow(axis, start, count) for each in tensors])

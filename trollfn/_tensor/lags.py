@@ -1,0 +1,69 @@
+"""A series against itself some steps earlier: shift, diff and pct_change."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trollfn._tensor.basics import is_finite, shifted
+
+
+def _pct_change(now: Tensor, then: Tensor) -> Tensor:
+    wide = torch.promote_types(now.dtype, torch.float32)
+    return (now.to(wide) / then.to(wide) - 1).to(now.dtype)
+
+
+_COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"diff": torch.sub, "pct_change": _pct_change}
+
+
+def sources(x: Tensor, periods: int) -> tuple[Tensor, Tensor]:
+    """The position that each output reads, held at the ends; and whether it needed no holding."""
+    source = torch.arange(x.shape[-1], device=x.device) - periods
+    held = source.clamp(0, x.shape[-1] - 1)
+    return held, held == source
+
+
+def passes(kind: str, now: Tensor, then: Tensor) -> Tensor:
+    """Which comparisons pass a gradient back."""
+    return is_finite(_COMPARISONS[kind](now, then)) & is_finite(then)
+
+
+def evaluate(x: Tensor, kind: str, periods: int, fill_value: float) -> Tensor:
+    """With derivatives that never meet a NaN."""
+    source, present = sources(x, periods)
+    then = x.index_select(-1, source)
+    if kind in _COMPARISONS:
+        compare, sound = _COMPARISONS[kind], passes(kind, x, then)
+        value = compare(x.where(sound, 1), then.where(sound, 1)).where(sound, compare(x, then).detach())
+    else:
+        value = then.where(then == then, then.detach())
+    return value if kind == "clamp" else value.where(present, fill_value)
+
+
+def write(output: Tensor, x: Tensor, kind: str, periods: int, fill_value: float) -> None:
+    """`evaluate` in one pass, for when nothing has to be differentiated."""
+    length = x.shape[-1]
+    lag = min(abs(periods), length)
+    now, then, absent = slice(lag, None), slice(length - lag), slice(lag)
+    if periods < 0:
+        now, then, absent = then, now, slice(length - lag, None)
+    if kind == "diff":
+        torch.sub(x[..., now], x[..., then], out=output[..., now])
+    else:
+        output[..., now] = _pct_change(x[..., now], x[..., then]) if kind == "pct_change" else x[..., then]
+    output[..., absent] = (x[..., -1:] if periods < 0 else x[..., :1]) if kind == "clamp" else fill_value
+
+
+def pull_back(grad: Tensor, x: Tensor, kind: str, periods: int) -> Tensor:
+    source, present = sources(x, periods)
+    if kind == "clamp":
+        return torch.zeros_like(grad).index_add(-1, source, grad).where(x == x, 0)
+    if kind == "shift":
+        return shifted(grad, -periods).where(x == x, 0)
+    then = shifted(x, periods)
+    sound = present & passes(kind, x, then)
+    if kind == "diff":
+        grad = grad.where(sound, 0)
+        return grad - shifted(grad, -periods)
+    by_now = (grad / then).where(sound, 0)
+    return by_now - shifted((by_now * (x / then)).where(sound, 0), -periods)

@@ -1,0 +1,134 @@
+"""Quantiles and ranks of windows, in O(log window) each, through a wavelet tree.
+
+The series is cut into overlapping segments, so that every window lies in one, and each segment's values are
+replaced by their ranks. Level by level, from the top bit, the ranks are partitioned stably by that bit. A window
+is a range of slots, and two running counts tell how many of its values go to each side, and where they land.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._tensor.basics import INF, is_finite, shifted, widest
+from trollfn._tensor.sample import Sample, Windows
+
+BLENDING = ("linear", "midpoint")
+_AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
+
+
+class _Segments:
+    def __init__(self, sample: Sample) -> None:
+        length = len(sample.position)
+        before, after = min(sample.windows.before, length), min(sample.windows.after, length)
+        window = max(before + after + 1, 1)
+        self.levels = max(min(3 * window, length) - 1, 1).bit_length()
+        size = 1 << self.levels
+        origin, self.stride = (0, length) if size >= length else (-before, size - window + 1)
+        self.length, self.count = length, -(-length // self.stride)
+        self.starts = origin + self.stride * torch.arange(self.count, device=sample.position.device)[:, None]
+        end = origin + (self.count - 1) * self.stride + size
+        keys = sample.raw[0].detach().where(sample.valid, INF)
+        keys = torch.nn.functional.pad(keys, (-origin, end - length), value=INF).unfold(-1, size, self.stride)
+        self.sorted, self.offsets = keys.sort(stable=True)
+        self.low = (self.grouped((sample.position - before).clamp(min=0)) - self.starts).clamp(min=0)
+        self.high = torch.maximum(self.grouped((sample.position + after + 1).clamp(max=length)) - self.starts, self.low)
+
+    def grouped(self, per_output: Tensor) -> Tensor:
+        """[..., time] as [..., segment, output]."""
+        padded = torch.nn.functional.pad(per_output, (0, self.count * self.stride - self.length))
+        return padded.unflatten(-1, (self.count, self.stride))
+
+    def ungrouped(self, grouped: Tensor) -> Tensor:
+        return grouped.flatten(-2)[..., : self.length]
+
+    def descend(self, searches: int, goes_up: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Walk several searches of every window to a leaf. They are laid side by side along the last dimension.
+
+        `goes_up(level, count)` chooses the upper half, given how many of the window's values lie below it.
+        Returns the leaf's rank, how many of the window's values lie below it, and whether it is one of them.
+        """
+        slot = torch.arange(self.sorted.shape[-1], device=self.sorted.device)
+        ranks = self.offsets.scatter(-1, self.offsets, slot.expand_as(self.offsets))
+        low, high = (end.repeat(1, searches).expand(*ranks.shape[:-1], -1) for end in (self.low, self.high))
+        leaf = below = torch.zeros_like(low)
+        half = len(slot) // 2  # The ranks are a permutation, so each bit is set in exactly half of them.
+        for level in reversed(range(self.levels)):
+            bit = (ranks >> level) & 1
+            ones = torch.nn.functional.pad(bit.cumsum(-1), (1, 0))
+            ones_low, ones_high = ones.gather(-1, low), ones.gather(-1, high)
+            low, high = low - ones_low, high - ones_high
+            counted = below + (high - low)
+            up = goes_up(level, counted)
+            below, leaf = counted.where(up, below), leaf + leaf + up
+            low, high = (ones_low + half).where(up, low), (ones_high + half).where(up, high)
+            if level:
+                ranks = ranks.scatter(-1, (ones[..., :-1] + half).where(bit == 1, slot - ones[..., :-1]), ranks)
+        return leaf, below, high - low
+
+    def positions_of(self, ks: Sequence[Tensor]) -> list[Tensor]:
+        """Where each window's k-th smallest value is, for each k."""
+        k = torch.cat([self.grouped(each) for each in ks], -1)
+        leaf = self.descend(len(ks), lambda _, counted: k >= counted)[0]
+        position = (self.offsets.gather(-1, leaf) + self.starts).clamp(0, self.length - 1)
+        return [self.ungrouped(each) for each in position.split(self.stride, -1)]
+
+    def standing(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """How many of each window's values are less than its entry in `values`, and how many are no greater."""
+        grouped, ordered = self.grouped(values).contiguous(), self.sorted.contiguous()
+        ends = torch.cat(
+            [torch.searchsorted(ordered, grouped), torch.searchsorted(ordered, grouped, right=True) - 1], -1
+        )
+        _, below, at_leaf = self.descend(2, lambda level, _: (ends >> level) & 1 == 1)
+        return self.ungrouped(below[..., : self.stride]), self.ungrouped((below + at_leaf)[..., self.stride :])
+
+
+def _sample(x: Tensor, windows: Windows) -> Sample:
+    return Sample([x], windows, torch.promote_types(x.dtype, torch.float32), takes_infinity=windows.propagate)
+
+
+def _selections(sample: Sample, qs: Sequence[float], interpolation: str) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """For each q: the positions of the two values that it lies between, and how far it is towards the second."""
+    last = (sample.count - 1).clamp(min=0).to(widest(sample.count.device))
+    exact = [q * last for q in qs]
+    if interpolation not in BLENDING:
+        rounding = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}[interpolation]
+        positions = _Segments(sample).positions_of([rounding(each).long() for each in exact])
+        return [(position, position, torch.zeros_like(sample.x)) for position in positions]
+    positions = _Segments(sample).positions_of([end.long() for each in exact for end in (each.floor(), each.ceil())])
+    fractions = [each.frac() if interpolation == "linear" else each.frac().sign() / 2 for each in exact]
+    return list(zip(positions[::2], positions[1::2], [each.to(sample.x.dtype) for each in fractions], strict=True))
+
+
+def _blend(sample: Sample, lower: Tensor, upper: Tensor, fraction: Tensor) -> tuple[Tensor, Tensor]:
+    low, high = sample.x.gather(-1, lower), sample.x.gather(-1, upper)
+    weighted = (1 - fraction) * low + fraction * high
+    value = (low + (high - low) * fraction).where(is_finite(high - low) & (fraction != 0.5), weighted)
+    value = low.where(fraction == 0, value)
+    return value, (sample.count > 0) & (value == value)
+
+
+def quantiles(x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows) -> list[Tensor]:
+    sample = _sample(x, windows)
+    return [sample.answer(*_blend(sample, *selection)) for selection in _selections(sample, qs, interpolation)]
+
+
+def quantile_gradient(
+    grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows
+) -> Tensor:
+    sample = _sample(x, windows)
+    total = torch.zeros_like(sample.x)
+    for grad, (lower, upper, fraction) in zip(grads, _selections(sample, qs, interpolation), strict=True):
+        grad = grad.where(sample.passes(_blend(sample, lower, upper, fraction)[1]), 0)
+        total.scatter_add_(-1, lower, grad * (1 - fraction)).scatter_add_(-1, upper, grad * fraction)
+    return total
+
+
+def ranks(x: Tensor, method: str, ascending: bool, pct: bool, windows: Windows) -> Tensor:
+    sample = _sample(x.detach(), windows)
+    back = max(-windows.after, 0)  # A window that ends before the output's position ranks its newest value.
+    less, not_more = _Segments(sample).standing(shifted(sample.x, back))
+    ahead = less if ascending else sample.count - not_more
+    dtype = sample.x.dtype
+    rank = (ahead + 1).to(dtype) + _AMONG_TIES[method] * (not_more - less - 1).to(dtype)
+    return sample.answer(rank / sample.count if pct else rank, shifted(sample.valid, back) & (sample.count > 0))

@@ -1,0 +1,103 @@
+"""What the windows of a series hold: which values count, how many, and which outputs have an answer."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._tensor.basics import answer, is_finite
+from trollfn._tensor.moments import CoMoments, Moments, of_window_pairs, of_windows
+from trollfn._tensor.scans import sliding, window_count
+
+
+class Windows(NamedTuple):
+    """Output t covers [t - before, t + after]."""
+
+    before: int
+    after: int
+    min_periods: int
+    propagate: bool
+    fill_value: float
+
+
+class Sample:
+    """One or two series, and the summaries of their windows, each computed when first asked for.
+
+    Under the propagating policy a value that would turn a result to NaN is still left out of the arithmetic,
+    so that no derivative meets it, and the windows that hold it are marked as undefined.
+    """
+
+    def __init__(self, series: list[Tensor], windows: Windows, dtype: torch.dtype, takes_infinity: bool) -> None:
+        self.windows = windows
+        self.raw = [each.to(dtype) for each in series]
+        self._takes_infinity = takes_infinity
+        self._moments: dict[int, Moments] = {}
+
+    @cached_property
+    def valid(self) -> Tensor:
+        x = self.raw[0]
+        if self._takes_infinity:
+            return x == x
+        return is_finite(x) if len(self.raw) == 1 else is_finite(x) & is_finite(self.raw[1])
+
+    @cached_property
+    def x(self) -> Tensor:
+        return self.raw[0].where(self.valid, 0)
+
+    @cached_property
+    def y(self) -> Tensor:
+        """The second series, or else the position."""
+        return (
+            self.raw[1].where(self.valid, 0) if len(self.raw) > 1 else self.position.to(self.x.dtype).expand_as(self.x)
+        )
+
+    @cached_property
+    def position(self) -> Tensor:
+        return torch.arange(self.raw[0].shape[-1], device=self.raw[0].device)
+
+    def count_of(self, flags: Tensor) -> Tensor:
+        return window_count(flags, self.windows.before, self.windows.after)
+
+    def sum_of(self, values: Tensor) -> Tensor:
+        return sliding("sum", [values], self.windows.before, self.windows.after)[0]
+
+    @cached_property
+    def count(self) -> Tensor:
+        return self.count_of(self.valid)
+
+    @cached_property
+    def size(self) -> Tensor:
+        """How many positions each window has."""
+        return self.count_of(torch.ones_like(self.position, dtype=torch.bool))
+
+    def present(self, by_size: bool = False) -> Tensor:
+        least = min(self.windows.min_periods, len(self.position) + 1)
+        return (self.size if by_size or self.windows.propagate else self.count) >= least
+
+    def moments(self, order: int) -> Moments:
+        if order not in self._moments:
+            self._moments[order] = of_windows(self.x, self.valid, self.windows.before, self.windows.after, order)
+        return self._moments[order]
+
+    @property
+    def spread(self) -> Moments:
+        return self.moments(2)
+
+    @cached_property
+    def pairs(self) -> CoMoments:
+        return of_window_pairs(self.x, self.y, self.valid, self.windows.before, self.windows.after)
+
+    def untainted(self, defined: Tensor | None) -> Tensor | None:
+        if not self.windows.propagate:
+            return defined
+        whole = self.count == self.size
+        return whole if defined is None else whole & defined
+
+    def answer(self, value: Tensor, defined: Tensor | None, by_size: bool = False) -> Tensor:
+        return answer(value, self.untainted(defined), self.present(by_size), self.windows.fill_value)
+
+    def passes(self, defined: Tensor | None) -> Tensor:
+        """Which outputs pass a gradient back."""
+        defined = self.untainted(defined)
+        return self.present() if defined is None else self.present() & defined

@@ -1,0 +1,190 @@
+"""Scans, and the sliding windows that are made of two of them.
+
+Elements are lists of tensors with time last. A `Combine` takes the earlier elements first.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from trollfn._tensor.basics import widest
+
+Leaves = Sequence[Tensor]
+Merge = Callable[[Leaves, Leaves], Leaves]
+Named = Literal["sum", "min", "max"]
+Combine = Merge | Named
+Scan = Callable[[Leaves], Leaves]
+
+
+def running_sum(x: Tensor) -> Tensor:
+    if x.device.type == "cpu" or not x.is_floating_point():
+        return x.cumsum(-1)  # A CPU accumulates in float64 already.
+    return x.cumsum(-1, dtype=widest(x.device)).to(x.dtype)
+
+
+_RUNNING: dict[str, Callable[[Tensor], Tensor]] = {
+    "sum": running_sum,
+    "min": lambda x: x.cummin(-1).values,
+    "max": lambda x: x.cummax(-1).values,
+}
+_PAIRWISE = {"sum": torch.add, "min": torch.minimum, "max": torch.maximum}
+NAMES = tuple(_RUNNING)
+
+
+def _merge_of(combine: Combine) -> Merge:
+    if isinstance(combine, str):
+        return lambda a, b: [_PAIRWISE[combine](left, right) for left, right in zip(a, b, strict=True)]
+    return combine
+
+
+def _part(leaves: Leaves, start: int | None, stop: int | None, step: int = 1) -> Leaves:
+    return [leaf[..., start:stop:step] for leaf in leaves]
+
+
+def _joined(*parts: Leaves, dim: int = -1) -> Leaves:
+    return [torch.cat(pieces, dim) for pieces in zip(*parts, strict=True)]
+
+
+def flipped(leaves: Leaves) -> Leaves:
+    return [leaf.flip(-1) for leaf in leaves]
+
+
+def scan(combine: Combine, leaves: Leaves) -> Leaves:
+    """Every prefix, combined: in linear work, by scanning the pairs and then filling in between them."""
+    if isinstance(combine, str):
+        return [_RUNNING[combine](leaf) for leaf in leaves]
+    length = leaves[0].shape[-1]
+    if torch.compiler.is_compiling():
+        return _scan_by_doubling(combine, leaves)
+    if length < 2:
+        return leaves
+    odd = scan(combine, combine(_part(leaves, 0, -1, 2), _part(leaves, 1, None, 2)))
+    even = _joined(_part(leaves, 0, 1), combine(_part(odd, 0, (length - 1) // 2), _part(leaves, 2, None, 2)))
+    woven = [torch.stack(pair, -1).flatten(-2) for pair in zip(_part(even, 0, length // 2), odd, strict=True)]
+    return _joined(woven, _part(even, -1, None)) if length % 2 else woven
+
+
+def _scan_by_doubling(merge: Merge, leaves: Leaves) -> Leaves:
+    """More work, but its graph depends only on the length's bit count, where halving depends on every bit."""
+    position = torch.arange(leaves[0].shape[-1], device=leaves[0].device)
+    distance = 1
+    while distance < leaves[0].shape[-1]:
+        merged = merge([leaf[..., (position - distance).clamp(min=0)] for leaf in leaves], leaves)
+        leaves = [new.where(position >= distance, old) for new, old in zip(merged, leaves, strict=True)]
+        distance *= 2
+    return leaves
+
+
+def _suffix_scan(combine: Combine, leaves: Leaves) -> Leaves:
+    swapped = combine if isinstance(combine, str) else lambda later, earlier: combine(earlier, later)
+    return flipped(scan(swapped, flipped(leaves)))
+
+
+def _in_blocks(leaves: Leaves, block: int, zeros: bool) -> Leaves:
+    """[..., blocks, block], filled up with zeros or with the last element."""
+    length = leaves[0].shape[-1]
+    blocks = (length + block - 1) // block
+    if torch.compiler.is_compiling():
+        device = leaves[0].device
+        position = torch.arange(blocks, device=device)[:, None] * block + torch.arange(block, device=device)
+        taken = [leaf[..., position.clamp(max=length - 1)] for leaf in leaves]
+        return [leaf.masked_fill(position >= length, 0) for leaf in taken] if zeros else taken
+    if extra := blocks * block - length:
+        ends = [torch.zeros_like(end) if zeros else end.detach() for end in _part(leaves, -1, None)]
+        leaves = _joined(leaves, [end.expand(*end.shape[:-1], extra) for end in ends])
+    return [leaf.unflatten(-1, (blocks, block)) for leaf in leaves]
+
+
+def _from_blocks(leaves: Leaves, length: int) -> Leaves:
+    if torch.compiler.is_compiling():
+        position, block = torch.arange(length, device=leaves[0].device), leaves[0].shape[-1]
+        return [leaf[..., position // block, position % block] for leaf in leaves]
+    return [leaf.flatten(-2)[..., :length] for leaf in leaves]
+
+
+def block_prefix_suffix(combine: Combine, leaves: Leaves, block: int) -> tuple[Leaves, Leaves]:
+    length = leaves[0].shape[-1]
+    blocks = _in_blocks(leaves, block, zeros=combine == "sum")
+    if isinstance(combine, str):
+        suffix = _suffix_scan(combine, blocks)
+    else:
+        # A function has no known identity to fill the last block with, so a flag marks the real elements.
+        def merge_real(a: Leaves, b: Leaves) -> Leaves:
+            return [a[0], *(both.where(b[0], left) for both, left in zip(combine(a[1:], b[1:]), a[1:], strict=True))]
+
+        real = _in_blocks([torch.ones(length, dtype=torch.bool, device=leaves[0].device)], block, zeros=True)
+        suffix = _suffix_scan(merge_real, [*real, *blocks])[1:]
+    return _from_blocks(scan(combine, blocks), length), _from_blocks(suffix, length)
+
+
+def trailing(combine: Combine, leaves: Leaves, window: int, running: Scan | None = None) -> Leaves:
+    """Each window that ends at a position, combined: a block's suffix with the next block's prefix.
+
+    `running` replaces the scan, for states that are built faster than by merging and whose merge commutes.
+    """
+    length = leaves[0].shape[-1]
+    if window >= length:
+        return running(leaves) if running else scan(combine, leaves)
+    if window == 1:
+        return [state[..., 0] for state in running([leaf[..., None] for leaf in leaves])] if running else leaves
+    blocks = _in_blocks(leaves, window, zeros=False)
+    prefix = running(blocks) if running else scan(combine, blocks)
+    # The last block is no window's first, and a window that fills a block needs no suffix.
+    earlier = [leaf[..., :-1, 1:] for leaf in blocks]
+    suffix = flipped(running(flipped(earlier))) if running else _suffix_scan(combine, earlier)
+    later = [leaf[..., 1:, :] for leaf in prefix]
+    straddling = _joined(_merge_of(combine)(suffix, _part(later, 0, -1)), _part(later, -1, None))
+    return _from_blocks(_joined([leaf[..., :1, :] for leaf in prefix], straddling, dim=-2), length)
+
+
+def sliding(
+    combine: Combine,
+    leaves: Leaves,
+    before: int,
+    after: int,
+    nothing: Sequence[float] | None = None,
+    running: Scan | None = None,
+) -> Leaves:
+    """A commuting `combine` over [t - before, t + after]. `nothing` is its identity, zeros by default."""
+    length = leaves[0].shape[-1]
+    before, after = min(before, length), min(after, length)
+    if before + after < 0:
+        before, after = length, -length  # An empty window is one that lies wholly before the series.
+    if after > before:
+        return flipped(sliding(combine, flipped(leaves), after, before, nothing, running))
+    if after != 0:
+        pad = (0, after) if after > 0 else (-after, after)
+        fills = nothing or [0] * len(leaves)
+        leaves = [torch.nn.functional.pad(leaf, pad, value=fill) for leaf, fill in zip(leaves, fills, strict=True)]
+    return _part(trailing(combine, leaves, before + after + 1, running), max(after, 0), None)
+
+
+def window_count(flags: Tensor, before: int, after: int) -> Tensor:
+    """How many of [t - before, t + after] are set. Integers are exact, so here a difference of sums is safe."""
+    length = flags.shape[-1]
+    before, after = min(before, length), min(after, length)
+    padded = torch.nn.functional.pad(flags, (before + 1, max(after, 0)))
+    total = padded.cumsum(-1, dtype=torch.int32 if length < 2**31 else torch.int64)
+    window = max(before + after + 1, 0)
+    return total[..., window : window + length] - total[..., :length]
+
+
+def _compose(first: Leaves, second: Leaves) -> Leaves:
+    return [first[0] * second[0], second[0] * first[1] + second[1]]
+
+
+def affine(a: Tensor, b: Tensor) -> Tensor:
+    """y[t] = a[t] * y[t-1] + b[t], from y[0] = b[0]."""
+    first = torch.arange(b.shape[-1], device=b.device) == 0
+    return scan(_compose, [a.expand_as(b).masked_fill(first, 0), b])[1]
+
+
+def affine_in_place(a: Tensor, b: Tensor) -> None:
+    """`affine` into b, several times faster, for when nothing has to be differentiated."""
+    if b.shape[-1] > 1:
+        odd_a, odd_b = a[..., 1::2], b[..., 1::2]
+        odd_b.addcmul_(odd_a, b[..., :-1:2])
+        affine_in_place(odd_a * a[..., :-1:2], odd_b)
+        b[..., 2::2].addcmul_(a[..., 2::2], b[..., 1:-1:2])

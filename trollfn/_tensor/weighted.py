@@ -1,0 +1,54 @@
+"""Windows with a weight for each position. They cost a pass over the data for each weight, and no more memory."""
+
+import torch
+from torch import Tensor
+
+from trollfn._tensor import window_values
+from trollfn._tensor.basics import is_finite, shifted, widest
+from trollfn._tensor.sample import Sample, Windows
+
+
+def _sample(x: Tensor, windows: Windows) -> Sample:
+    return Sample([x], windows, widest(x.device), takes_infinity=windows.propagate)
+
+
+def _weight_at(weights: Tensor, sample: Sample, back: int) -> Tensor:
+    return weights[..., sample.windows.before - back, None]
+
+
+def _weighted_total(values: Tensor, weights: Tensor, sample: Sample) -> Tensor:
+    total = torch.zeros_like(values)
+    for back in window_values.offsets(sample):
+        total = torch.addcmul(total, shifted(values, back), _weight_at(weights, sample, back))
+    return total
+
+
+def _value(sample: Sample, weights: Tensor, normalise: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, where it is defined, and what the weighted sum was divided by."""
+    total = _weighted_total(sample.x, weights, sample)
+    if not normalise:
+        return total, total == total, torch.ones_like(total)
+    weight = _weighted_total(sample.valid.to(total.dtype), weights, sample)
+    divisor = weight.where(weight != 0, 1)
+    return total / divisor, (weight != 0) & (total == total), divisor
+
+
+def evaluate(x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> Tensor:
+    sample = _sample(x, windows)
+    return sample.answer(*_value(sample, weights.to(sample.x.dtype), normalise)[:2])
+
+
+def pull_back(grad: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> list[Tensor]:
+    """The gradient by x, and by each series' weights."""
+    sample = _sample(x, windows)
+    weights = weights.to(sample.x.dtype)
+    value, defined, divisor = _value(sample, weights, normalise)
+    share = (grad / divisor).where(sample.passes(defined), 0)
+    finite = is_finite(value)
+    level = value.where(finite, 0) if normalise else 0
+    by_x, by_weights = torch.zeros_like(share), share.new_zeros(*x.shape[:-1], weights.shape[-1])
+    for back in window_values.offsets(sample):
+        by_x.addcmul_(shifted(share, -back), _weight_at(weights, sample, back))
+        pull = share * (shifted(sample.x, back) - level)
+        by_weights[..., windows.before - back] = pull.where(finite & shifted(sample.valid, back), 0).sum(-1)
+    return [by_x.where(sample.valid, 0), by_weights]

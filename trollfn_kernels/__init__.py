@@ -1,0 +1,1 @@
+"""trollfn's Triton kernels. Private: trollfn loads this package on first use, and nothing else should."""

@@ -1,0 +1,95 @@
+"""Exponentially weighted statistics and the affine scan, and their gradients."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn_kernels.engines.recurrence import PLAIN, recur
+from trollfn_kernels.formulas import affine, ewm, ewm_gradients
+from trollfn_kernels.launching import in_pieces
+from trollfn_kernels.static import Recurrence
+
+_SQUARE, _CROSS = ((0, 0),), ((0, 1),)
+_STATISTICS = {
+    "sum": ewm.Weighted(1),
+    "mean": ewm.Weighted(1),
+    "var": ewm.Weighted(1, _SQUARE, ewm.first_moment, ewm.first_moment_slopes),
+    "std": ewm.Weighted(1, _SQUARE, ewm.std, ewm.std_slopes),
+    "zscore": ewm.Weighted(1, _SQUARE, ewm.zscore, ewm.zscore_slopes, centres=True),
+    "cov": ewm.Weighted(2, _CROSS, ewm.first_moment, ewm.first_moment_slopes),
+    "corr": ewm.Weighted(2, ((0, 0), (1, 1), (0, 1)), ewm.corr, ewm.corr_slopes),
+}
+
+
+class Options(NamedTuple):
+    acc_dtype: torch.dtype
+    min_periods: int
+    adjust: bool
+    ignore_na: bool
+    bias: bool
+    eps: float
+    fill_value: float
+
+    def run(self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+        flags = self.adjust * ewm.ADJUST.value + self.ignore_na * ewm.IGNORE_NA.value + self.bias * ewm.BIAS.value
+        recur(recurrence, outputs, inputs, self.acc_dtype, flags, (float(self.min_periods), self.eps, self.fill_value))
+
+
+class _Passes(NamedTuple):
+    value: Recurrence
+    trace: Recurrence
+    gradient: Recurrence
+    planes: int  # that the trace writes after the status
+
+
+@functools.cache
+def _passes(name: str, learns: bool) -> _Passes:
+    what = dataclasses.replace(_STATISTICS[name], learns=learns)
+    forward = functools.partial(Recurrence, parameters=1, details=what)
+    backward = functools.partial(forward, reverse=True, padding=0.0)
+    if name == "sum":
+        return _Passes(forward(ewm.total, 2, 1), forward(ewm.total_trace, 2, 1), backward(ewm_gradients.total, 1, 1), 1)
+    if name == "mean":
+        trace = forward(ewm.mean_trace, 2 + 2 * learns, 1 + learns)
+        return _Passes(forward(ewm.mean, 3, 2), trace, backward(ewm_gradients.mean, 1 + learns, 1 + learns), 1 + learns)
+    products = len(what.products)
+    links = 3 + 2 * what.series + products
+    gradient = backward(ewm_gradients.of_moments, products + what.series + 2 * learns, 2 + learns)
+    planes = 1 + what.series + products + what.centres + learns * (products + 2)
+    return _Passes(forward(ewm.of_moments, links, 3), forward(ewm.moments_trace, links, 3), gradient, planes)
+
+
+def ewm_statistic(name: str, output: Tensor, inputs: Sequence[Tensor], alpha: Tensor, options: Options) -> None:
+    options.run(_passes(name, False).value, [output], [alpha, *inputs])
+
+
+def ewm_gradients_of(
+    name: str, outputs: Sequence[Tensor], grad: Tensor, inputs: Sequence[Tensor], alpha: Tensor, options: Options
+) -> None:
+    """Write the gradient by each input, and by alpha at each step if there is one more output."""
+    passes = _passes(name, len(outputs) > len(inputs))
+    ratio = passes.planes * options.acc_dtype.itemsize / grad.element_size() / 2
+    for grad_piece, alpha_piece, *pieces in in_pieces([grad, alpha, *inputs, *outputs], ratio):
+        series, results = pieces[: len(inputs)], pieces[len(inputs) :]
+        dtypes = [torch.uint8] + [options.acc_dtype] * passes.planes
+        planes = [torch.empty_like(results[0], dtype=dtype) for dtype in dtypes]
+        early, late = ([grad_piece], []) if _STATISTICS[name].products else ([], [grad_piece])
+        options.run(passes.trace, planes, [alpha_piece, *series, *early])
+        options.run(passes.gradient, results, [alpha_piece, *planes, *late])
+        del planes
+
+
+def affine_scan(output: Tensor, inputs: Sequence[Tensor], reverse: bool, acc_dtype: torch.dtype) -> None:
+    """`inputs` are a, b, and perhaps the initial value, repeated in time."""
+    recur(PLAIN[reverse], [output], inputs, acc_dtype)
+
+
+def affine_gradients(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], reverse: bool, acc_dtype: torch.dtype
+) -> None:
+    """From the cotangent, a, the result and perhaps the initial value: the gradients by b, and perhaps by a."""
+    recur(affine.GRADIENT[reverse], outputs, inputs, acc_dtype)

@@ -1,0 +1,201 @@
+"""The recurrence engine: chains of y[t] = a[t] * y[t-1] + b[t], where a and b may come from earlier links.
+
+A program walks along its series a tile at a time and carries one value for each link. A thread steps through
+its run in the accumulator's dtype. Between threads, tiles and parts everything is float64, which costs little
+at one value a run, so rounding does not grow with the length of the recurrence's memory.
+
+With too few series to fill the card, they are cut into parts. A dry run then gives each part's affine map for
+every link, and scanning the maps gives each part's starting values. A link's map is right only once the links
+it depends on start right, so there is one dry run for each level of the chain.
+"""
+
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trollfn_kernels import tiles, tuning
+from trollfn_kernels.engines.scan import tiles_per_part
+from trollfn_kernels.engines.states import backwards, scalars
+from trollfn_kernels.launching import cdiv, launch
+from trollfn_kernels.static import Recurrence
+
+
+@triton.jit
+def _earlier(values: tl.tuple, distance: tl.constexpr, SELF: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """`values` from the lane that comes `distance` earlier, and whether there is one."""
+    lane = tiles.lane_of_thread(TILE) + (distance if SELF.reverse else -distance)
+    return tiles.from_lane(values, lane, TILE), tiles.within(lane, TILE.lanes)
+
+
+@triton.jit
+def advance(
+    a: tl.tuple, rest: tl.tuple, b: tl.tuple, carry: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """One link over a tile: y before the run and after each step of it, and the new carry.
+
+    `rest` is 1 - a, given apart because an `a` close to 1 has lost the digits that matter.
+    `a` and `rest` are None for a plain sum. A carry is [y, and the part's map so far: factor, offset].
+    """
+    offset = b[0]
+    if a is None:
+        for k in tl.static_range(1, len(TILE.steps)):
+            offset += b[k]
+        factor = tiles.filled(1, tl.float64, TILE)
+    else:
+        factor, lost = a[0], rest[0]
+        for k in tl.static_range(1, len(TILE.steps)):
+            factor, lost, offset = a[k] * factor, a[k] * lost + rest[k], a[k] * offset + b[k]
+        factor = tl.where(tl.abs(factor - 1) < 0.25, 1 - lost.to(tl.float64), factor.to(tl.float64))
+    offset = offset.to(tl.float64)
+    y = carry[0]
+    if TILE.lanes > 1:
+        for level in tl.static_range(TILE.lanes.bit_length() - 1):
+            other, exists = _earlier([factor, offset], 1 << level, SELF, TILE)
+            offset = tl.where(exists, factor * other[1] + offset, offset)
+            if a is not None:
+                factor = tl.where(exists, factor * other[0], factor)
+        ends = factor * y + offset
+        other, exists = _earlier([ends], 1, SELF, TILE)
+        y = tl.where(exists, other[0], y)
+        last = tiles.filled(0 if SELF.reverse else -1, tl.int32, TILE)
+        end, factor, offset = tiles.from_lane([ends, factor, offset], last, TILE)
+    else:
+        end = factor * y + offset
+    values = [y.to(TILE.acc)]
+    for k in tl.static_range(len(TILE.steps)):
+        values = values + [(values[k] if a is None else a[k] * values[k]) + b[k]]
+    return values, [end, factor * carry[1], factor * carry[2] + offset]
+
+
+@triton.jit
+def _in_order(columns: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    return backwards(columns, TILE) if SELF.reverse else columns
+
+
+@triton.jit
+def _fetch(
+    inputs: tl.tuple, place: tiles.Place, start: tl.tensor, length: tl.tensor, SELF: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    fetched = []
+    for index in tl.static_range(len(inputs)):
+        begin = start - SELF.lag(index)
+        fetched = fetched + [tiles.fetch(inputs[index], place, begin, length, SELF.padding, TILE)]
+    return fetched
+
+
+@triton.jit
+def _unpack(
+    fetched: tl.tuple, inputs: tl.tuple, start: tl.tensor, length: tl.tensor, SELF: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    unpacked = []
+    for index in tl.static_range(len(inputs)):
+        if index < SELF.parameters:
+            columns = tiles.unpack_as_stored(fetched[index], inputs[index], TILE)
+            columns = [each if each.dtype == tl.float64 else each.to(TILE.acc) for each in columns]
+        else:
+            inside = tiles.inside_of(start - SELF.lag(index), length, TILE)
+            columns = tiles.unpack(fetched[index], inputs[index], inside, SELF.padding, TILE)
+        unpacked = unpacked + [_in_order(columns, SELF, TILE)]
+    return unpacked
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts", "part_tiles", "flags"])
+def recurrence_kernel(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    starts: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
+    parts: tl.tensor,
+    part_tiles: tl.tensor,
+    length: tl.tensor,
+    flags: tl.tensor,
+    min_periods: tl.float64,
+    parameter: tl.float64,
+    fill: tl.float64,
+    SELF: tl.constexpr,
+    DRY: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """`starts` holds each link's value at the end of each part. A DRY run outputs each part's maps instead."""
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    options = [flags] + scalars([min_periods, parameter, fill], TILE)
+    lane = tiles.lane_of_thread(TILE)
+    zero = tiles.filled(0, tl.float64, TILE)
+    carries = []
+    for link in tl.static_range(tl.constexpr(SELF.links)):
+        y = zero
+        if len(starts) > 0:
+            previous = part + lane * 0 + (1 if SELF.reverse else -1)
+            y = tiles.load_one(starts[link], place, previous, tiles.within(previous, parts), TILE)
+        carries = carries + [[y, zero + 1, zero]]
+    begin = part * part_tiles * TILE.span
+    count = tl.minimum(part_tiles, tl.cdiv(length - begin, TILE.span)).to(tl.int32)
+    ONWARD: tl.constexpr = -1 if SELF.reverse else 1
+    tile = part * part_tiles + (count - 1 if SELF.reverse else 0)
+    fetched = _fetch(inputs, place, tile * TILE.span, length, SELF, TILE)
+    while count > 0:
+        start = tile * TILE.span
+        columns = _unpack(fetched, inputs, start, length, SELF, TILE)
+        # The next tile arrives while this one is worked on.
+        fetched = _fetch(inputs, place, start + ONWARD * TILE.span, tl.where(count > 1, length, 0), SELF, TILE)
+        positions = _in_order(tiles.positions_of(start, TILE), SELF, TILE)
+        results, carries = SELF.body(columns, [positions, length], carries, options, SELF, TILE)
+        if not DRY:
+            for index in tl.static_range(len(outputs)):
+                tiles.store(outputs[index], place, start, length, _in_order(results[index], SELF, TILE), TILE)
+        tile += ONWARD
+        count -= 1
+    if DRY:
+        for link in tl.static_range(tl.constexpr(SELF.links)):
+            tiles.store_one(outputs[link], place, part + lane * 0, carries[link][1], lane == 0, TILE)
+            tiles.store_one(outputs[SELF.links + link], place, part + lane * 0, carries[link][2], lane == 0, TILE)
+
+
+@triton.jit
+def _plain(
+    inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """The inputs are a, b and perhaps the value before the first step."""
+    a, b = inputs[0], inputs[1]
+    positions, length = where
+    first = length - 1 if SELF.reverse else 0
+    if len(inputs) > 2:
+        b = [tl.where(positions[k] == first, a[k] * inputs[2][k] + b[k], b[k]) for k in TILE.steps]
+    a = [tl.where(positions[k] == first, 0.0, a[k]) for k in TILE.steps]
+    y, carry = advance(a, [1 - each for each in a], b, carries[0], SELF, TILE)
+    return [y[1:]], [carry]
+
+
+PLAIN = {reverse: Recurrence(_plain, links=1, depth=1, reverse=reverse, padding=0.0) for reverse in (False, True)}
+
+
+def recur(
+    recurrence: Recurrence,
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    acc_dtype: torch.dtype,
+    flags: int = 0,
+    numbers: tuple[float, float, float] = (0.0, 0.0, 0.0),
+) -> None:
+    """`flags` and `numbers` (min_periods, a parameter, the fill value) reach the body as its options."""
+    like = outputs[0]
+    length = like.shape[-1]
+    words = (len(inputs) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 8
+    tile = tuning.tile_for(like, acc_dtype, tuning.run_for(words))
+    part_tiles = tiles_per_part(like, tile, 2**30)
+    parts = cdiv(length, part_tiles * tile.span)
+    arguments = (part_tiles, length, flags, *numbers, recurrence)
+    starts: Sequence[Tensor] = ()
+    if parts > 1:
+        planes = like.new_zeros((3, recurrence.links, *like.shape[:-1], parts), dtype=torch.float64)
+        factors, offsets, ends = planes
+        starts = ends.unbind()
+        for _ in range(recurrence.depth):
+            launch(recurrence_kernel, tile, parts, ([*factors, *offsets], inputs, starts), *arguments, True)
+            recur(PLAIN[recurrence.reverse], [ends], [factors, offsets], torch.float64)
+    launch(recurrence_kernel, tile, parts, (outputs, inputs, starts), *arguments, False)

@@ -1,0 +1,47 @@
+"""The gradient of a selection: each cotangent is added at the position that was selected."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trollfn_kernels import tiles, tuning
+from trollfn_kernels.engines.states import fetch_all, unpack_all
+from trollfn_kernels.launching import cdiv, launch
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts"])
+def scatter_kernel(
+    totals: tl.tuple,
+    inputs: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
+    parts: tl.tensor,
+    length: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    start = part * TILE.span
+    run = unpack_all(fetch_all(inputs, place, start, length, 0.0, TILE), inputs, start, length, None, 0.0, TILE)
+    targets = [tl.where(step[1], step[0][0], -1) for step in run] + [-1]
+    amounts = [step[0][1] * step[0][2] if len(inputs) > 2 else step[0][1] for step in run]
+    # Neighbouring windows often select the same position, so a thread adds each streak up first.
+    streak = tl.zeros_like(amounts[0])
+    for k in tl.static_range(len(TILE.steps)):
+        streak += amounts[k]
+        ends = targets[k] != targets[k + 1]
+        tiles.add_one(totals[0], place, targets[k], streak, ends & (targets[k] >= 0), TILE)
+        streak = tl.where(ends, 0.0, streak)
+
+
+def scatter_add(total: Tensor, positions: Tensor, grad: Tensor, weights: Tensor | None = None) -> None:
+    """total[positions] += grad * weights along time, where a negative position adds nothing."""
+    if torch.are_deterministic_algorithms_enabled():
+        amounts = grad.to(total.dtype) if weights is None else grad * weights
+        total.scatter_add_(-1, positions.clamp(min=0).long(), amounts.where(positions >= 0, 0))
+        return
+    tile = tuning.tile_for(total, total.dtype, tuning.run_for(3))
+    inputs = [positions, grad] if weights is None else [positions, grad, weights]
+    length = total.shape[-1]
+    launch(scatter_kernel, tile, cdiv(length, tile.span), ([total], inputs), length)

@@ -1,0 +1,254 @@
+"""Building the select engine's index: a wavelet tree over the ranks of each segment of a series.
+
+A segment is a power of two of positions, and neighbouring segments overlap so that every window lies in one.
+Its values are ranked, ties by position and missing values last. Level l of the tree lists the segment's ranks
+in nodes of 2^(l+1) neighbouring ranks, each node in order of position, and keeps bit l of each. One more level
+says which positions are missing. A level is stored 32 bits to an entry, each with the count of ones up to its
+end, and closes with an empty entry.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trollfn_kernels import registers, tuning
+from trollfn_kernels.arithmetic import is_finite
+from trollfn_kernels.engines import sorting
+from trollfn_kernels.engines.sorting import RUN, RUN_BITS
+from trollfn_kernels.launching import cdiv
+
+_LARGEST_IN_REGISTERS = 8192
+
+
+class Segments(NamedTuple):
+    """Segment j covers `size` positions from origin + j * stride, and answers for `stride` outputs."""
+
+    size: int
+    stride: int
+    origin: int
+    per_series: int
+
+    @property
+    def levels(self) -> int:
+        return self.size.bit_length() - 1
+
+
+class Index(NamedTuple):
+    values: Tensor  # [segments, size], sorted
+    offsets: Tensor | None  # where in its segment each sorted value came from
+    tree: Tensor  # [segments, levels + 1, size / 32 + 1] entries
+
+
+def segments_for(length: int, before: int, after: int) -> Segments:
+    window = max(before + after + 1, 1)
+    size = tuning.segment_size(window, length)
+    if size >= length:
+        return Segments(size, length, 0, 1)
+    stride = size - window + 1
+    return Segments(size, stride, -before, cdiv(length, stride))
+
+
+@triton.jit
+def popcount(word: tl.tensor) -> tl.tensor:
+    """The number of ones. LLVM knows this form, and emits the card's instruction."""
+    bits = word.to(tl.uint32)
+    bits -= (bits >> 1) & 0x55555555
+    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
+    return ((((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
+
+
+@triton.jit
+def ones_before(level: tl.tensor, slot: tl.tensor) -> tl.tensor:
+    entry = tl.load(level + (slot >> 5))
+    return (entry >> 32).to(tl.int32) - popcount(entry.to(tl.uint32) >> (slot & 31).to(tl.uint32))
+
+
+@triton.jit
+def _flip(bits: tl.tensor) -> tl.tensor:
+    """Float bits as integers of the same order. It is its own inverse."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@triton.jit
+def _key(value: tl.tensor, offset: tl.tensor, PROPAGATE: tl.constexpr) -> tl.tensor:
+    """All 32 bits of the value and 16 of the offset, as a float64's digits: it compares faster than an int64."""
+    valid = value == value if PROPAGATE else is_finite(value)
+    ordered = tl.where(valid, _flip(value.to(tl.int32, bitcast=True)) ^ -(2**31), -1).to(tl.uint32)
+    return ((ordered.to(tl.int64) << 16) | offset | (1 << 62)).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def _write_level(
+    tree: tl.tensor, level: tl.tensor, keys: tl.tuple, bit: tl.tensor, threads: tl.tensor, exists: tl.tensor
+) -> None:
+    word = tl.zeros_like(keys[0]).to(tl.uint32)
+    for k in tl.static_range(RUN):
+        word |= ((keys[k] >> bit) & 1).to(tl.uint32) << k
+    thread = tl.arange(0, word.shape[0])
+    lane = thread & (threads - 1)
+    # Earlier segments in this program are half ones. That is untrue of the missing level, which is only differenced.
+    ones = (tl.cumsum(popcount(word), 0) - (thread - lane) * (RUN // 2)).to(tl.int64) << 32
+    entry = tree + level * (threads + 1) + lane
+    registers.store(entry, ones | word.to(tl.int64), exists)
+    registers.store(entry + 1, ones, exists & (lane == threads - 1))
+
+
+@triton.jit
+def _write_slots(pointer: tl.tensor, columns: tl.tuple, total: tl.tensor) -> None:
+    THREADS: tl.constexpr = columns[0].shape[0]
+    thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)[:, None]
+    registers.store(
+        pointer + thread * RUN + tl.arange(0, RUN)[None, :], registers.from_columns(columns), thread < total
+    )
+
+
+@triton.jit(do_not_specialize=["row_stride", "length", "count", "per_series", "stride", "origin", "levels"])
+def sort_kernel(
+    values: tl.tensor,
+    offsets: tl.tensor,
+    tree: tl.tensor,
+    x: tl.tensor,
+    row_stride: tl.int64,
+    length: tl.tensor,
+    count: tl.tensor,
+    per_series: tl.tensor,
+    stride: tl.tensor,
+    origin: tl.tensor,
+    levels: tl.tensor,
+    PROPAGATE: tl.constexpr,
+    THREADS: tl.constexpr,
+) -> None:
+    """Sort by value to get ranks. Then merge sort the ranks back by position: each round gives a level."""
+    threads = 1 << (levels - RUN_BITS)
+    thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)
+    segment = (thread >> (levels - RUN_BITS)).to(tl.int32)
+    lane = (thread & (threads - 1)).to(tl.int32)
+    exists = segment < count
+    start = (segment % per_series).to(length.dtype) * stride + origin
+    offset = lane[:, None] * RUN + tl.arange(0, RUN)[None, :]
+    position = start[:, None] + offset
+    pointers = (x + (segment // per_series) * row_stride)[:, None] + position
+    block = registers.load(pointers, exists[:, None] & (position >= 0) & (position < length), float("nan"))
+    columns = registers.to_columns(block)
+    keys = []
+    for k in tl.static_range(RUN):
+        keys = keys + [_key(columns[k].to(tl.float32), lane * RUN + k, PROPAGATE)]
+    keys = [key.to(tl.int64, bitcast=True) for key in sorting.sort(keys, threads)]
+    sorted_values = [_flip((key >> 16).to(tl.int32) ^ -(2**31)).to(tl.float32, bitcast=True) for key in keys]
+    total = count.to(tl.int64) * threads
+    _write_slots(values, sorted_values, total)
+    if offsets is not None:
+        _write_slots(offsets, [key.to(tl.int16) for key in keys], total)
+    ranks = []  # From the top bit: position, rank, whether missing.
+    for k in tl.static_range(RUN):
+        missing = (sorted_values[k] != sorted_values[k]).to(tl.int32)
+        ranks = ranks + [(keys[k].to(tl.int32) << 16) | ((lane * RUN + k) << 1) | missing]
+    tree += segment.to(tl.int64) * (levels + 1) * (threads + 1)
+    for level in tl.static_range(RUN_BITS):
+        ranks = sorting.merge_in_thread(ranks, level)
+        _write_level(tree, level, ranks, level + 1, threads, exists)
+    high = RUN_BITS + 0 * levels
+    while high < levels:
+        ranks = sorting.merge_threads(ranks, 1 << (high - RUN_BITS))
+        _write_level(tree, high, ranks, high + 1, threads, exists)
+        high += 1
+    _write_level(tree, levels, ranks, 0, threads, exists)
+
+
+@triton.jit(do_not_specialize=["words", "bit", "levels", "level"])
+def pack_kernel(
+    tree: tl.tensor,
+    keys: tl.tensor,
+    words: tl.tensor,
+    bit: tl.tensor,
+    levels: tl.tensor,
+    level: tl.tensor,
+    WORDS: tl.constexpr,
+) -> None:
+    """Write one bit of each key as a level, with each entry's own count of ones."""
+    word = tl.program_id(0).to(tl.int64) * WORDS + tl.arange(0, WORDS)
+    k = tl.arange(0, RUN)[None, :]
+    bits = (tl.load(keys + word[:, None] * RUN + k, word[:, None] < words, 0).to(tl.int64) >> bit) & 1
+    per_segment = 1 << (levels - RUN_BITS)
+    entry = ((word >> (levels - RUN_BITS)) * (levels + 1) + level) * (per_segment + 1) + (word & (per_segment - 1))
+    tl.store(tree + entry, tl.sum((bits << k) + (bits << 32), 1), word < words)
+
+
+@triton.jit(do_not_specialize=["levels", "level"])
+def partition_kernel(
+    below: tl.tensor,
+    ranks: tl.tensor,
+    tree: tl.tensor,
+    slots: tl.tensor,
+    levels: tl.tensor,
+    level: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """List the ranks as the level below does."""
+    at = tl.minimum(tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK), slots - 1)
+    rank = tl.load(ranks + at)
+    slot = (at & ((1 << levels) - 1)).to(tl.int32)
+    entries = tree + ((at >> levels) * (levels + 1) + level) * ((1 << (levels - RUN_BITS)) + 1)
+    node = slot & -(2 << level)
+    ones = ones_before(entries, slot) - node // 2
+    tl.store(below + (at - slot) + tl.where(((rank >> level) & 1) == 1, node + (1 << level) + ones, slot - ones), rank)
+
+
+def build(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool) -> Index:
+    """The index of a [series, time] tensor whose time axis is contiguous."""
+    count = x.shape[0] * segments.per_series
+    shape = (count, segments.levels + 1, segments.size // RUN.value + 1)
+    if segments.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
+        return _build_in_memory(x, segments, propagate, x.new_zeros(shape, dtype=torch.int64))
+    tree = x.new_empty(shape, dtype=torch.int64)
+    values = x.new_empty((count, segments.size), dtype=torch.float32)
+    offsets = torch.empty_like(values, dtype=torch.int16) if with_offsets else None
+    threads = max(tuning.WARP, segments.size // RUN.value)
+    grid = (cdiv(values.numel(), threads * RUN.value),)
+    geometry = (count, segments.per_series, segments.stride, segments.origin, segments.levels)
+    sort_kernel[grid](
+        values,
+        offsets,
+        tree,
+        x,
+        x.stride(0),
+        x.shape[1],
+        *geometry,
+        propagate,
+        threads,
+        num_warps=threads // tuning.WARP,
+    )
+    return Index(values, offsets, tree)
+
+
+def _build_in_memory(x: Tensor, segments: Segments, propagate: bool, tree: Tensor) -> Index:
+    """For keys or segments too large for registers: a library sort, then a stable partition for each level."""
+    size, levels = segments.size, segments.levels
+    nan = float("nan")
+    covered = (segments.per_series - 1) * segments.stride + size
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    # Every missing value becomes the one NaN that sorts last.
+    x = x.nan_to_num(nan, *((torch.inf, -torch.inf) if propagate else (nan, nan)))
+    x = torch.nn.functional.pad(x, (-segments.origin, covered + segments.origin - x.shape[1]), value=nan)
+    x = x.unfold(1, size, segments.stride).reshape(-1, size)
+    values, offsets = x.sort(stable=True)
+    ranks = torch.empty_like(offsets, dtype=torch.int32)
+    ranks.scatter_(1, offsets, torch.arange(size, dtype=torch.int32, device=x.device).expand_as(ranks))
+    below = torch.empty_like(ranks)
+
+    def write_level(keys: Tensor, bit: int, level: int) -> None:
+        words = keys.numel() // RUN.value
+        pack_kernel[(cdiv(words, 64),)](tree, keys, words, bit, levels, level, 64)
+        counts = tree.view(torch.int32)[:, level, 1::2]
+        counts.copy_(counts.cumsum(1))
+
+    write_level(x.isnan().view(torch.uint8), 0, levels)
+    for level in reversed(range(levels)):
+        write_level(ranks, level, level)
+        if level:
+            partition_kernel[(cdiv(ranks.numel(), 1024),)](below, ranks, tree, ranks.numel(), levels, level, 1024)
+            ranks, below = below, ranks
+    return Index(values, offsets, tree)

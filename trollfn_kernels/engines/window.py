@@ -1,0 +1,195 @@
+"""The window engine: a mergeable state over a sliding window, at a cost that does not depend on its size.
+
+Take a block of consecutive outputs, no longer than the window. Each of their windows is three pieces:
+
+    a suffix of the *tail* (the block one window back) + a *middle* that all share + a prefix of the *head*
+
+A thread takes one run of the head and of the tail in registers, and only one state per run crosses between
+threads. The middle is a remainder shorter than a block, read directly, and whole blocks. Those come from
+this same engine, run over the blocks' totals. Nothing is ever subtracted, so a value outside a window
+cannot change one bit of its result.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trollfn_kernels import tiles, tuning
+from trollfn_kernels.engines import scan, states
+from trollfn_kernels.engines.scan import Options
+from trollfn_kernels.launching import cdiv, launch
+from trollfn_kernels.static import Formula, Formulas
+
+
+@triton.jit
+def _shared_by_run(
+    head: tl.tuple, tail: tl.tuple, rest: tl.tuple, lanes: tl.tensor, FORMULA: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """From each run's totals: the later runs of the tail, all of the remainder, and the earlier runs of the head.
+
+    Merging does not depend on order here, so each lane's remainder rides along with its head and its tail.
+    """
+    STATE: tl.constexpr = FORMULA.state
+    earlier = states.neighbour(STATE.merge(rest, head), -1, lanes, FORMULA, TILE)
+    later = states.neighbour(STATE.merge(tail, rest), 1, lanes, FORMULA, TILE)
+    distance = 1
+    while distance < lanes - 1:
+        earlier = STATE.merge(states.neighbour(earlier, -distance, lanes, FORMULA, TILE), earlier)
+        later = STATE.merge(later, states.neighbour(later, distance, lanes, FORMULA, TILE))
+        distance *= 2
+    return STATE.merge(STATE.merge(later, rest), earlier)
+
+
+@triton.jit
+def _window_states(
+    runs: tl.tuple,
+    whole_blocks: tl.tuple,
+    lanes: tl.tensor,
+    FORMULA: tl.constexpr,
+    PROPAGATE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    STATE: tl.constexpr = FORMULA.state
+    head = states.read(runs[0], FORMULA, PROPAGATE, TILE)
+    tail = states.read(states.backwards(runs[1], TILE), FORMULA, PROPAGATE, TILE)
+    middle = states.fold(states.read(runs[2], FORMULA, PROPAGATE, TILE), FORMULA, TILE)
+    prefixes = states.running(states.empty(FORMULA, TILE), head, FORMULA)
+    if lanes is not None:
+        middle = _shared_by_run(prefixes[TILE.run - 1], states.fold(tail, FORMULA, TILE), middle, lanes, FORMULA, TILE)
+    if whole_blocks is not None:
+        middle = STATE.merge(middle, whole_blocks)
+    elif lanes is None and TILE.run > 8:
+        middle = STATE.merge(middle, states.empty(FORMULA, TILE))  # Moves the anchor to the mean.
+    suffixes = [middle] + states.running(middle, tail, FORMULA)
+    return [states.join(suffixes[TILE.run - 1 - k], prefixes[k], FORMULA) for k in TILE.steps]
+
+
+@triton.jit
+def _answer(
+    runs: tl.tuple,
+    operands: tl.tuple,
+    place: tiles.Place,
+    part: tl.tensor,
+    parts: tl.tensor,
+    lanes: tl.tensor,
+    length: tl.tensor,
+    options: tl.tuple,
+    FORMULAS: tl.constexpr,
+    INDEX: tl.constexpr,
+    PROPAGATE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    FORMULA: tl.constexpr = FORMULAS.each[INDEX]
+    outputs, middles = operands
+    whole_blocks = None
+    if len(middles) > 0:
+        planes = middles[FORMULAS.field_edges[INDEX] : FORMULAS.field_edges[INDEX + 1]]
+        whole_blocks = scan.load_state(planes, place, part + tiles.lane_of_thread(TILE) * 0, parts, FORMULA, TILE)
+    windows = _window_states(runs, whole_blocks, lanes, FORMULA, PROPAGATE, TILE)
+    own = outputs[FORMULAS.output_edges[INDEX] : FORMULAS.output_edges[INDEX + 1]]
+    states.finish_and_store(
+        windows, runs[3], runs[4], own, place, part * TILE.span, length, options, FORMULA, PROPAGATE, TILE
+    )
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts", "lead", "window", "lanes"])
+def window_kernel(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    sides: tl.tuple,
+    middles: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
+    parts: tl.tensor,
+    lead: tl.tensor,
+    window: tl.tensor,
+    lanes: tl.tensor,
+    length: tl.tensor,
+    min_periods: tl.float64,
+    ddof: tl.float64,
+    parameter: tl.float64,
+    fill: tl.float64,
+    FORMULAS: tl.constexpr,
+    PROPAGATE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs; None stands for 0 or 1."""
+    PADDING: tl.constexpr = FORMULAS.each[0].padding
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    start = part * TILE.span
+    head = start if lead is None else start + lead.to(TILE.index)
+    window = window.to(TILE.index)
+    block = TILE.run if lanes is None else TILE.run * lanes
+    tail = head - window
+    # The remainder is the end of the block that holds the tail's first position.
+    rest = head - (window & -block) // TILE.run * TILE.run
+    skip = block - (window & (block - 1)) - ((tiles.lane_of_thread(TILE) * TILE.run) & (block - 1))
+    # Every read is under way before the first is waited for. The compiler drops those that no formula looks at.
+    heads = states.fetch_all(inputs, place, head, length, PADDING, TILE)
+    tails = states.fetch_all(inputs, place, tail, length, PADDING, TILE)
+    rests = states.fetch_all(inputs, place, rest, length, PADDING, TILE)
+    own = heads if lead is None else states.fetch_all(inputs, place, start, length, PADDING, TILE)
+    beside = states.fetch_all(sides, place, start, length, 0.0, TILE)
+    runs = [
+        states.unpack_all(heads, inputs, head, length, None, PADDING, TILE),
+        states.unpack_all(tails, inputs, tail, length, None, PADDING, TILE),
+        states.unpack_all(rests, inputs, rest, length, skip, PADDING, TILE),
+        states.unpack_all(own, inputs, start, length, None, PADDING, TILE),
+        states.unpack_all(beside, sides, start, length, None, 0.0, TILE),
+    ]
+    operands = [outputs, middles]
+    options = states.scalars([min_periods, ddof, parameter, fill], TILE)
+    for index in tl.static_range(len(FORMULAS.each)):
+        _answer(runs, operands, place, part, parts, lanes, length, options, FORMULAS, index, PROPAGATE, TILE)
+
+
+@functools.cache
+def together(*formulas: Formula) -> Formulas:
+    return Formulas(formulas)
+
+
+def reduce_windows(
+    formulas: Formulas,
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    sides: Sequence[Tensor],
+    before: int,
+    after: int,
+    options: Options,
+    index: tl.dtype | None = None,
+) -> None:
+    """Write the formulas' outputs over the windows [t - before, t + after], cut off at the series' ends."""
+    like = outputs[0]
+    length = like.shape[-1]
+    before, after = min(before, length), min(after, length)
+    if before + after < 0:
+        before, after = length, -length  # An empty window is one that lies wholly before the series.
+    if len(formulas.each) == 1 and min(before, after) == 0 and max(before, after) == length:
+        scan.scan(formulas.each[0], outputs, inputs, sides, options, before == 0, index)
+        return
+    window = before + after + 1
+    block = 1 << (window.bit_length() - 1)
+    run = min(tuning.run_length(formula, options.acc_dtype) for formula in formulas.each)
+    tile = tuning.tile_for(like, options.acc_dtype, run, block, index)
+    middles: list[Tensor] = []
+    if block > tile.span:
+        block = tile.span
+        # The blocks line up with the heads, and reach back to cover the first values.
+        origin = -(-after % block)
+        head = (after - origin) // block
+        for formula in formulas.each:
+            each = scan.totals(formula, inputs, like, tile, 1, origin, options)
+            planes = [torch.empty_like(plane) for plane in each]
+            nested = together(scan.of_states(formula.state))
+            reduce_windows(
+                nested, planes, each, (), window // block - 1 - head, head - 1, Options(options.acc_dtype), tile.index
+            )
+            middles += planes
+    lanes = block // tile.run if block > tile.run else None
+    arguments = (after or None, window, lanes, length, *options.numbers, formulas, options.propagate)
+    launch(window_kernel, tile, cdiv(length, tile.span), (outputs, inputs, sides, middles), *arguments)

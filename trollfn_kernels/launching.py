@@ -1,0 +1,87 @@
+"""The host's side of a launch: describing tensors to a kernel, and bounding scratch memory.
+
+Every tensor here has time last, and all tensors of one launch have the same batch shape.
+"""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn_kernels.static import Tile
+
+Strides = tuple[int, ...]
+
+
+def cdiv(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def next_power_of_two(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+@functools.lru_cache(maxsize=1024)
+def coalesce(batch: tuple[int, ...], strides: tuple[Strides, ...]) -> tuple[Strides, tuple[tuple[Any, ...], ...]]:
+    """The fewest batch axes that describe all tensors, innermost first by the first tensor's layout.
+
+    Returns their sizes, and for each tensor the strides of its operand, as `tiles` describes them.
+    """
+    sizes: list[int] = []
+    kept: list[int] = []
+    for axis in sorted((axis for axis, size in enumerate(batch) if size > 1), key=strides[0].__getitem__):
+        if kept and all(each[axis] == each[kept[-1]] * sizes[-1] for each in strides):
+            sizes[-1] *= batch[axis]
+        else:
+            sizes.append(batch[axis])
+            kept.append(axis)
+    return tuple(sizes or [1]), tuple(
+        (each[-1:] if each[-1] else (), *([each[axis] for axis in kept] or [0])) for each in strides
+    )
+
+
+def launch(kernel: Any, tile: Tile, parts: int, groups: Sequence[Sequence[Tensor]], *arguments: object) -> None:
+    """Run `parts` programs for each tile's worth of series. The first group holds the outputs.
+
+    The kernel takes a tuple of operands for each group, the arguments of `tiles.locate`, `arguments` and the tile.
+    """
+    first = groups[0][0]
+    sizes, layouts = coalesce(first.shape[:-1], tuple([tensor.stride() for group in groups for tensor in group]))
+    layout = iter(layouts)
+    operands = [tuple([(tensor, *next(layout)) for tensor in group]) for group in groups]
+    width, outer = sizes[0], sizes[1:]
+    tiles_wide = cdiv(width, tile.series)
+    bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
+    band = cdiv(tiles_wide, bands)
+    grid = (band * bands * parts * math.prod(outer),)
+    with torch.cuda.device_of(first):
+        kernel[grid](
+            *operands, outer, width, band if tile.across else None, parts, *arguments, tile, num_warps=tile.warps
+        )
+
+
+def empty_like(tensor: Tensor, dtype: torch.dtype, length: int | None = None) -> Tensor:
+    """A dense tensor with the axes of `tensor` in the same order in memory, and perhaps another length."""
+    if length is None:
+        return torch.empty_like(tensor, dtype=dtype)
+    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+    return torch.empty_permuted((*tensor.shape[:-1], length), order, dtype=dtype, device=tensor.device)
+
+
+def in_pieces(tensors: Sequence[Tensor], scratch_ratio: float) -> Iterator[Sequence[Tensor]]:
+    """Slices of `tensors` along their longest batch axis, each needing scratch of about the first tensor's size.
+
+    `scratch_ratio` is the scratch that a slice needs, over its own size. Slices stay large enough to fill a card.
+    """
+    batch = tensors[0].shape[:-1]
+    count = min(math.ceil(scratch_ratio), tensors[0].numel() >> 23, max(batch, default=1))
+    if count <= 1:
+        yield tensors
+        return
+    axis = batch.index(max(batch))
+    size = cdiv(batch[axis], count)
+    size = cdiv(size, 16) * 16 if size > 64 else size  # Keeps each slice aligned as the whole is.
+    yield from zip(*(tensor.split(size, axis) for tensor in tensors), strict=True)

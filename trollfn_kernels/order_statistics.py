@@ -1,0 +1,126 @@
+"""Rolling and expanding quantiles and ranks, and the quantiles' gradients.
+
+All tensors are [series, time], with time contiguous, and the outputs dense.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn_kernels import tuning
+from trollfn_kernels.engines import wavelet_query
+from trollfn_kernels.engines.scatter import scatter_add
+from trollfn_kernels.engines.wavelet_build import Index, build, segments_for
+from trollfn_kernels.launching import cdiv, in_pieces
+
+_MODES = {
+    "linear": wavelet_query.LINEAR,
+    "lower": wavelet_query.LOWER,
+    "higher": wavelet_query.HIGHER,
+    "midpoint": wavelet_query.MIDPOINT,
+    "nearest": wavelet_query.NEAREST,
+}
+_BLENDING = ("linear", "midpoint")
+_AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
+
+
+class Options(NamedTuple):
+    before: int
+    after: int
+    min_periods: int
+    propagate: bool
+    fill_value: float
+
+
+class _Piece(NamedTuple):
+    """Some of the series, indexed and ready to query."""
+
+    tensors: Sequence[Tensor]
+    index: Index
+    grid: tuple[int]
+    geometry: tuple[int, ...]
+
+
+def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = False) -> Iterator[_Piece]:
+    """Index the first tensor a few series at a time, so that the index stays smaller than the input."""
+    length = tensors[0].shape[1]
+    before, after = min(options.before, length), min(options.after, length)
+    segments = segments_for(length, before, after)
+    min_periods = min(options.min_periods, length + 1)
+    geometry = (
+        length,
+        segments.per_series,
+        segments.stride,
+        segments.origin,
+        segments.levels,
+        before,
+        after,
+        min_periods,
+    )
+    with torch.cuda.device_of(tensors[0]):
+        for piece in in_pieces(tensors, 4 * segments.size * segments.per_series / length):
+            grid = (len(piece[0]) * cdiv(length, tuning.QUERY_BLOCK),)
+            yield _Piece(piece, build(piece[0], segments, options.propagate, with_offsets), grid, geometry)
+
+
+def _query(
+    piece: _Piece, outputs: Sequence[Tensor], offsets: Tensor | None, q: float, interpolation: str, options: Options
+) -> None:
+    wavelet_query.quantile_kernel[piece.grid](
+        tuple(outputs),
+        piece.index.values,
+        offsets,
+        piece.index.tree,
+        *piece.geometry,
+        q,
+        _MODES[interpolation].value,
+        options.fill_value,
+        options.propagate,
+        interpolation in _BLENDING,
+        tuning.QUERY_BLOCK,
+        num_warps=tuning.QUERY_WARPS,
+    )
+
+
+def quantiles(outputs: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, options: Options) -> None:
+    for piece in _indexed([x, *outputs], options):
+        for q, output in zip(qs, piece.tensors[1:], strict=True):
+            _query(piece, [output], None, q, interpolation, options)
+
+
+def quantile_gradient(
+    total: Tensor, grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, options: Options
+) -> None:
+    """Add each quantile's cotangent to `total`, at the one or two positions that it selected."""
+    dtypes = [torch.int32 if x.shape[1] < 2**31 else torch.int64]
+    if interpolation in _BLENDING:
+        dtypes = [*dtypes, total.dtype] * 2
+    for piece in _indexed([x, total, *grads], options, with_offsets=True):
+        part = piece.tensors[1]
+        planes = [torch.empty_like(part, dtype=dtype) for dtype in dtypes]
+        for q, grad in zip(qs, piece.tensors[2:], strict=True):
+            _query(piece, planes, piece.index.offsets, q, interpolation, options)
+            for side in range(0, len(planes), 2):
+                scatter_add(part, planes[side], grad, *planes[side + 1 : side + 2])
+
+
+def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, options: Options) -> None:
+    for piece in _indexed([x, output], options):
+        series, result = piece.tensors
+        wavelet_query.rank_kernel[piece.grid](
+            result,
+            series,
+            series.stride(0),
+            piece.index.values,
+            piece.index.tree,
+            *piece.geometry,
+            _AMONG_TIES[method],
+            int(ascending),
+            int(pct),
+            options.fill_value,
+            options.propagate,
+            tuning.QUERY_BLOCK,
+            num_warps=tuning.QUERY_WARPS,
+        )

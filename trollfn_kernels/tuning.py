@@ -1,0 +1,66 @@
+"""Which tile a launch uses."""
+
+import functools
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from trollfn_kernels.launching import coalesce, next_power_of_two
+from trollfn_kernels.static import Formula, Tile
+
+WARP = 32
+# Enough programs to hide memory latency on a large card. With far fewer, a scan splits its series in time.
+PROGRAMS = 4096
+SHORT_WALK = 16  # A scan of this many tiles is not worth splitting.
+
+
+def run_for(words: int) -> int:
+    """How many steps a thread takes, if each step keeps `words` registers busy."""
+    return 16 if words <= 8 else 8 if words <= 16 else 4
+
+
+def run_length(formula: Formula, acc_dtype: torch.dtype) -> int:
+    words = len(formula.state.kinds) * acc_dtype.itemsize // 4
+    if formula.read is None:
+        return 4
+    return run_for(words if formula.counted else 2 * words)
+
+
+def tile_for(
+    output: Tensor, acc_dtype: torch.dtype, run: int, longest_run: int | None = None, index: tl.dtype | None = None
+) -> Tile:
+    """The tile that reads a tensor laid out like `output` in order. With `longest_run`, a thread takes several."""
+    index = index or (tl.int64 if output.shape[-1] >= 2**29 else tl.int32)
+    return _tile_for(output.shape, output.stride(), acc_dtype, run, min(run, longest_run or run), index.name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tile_for(
+    shape: torch.Size, strides: tuple[int, ...], acc_dtype: torch.dtype, steps: int, run: int, index: str
+) -> Tile:
+    (width, *_), ((_, series_stride, *_),) = coalesce(shape[:-1], (strides,))
+    length = shape[-1]
+    across = width > 1 and series_stride < strides[-1]
+    if across:
+        series = WARP if width > WARP // 2 else min(WARP, 4 if width <= 4 else 16)
+    else:
+        lanes = next_power_of_two(length) // steps
+        series = 1 if lanes >= WARP // 2 or width == 1 else min(WARP, 4 if lanes >= WARP // 8 else 16)
+    return _tile(series, WARP // series * steps // run, run, across, 1, acc_dtype, index)
+
+
+@functools.cache
+def _tile(series: int, lanes: int, run: int, across: bool, warps: int, acc_dtype: torch.dtype, index: str) -> Tile:
+    return Tile(
+        series, lanes, run, across, warps, tl.float64 if acc_dtype == torch.float64 else tl.float32, tl.dtype(index)
+    )
+
+
+QUERY_BLOCK, QUERY_WARPS = 256, 4
+
+
+def segment_size(window: int, length: int) -> int:
+    """Longer segments overlap less, and cost more to sort and to search."""
+    size = next_power_of_two(2 * window if window > 256 else 4 * window)
+    return max(WARP, min(size, next_power_of_two(length)))
