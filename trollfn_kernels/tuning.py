@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from trollfn_kernels.launching import coalesce, next_power_of_two
+from trollfn_kernels.measured import RUNS
 from trollfn_kernels.static import Formula, Tile
 
 WARP = 32
@@ -15,16 +16,18 @@ PROGRAMS = 4096
 SHORT_WALK = 16  # A scan of this many tiles is not worth splitting.
 
 
-def run_for(words: int) -> int:
+def run_for(engine: str, words: int) -> int:
     """How many steps a thread takes, if each step keeps `words` registers busy."""
-    return 16 if words <= 8 else 8 if words <= 16 else 4
+    for most, run in RUNS[engine].items():
+        if words <= most:
+            return run
+    return 4
 
 
-def run_length(formula: Formula, acc_dtype: torch.dtype) -> int:
-    words = len(formula.state.kinds) * acc_dtype.itemsize // 4
+def run_length(engine: str, formula: Formula, acc_dtype: torch.dtype) -> int:
     if formula.read is None:
-        return 4
-    return run_for(words if formula.counted else 2 * words)
+        return 4  # Merging stored states is a small part of any call, so keep it quick to compile.
+    return run_for(engine, len(formula.state.kinds) * acc_dtype.itemsize // 4)
 
 
 def tile_for(

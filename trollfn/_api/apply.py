@@ -33,6 +33,9 @@ def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
         shape[axis] = 0
         return x.narrow(axis, 0, 0).unsqueeze(-1).expand(*shape, size)
     shape[axis], strides[axis] = (length - size) // step + 1, strides[axis] * step
+    if x.requires_grad:  # So would the gradient of `as_strided`. The compiler fuses this copy into its user.
+        starts = torch.arange(shape[axis], device=x.device) * step
+        return x.movedim(axis, -1)[..., starts[:, None] + torch.arange(size, device=x.device)].movedim(-2, axis)
     return x.as_strided((*shape, size), (*strides, x.stride(axis)))
 
 

@@ -95,7 +95,7 @@ class Frame(NamedTuple):
 
     def quantile(self, x: Tensor, q: float | Sequence[float], interpolation: Interpolation) -> Tensor:
         series = prepare(self.function, {"x": x}, self.dim)
-        several = isinstance(q, (list, tuple, range)) or (not isinstance(q, Tensor) and getattr(q, "ndim", 0) == 1)
+        several = isinstance(q, (list, tuple, range)) or (not isinstance(q, (float, int, Tensor)) and _is_vector(q))
         qs = [
             checks.number(self.function, "q", each, "a number or a sequence of numbers")
             for each in (q if several else [q])
@@ -121,6 +121,10 @@ class Frame(NamedTuple):
         weights = weights if weights.is_floating_point() else weights.to(series.acc_dtype)
         result = weighted_op(series.x, weights[(None,) * (x.ndim - 1)], normalise, *self._window(series))
         return series.restored(result, self.step)
+
+
+def _is_vector(array: object) -> bool:
+    return getattr(array, "ndim", 0) == 1
 
 
 def _propagates(function: str, nan_policy: NanPolicy) -> bool:

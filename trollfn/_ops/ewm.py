@@ -78,7 +78,7 @@ def _write_gradient(
         kernels.ewm_gradients_of(name, outputs, grad, series, alpha.expand(x.shape), kernels.Options(*options))
         return
     for grad_chunk, alpha_chunk, *chunk in in_chunks([grad, alpha, *series, *outputs]):
-        results = _chain(chunk[: len(series)], alpha_chunk, name, *options).pull_back(grad_chunk, learns)
+        results = _chain(chunk[: len(series)], alpha_chunk, name, *options).pull_back(grad_chunk, learns, options[0])
         for output, result in zip(chunk[len(series) :], results, strict=True):
             output.copy_(result)
 

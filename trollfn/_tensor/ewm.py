@@ -129,12 +129,12 @@ class Chain:
     def result(self) -> Tensor:
         return answer(*self.value, self.present, self.options.fill_value)
 
-    def _slopes(self) -> tuple[list[Tensor], Tensor, Tensor]:
+    def _slopes(self, acc_dtype: torch.dtype) -> tuple[list[Tensor], Tensor, Tensor]:
         """The value's derivatives by the co-moments, by P, and by x's distance from its mean."""
         zero = torch.zeros_like(self.taken)
         if self.name == "corr":
             slopes = correlation_slopes(*self.moments)
-            usable = is_summable(slopes[0].abs() + slopes[1].abs() + slopes[2], zero.dtype)
+            usable = is_summable(slopes[0].abs() + slopes[1].abs() + slopes[2], acc_dtype)
             return [slope.where(usable, 0) for slope in slopes], zero, zero
         variance = self.variance[0]
         by_variance, by_deviation = zero + 1, zero
@@ -147,7 +147,7 @@ class Chain:
             return [by_variance], zero, by_deviation
         return [by_variance / self.pairs], -by_variance * variance / self.pairs, by_deviation
 
-    def pull_back(self, grad: Tensor, learns: bool) -> list[Tensor]:
+    def pull_back(self, grad: Tensor, learns: bool, acc_dtype: torch.dtype) -> list[Tensor]:
         """The gradient by each series, and if it `learns`, by alpha at each step."""
         grad = grad.to(self.taken.dtype).where(self.present & self.value[1], 0)
         if self.name == "sum":
@@ -160,9 +160,9 @@ class Chain:
             return [*by_series, self._by_alpha(-self.surprises[0] * by_mean)] if learns else by_series
 
         def cotangent(slope: Tensor) -> Tensor:
-            return (grad * slope).where(is_summable(slope, grad.dtype), 0)
+            return (grad * slope).where(is_summable(slope, acc_dtype), 0)
 
-        slopes, by_pairs, by_deviation = self._slopes()
+        slopes, by_pairs, by_deviation = self._slopes(acc_dtype)
         by_moments = [self.transposed(p, cotangent(slope)) for slope in slopes]
         by_deviation = cotangent(by_deviation)
         by_series, by_p = [], torch.zeros_like(p)

@@ -186,7 +186,7 @@ def recur(
     like = outputs[0]
     length = like.shape[-1]
     words = (len(inputs) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 8
-    tile = tuning.tile_for(like, acc_dtype, tuning.run_for(words))
+    tile = tuning.tile_for(like, acc_dtype, tuning.run_for("recurrence", words))
     part_tiles = tiles_per_part(like, tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)
     arguments = (part_tiles, length, flags, *numbers, recurrence)

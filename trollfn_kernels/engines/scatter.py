@@ -41,7 +41,7 @@ def scatter_add(total: Tensor, positions: Tensor, grad: Tensor, weights: Tensor 
         amounts = grad.to(total.dtype) if weights is None else grad * weights
         total.scatter_add_(-1, positions.clamp(min=0).long(), amounts.where(positions >= 0, 0))
         return
-    tile = tuning.tile_for(total, total.dtype, tuning.run_for(3))
+    tile = tuning.tile_for(total, total.dtype, tuning.run_for("scan", 3))
     inputs = [positions, grad] if weights is None else [positions, grad, weights]
     length = total.shape[-1]
     launch(scatter_kernel, tile, cdiv(length, tile.span), ([total], inputs), length)

@@ -174,7 +174,8 @@ def reduce_windows(
         return
     window = before + after + 1
     block = 1 << (window.bit_length() - 1)
-    run = min(tuning.run_length(formula, options.acc_dtype) for formula in formulas.each)
+    engine = "window" if formulas.each[0].counted else "window gradient"
+    run = min(tuning.run_length(engine, formula, options.acc_dtype) for formula in formulas.each)
     tile = tuning.tile_for(like, options.acc_dtype, run, block, index)
     middles: list[Tensor] = []
     if block > tile.span:

@@ -1,0 +1,75 @@
+"""Time trollfn beside its peers: on the GPU if there is one, or else on the CPU."""
+
+import argparse
+import functools
+import importlib.metadata
+import json
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bench.measure import in_parallel, measure
+from bench.rows import Row, cpu_rows, gpu_rows
+
+
+def _setting(device: str, rows: list[Row]) -> dict[str, Any]:
+    packages = [
+        "torch",
+        *(["triton"] if device == "cuda" else []),
+        *sorted({peer for row in rows for peer in row.peers} - {"unfold"}),
+    ]
+    processor = (
+        re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if platform.system() == "Linux" else None
+    )
+    return {
+        "device": torch.cuda.get_device_name()
+        if device == "cuda"
+        else processor[1]
+        if processor
+        else platform.processor(),
+        "threads": torch.get_num_threads(),
+        "versions": {name: importlib.metadata.version(name) for name in packages},
+    }
+
+
+def _line(record: dict[str, Any]) -> str:
+    cells = [
+        f"{name} {result['failure']}"
+        if "failure" in result
+        else f"{name} {result['seconds'] * 1e3:.3f} ms = {result['seconds'] / record['copy']:.2f} copies"
+        for name, result in record["results"].items()
+    ]
+    return (
+        f"{record['table']:9} {record['function']} {record['extra']} {record['window']} on {record['data']}: "
+        + "; ".join(cells)
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--only", default="", help="a regular expression for 'table function', such as 'training ewm'")
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--save", type=Path, help="write the results to this JSON file")
+    options = parser.parse_args()
+    rows = gpu_rows() if options.device == "cuda" else cpu_rows()
+    rows = [row for row in rows if re.search(options.only, f"{row.table} {row.function}")]
+    if options.alone:
+        rows = [row._replace(peers=()) for row in rows]
+    if not rows:
+        parser.error(f"no row matches {options.only!r}")
+    report = {**_setting(options.device, rows), "rows": []}
+    if options.device == "cuda":
+        in_parallel(functools.partial(measure, device="cuda", timed=False), rows)
+    for row in rows:
+        report["rows"].append(measure(row, options.device))
+        print(_line(report["rows"][-1]), flush=True)
+        if options.save:
+            options.save.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n")
+
+
+if __name__ == "__main__":
+    main()

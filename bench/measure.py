@@ -1,0 +1,132 @@
+"""Checking and timing one row."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bench.peers import PEERS, Contender
+from bench.rows import Row
+
+_CHECKED_STEPS = 120_000
+_TOLERANCE = {"bfloat16": 1e-2, "float32": 1e-4, "float64": 1e-9}
+
+
+def seconds(call: Callable[[], object], device: str, budget: float = 0.06) -> float:
+    """The median time of a call, over batches that run back to back, as in a program."""
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+
+    def batch(calls: int) -> float:
+        wait()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    once = batch(1)
+    if once > 0.05 and device == "cuda":
+        return batch(1)
+    calls = max(1, round(budget / 3 / once))
+    return statistics.median(batch(calls) for _ in range(3 if device == "cuda" else 9))
+
+
+def _and_release(function: Callable[[Any], object], item: object) -> None:
+    torch.set_num_threads(1)
+    with contextlib.suppress(torch.OutOfMemoryError):  # The processes share the card. It compiles later instead.
+        function(item)
+    torch.cuda.empty_cache()
+
+
+def in_parallel(function: Callable[[Any], object], items: Sequence[object]) -> None:
+    """Run each item once, in several processes, to fill Triton's cache: compiling takes longer than timing."""
+    workers = max(1, min(os.cpu_count() or 1, torch.cuda.get_device_properties().total_memory // (5 * 2**30)))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(functools.partial(_and_release, function), items))
+
+
+def _tensors(result: Any) -> list[Tensor]:
+    return [result] if isinstance(result, Tensor) else list(result.values() if isinstance(result, dict) else result)
+
+
+def _sampled(tensor: Tensor, row: Row) -> Tensor:
+    """The start of the first and the last series, in float64."""
+    series = tensor.detach().movedim(row.data.dim, -1)
+    ends = [series[(index,) * (series.ndim - 1)][:_CHECKED_STEPS] for index in (0, -1)]
+    return torch.stack(ends).double().cpu()
+
+
+def _error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
+    """The worst difference where both have an answer, over the larger of the answer and its typical size."""
+    errors = [
+        ((a - b).abs() / b.abs().maximum(b.abs().nanmean(-1, keepdim=True))).nan_to_num(0).max()
+        for a, b in zip(got, want, strict=True)
+    ]
+    return float(max(errors))
+
+
+def with_backward(call: Callable[[], Tensor], inputs: Sequence[Tensor], cotangent: Tensor) -> Callable[[], Any]:
+    return lambda: torch.autograd.grad(call(), inputs, cotangent)
+
+
+def _peak_memory(call: Callable[[], object], x: Tensor) -> float:
+    """What the call allocates at its peak, results included, over the size of one input."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return (torch.cuda.max_memory_allocated() - before) / x.nbytes
+
+
+def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
+    """Results are compared with trollfn's tensor operations in float64, which the tests compare with an oracle."""
+    inputs = [each.requires_grad_(row.backward) for each in row.inputs(device)]
+    cotangent = torch.randn_like(inputs[0]) if row.backward else inputs[0]
+    sample = [_sampled(each, row).requires_grad_(row.backward) for each in inputs]
+    want = _tensors(row.call(*sample, dim=-1))
+    if row.backward:
+        want = list(torch.autograd.grad(want, sample, _sampled(cotangent, row)))
+    contenders: dict[str, Contender] = {"trollfn": (lambda: row.call(*inputs, dim=row.data.dim), lambda result: result)}
+    contenders |= {
+        name: PEERS[name](row, inputs) for name in row.peers if timed or not (row.backward or name == "unfold")
+    }
+    results: dict[str, Any] = {}
+    for name, contender in contenders.items():
+        if contender is None:
+            continue
+        call = with_backward(contender[0], inputs, cotangent) if row.backward else contender[0]
+        try:
+            got = [_sampled(each, row) for each in _tensors(contender[1](call()))]
+        except torch.OutOfMemoryError:
+            if name == "trollfn":
+                raise
+            results[name] = {"failure": "out of memory"}
+            continue
+        results[name] = {"error": _error(got, want)}
+        if name == "trollfn":
+            same_gaps = all(torch.equal(a.isnan(), b.isnan()) for a, b in zip(got, want, strict=True))
+            if not same_gaps or results[name]["error"] > _TOLERANCE[row.data.dtype]:
+                raise AssertionError(f"{row} is wrong: {results[name]}, NaN in the same places: {same_gaps}")
+        if timed:
+            results[name]["seconds"] = seconds(call, device)
+            if device == "cuda":
+                results[name]["memory"] = _peak_memory(call, inputs[0])
+    target = torch.empty_like(inputs[0])
+    return {
+        **{
+            "table": row.table,
+            "function": row.function,
+            "window": row.window,
+            "data": str(row.data),
+            "extra": row.extra,
+        },
+        "copy": seconds(lambda: target.copy_(inputs[0].detach()), device) if timed else None,
+        "results": results,
+    }

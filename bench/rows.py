@@ -1,0 +1,130 @@
+"""What is measured: a row is one statistic on one input."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import trollfn
+
+PAIRS = ("cov", "corr", "affine_scan")
+
+
+class Data(NamedTuple):
+    """Random walks about 10,000, with 1% NaN."""
+
+    shape: tuple[int, ...] = (10_000, 10_000)
+    dim: int = -1
+    dtype: str = "float32"
+
+    def make(self, device: str, seed: int) -> Tensor:
+        generator = torch.Generator(device).manual_seed(seed)
+        steps = torch.randn(self.shape, device=device, generator=generator)
+        x = steps.cumsum(self.dim) + (0 if self.dtype == "bfloat16" else 1e4)
+        x[torch.rand(self.shape, device=device, generator=generator) < 0.01] = math.nan
+        return x.to(getattr(torch, self.dtype))
+
+    def __str__(self) -> str:
+        sizes = [f"{size:,}" + "*" * (axis == self.dim) for axis, size in enumerate(self.shape)]
+        return " × ".join(sizes) + ("" if self.dtype == "float32" else f", {self.dtype}")
+
+
+class Row(NamedTuple):
+    table: str
+    family: str  # rolling, expanding or ewm; or primitive
+    name: str
+    window: int = 200  # or the span
+    data: Data = Data()
+    backward: bool = False
+    peers: tuple[str, ...] = ()
+    extra: str = ""  # segments or times
+
+    @property
+    def function(self) -> str:
+        return self.name if self.family == "primitive" else f"{self.family}_{self.name}"
+
+    @property
+    def min_periods(self) -> int:
+        return max(self.window // 2, 4) if self.family == "rolling" else 1
+
+    def inputs(self, device: str) -> list[Tensor]:
+        if self.name == "affine_scan":
+            return [torch.rand(self.data.shape, device=device), torch.randn(self.data.shape, device=device)]
+        return [self.data.make(device, seed) for seed in range(2 if self.name in PAIRS else 1)]
+
+    def call(self, *inputs: Tensor, dim: int) -> Any:
+        function = getattr(trollfn, self.function)
+        options: dict[str, Any] = {"quantile": {"q": 0.9}, "stats": {"stats": ("mean", "std", "min", "max")}}.get(
+            self.name, {}
+        )
+        if self.family == "rolling":
+            options |= {"window": self.window, "min_periods": self.min_periods}
+        if self.family == "ewm":
+            options["span"] = self.window
+        return function(*inputs, dim=dim, **options)
+
+
+def _panel() -> Iterator[Row]:
+    for name in ("count", "sum", "mean", "min", "max", "var", "std", "skew", "kurt", "cov", "corr"):
+        for window in (5, 20, 200, 1000):
+            peers = ("torchrolling", "unfold") if name in ("mean", "max", "std") else ("torchrolling",)
+            yield Row("rolling", "rolling", name, window, peers=peers)
+        yield Row("scans", "expanding", name)
+    for name in ("zscore", "decay_linear", "linregress", "stats", "argmax"):
+        yield from (Row("rolling", "rolling", name, window) for window in (5, 20, 200, 1000))
+    for name in ("median", "quantile", "rank"):
+        peers = () if name == "rank" else ("torchrolling",)
+        yield from (Row("rolling", "rolling", name, window, peers=peers) for window in (5, 20, 200, 1000))
+    yield from (Row("scans", "ewm", name, peers=("torchrolling",)) for name in ("mean", "var", "corr"))
+    yield Row("scans", "ewm", "zscore")
+    yield Row("scans", "expanding", "zscore")
+    yield Row("scans", "primitive", "affine_scan")
+    yield Row("scans", "primitive", "affine_scan", data=Data((12_208, 8192)), peers=("accelerated-scan",))
+
+
+def _training() -> Iterator[Row]:
+    for name in ("mean", "max", "std", "kurt", "corr", "median"):
+        yield Row("training", "rolling", name, backward=True, peers=("torchrolling",))
+    for name in ("mean", "var", "corr"):
+        yield Row("training", "ewm", name, backward=True, peers=("torchrolling",))
+
+
+SHAPES = (
+    Data((100_000_000,)),
+    Data((1_000_000, 100)),
+    Data((10_000, 10_000), dim=0),
+    Data((100, 10_000, 100), dim=1),
+    Data((10_001, 9_999)),
+    Data(dtype="float64"),
+    Data(dtype="bfloat16"),
+)
+LONG = Data((100, 1_000_000))
+
+
+def _shapes() -> Iterator[Row]:
+    for data in SHAPES:
+        window = 20 if data.shape[-1] == 100 and data.dim == -1 else 200
+        yield from (Row("shapes", "rolling", name, window, data) for name in ("mean", "std", "kurt", "corr"))
+        yield from (Row("shapes", "expanding", name, window, data) for name in ("mean", "std"))
+        yield from (Row("shapes", "ewm", name, window, data) for name in ("mean", "var", "corr"))
+    yield from (
+        Row("long windows", "rolling", name, 50_000, LONG) for name in ("mean", "std", "kurt", "corr", "median")
+    )
+    yield Row("long windows", "expanding", "median", data=LONG)
+
+
+def gpu_rows() -> list[Row]:
+    small = [
+        Row("small", family, name, 20, Data((32, 256)), peers=("torchrolling",))
+        for family, name in (("rolling", "mean"), ("rolling", "std"), ("rolling", "corr"), ("ewm", "mean"))
+    ]
+    return [*_panel(), *_training(), *_shapes(), *small]
+
+
+def cpu_rows() -> list[Row]:
+    data, peers = Data((200, 10_000)), ("pandas", "polars", "bottleneck", "numbagg", "torchrolling")
+    rows = [Row("cpu", "rolling", name, 200, data, peers=peers) for name in ("mean", "std", "max", "median")]
+    rows += [Row("cpu", "rolling", "median", window, data, peers=("pandas",)) for window in (100, 5000)]
+    return [*rows, Row("cpu", "ewm", "mean", 200, data, peers=peers)]

@@ -1,0 +1,103 @@
+"""Backends for the tests. With a GPU, Triton runs on it. Without one it runs in its interpreter, on small tiles."""
+
+import importlib.util
+import os
+from typing import NamedTuple
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+GPU = torch.cuda.is_available()
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"  # It does not notice a changed gradient.
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+torch.set_num_threads(1)
+if HAS_TRITON and not GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+    from tests import interpreter
+
+    interpreter.prepare()
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(each == "triton" for each in parameters if isinstance(each, str)) or {"kernels", "native", "gpu"} & {
+            *item.fixturenames
+        }:
+            item.add_marker(pytest.mark.kernels)
+
+
+class Backend(NamedTuple):
+    name: str
+    device: str
+    interpreted: bool
+    span: int  # Series this long fill a tile; tests scale their lengths by it.
+
+    def put(self, *tensors):
+        moved = [tensor.to(self.device) for tensor in tensors]
+        return moved[0] if len(moved) == 1 else moved
+
+
+def _use(name, monkeypatch):
+    monkeypatch.setenv("TROLLFN_BACKEND", name)
+    if name == "tensor":
+        return Backend(name, "cpu", False, 64)
+    if not HAS_TRITON:
+        pytest.skip("Triton is not installed")
+    return Backend(name, "cuda", False, 512) if GPU else Backend(name, "cpu", True, 64)
+
+
+@pytest.fixture(params=["tensor", "triton"])
+def backend(request, monkeypatch):
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    return _use("triton", monkeypatch)
+
+
+@pytest.fixture
+def native(monkeypatch):
+    """What this machine runs by default, for tests that are too large for the interpreter."""
+    return _use("triton" if GPU else "tensor", monkeypatch)
+
+
+@pytest.fixture(params=["tensor", "triton"] if GPU else ["tensor"])
+def fast_backend(request, monkeypatch):
+    return _use(request.param, monkeypatch)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    if not GPU:
+        pytest.skip("needs a GPU")
+    return _use("triton", monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def poisoned(monkeypatch):
+    """An output that a kernel forgets to write must not look right by chance."""
+
+    def poisoning(allocate):
+        def call(*args, **kwargs):
+            tensor = allocate(*args, **kwargs)
+            return tensor.fill_(-12345.0) if tensor.is_floating_point() else tensor
+
+        return call
+
+    monkeypatch.setattr(torch, "empty_like", poisoning(torch.empty_like))
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoning(torch.Tensor.new_empty))

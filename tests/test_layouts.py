@@ -1,0 +1,176 @@
+"""Any shape, strides, dim and dtype."""
+
+import math
+
+import pytest
+import torch
+
+import trollfn
+from tests.cases import assert_matches, check_against_oracle, each_case, gappy, gradients
+
+pytestmark = pytest.mark.usefixtures("poisoned")
+
+ENGINES = ("rolling_std", "rolling_max", "expanding_mean", "ewm_var", "rolling_median")
+# Each makes a view of shape [..., time] with unusual strides, and says where time goes in the call.
+LAYOUTS = {
+    "time first": lambda make: (make(21, 35).T, 0),
+    "time between": lambda make: (make(2, 21, 3).transpose(1, 2), 1),
+    "sliced": lambda make: (make(3, 4, 50)[::2, 1:3, 3:45:2], -1),
+    "permuted": lambda make: (make(2, 21, 2, 3).permute(3, 0, 2, 1), -2),
+    "broadcast": lambda make: (make(1, 21).expand(3, 21), -1),
+    "constant in time": lambda make: (make(3, 1).expand(3, 21), -1),
+    "many short": lambda make: (make(37, 5), -1),
+    "one step": lambda make: (make(3, 1), -1),
+}
+
+
+@each_case(*ENGINES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(case, layout, backend):
+    x, dim = LAYOUTS[layout](lambda *shape: backend.put(gappy(*shape)))
+    before, cotangent = x.clone(), torch.randn(x.shape)
+    options = case.options(5)
+
+    def call(x):
+        return case(x.movedim(-1, dim), dim=dim, **options).movedim(dim, -1)
+
+    assert_matches(call(x), case.expected(x, **options))
+    assert_matches(
+        *gradients(call, [x], cotangent), *gradients(lambda x: case.expected(x, **options), [x.cpu()], cotangent), 1e-9
+    )
+    assert_matches(x, before, 0)
+
+
+@each_case("rolling_mean", "rolling_std", "expanding_std", "ewm_mean", "ewm_var")
+@pytest.mark.parametrize("shape", [(3000, 70), (2, 3000, 3), (1, 40_000, 1)], ids=str)
+def test_long_series_on_another_axis(case, shape, native, monkeypatch):
+    x, cotangent = gappy(*shape, dtype=torch.float32), torch.randn(shape)
+    options = case.options(700)
+    got = case(native.put(x), dim=-2, **options)
+    (gradient,) = gradients(lambda x: case(x, dim=-2, **options), [native.put(x)], cotangent)
+    assert got.is_contiguous()
+    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
+    rows = x.double().mT.contiguous()
+    assert_matches(got.mT, case(rows, **options), 1e-5)
+    assert_matches(gradient.mT, *gradients(lambda x: case(x, **options), [rows], cotangent.mT), 1e-4)
+
+
+def test_long_windows_across_series(backend):
+    x = gappy(40, 20)
+    assert_matches(
+        trollfn.rolling_mean(backend.put(x), 23, dim=0), trollfn.rolling_apply(lambda w: w.mean(-1), x, 23, dim=0)
+    )
+    want = trollfn.rolling_apply(lambda w: w.nansum(-1), x, 23, dim=0, center=True, min_periods=1)
+    assert_matches(trollfn.rolling_sum(backend.put(x), 23, dim=0, center=True, min_periods=1), want)
+
+
+@each_case()
+@pytest.mark.parametrize("shape", [(0,), (3, 0), (0, 4)], ids=str)
+def test_empty_input(case, shape, backend):
+    x = torch.empty(shape, device=backend.device, requires_grad=True)
+    result = case(x, x, **case.options())
+    assert result.shape == shape
+    result.sum().backward()
+    assert x.grad.shape == shape
+
+
+@each_case(
+    "rolling_mean", "rolling_max", "rolling_count", "rolling_corr", "ewm_var", "rolling_quantile", "rolling_rank"
+)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_float_dtypes(case, dtype, backend):
+    if backend.interpreted and dtype == torch.bfloat16:
+        pytest.skip("the interpreter's bfloat16 is wrong")
+    x, y = gappy(2, 32, dtype=dtype)
+    assert case(*backend.put(x, y), **case.options(5)).dtype == (torch.float32 if case.statistic.counts else dtype)
+    tolerance = max(torch.finfo(dtype).eps, 1e-5)
+    check_against_oracle(case, backend, x, y, tolerance, 10 * tolerance, **case.options(5))
+
+
+@each_case()
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool], ids=str)
+def test_integers_become_the_default_float(case, dtype):
+    x, y = torch.randint(0, 4, (2, 12)).to(dtype)
+    result = case(x, y, **case.options())
+    assert result.dtype == torch.get_default_dtype()
+    assert_matches(result, case.expected(x, y, **case.options()), 1e-5)
+
+
+def test_large_integers_reach_a_wide_accumulator_whole(backend):
+    x = backend.put(torch.tensor([0, 1, 2, 3]) + 10**15)
+    assert trollfn.rolling_var(x, 3, acc_dtype=torch.float64)[2:].tolist() == [1.0, 1.0]
+
+
+@each_case("rolling_corr", "expanding_cov", "ewm_corr", "rolling_slope_on_series")
+def test_matrices_through_broadcasting(case, backend):
+    x, cotangent = gappy(3, 14), torch.randn(3, 3, 14)
+    options = case.options(5)
+
+    def want(x):
+        return case.expected(*torch.broadcast_tensors(x[:, None], x[None]), **options)
+
+    assert_matches(case(backend.put(x)[:, None], backend.put(x)[None], **options), want(x))
+    (got,) = gradients(lambda x: case(x[:, None], x[None], **options), [backend.put(x)], cotangent)
+    assert_matches(got, *gradients(want, [x], cotangent), 1e-9)
+
+
+def test_pairs_promote_their_dtypes():
+    assert trollfn.rolling_cov(torch.ones(4), torch.ones(4, dtype=torch.float64), 2).dtype == torch.float64
+
+
+@each_case(family="rolling", where=lambda case: not case.name.startswith("weighted"))
+@pytest.mark.parametrize("window", [10**12, 10**30])
+def test_a_huge_window_costs_no_more_than_the_data(case, window, native):
+    x, y = gappy(2, 30)
+    want = case.expected(x, y, **case.options(window=10**12, min_periods=2))
+    assert_matches(case(*native.put(x, y), **case.options(window=window, min_periods=2)), want, 1e-9)
+    assert case(*native.put(x, y), **case.options(window=window, min_periods=None)).isnan().all()
+
+
+def test_chunks_and_pieces_cover_a_large_batch(native):
+    x = native.put(gappy(3, 700, 300 if native.name == "tensor" else 10_000, dtype=torch.float32))
+    rows = (slice(None), [0, 351, 699])
+    for call in (
+        lambda x: trollfn.rolling_kurt(x, 20, min_periods=5),
+        lambda x: trollfn.rolling_median(x, 20, min_periods=5),
+        lambda x: trollfn.ewm_var(x, 0.1),
+    ):
+        assert_matches(call(x)[rows], call(x[rows]), 1e-4)
+        whole, part = gradients(call, [x], x.nan_to_num(0))[0], gradients(call, [x[rows]], x[rows].nan_to_num(0))[0]
+        assert_matches(whole[rows], part, 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(2**31 + 4096,), (2**15 + 1, 2**16)], ids=["one series", "many"])
+def test_more_than_two_billion_elements(shape, gpu):
+    x = torch.randn(shape, device=gpu.device, dtype=torch.bfloat16)
+    end = x.view(-1)[-3000:]
+    for call in (trollfn.rolling_max, trollfn.rolling_argmax, lambda x, window: trollfn.ewm_mean(x, 0.5)):
+        assert_matches(call(x, 20).view(-1)[-2000:], call(end, 20)[-2000:], 2**-7)
+    assert trollfn.expanding_count(x).view(-1)[-1].item() == pytest.approx(shape[-1], rel=1e-6)
+
+
+def test_windows_is_a_view():
+    x = torch.arange(20).view(2, 10)
+    view = trollfn.windows(x, 4, 3)
+    assert view[1].tolist() == [[10, 11, 12, 13], [13, 14, 15, 16], [16, 17, 18, 19]]
+    assert view.untyped_storage().data_ptr() == x.untyped_storage().data_ptr()
+    assert trollfn.windows(x, 2, dim=0).shape == (1, 10, 2)
+    assert trollfn.windows(x, 11).shape == (2, 0, 11)
+    assert trollfn.windows(x, 4, 10**30).shape == (2, 1, 4)
+
+
+def test_rolling_apply_works_in_bounded_chunks(monkeypatch):
+    monkeypatch.setattr("trollfn._api.apply._CHUNK", 500)
+    x, sizes = gappy(3, 200).requires_grad_(), []
+
+    def total(windows):
+        sizes.append(windows.numel())
+        return windows.nansum(-1)
+
+    result = trollfn.rolling_apply(total, x, 20, min_periods=5, closed="left", step=2, fill_value=-1)
+    want = trollfn.rolling_sum(x, 20, min_periods=5, closed="left", step=2, fill_value=-1)
+    assert_matches(result, want)
+    assert_matches(*(torch.autograd.grad(each.sum(), x)[0] for each in (result, want)))
+    assert max(sizes) <= 500 < sum(sizes)
+    assert trollfn.rolling_apply(total, x, 10**12, min_periods=1)[0, -1].item() == pytest.approx(x[0].nansum().item())
+    assert trollfn.rolling_apply(total, torch.tensor([1, math.nan, 2, 3]), 2, nan_policy="propagate").isnan().sum() == 3

@@ -1,0 +1,153 @@
+"""Values under autograd, torch.func and their nestings, for every function."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.func import functionalize, grad, hessian, jacfwd, jacrev, jvp, vmap
+
+import trollfn
+from tests import oracle
+from tests.cases import CASES, assert_matches, gappy
+
+LENGTH = 7
+
+
+def of_case(case):
+    """The function and its oracle, each of one [2, time] tensor, with absent and undefined results as 0."""
+    options = case.options(5)
+    return (
+        lambda both: case(both[0], both[1], **options).nan_to_num(0),
+        lambda both: case.expected(both[0], both[1], **options).nan_to_num(0) + 0 * both.nansum(),
+    )
+
+
+def loop(combine, x, reach):
+    return torch.stack([combine(x[max(t - reach + 1, 0) : t + 1]) for t in range(len(x))])
+
+
+def clean(both):
+    return both.nan_to_num(0.5)
+
+
+def variance_by_merging(both):
+    return trollfn.rolling_reduce(trollfn.chan_merge, trollfn.Moments.of(clean(both)[0]), 3).m2
+
+
+FUNCTIONS = {case.id: of_case(case) for case in CASES} | {
+    "affine_scan": (
+        lambda both: trollfn.affine_scan(*clean(both), initial=both[0, 0] ** 2, reverse=True),
+        lambda both: oracle.affine(*clean(both), initial=both[0, 0] ** 2, reverse=True),
+    ),
+    "learned decay": (
+        lambda both: trollfn.ewm_std(both[0], halflife=clean(both)[1].exp(), adjust=False).nan_to_num(0),
+        lambda both: oracle.exponential(
+            "std", both[0], alpha=1 - 0.5 ** (-clean(both)[1]).exp(), adjust=False
+        ).nan_to_num(0),
+    ),
+    "learned weights": (
+        lambda both: trollfn.rolling_weighted_mean(both[0], both[1, :3].exp(), min_periods=1),
+        lambda both: oracle.windowed("weighted_mean", both[0], weights=both[1, :3].exp(), window=3, min_periods=1),
+    ),
+    "rolling_stats": (
+        lambda both: sum(trollfn.rolling_stats(both[0], 3, ("var", "max", "count"), min_periods=0).values()).nan_to_num(
+            0
+        ),
+        lambda both: sum(
+            oracle.windowed(name, both[0], window=3, min_periods=0) for name in ("var", "max", "count")
+        ).nan_to_num(0),
+    ),
+    "several quantiles": (
+        lambda both: trollfn.expanding_quantile(both[0], [0.2, 0.7]).prod(0),
+        lambda both: oracle.windowed("quantile", both[0], q=0.2) * oracle.windowed("quantile", both[0], q=0.7),
+    ),
+    "associative_scan": (
+        lambda both: trollfn.associative_scan(torch.mul, clean(both)[0]),
+        lambda both: loop(torch.prod, clean(both)[0], LENGTH),
+    ),
+    "block_prefix_suffix": (
+        lambda both: trollfn.block_prefix_suffix(torch.mul, clean(both)[0], 3)[1],
+        lambda both: torch.stack([clean(both)[0, t : t - t % 3 + 3].prod() for t in range(LENGTH)]),
+    ),
+    "rolling_reduce of chan_merge": (
+        variance_by_merging,
+        lambda both: loop(lambda each: (each - each.mean()).square().sum(), clean(both)[0], 3),
+    ),
+    "rolling_apply": (
+        lambda both: trollfn.rolling_apply(lambda each: each.prod(-1), both[0], 2, fill_value=0.0),
+        lambda both: oracle.windowed("prod", both[0], window=2, fill_value=0.0),
+    ),
+    "windows": (
+        lambda both: trollfn.windows(clean(both), 3, 2).sum((0, 2)),
+        lambda both: torch.stack([clean(both)[:, t : t + 3].sum() for t in (0, 2, 4)]),
+    ),
+}
+every_function = pytest.mark.parametrize("name", FUNCTIONS)
+
+
+def sample(*batch, length=LENGTH):
+    both = gappy(*batch, 2, length, missing=0)
+    both[..., 3] = float("nan")
+    return both
+
+
+def loss_of(function):
+    return lambda both: function(both).sin().sum()
+
+
+@every_function
+def test_derivatives_of_every_order_and_mode(name):
+    function, reference = FUNCTIONS[name]
+    both, tangent = sample(), torch.randn(2, LENGTH, dtype=torch.float64)
+    jacobian = torch.autograd.functional.jacobian(reference, both)
+    assert_matches(jacrev(function)(both), jacobian, 1e-6)
+    assert_matches(jacfwd(function)(both), jacobian, 1e-6)
+    assert_matches(jvp(function, (both,), (tangent,))[0], reference(both), 1e-6)
+    second = torch.autograd.functional.hessian(loss_of(reference), both)
+    for nesting in (hessian, lambda f: jacfwd(jacfwd(f)), lambda f: jacrev(jacrev(f)), lambda f: jacrev(jacfwd(f))):
+        assert_matches(nesting(loss_of(function))(both), second, 1e-6)
+    with forward_ad.dual_level():
+        pushed = forward_ad.unpack_dual(grad(loss_of(function))(forward_ad.make_dual(both, tangent))).tangent
+    assert_matches(torch.zeros_like(both) if pushed is None else pushed, (second * tangent).sum((-2, -1)), 1e-6)
+
+
+@every_function
+def test_vmap_and_its_nestings(name, native):
+    function, reference = FUNCTIONS[name]
+    batch = sample(3)
+    values = torch.stack([reference(each) for each in batch])
+    slopes = torch.stack([torch.autograd.functional.jacobian(loss_of(reference), each) for each in batch])
+    batch = native.put(batch)
+    assert_matches(vmap(function, in_dims=2)(batch.permute(1, 2, 0)), values, 1e-9)
+    assert_matches(vmap(vmap(function))(batch[None])[0], values, 1e-9)
+    assert_matches(vmap(grad(loss_of(function)))(batch), slopes, 1e-9)
+    assert_matches(grad(lambda each: vmap(loss_of(function))(each).sum())(batch), slopes, 1e-9)
+    assert_matches(functionalize(function)(batch[0]), values[0], 1e-9)
+
+
+@every_function
+def test_gradcheck(name):
+    function, both = FUNCTIONS[name][0], sample().requires_grad_()
+    modes = {"check_forward_ad": True, "check_batched_grad": True, "check_batched_forward_grad": True}
+    assert gradcheck(function, (both,), **modes)
+    assert gradgradcheck(function, (both,), check_fwd_over_rev=True, check_batched_grad=True, fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["rolling_std", "rolling_max", "ewm_var", "rolling_median", "affine_scan", "learned decay"]
+)
+def test_second_derivatives_over_the_kernels(name, kernels):
+    function, reference = FUNCTIONS[name]
+    both = sample()
+    got = torch.autograd.functional.hessian(loss_of(function), kernels.put(both))
+    assert_matches(got, torch.autograd.functional.hessian(loss_of(reference), both), 1e-9)
+
+
+def test_vmap_over_one_argument_of_several(backend):
+    x, y, alphas = backend.put(gappy(14), gappy(3, 14), torch.tensor([0.1, 0.5, 0.9], dtype=torch.float64))
+    assert_matches(vmap(lambda each: trollfn.rolling_cov(x, each, 4))(y), trollfn.rolling_cov(x, y, 4))
+    assert_matches(vmap(lambda each: trollfn.ewm_var(x, each))(alphas), trollfn.ewm_var(x, alphas[:, None]))
+
+    def loss(alpha):
+        return trollfn.ewm_mean(x, alpha, fill_value=0.0).square().sum()
+
+    assert_matches(vmap(grad(loss))(alphas), torch.stack([grad(loss)(each) for each in alphas]))
