@@ -9,8 +9,6 @@ from torch import Tensor
 
 import trollfn
 
-PAIRS = ("cov", "corr", "affine_scan")
-
 
 class Data(NamedTuple):
     """Random walks about 10,000, with 1% NaN."""
@@ -46,13 +44,17 @@ class Row(NamedTuple):
         return self.name if self.family == "primitive" else f"{self.family}_{self.name}"
 
     @property
+    def series(self) -> int:
+        return 2 if self.name in ("cov", "corr", "affine_scan") else 1
+
+    @property
     def min_periods(self) -> int:
         return max(self.window // 2, 4) if self.family == "rolling" else 1
 
     def inputs(self, device: str) -> list[Tensor]:
         if self.name == "affine_scan":
             return [torch.rand(self.data.shape, device=device), torch.randn(self.data.shape, device=device)]
-        return [self.data.make(device, seed) for seed in range(2 if self.name in PAIRS else 1)]
+        return [self.data.make(device, seed) for seed in range(self.series)]
 
     def call(self, *inputs: Tensor, dim: int) -> Any:
         function = getattr(trollfn, self.function)

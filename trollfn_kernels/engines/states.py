@@ -12,7 +12,7 @@ from trollfn_kernels.arithmetic import choose
 class Here(NamedTuple):
     """What a finishing formula knows of the position that it answers for."""
 
-    values: tl.tuple  # the inputs there
+    own: tl.tuple  # the inputs there
     sides: tl.tuple  # further operands, which no state takes in
     position: tl.tensor
     ddof: tl.tensor

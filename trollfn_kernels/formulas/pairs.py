@@ -100,7 +100,7 @@ def _reach(state: tl.tuple, here: Here, OWN: tl.constexpr) -> tl.tensor:
     if state[2].dtype.is_int():
         distance = (here.position - state[2]).to(state[0].dtype)
     elif OWN:
-        distance = nan_unless(is_finite(here.values[1]), here.values[1] - state[2])
+        distance = nan_unless(is_finite(here.own[1]), here.own[1] - state[2])
     else:
         distance = -state[2]
     return distance - _central(state)[1]
@@ -113,8 +113,8 @@ def intercept(state: tl.tuple, here: Here) -> tl.tuple:
 
 @triton.jit
 def residual(state: tl.tuple, here: Here) -> tl.tuple:
-    deviation = (here.values[0] - state[1]) - _central(state)[0]
-    return [nan_unless(is_finite(here.values[0]), deviation - slope(state, here)[0] * _reach(state, here, True))]
+    deviation = (here.own[0] - state[1]) - _central(state)[0]
+    return [nan_unless(is_finite(here.own[0]), deviation - slope(state, here)[0] * _reach(state, here, True))]
 
 
 @triton.jit

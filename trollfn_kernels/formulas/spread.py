@@ -76,7 +76,7 @@ def sem(state: tl.tuple, here: Here) -> tl.tuple:
 @triton.jit
 def zscore(state: tl.tuple, here: Here) -> tl.tuple:
     offset, variance = _variance(state, here)
-    x = here.values[0]
+    x = here.own[0]
     scale = tl.sqrt(variance) + here.parameter
     return [nan_unless(is_finite(x) & (scale > 0), ((x - state[1]) - offset) / scale)]
 

@@ -1,0 +1,62 @@
+"""The kernels compile for NVIDIA and AMD cards. The interpreter accepts much that the compiler does not."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import trollfn
+from tests.cases import BY_ID, CASES
+
+
+def with_gradient(call, *shape, dtype=torch.float32):
+    x = torch.zeros(shape, dtype=dtype, requires_grad=True)
+    result = call(x)
+    torch.autograd.grad(result, x, torch.ones_like(result))
+
+
+def every_formula():
+    for case in CASES:
+        if case.family != "expanding":
+            with_gradient(lambda x, case=case: case(x, x, **case.options(5)), 200)
+    for name in ("sum", "mean", "zscore", "corr"):
+        with_gradient(lambda x, name=name: BY_ID[f"ewm_{name}"](x, x, alpha=x), 200)
+    with_gradient(lambda x: trollfn.affine_scan(x, x, initial=x[0], reverse=True), 200)
+    with_gradient(trollfn.expanding_sum, 200)
+    with_gradient(lambda x: trollfn.rolling_quantile(x, 5, 0.5, interpolation="lower"), 200, dtype=torch.float64)
+
+
+def every_path():
+    with_gradient(lambda x: trollfn.rolling_kurt(x, 300, center=True, nan_policy="propagate"), 700, dtype=torch.float64)
+    with_gradient(lambda x: trollfn.rolling_max(x, 20, dim=0), 100, 40, dtype=torch.bfloat16)
+    with_gradient(lambda x: trollfn.expanding_std(x, dim=1), 2, 5000, 3, dtype=torch.float16)
+    with_gradient(lambda x: trollfn.ewm_var(x, 0.1), 5000, dtype=torch.float64)
+    trollfn.rolling_rank(torch.zeros(20_000), 9000, nan_policy="propagate")
+    trollfn.rolling_median(torch.zeros(20_000), 1000)
+    trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
+
+
+@pytest.mark.parametrize(
+    ("target", "calls"),
+    [("sm_90", "every_formula"), ("sm_90", "every_path"), ("sm_80", "every_path"), ("gfx942", "every_path")],
+)
+def test_compiles(target, calls):
+    pytest.importorskip("triton")
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.test_ahead_of_time", target, calls]
+    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    engines = {"window_kernel", "scan_kernel", "recurrence_kernel", "scatter_kernel", "sort_kernel", "rank_kernel"}
+    assert engines <= set(done.stdout.split())
+
+
+if __name__ == "__main__":
+    from bench.compiled import compile_instead_of_running
+    from trollfn_kernels import tuning
+
+    tuning.run_for = lambda engine, words: 2  # Compile time goes by the steps of a run.
+    compile_instead_of_running(sys.argv[1], lambda kernel, seconds: print(kernel.name))
+    globals()[sys.argv[2]]()
