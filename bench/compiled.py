@@ -54,11 +54,15 @@ def _describe(kernel: Any, seconds: float) -> None:
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(kernel.asm["cubin"])
         file.flush()
-        text = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-sass", "-res-usage", file.name], text=True)
+        text = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-sass", "-res-usage", file.name], text=True
+        )
     counts = collections.Counter(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\d\s+)?([A-Z0-9]+)", text))
     del counts["NOP"]
     commonest = " ".join(f"{name}:{count}" for name, count in counts.most_common(10))
-    print(f"  {kernel.name} {seconds:.1f} s", *re.findall(r"(?:REG|STACK):\d+", text), f"all:{counts.total()}", commonest)
+    print(
+        f"  {kernel.name} {seconds:.1f} s", *re.findall(r"(?:REG|STACK):\d+", text), f"all:{counts.total()}", commonest
+    )
 
 
 def main() -> None:

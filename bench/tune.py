@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import re
 import sys
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import Data, Row
 from trollfn_kernels.measured import RUNS
 
-_CANDIDATES = (4, 8, 16, 32)
+_CANDIDATES = (4, 8, 16)
 _DOUBLE = Data(dtype="float64")
 
 
@@ -26,6 +27,9 @@ _DECIDING = {
     ("window", 7): _rolling("kurt"),
     ("window", 8): _rolling("corr"),
     ("window", 16): _rolling("corr", _DOUBLE)[1:2],
+    ("window coefficients", 4): _rolling("std", backward=True),
+    ("window coefficients", 7): _rolling("kurt", backward=True),
+    ("window coefficients", 8): _rolling("corr", backward=True),
     ("window gradient", 1): _rolling("mean", backward=True),
     ("window gradient", 3): _rolling("std", backward=True),
     ("window gradient", 6): _rolling("kurt", backward=True),
@@ -60,13 +64,18 @@ def _time(trial: tuple[str, int, int, Row]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.tune", description=__doc__)
+    parser.add_argument("--only", default="", help="a regular expression for the engines to measure")
     parser.add_argument("--save", type=Path, help="write the table to this file")
     options = parser.parse_args()
+    deciding = {entry: rows for entry, rows in _DECIDING.items() if re.search(options.only, entry[0])}
     # Longer runs than these cannot stay in registers.
-    runs = {entry: [run for run in _CANDIDATES if run * entry[1] <= (64 if run == 32 else 160)] for entry in _DECIDING}
-    in_parallel(_time, [(*entry, run, row) for entry, rows in _DECIDING.items() for run in runs[entry] for row in rows])
+    runs = {
+        entry: [run for run in _CANDIDATES if run * entry[1] <= (64 if "gradient" in entry[0] else 160)]
+        for entry in _DECIDING
+    }
+    in_parallel(_time, [(*entry, run, row) for entry, rows in deciding.items() for run in runs[entry] for row in rows])
     table = copy.deepcopy(RUNS)
-    for (engine, words), rows in _DECIDING.items():
+    for (engine, words), rows in deciding.items():
         times = torch.tensor([[_time((engine, words, run, row)) for row in rows] for run in runs[engine, words]])
         table[engine][words] = runs[engine, words][(times / times.amin(0)).amax(1).argmin()]
         print(

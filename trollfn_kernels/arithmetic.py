@@ -16,6 +16,12 @@ def is_summable(coefficient: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def beyond(index_zero: tl.tensor) -> tl.tensor:
+    """A position after every real one."""
+    return index_zero + (2**62 if index_zero.dtype == tl.int64 else 2**30)
+
+
+@triton.jit
 def nan_unless(defined: tl.tensor, value: tl.tensor) -> tl.tensor:
     return tl.where(defined, value, float("nan"))
 

@@ -26,6 +26,7 @@ _STATISTICS = {
 
 
 class Options(NamedTuple):
+    alpha: float | None
     acc_dtype: torch.dtype
     min_periods: int
     adjust: bool
@@ -36,7 +37,15 @@ class Options(NamedTuple):
 
     def run(self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
         flags = self.adjust * ewm.ADJUST.value + self.ignore_na * ewm.IGNORE_NA.value + self.bias * ewm.BIAS.value
-        recur(recurrence, outputs, inputs, self.acc_dtype, flags, (float(self.min_periods), self.eps, self.fill_value))
+        recur(
+            recurrence,
+            outputs,
+            inputs,
+            self.acc_dtype,
+            flags,
+            (float(self.min_periods), self.eps, self.fill_value),
+            self.alpha,
+        )
 
 
 class _Passes(NamedTuple):
@@ -49,37 +58,44 @@ class _Passes(NamedTuple):
 @functools.cache
 def _passes(name: str, learns: bool) -> _Passes:
     what = dataclasses.replace(_STATISTICS[name], learns=learns)
-    forward = functools.partial(Recurrence, parameters=1, details=what)
+    forward = functools.partial(Recurrence, has_rate=True, details=what)
     backward = functools.partial(forward, reverse=True, padding=0.0)
+    weights, surprises = (0, 0), (0, 1) * what.series
     if name == "sum":
-        return _Passes(forward(ewm.total, 2, 1), forward(ewm.total_trace, 2, 1), backward(ewm_gradients.total, 1, 1), 1)
+        return _Passes(
+            forward(ewm.total, weights), forward(ewm.total_trace, weights), backward(ewm_gradients.total, (0,)), 1
+        )
     if name == "mean":
-        trace = forward(ewm.mean_trace, 2 + 2 * learns, 1 + learns)
-        return _Passes(forward(ewm.mean, 3, 2), trace, backward(ewm_gradients.mean, 1 + learns, 1 + learns), 1 + learns)
+        trace = forward(ewm.mean_trace, weights + surprises * learns)
+        return _Passes(
+            forward(ewm.mean, (*weights, 1)), trace, backward(ewm_gradients.mean, (0, 1)[: 1 + learns]), 1 + learns
+        )
     products = len(what.products)
-    links = 3 + 2 * what.series + products
-    gradient = backward(ewm_gradients.of_moments, products + what.series + 2 * learns, 2 + learns)
+    levels = (*weights, *surprises, *[2] * products, 1)
+    gradient = backward(ewm_gradients.of_moments, (0,) * products + (1,) * what.series + (0, 2) * learns)
     planes = 1 + what.series + products + what.centres + learns * (products + 2)
-    return _Passes(forward(ewm.of_moments, links, 3), forward(ewm.moments_trace, links, 3), gradient, planes)
+    return _Passes(forward(ewm.of_moments, levels), forward(ewm.moments_trace, levels), gradient, planes)
 
 
-def ewm_statistic(name: str, output: Tensor, inputs: Sequence[Tensor], alpha: Tensor, options: Options) -> None:
-    options.run(_passes(name, False).value, [output], [alpha, *inputs])
+def ewm_statistic(name: str, output: Tensor, inputs: Sequence[Tensor], options: Options) -> None:
+    """`inputs` are alpha, unless the options have it, and the series."""
+    options.run(_passes(name, False).value, [output], inputs)
 
 
 def ewm_gradients_of(
-    name: str, outputs: Sequence[Tensor], grad: Tensor, inputs: Sequence[Tensor], alpha: Tensor, options: Options
+    name: str, outputs: Sequence[Tensor], grad: Tensor, inputs: Sequence[Tensor], options: Options
 ) -> None:
-    """Write the gradient by each input, and by alpha at each step if there is one more output."""
-    passes = _passes(name, len(outputs) > len(inputs))
+    """Write the gradient by each series, and by alpha at each step if there is one more output."""
+    what = _STATISTICS[name]
+    passes = _passes(name, len(outputs) > what.series)
     ratio = passes.planes * options.acc_dtype.itemsize / grad.element_size() / 2
-    for grad_piece, alpha_piece, *pieces in in_pieces([grad, alpha, *inputs, *outputs], ratio):
-        series, results = pieces[: len(inputs)], pieces[len(inputs) :]
+    for grad_piece, *pieces in in_pieces([grad, *inputs, *outputs], ratio):
+        given, results = pieces[: len(inputs)], pieces[len(inputs) :]
         dtypes = [torch.uint8] + [options.acc_dtype] * passes.planes
         planes = [torch.empty_like(results[0], dtype=dtype) for dtype in dtypes]
-        early, late = ([grad_piece], []) if _STATISTICS[name].products else ([], [grad_piece])
-        options.run(passes.trace, planes, [alpha_piece, *series, *early])
-        options.run(passes.gradient, results, [alpha_piece, *planes, *late])
+        early, late = ([grad_piece], []) if what.products else ([], [grad_piece])
+        options.run(passes.trace, planes, [*given, *early])
+        options.run(passes.gradient, results, [*given[: -what.series], *planes, *late])
         del planes
 
 

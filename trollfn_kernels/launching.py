@@ -3,6 +3,7 @@
 Every tensor here has time last, and all tensors of one launch have the same batch shape.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,6 @@ def next_power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
-@functools.lru_cache(maxsize=1024)
 def coalesce(batch: tuple[int, ...], strides: tuple[Strides, ...]) -> tuple[Strides, tuple[tuple[Any, ...], ...]]:
     """The fewest batch axes that describe all tensors, innermost first by the first tensor's layout.
 
@@ -44,23 +44,64 @@ def coalesce(batch: tuple[int, ...], strides: tuple[Strides, ...]) -> tuple[Stri
 
 
 def launch(kernel: Any, tile: Tile, parts: int, groups: Sequence[Sequence[Tensor]], *arguments: object) -> None:
-    """Run `parts` programs for each tile's worth of series. The first group holds the outputs.
+    """Run `parts` programs, each one warp, for each tile's worth of series. The first group holds the outputs.
 
     The kernel takes a tuple of operands for each group, the arguments of `tiles.locate`, `arguments` and the tile.
     """
     first = groups[0][0]
-    sizes, layouts = coalesce(first.shape[:-1], tuple([tensor.stride() for group in groups for tensor in group]))
-    layout = iter(layouts)
-    operands = [tuple([(tensor, *next(layout)) for tensor in group]) for group in groups]
+    tensors = [tensor for group in groups for tensor in group]
+    device = first.get_device()
+    plan = _plan(
+        (id(kernel), device, *map(len, groups), *[each for each in arguments if type(each) is not float]),
+        tuple([(tensor.dtype, tensor.data_ptr() % 16) for tensor in tensors]),
+        tile,
+        parts,
+        first.shape[:-1],
+        tuple([tensor.stride() for tensor in tensors]),
+    )
+    layout = iter(plan.layouts)
+    everything = (
+        *[tuple([(tensor, *next(layout)) for tensor in group]) for group in groups],
+        *plan.place,
+        *arguments,
+        tile,
+    )
+    with torch.cuda.device(device):
+        if plan.compiled is None:
+            plan.compiled = kernel[plan.grid](*everything, num_warps=1)
+        else:
+            plan.compiled[plan.grid](*everything)
+
+
+@dataclasses.dataclass
+class _Plan:
+    grid: tuple[int, int, int]
+    layouts: tuple[tuple[Any, ...], ...]
+    place: tuple[Any, ...]
+    compiled: Any = None
+
+
+@functools.lru_cache(maxsize=4096)
+def _plan(
+    call: tuple[object, ...],
+    pointers: tuple[object, ...],
+    tile: Tile,
+    parts: int,
+    batch: tuple[int, ...],
+    strides: tuple[Strides, ...],
+) -> _Plan:
+    """`call` and `pointers` complete what Triton specialises on, so that a plan can keep its compiled kernel.
+
+    Having Triton look it up again would be half the time of a small call.
+    """
+    sizes, layouts = coalesce(batch, strides)
     width, outer = sizes[0], sizes[1:]
     tiles_wide = cdiv(width, tile.series)
     bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
     band = cdiv(tiles_wide, bands)
-    grid = (band * bands * parts * math.prod(outer),)
-    with torch.cuda.device_of(first):
-        kernel[grid](
-            *operands, outer, width, band if tile.across else None, parts, *arguments, tile, num_warps=tile.warps
-        )
+    return _Plan(
+        (band * bands * parts * math.prod(outer), 1, 1), layouts, (outer, width, band if tile.across else None, parts)
+    )
 
 
 def empty_like(tensor: Tensor, dtype: torch.dtype, length: int | None = None) -> Tensor:

@@ -66,13 +66,15 @@ def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = F
 
 
 def _query(
-    piece: _Piece, outputs: Sequence[Tensor], offsets: Tensor | None, q: float, interpolation: str, options: Options
+    piece: _Piece, outputs: Sequence[Tensor], grad: Tensor | None, q: float, interpolation: str, options: Options
 ) -> None:
     wavelet_query.quantile_kernel[piece.grid](
         tuple(outputs),
+        grad,
         piece.index.values,
-        offsets,
+        piece.index.offsets,
         piece.index.tree,
+        piece.index.leaves,
         *piece.geometry,
         q,
         _MODES[interpolation].value,
@@ -94,16 +96,17 @@ def quantile_gradient(
     total: Tensor, grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, options: Options
 ) -> None:
     """Add each quantile's cotangent to `total`, at the one or two positions that it selected."""
-    dtypes = [torch.int32 if x.shape[1] < 2**31 else torch.int64]
-    if interpolation in _BLENDING:
-        dtypes = [*dtypes, total.dtype] * 2
     for piece in _indexed([x, total, *grads], options, with_offsets=True):
         part = piece.tensors[1]
-        planes = [torch.empty_like(part, dtype=dtype) for dtype in dtypes]
         for q, grad in zip(qs, piece.tensors[2:], strict=True):
-            _query(piece, planes, piece.index.offsets, q, interpolation, options)
-            for side in range(0, len(planes), 2):
-                scatter_add(part, planes[side], grad, *planes[side + 1 : side + 2])
+            if not torch.are_deterministic_algorithms_enabled():
+                _query(piece, [part], grad.contiguous(), q, interpolation, options)
+                continue
+            sides = 1 + (interpolation in _BLENDING)
+            planes = [torch.empty_like(part, dtype=dtype) for dtype in (torch.int64, total.dtype) * sides]
+            _query(piece, planes, None, q, interpolation, options)
+            for positions, weights in zip(planes[::2], planes[1::2], strict=True):
+                scatter_add(part, positions, grad * weights)
 
 
 def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, options: Options) -> None:
@@ -115,6 +118,7 @@ def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, op
             series.stride(0),
             piece.index.values,
             piece.index.tree,
+            piece.index.leaves,
             *piece.geometry,
             _AMONG_TIES[method],
             int(ascending),

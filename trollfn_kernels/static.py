@@ -49,7 +49,6 @@ class Tile(Static):
     lanes: int
     run: int
     across: bool
-    warps: int
     acc: tl.dtype
     index: tl.dtype
 
@@ -126,21 +125,23 @@ class Recurrence(Static):
     """What the recurrence engine computes: a chain of affine recurrences, each fed by earlier ones.
 
     body(inputs, [positions, length], carries, options, SELF, TILE): the outputs' columns and the new carries.
-    links: how many recurrences the body advances.
-    depth: the longest chain of recurrences in which each needs the result of the one before.
-    parameters: how many of the first inputs keep their float64, because 1 - alpha has to be taken before rounding.
+    levels: for each recurrence that the body advances, how long a chain of others it needs the results of.
+    has_rate: whether the first input is a rate, which keeps its float64 so that 1 - rate is taken before rounding.
     lags: for each input, how many steps back it is read. Empty for none.
     details: constants that only the body looks at.
     """
 
     body: Jitted
-    links: int
-    depth: int
+    levels: tuple[int, ...]
     reverse: bool = False
     padding: float = float("nan")
-    parameters: int = 0
+    has_rate: bool = False
     lags: tuple[int, ...] = ()
     details: Static | None = None
+
+    @property
+    def links(self) -> int:
+        return len(self.levels)
 
     def lag(self, index: int) -> int:
         return self.lags[index] if self.lags else 0

@@ -31,33 +31,49 @@ def run_length(engine: str, formula: Formula, acc_dtype: torch.dtype) -> int:
 
 
 def tile_for(
-    output: Tensor, acc_dtype: torch.dtype, run: int, longest_run: int | None = None, index: tl.dtype | None = None
+    output: Tensor,
+    acc_dtype: torch.dtype,
+    run: int,
+    longest_run: int | None = None,
+    index: tl.dtype | None = None,
+    walks: bool = False,
 ) -> Tile:
-    """The tile that reads a tensor laid out like `output` in order. With `longest_run`, a thread takes several."""
-    index = index or (tl.int64 if output.shape[-1] >= 2**29 else tl.int32)
-    return _tile_for(output.shape, output.stride(), acc_dtype, run, min(run, longest_run or run), index.name)
+    """The tile that reads a tensor laid out like `output` in order.
+
+    With `longest_run`, a thread takes several short runs. If a program `walks` its series from end to end,
+    it takes few of them, so that there are enough programs.
+    """
+    return _tile_for(
+        output.shape, output.stride(), acc_dtype, run, min(run, longest_run or run), index and index.name, walks
+    )
 
 
 @functools.lru_cache(maxsize=1024)
 def _tile_for(
-    shape: torch.Size, strides: tuple[int, ...], acc_dtype: torch.dtype, steps: int, run: int, index: str
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    acc_dtype: torch.dtype,
+    steps: int,
+    run: int,
+    index: str | None,
+    walks: bool,
 ) -> Tile:
     (width, *_), ((_, series_stride, *_),) = coalesce(shape[:-1], (strides,))
     length = shape[-1]
     across = width > 1 and series_stride < strides[-1]
     if across:
-        series = WARP if width > WARP // 2 else min(WARP, 4 if width <= 4 else 16)
+        few = width <= 16 or (walks and shape[:-1].numel() < WARP * PROGRAMS // 4)
+        series = 4 if width <= 4 else 8 if few else WARP
     else:
         lanes = next_power_of_two(length) // steps
-        series = 1 if lanes >= WARP // 2 or width == 1 else min(WARP, 4 if lanes >= WARP // 8 else 16)
-    return _tile(series, WARP // series * steps // run, run, across, 1, acc_dtype, index)
+        series = 1 if lanes >= WARP // 2 or width == 1 else 4 if lanes >= WARP // 8 else 16
+    index = index or ("int64" if length >= 2**29 else "int32")
+    return _tile(series, WARP // series * steps // run, run, across, acc_dtype, index)
 
 
 @functools.cache
-def _tile(series: int, lanes: int, run: int, across: bool, warps: int, acc_dtype: torch.dtype, index: str) -> Tile:
-    return Tile(
-        series, lanes, run, across, warps, tl.float64 if acc_dtype == torch.float64 else tl.float32, tl.dtype(index)
-    )
+def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: str) -> Tile:
+    return Tile(series, lanes, run, across, tl.float64 if acc_dtype == torch.float64 else tl.float32, tl.dtype(index))
 
 
 QUERY_BLOCK, QUERY_WARPS = 256, 4

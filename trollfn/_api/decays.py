@@ -35,7 +35,7 @@ _FORMS = {
 }
 
 
-def _alpha(function: str, name: str, value: float | Tensor, device: torch.device) -> Tensor:
+def _alpha(function: str, name: str, value: float | Tensor, device: torch.device) -> Tensor | float:
     form, dtype = _FORMS[name], widest(device)
     if isinstance(value, Tensor):
         value = checks.real_tensor(function, name, value)
@@ -51,7 +51,7 @@ def _alpha(function: str, name: str, value: float | Tensor, device: torch.device
     if torch.compiler.is_compiling():
         # As a factor a number stays symbolic, so one graph serves all its values.
         return form.to_alpha(torch.ones((), dtype=dtype, device=device) * number)  # type: ignore[no-any-return]
-    return torch.full((), form.to_alpha(number), dtype=dtype, device=device)
+    return float(form.to_alpha(number))
 
 
 class Decay(NamedTuple):
@@ -85,7 +85,8 @@ class Decay(NamedTuple):
         parameters = {form: value} if isinstance(value, Tensor) and value.ndim else None
         series = prepare(function, named, self.dim, self.acc_dtype, parameters)
         numbers = (checks.epsilon(function, eps), checks.fill(function, self.fill_value, series.dtype))
-        alpha = series.aligned(_alpha(function, form, value, series.x.device))
+        alpha = _alpha(function, form, value, series.x.device)
+        tensor, rate = (series.aligned(alpha), 0.0) if isinstance(alpha, Tensor) else (None, alpha)
         return series.restored(
-            ewm_op(series.x, series.y, alpha, name, series.acc_dtype, max(least, 1), *flags, *numbers)
+            ewm_op(series.x, series.y, tensor, name, rate, series.acc_dtype, max(least, 1), *flags, *numbers)
         )

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from trollfn._ops.backend import uses_triton
-from trollfn._ops.registration import Call, define, define_composite, unused
+from trollfn._ops.registration import Call, define, define_composite, given, unused
 from trollfn._tensor import moments, scans
 from trollfn._tensor.basics import in_chunks, shifted, widest
 
 
 def _expanded(like: Tensor, *tensors: Tensor | None) -> list[Tensor]:
-    return [each.expand(like.shape) for each in tensors if each is not None]
+    return [each.expand(like.shape) for each in given(*tensors)]
 
 
 def _acc_dtype(x: Tensor) -> torch.dtype:
@@ -45,7 +45,7 @@ def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse
 
         affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
         return
-    for chunk, *inputs in in_chunks([output, b, a] if initial is None else [output, b, a, initial]):
+    for chunk, *inputs in in_chunks(given(output, b, a, initial)):
         factors, y = _forward_form(inputs[0], inputs[1], None if initial is None else inputs[2], reverse)
         y = chunk.copy_(y) if y is inputs[0] else y
         scans.affine_in_place(factors.expand(*factors.shape[:-1], y.shape[-1]), y)

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C import _after_autograd_keyset as after_autograd
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
 _UNDER_TORCH_FUNC = "FuncTorchDynamicLayerFrontMode"
+_PLAIN_KEYS = (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
 _VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 
 Op = Callable[..., Any]
@@ -52,6 +54,10 @@ def _untraced(function: Op) -> Op:
 
 def _as_tuple(outputs: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
     return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
+
+
+def given(*tensors: Tensor | None) -> list[Tensor]:
+    return [each for each in tensors if each is not None]
 
 
 def unused(like: Tensor) -> Tensor:
@@ -144,15 +150,17 @@ def define(
         outputs = rules.apply(*arguments)  # type: ignore[no-untyped-call]
         return outputs[0] if single else outputs
 
-    def under_autograd(*arguments: Any) -> Any:
-        given = [each for each in arguments[:tensors] if each is not None]
+    def under_autograd(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+        inputs = given(*arguments[:tensors])
         # level=0 because a compiled graph has no current level.
-        if any(forward_ad.unpack_dual(each, level=0).tangent is not None for each in given):
+        if any(forward_ad.unpack_dual(each, level=0).tangent is not None for each in inputs):
             return decomposed(*arguments)
-        if torch.is_grad_enabled() and any(each.requires_grad for each in given):
+        if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
             return through_rules(*arguments)
         with below_autograd():
-            return op(*arguments)
+            # A second trip through the dispatcher is a quarter of a small call, and plain tensors do not need it.
+            plain = (keys & after_autograd).highestPriorityTypeId() in _PLAIN_KEYS
+            return run(*arguments) if plain else op(*arguments)
 
     def under_torch_func(*arguments: Any) -> Any:
         fused = (TransformType.Grad, TransformType.Vmap)
@@ -161,7 +169,7 @@ def define(
         return decomposed(*arguments)
 
     LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
-    LIBRARY.impl(name, _untraced(under_autograd), "Autograd")
+    LIBRARY.impl(name, _untraced(under_autograd), "Autograd", with_keyset=True)
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
     torch.library.register_fake(op, allocate, lib=LIBRARY)
     return op

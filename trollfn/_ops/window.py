@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._ops.backend import uses_triton
-from trollfn._ops.registration import Call, define, pulled_back, unused
+from trollfn._ops.registration import Call, define, given, pulled_back, unused
 from trollfn._tensor import window_statistics as tensor_ops
 from trollfn._tensor.basics import in_chunks
 from trollfn._tensor.sample import Windows
@@ -16,10 +16,6 @@ from trollfn._tensor.window_values import Parameters
 WINDOWS = "SymInt before, SymInt after, SymInt min_periods, bool propagate, float fill_value"
 _OPTIONS = f"ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
 _WITHOUT_KERNEL = {"mad", "nunique"}
-
-
-def _series(x: Tensor, y: Tensor | None) -> list[Tensor]:
-    return [x] if y is None else [x, y]
 
 
 def is_count(name: str) -> bool:
@@ -47,10 +43,10 @@ def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[s
     if uses_triton(x) and _WITHOUT_KERNEL.isdisjoint(names):
         from trollfn_kernels.window_statistics import window_statistics
 
-        window_statistics(names, outputs, _series(x, y), *_kernel_options(names[0], *options))
+        window_statistics(names, outputs, given(x, y), *_kernel_options(names[0], *options))
         return
     acc_dtype, ddof, eps, *window = options
-    for chunk in in_chunks([*outputs, *_series(x, y)]):
+    for chunk in in_chunks([*outputs, *given(x, y)]):
         series = list(chunk[len(names) :])
         results = tensor_ops.evaluate(names, series, Windows(*window), Parameters(ddof, eps), acc_dtype, False)
         for output, result in zip(chunk, results, strict=False):
@@ -59,7 +55,7 @@ def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[s
 
 def _composite(x: Tensor, y: Tensor | None, names: Sequence[str], *options: Any) -> list[Tensor]:
     acc_dtype, ddof, eps, *window = options
-    results = tensor_ops.evaluate(names, _series(x, y), Windows(*window), Parameters(ddof, eps), acc_dtype, True)
+    results = tensor_ops.evaluate(names, given(x, y), Windows(*window), Parameters(ddof, eps), acc_dtype, True)
     return [result.to(_dtype(name, x)) for name, result in zip(names, results, strict=True)]
 
 
@@ -82,7 +78,7 @@ def _allocate_gradient(grad: Tensor, x: Tensor, y: Tensor | None, *options: Any)
 def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, x: Tensor, y: Tensor | None, name: str, *options: Any
 ) -> None:
-    series = _series(x, y)
+    series = given(x, y)
     outputs = outputs[: len(series)]
     if uses_triton(x) and name not in _WITHOUT_KERNEL:
         from trollfn_kernels.window_statistics import window_gradients

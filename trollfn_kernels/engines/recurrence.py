@@ -88,11 +88,17 @@ def _fetch(
 
 @triton.jit
 def _unpack(
-    fetched: tl.tuple, inputs: tl.tuple, start: tl.tensor, length: tl.tensor, SELF: tl.constexpr, TILE: tl.constexpr
+    fetched: tl.tuple,
+    inputs: tl.tuple,
+    start: tl.tensor,
+    length: tl.tensor,
+    SELF: tl.constexpr,
+    RATE_IS_READ: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> tl.tuple:
     unpacked = []
     for index in tl.static_range(len(inputs)):
-        if index < SELF.parameters:
+        if SELF.has_rate and RATE_IS_READ and index == 0:
             columns = tiles.unpack_as_stored(fetched[index], inputs[index], TILE)
             columns = [each if each.dtype == tl.float64 else each.to(TILE.acc) for each in columns]
         else:
@@ -117,11 +123,13 @@ def recurrence_kernel(
     min_periods: tl.float64,
     parameter: tl.float64,
     fill: tl.float64,
+    rate: tl.float64,
     SELF: tl.constexpr,
+    RATE_IS_READ: tl.constexpr,
     DRY: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """`starts` holds each link's value at the end of each part. A DRY run outputs each part's maps instead."""
+    """`starts` holds each link's value at the end of each part. A dry run outputs the maps of level DRY instead."""
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     options = [flags] + scalars([min_periods, parameter, fill], TILE)
     lane = tiles.lane_of_thread(TILE)
@@ -140,20 +148,23 @@ def recurrence_kernel(
     fetched = _fetch(inputs, place, tile * TILE.span, length, SELF, TILE)
     while count > 0:
         start = tile * TILE.span
-        columns = _unpack(fetched, inputs, start, length, SELF, TILE)
+        columns = _unpack(fetched, inputs, start, length, SELF, RATE_IS_READ, TILE)
+        if SELF.has_rate and not RATE_IS_READ:
+            columns = [[tiles.filled(rate, tl.float64, TILE) for _ in TILE.steps]] + columns
         # The next tile arrives while this one is worked on.
         fetched = _fetch(inputs, place, start + ONWARD * TILE.span, tl.where(count > 1, length, 0), SELF, TILE)
         positions = _in_order(tiles.positions_of(start, TILE), SELF, TILE)
         results, carries = SELF.body(columns, [positions, length], carries, options, SELF, TILE)
-        if not DRY:
+        if DRY is None:
             for index in tl.static_range(len(outputs)):
                 tiles.store(outputs[index], place, start, length, _in_order(results[index], SELF, TILE), TILE)
         tile += ONWARD
         count -= 1
-    if DRY:
+    if DRY is not None:
         for link in tl.static_range(tl.constexpr(SELF.links)):
-            tiles.store_one(outputs[link], place, part + lane * 0, carries[link][1], lane == 0, TILE)
-            tiles.store_one(outputs[SELF.links + link], place, part + lane * 0, carries[link][2], lane == 0, TILE)
+            if SELF.levels[link] == DRY:  # The compiler drops whatever the others alone need.
+                tiles.store_one(outputs[link], place, part + lane * 0, carries[link][1], lane == 0, TILE)
+                tiles.store_one(outputs[SELF.links + link], place, part + lane * 0, carries[link][2], lane == 0, TILE)
 
 
 @triton.jit
@@ -171,7 +182,7 @@ def _plain(
     return [y[1:]], [carry]
 
 
-PLAIN = {reverse: Recurrence(_plain, links=1, depth=1, reverse=reverse, padding=0.0) for reverse in (False, True)}
+PLAIN = {reverse: Recurrence(_plain, (0,), reverse=reverse, padding=0.0) for reverse in (False, True)}
 
 
 def recur(
@@ -181,21 +192,25 @@ def recur(
     acc_dtype: torch.dtype,
     flags: int = 0,
     numbers: tuple[float, float, float] = (0.0, 0.0, 0.0),
+    rate: float | None = None,
 ) -> None:
-    """`flags` and `numbers` (min_periods, a parameter, the fill value) reach the body as its options."""
+    """`flags` and `numbers` (min_periods, a parameter, the fill value) reach the body as its options.
+
+    A `rate` given as a number stands in for the first input.
+    """
     like = outputs[0]
     length = like.shape[-1]
-    words = (len(inputs) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 8
-    tile = tuning.tile_for(like, acc_dtype, tuning.run_for("recurrence", words))
+    words = (len(inputs) + (rate is not None) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 8
+    tile = tuning.tile_for(like, acc_dtype, tuning.run_for("recurrence", words), walks=True)
     part_tiles = tiles_per_part(like, tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)
-    arguments = (part_tiles, length, flags, *numbers, recurrence)
+    arguments = (part_tiles, length, flags, *numbers, rate or 0.0, recurrence, rate is None)
     starts: Sequence[Tensor] = ()
     if parts > 1:
         planes = like.new_zeros((3, recurrence.links, *like.shape[:-1], parts), dtype=torch.float64)
         factors, offsets, ends = planes
         starts = ends.unbind()
-        for _ in range(recurrence.depth):
-            launch(recurrence_kernel, tile, parts, ([*factors, *offsets], inputs, starts), *arguments, True)
+        for level in range(max(recurrence.levels) + 1):
+            launch(recurrence_kernel, tile, parts, ([*factors, *offsets], inputs, starts), *arguments, level)
             recur(PLAIN[recurrence.reverse], [ends], [factors, offsets], torch.float64)
-    launch(recurrence_kernel, tile, parts, (outputs, inputs, starts), *arguments, False)
+    launch(recurrence_kernel, tile, parts, (outputs, inputs, starts), *arguments, None)

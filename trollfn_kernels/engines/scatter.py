@@ -25,7 +25,7 @@ def scatter_kernel(
     start = part * TILE.span
     run = unpack_all(fetch_all(inputs, place, start, length, 0.0, TILE), inputs, start, length, None, 0.0, TILE)
     targets = [tl.where(step[1], step[0][0], -1) for step in run] + [-1]
-    amounts = [step[0][1] * step[0][2] if len(inputs) > 2 else step[0][1] for step in run]
+    amounts = [step[0][1] for step in run]
     # Neighbouring windows often select the same position, so a thread adds each streak up first.
     streak = tl.zeros_like(amounts[0])
     for k in tl.static_range(len(TILE.steps)):
@@ -35,13 +35,11 @@ def scatter_kernel(
         streak = tl.where(ends, 0.0, streak)
 
 
-def scatter_add(total: Tensor, positions: Tensor, grad: Tensor, weights: Tensor | None = None) -> None:
-    """total[positions] += grad * weights along time, where a negative position adds nothing."""
+def scatter_add(total: Tensor, positions: Tensor, grad: Tensor) -> None:
+    """total[positions] += grad along time, where a negative position adds nothing."""
     if torch.are_deterministic_algorithms_enabled():
-        amounts = grad.to(total.dtype) if weights is None else grad * weights
-        total.scatter_add_(-1, positions.clamp(min=0).long(), amounts.where(positions >= 0, 0))
+        total.scatter_add_(-1, positions.clamp(min=0).long(), grad.to(total.dtype).where(positions >= 0, 0))
         return
     tile = tuning.tile_for(total, total.dtype, tuning.run_for("scan", 3))
-    inputs = [positions, grad] if weights is None else [positions, grad, weights]
     length = total.shape[-1]
-    launch(scatter_kernel, tile, cdiv(length, tile.span), ([total], inputs), length)
+    launch(scatter_kernel, tile, cdiv(length, tile.span), ([total], [positions, grad]), length)

@@ -29,9 +29,10 @@ def _halve(keys: tl.tuple, BITS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def merge_in_thread(keys: tl.tuple, LEVEL: tl.constexpr) -> tl.tuple:
-    """Merge sorted runs of 2^LEVEL slots in pairs."""
-    return _halve(_exchange(keys, (2 << LEVEL) - 1), LEVEL)
+def sort_in_thread(keys: tl.tuple) -> tl.tuple:
+    for level in tl.static_range(RUN_BITS):
+        keys = _halve(_exchange(keys, (2 << level) - 1), level)
+    return keys
 
 
 @triton.jit
@@ -58,8 +59,7 @@ def merge_threads(keys: tl.tuple, threads: tl.tensor) -> tl.tuple:
 @triton.jit
 def sort(keys: tl.tuple, threads: tl.tensor) -> tl.tuple:
     """Sort each group of `threads` threads."""
-    for level in tl.static_range(RUN_BITS):
-        keys = merge_in_thread(keys, level)
+    keys = sort_in_thread(keys)
     merged = 1
     while merged < threads:
         keys = merge_threads(keys, merged)

@@ -43,22 +43,21 @@ def unpack_all(
     operands: tl.tuple,
     start: tl.tensor,
     length: tl.tensor,
-    skip: tl.tensor,
+    wanted: tl.tuple,
     PADDING: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
     """For each step of a run: the operands' values, whether they exist, and the position.
 
-    The first `skip` steps, unless that is None, are treated as lying outside the series.
+    Steps that are not `wanted`, unless that is None, are treated as lying outside the series.
     """
     inside = tiles.inside_of(start, length, TILE)
     unpacked = []
     for index in tl.static_range(len(operands)):
         unpacked = unpacked + [tiles.unpack(fetched[index], operands[index], inside, PADDING, TILE)]
-    if skip is not None:
-        kept = [skip <= k for k in TILE.steps]
-        inside = [inside[k] & kept[k] for k in TILE.steps]
-        unpacked = [tiles.pad(columns, kept, PADDING, TILE) for columns in unpacked]
+    if wanted is not None:
+        inside = [inside[k] & wanted[k] for k in TILE.steps]
+        unpacked = [tiles.pad(columns, wanted, PADDING, TILE) for columns in unpacked]
     positions = tiles.positions_of(start, TILE)
     return [[[columns[k] for columns in unpacked], inside[k], positions[k]] for k in TILE.steps]
 

@@ -5,6 +5,9 @@ Its values are ranked, ties by position and missing values last. Level l of the 
 in nodes of 2^(l+1) neighbouring ranks, each node in order of position, and keeps bit l of each. One more level
 says which positions are missing. A level is stored 32 bits to an entry, each with the count of ones up to its
 end, and closes with an empty entry.
+
+The five lowest levels are not stored. A leaf of 32 ranks has a set for each slot instead: a bit for each rank
+up to that slot. The difference of two is the set of the ranks between them.
 """
 
 from typing import NamedTuple
@@ -39,7 +42,8 @@ class Segments(NamedTuple):
 class Index(NamedTuple):
     values: Tensor  # [segments, size], sorted
     offsets: Tensor | None  # where in its segment each sorted value came from
-    tree: Tensor  # [segments, levels + 1, size / 32 + 1] entries
+    tree: Tensor  # [segments, levels - 4, size / 32 + 1] entries
+    leaves: Tensor  # [segments, size] sets
 
 
 def segments_for(length: int, before: int, after: int) -> Segments:
@@ -61,8 +65,15 @@ def popcount(word: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def level_of(tree: tl.tensor, segment: tl.tensor, levels: tl.tensor, level: tl.tensor) -> tl.tensor:
+    """Where a level's entries begin. The missing level is number `levels`."""
+    row = segment.to(tl.int64) * (levels + 1 - RUN_BITS) + (level - RUN_BITS)
+    return tree + row * ((1 << (levels - RUN_BITS)) + 1)
+
+
+@triton.jit
 def ones_before(level: tl.tensor, slot: tl.tensor) -> tl.tensor:
-    entry = tl.load(level + (slot >> 5))
+    entry = tl.load(level + (slot.to(tl.uint32) >> 5))
     return (entry >> 32).to(tl.int32) - popcount(entry.to(tl.uint32) >> (slot & 31).to(tl.uint32))
 
 
@@ -91,7 +102,7 @@ def _write_level(
     lane = thread & (threads - 1)
     # Earlier segments in this program are half ones. That is untrue of the missing level, which is only differenced.
     ones = (tl.cumsum(popcount(word), 0) - (thread - lane) * (RUN // 2)).to(tl.int64) << 32
-    entry = tree + level * (threads + 1) + lane
+    entry = tree + (level - RUN_BITS) * (threads + 1) + lane
     registers.store(entry, ones | word.to(tl.int64), exists)
     registers.store(entry + 1, ones, exists & (lane == threads - 1))
 
@@ -110,6 +121,7 @@ def sort_kernel(
     values: tl.tensor,
     offsets: tl.tensor,
     tree: tl.tensor,
+    leaves: tl.tensor,
     x: tl.tensor,
     row_stride: tl.int64,
     length: tl.tensor,
@@ -146,15 +158,17 @@ def sort_kernel(
     for k in tl.static_range(RUN):
         missing = (sorted_values[k] != sorted_values[k]).to(tl.int32)
         ranks = ranks + [(keys[k].to(tl.int32) << 16) | ((lane * RUN + k) << 1) | missing]
-    tree += segment.to(tl.int64) * (levels + 1) * (threads + 1)
-    for level in tl.static_range(RUN_BITS):
-        ranks = sorting.merge_in_thread(ranks, level)
+    ranks = sorting.sort_in_thread(ranks)
+    sets = [1 << ((ranks[0] >> 1) & (RUN - 1))]
+    for k in tl.static_range(1, RUN):
+        sets = sets + [sets[k - 1] | (1 << ((ranks[k] >> 1) & (RUN - 1)))]
+    _write_slots(leaves, sets, total)
+    tree = level_of(tree, segment, levels, RUN_BITS)
+    level = RUN_BITS + 0 * levels
+    while level < levels:
+        ranks = sorting.merge_threads(ranks, 1 << (level - RUN_BITS))
         _write_level(tree, level, ranks, level + 1, threads, exists)
-    high = RUN_BITS + 0 * levels
-    while high < levels:
-        ranks = sorting.merge_threads(ranks, 1 << (high - RUN_BITS))
-        _write_level(tree, high, ranks, high + 1, threads, exists)
-        high += 1
+        level += 1
     _write_level(tree, levels, ranks, 0, threads, exists)
 
 
@@ -172,9 +186,15 @@ def pack_kernel(
     word = tl.program_id(0).to(tl.int64) * WORDS + tl.arange(0, WORDS)
     k = tl.arange(0, RUN)[None, :]
     bits = (tl.load(keys + word[:, None] * RUN + k, word[:, None] < words, 0).to(tl.int64) >> bit) & 1
-    per_segment = 1 << (levels - RUN_BITS)
-    entry = ((word >> (levels - RUN_BITS)) * (levels + 1) + level) * (per_segment + 1) + (word & (per_segment - 1))
-    tl.store(tree + entry, tl.sum((bits << k) + (bits << 32), 1), word < words)
+    entry = level_of(tree, word >> (levels - RUN_BITS), levels, level) + (word & ((1 << (levels - RUN_BITS)) - 1))
+    tl.store(entry, tl.sum((bits << k) + (bits << 32), 1), word < words)
+
+
+@triton.jit(do_not_specialize=["count"])
+def leaves_kernel(leaves: tl.tensor, ranks: tl.tensor, count: tl.tensor, LEAVES: tl.constexpr) -> None:
+    leaf = tl.program_id(0).to(tl.int64) * LEAVES + tl.arange(0, LEAVES)[:, None]
+    at = leaf * RUN + tl.arange(0, RUN)[None, :]
+    tl.store(leaves + at, tl.cumsum(1 << (tl.load(ranks + at, leaf < count, 0) & (RUN - 1)), 1), leaf < count)
 
 
 @triton.jit(do_not_specialize=["levels", "level"])
@@ -191,7 +211,7 @@ def partition_kernel(
     at = tl.minimum(tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK), slots - 1)
     rank = tl.load(ranks + at)
     slot = (at & ((1 << levels) - 1)).to(tl.int32)
-    entries = tree + ((at >> levels) * (levels + 1) + level) * ((1 << (levels - RUN_BITS)) + 1)
+    entries = level_of(tree, at >> levels, levels, level)
     node = slot & -(2 << level)
     ones = ones_before(entries, slot) - node // 2
     tl.store(below + (at - slot) + tl.where(((rank >> level) & 1) == 1, node + (1 << level) + ones, slot - ones), rank)
@@ -200,11 +220,12 @@ def partition_kernel(
 def build(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool) -> Index:
     """The index of a [series, time] tensor whose time axis is contiguous."""
     count = x.shape[0] * segments.per_series
-    shape = (count, segments.levels + 1, segments.size // RUN.value + 1)
+    shape = (count, segments.levels + 1 - RUN_BITS.value, segments.size // RUN.value + 1)
     if segments.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
-        return _build_in_memory(x, segments, propagate, x.new_zeros(shape, dtype=torch.int64))
+        return _build_in_memory(x, segments, propagate, with_offsets, x.new_zeros(shape, dtype=torch.int64))
     tree = x.new_empty(shape, dtype=torch.int64)
     values = x.new_empty((count, segments.size), dtype=torch.float32)
+    leaves = torch.empty_like(values, dtype=torch.int32)
     offsets = torch.empty_like(values, dtype=torch.int16) if with_offsets else None
     threads = max(tuning.WARP, segments.size // RUN.value)
     grid = (cdiv(values.numel(), threads * RUN.value),)
@@ -213,6 +234,7 @@ def build(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool) ->
         values,
         offsets,
         tree,
+        leaves,
         x,
         x.stride(0),
         x.shape[1],
@@ -221,10 +243,10 @@ def build(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool) ->
         threads,
         num_warps=threads // tuning.WARP,
     )
-    return Index(values, offsets, tree)
+    return Index(values, offsets, tree, leaves)
 
 
-def _build_in_memory(x: Tensor, segments: Segments, propagate: bool, tree: Tensor) -> Index:
+def _build_in_memory(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool, tree: Tensor) -> Index:
     """For keys or segments too large for registers: a library sort, then a stable partition for each level."""
     size, levels = segments.size, segments.levels
     nan = float("nan")
@@ -237,18 +259,17 @@ def _build_in_memory(x: Tensor, segments: Segments, propagate: bool, tree: Tenso
     values, offsets = x.sort(stable=True)
     ranks = torch.empty_like(offsets, dtype=torch.int32)
     ranks.scatter_(1, offsets, torch.arange(size, dtype=torch.int32, device=x.device).expand_as(ranks))
-    below = torch.empty_like(ranks)
+    below, words = torch.empty_like(ranks), ranks.numel() // RUN.value
 
     def write_level(keys: Tensor, bit: int, level: int) -> None:
-        words = keys.numel() // RUN.value
         pack_kernel[(cdiv(words, 64),)](tree, keys, words, bit, levels, level, 64)
-        counts = tree.view(torch.int32)[:, level, 1::2]
+        counts = tree.view(torch.int32)[:, level - RUN_BITS.value, 1::2]
         counts.copy_(counts.cumsum(1))
 
     write_level(x.isnan().view(torch.uint8), 0, levels)
-    for level in reversed(range(levels)):
+    for level in reversed(range(RUN_BITS.value, levels)):
         write_level(ranks, level, level)
-        if level:
-            partition_kernel[(cdiv(ranks.numel(), 1024),)](below, ranks, tree, ranks.numel(), levels, level, 1024)
-            ranks, below = below, ranks
-    return Index(values, offsets, tree)
+        partition_kernel[(cdiv(ranks.numel(), 1024),)](below, ranks, tree, ranks.numel(), levels, level, 1024)
+        ranks, below = below, ranks
+    leaves_kernel[(cdiv(words, 64),)](below, ranks, words, 64)
+    return Index(values, offsets if with_offsets else None, tree, below)

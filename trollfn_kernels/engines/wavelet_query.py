@@ -10,8 +10,8 @@ import triton
 import triton.language as tl
 
 from trollfn_kernels.arithmetic import is_finite, nan_unless
-from trollfn_kernels.engines.sorting import RUN_BITS
-from trollfn_kernels.engines.wavelet_build import ones_before
+from trollfn_kernels.engines.sorting import RUN, RUN_BITS
+from trollfn_kernels.engines.wavelet_build import level_of, ones_before, popcount
 
 LINEAR, LOWER, HIGHER, MIDPOINT, NEAREST = (tl.constexpr(mode) for mode in range(5))
 _UNSPECIALISED = ["length", "per_series", "stride", "origin", "levels", "before", "after", "min_periods"]
@@ -20,6 +20,7 @@ _UNSPECIALISED = ["length", "per_series", "stride", "origin", "levels", "before"
 class Window(NamedTuple):
     row: tl.tensor
     position: tl.tensor
+    is_first: tl.tensor  # of the threads with this position
     start: tl.tensor  # the position of the segment's first slot
     sorted_at: tl.tensor  # where the segment begins among the sorted values
     missing_level: tl.tensor
@@ -36,18 +37,19 @@ def _window(tree: tl.tensor, geometry: tl.tuple, PROPAGATE: tl.constexpr, BLOCK:
     blocks = tl.cdiv(length, BLOCK)
     row = (tl.program_id(0) // blocks).to(tl.int64)
     # Threads past the end repeat the last output, which spares every access a mask.
-    position = tl.minimum((tl.program_id(0) % blocks) * BLOCK + tl.arange(0, BLOCK), length - 1)
+    thread = (tl.program_id(0) % blocks) * BLOCK + tl.arange(0, BLOCK)
+    position = tl.minimum(thread, length - 1)
     segment = position // stride
     start = segment * stride + origin
     low = (position - tl.minimum(before, position) - start).to(tl.int32)
     high = tl.maximum((position + tl.minimum(after + 1, length - position) - start).to(tl.int32), low)
     segment += row * per_series
-    level = tree + (segment * (levels + 1) + levels) * ((1 << (levels - RUN_BITS)) + 1)
+    level = level_of(tree, segment, levels, levels)
     missing = ones_before(level, high) - ones_before(level, low)
     count = high - low - missing
     present = (high - low if PROPAGATE else count) >= min_periods
     defined = present & (count > 0) & (missing == 0 if PROPAGATE else True)
-    return Window(row, position, start, segment << levels, level, low, high, count, present, defined)
+    return Window(row, position, thread < length, start, segment << levels, level, low, high, count, present, defined)
 
 
 @triton.jit
@@ -77,24 +79,42 @@ def _toward_kth(level: tl.tensor, search: tl.tuple, half: tl.tensor) -> tl.tuple
 
 
 @triton.jit
-def _kth_ranks(window: Window, ks: tl.tuple, levels: tl.tensor) -> tl.tuple:
+def _members(leaves: tl.tensor, path: tl.tuple) -> tl.tensor:
+    """At a leaf, the set of its ranks that are in the window."""
+    node, low, high = path[0], path[1], path[2]
+    return (tl.load(leaves + high - 1, high > node, 0) ^ tl.load(leaves + low - 1, low > node, 0)).to(tl.uint32)
+
+
+@triton.jit
+def _kth_one(members: tl.tensor, k: tl.tensor) -> tl.tensor:
+    from_top = popcount(members) - k
+    bit = tl.zeros_like(members)
+    for level in tl.static_range(RUN_BITS - 1, -1, -1):
+        bit = tl.where(popcount(members >> (bit + (1 << level))) >= from_top, bit + (1 << level), bit)
+    return bit.to(tl.int32)
+
+
+@triton.jit
+def _kth_ranks(window: Window, leaves: tl.tensor, ks: tl.tuple, levels: tl.tensor) -> tl.tuple:
     """The rank in its segment of the window's k-th smallest value, for each k."""
     searches = [[k * 0, window.low, window.high, k] for k in ks]
     level = window.missing_level
     half = 1 << (levels - 1)
-    while half > 0:
+    while half >= RUN:
         level -= (1 << (levels - RUN_BITS)) + 1
         searches = [_toward_kth(level, search, half) for search in searches]
         half >>= 1
-    return [search[0] for search in searches]
+    return [search[0] + _kth_one(_members(leaves + window.sorted_at, search), search[3]) for search in searches]
 
 
 @triton.jit(do_not_specialize=[*_UNSPECIALISED, "mode"])
 def quantile_kernel(
     outputs: tl.tuple,
+    grad: tl.tensor,
     values: tl.tensor,
     offsets: tl.tensor,
     tree: tl.tensor,
+    leaves: tl.tensor,
     length: tl.tensor,
     per_series: tl.tensor,
     stride: tl.tensor,
@@ -110,7 +130,10 @@ def quantile_kernel(
     BLENDS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Outputs the quantile; or, given `offsets`, each selected position (-1 for none) and its weight."""
+    """Outputs the quantile; or, given `offsets`, each selected position (-1 for none) and its weight.
+
+    Given a `grad` too, it adds that to the one output at those positions instead, in no fixed order.
+    """
     window = _window(tree, [length, per_series, stride, origin, levels, before, after, min_periods], PROPAGATE, BLOCK)
     exact = tl.full([], q, tl.float64) * tl.maximum(window.count - 1, 0).to(tl.float64)
     k = exact.to(tl.int32)
@@ -120,13 +143,14 @@ def quantile_kernel(
     if BLENDS:
         fraction = tl.where(mode == MIDPOINT, 0.5, exact - k.to(tl.float64)).to(values.dtype.element_ty)
         fraction = tl.where(between, fraction, 0.0)
-        ranks = _kth_ranks(window, [k, k + between.to(tl.int32)], levels)
+        ranks = _kth_ranks(window, leaves, [k, k + between.to(tl.int32)], levels)
         weights = [1 - fraction, fraction]
     else:
         halfway = k.to(tl.float64) + 0.5
         nearer_above = (exact > halfway) | ((exact == halfway) & ((k & 1) == 1))
         k += tl.where(mode == NEAREST, nearer_above, between & (mode == HIGHER)).to(tl.int32)
-        ranks = _kth_ranks(window, [k], levels)
+        ranks = _kth_ranks(window, leaves, [k], levels)
+        weights = [1.0]
     picked = [tl.load(values + window.sorted_at + rank) for rank in ranks]
     result = picked[0]
     if BLENDS:
@@ -141,9 +165,12 @@ def quantile_kernel(
         for side in tl.static_range(len(ranks)):
             position = window.start + tl.load(offsets + window.sorted_at + ranks[side])
             used = window.defined & (result == result) & (between if side == 1 else True)
-            tl.store(outputs[2 * side] + at, tl.where(used, position, -1))
-            if BLENDS:
+            if grad is None:
+                tl.store(outputs[2 * side] + at, tl.where(used, position, -1))
                 tl.store(outputs[2 * side + 1] + at, weights[side])
+            else:
+                amount = tl.load(grad + at).to(result.dtype) * weights[side]
+                tl.atomic_add(outputs[0] + window.row * length + position, amount, used & window.is_first, "relaxed")
 
 
 @triton.jit
@@ -159,6 +186,7 @@ def rank_kernel(
     row_stride: tl.int64,
     values: tl.tensor,
     tree: tl.tensor,
+    leaves: tl.tensor,
     length: tl.tensor,
     per_series: tl.tensor,
     stride: tl.tensor,
@@ -184,12 +212,18 @@ def rank_kernel(
     last = first
     level = window.missing_level
     half = 1 << (levels - 1)
-    while half > 0:
+    while half >= RUN:
         level -= (1 << (levels - RUN_BITS)) + 1
         first = _toward_value(level, first, tl.load(values + (first[0] + half - 1)) < value, half)
         last = _toward_value(level, last, tl.load(values + (last[0] + half)) <= value, half)
         half >>= 1
-    less, not_more = first[3], last[3] + last[2] - last[1]
+    lowest, highest = first[0], last[0]
+    for bit in tl.static_range(RUN_BITS - 1, -1, -1):
+        lowest = tl.where(tl.load(values + lowest + ((1 << bit) - 1)) < value, lowest + (1 << bit), lowest)
+        highest = tl.where(tl.load(values + highest + (1 << bit)) <= value, highest + (1 << bit), highest)
+    leaves += window.sorted_at
+    less = first[3] + first[2] - first[1] - popcount(_members(leaves, first) >> (lowest - first[0]).to(tl.uint32))
+    not_more = last[3] + popcount(_members(leaves, last) << (last[0] - highest + (RUN - 1)).to(tl.uint32))
     ahead = tl.where(ascending != 0, less, window.count - not_more)
     rank = (ahead + 1).to(value.dtype) + among_ties * (not_more - less - 1).to(value.dtype)
     if pct != 0:

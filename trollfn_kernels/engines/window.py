@@ -51,6 +51,7 @@ def _window_states(
     lanes: tl.tensor,
     FORMULA: tl.constexpr,
     PROPAGATE: tl.constexpr,
+    AHEAD: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
     STATE: tl.constexpr = FORMULA.state
@@ -65,6 +66,8 @@ def _window_states(
     elif lanes is None and TILE.run > 8:
         middle = STATE.merge(middle, states.empty(FORMULA, TILE))  # Moves the anchor to the mean.
     suffixes = [middle] + states.running(middle, tail, FORMULA)
+    if AHEAD:
+        suffixes, prefixes = suffixes[1:], [states.empty(FORMULA, TILE)] + prefixes
     return [states.join(suffixes[TILE.run - 1 - k], prefixes[k], FORMULA) for k in TILE.steps]
 
 
@@ -81,6 +84,7 @@ def _answer(
     FORMULAS: tl.constexpr,
     INDEX: tl.constexpr,
     PROPAGATE: tl.constexpr,
+    AHEAD: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     FORMULA: tl.constexpr = FORMULAS.each[INDEX]
@@ -89,7 +93,7 @@ def _answer(
     if len(middles) > 0:
         planes = middles[FORMULAS.field_edges[INDEX] : FORMULAS.field_edges[INDEX + 1]]
         whole_blocks = scan.load_state(planes, place, part + tiles.lane_of_thread(TILE) * 0, parts, FORMULA, TILE)
-    windows = _window_states(runs, whole_blocks, lanes, FORMULA, PROPAGATE, TILE)
+    windows = _window_states(runs, whole_blocks, lanes, FORMULA, PROPAGATE, AHEAD, TILE)
     own = outputs[FORMULAS.output_edges[INDEX] : FORMULAS.output_edges[INDEX + 1]]
     states.finish_and_store(
         windows, runs[3], runs[4], own, place, part * TILE.span, length, options, FORMULA, PROPAGATE, TILE
@@ -116,36 +120,46 @@ def window_kernel(
     fill: tl.float64,
     FORMULAS: tl.constexpr,
     PROPAGATE: tl.constexpr,
+    AHEAD: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs; None stands for 0 or 1."""
+    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
+
+    With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
+    every read but the outputs' unaligned.
+    """
     PADDING: tl.constexpr = FORMULAS.each[0].padding
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     start = part * TILE.span
-    head = start if lead is None else start + lead.to(TILE.index)
     window = window.to(TILE.index)
     block = TILE.run if lanes is None else TILE.run * lanes
-    tail = head - window
-    # The remainder is the end of the block that holds the tail's first position.
-    rest = head - (window & -block) // TILE.run * TILE.run
-    skip = block - (window & (block - 1)) - ((tiles.lane_of_thread(TILE) * TILE.run) & (block - 1))
+    in_block = (tiles.lane_of_thread(TILE) * TILE.run) & (block - 1)
+    if AHEAD:
+        # The remainder is the start of the block after the tail.
+        tail, head, rest = start, start + window, start + block
+        wanted = [(window & (block - 1)) - in_block > k for k in TILE.steps]
+    else:
+        # The remainder is the end of the block that holds the tail's first position.
+        head = start if lead is None else start + lead.to(TILE.index)
+        tail, rest = head - window, head - (window & -block) // TILE.run * TILE.run
+        wanted = [block - (window & (block - 1)) - in_block <= k for k in TILE.steps]
     # Every read is under way before the first is waited for. The compiler drops those that no formula looks at.
     heads = states.fetch_all(inputs, place, head, length, PADDING, TILE)
     tails = states.fetch_all(inputs, place, tail, length, PADDING, TILE)
     rests = states.fetch_all(inputs, place, rest, length, PADDING, TILE)
-    own = heads if lead is None else states.fetch_all(inputs, place, start, length, PADDING, TILE)
+    own = tails if AHEAD else heads if lead is None else states.fetch_all(inputs, place, start, length, PADDING, TILE)
     beside = states.fetch_all(sides, place, start, length, 0.0, TILE)
     runs = [
         states.unpack_all(heads, inputs, head, length, None, PADDING, TILE),
         states.unpack_all(tails, inputs, tail, length, None, PADDING, TILE),
-        states.unpack_all(rests, inputs, rest, length, skip, PADDING, TILE),
+        states.unpack_all(rests, inputs, rest, length, wanted, PADDING, TILE),
         states.unpack_all(own, inputs, start, length, None, PADDING, TILE),
         states.unpack_all(beside, sides, start, length, None, 0.0, TILE),
     ]
     operands = [outputs, middles]
     options = states.scalars([min_periods, ddof, parameter, fill], TILE)
     for index in tl.static_range(len(FORMULAS.each)):
-        _answer(runs, operands, place, part, parts, lanes, length, options, FORMULAS, index, PROPAGATE, TILE)
+        _answer(runs, operands, place, part, parts, lanes, length, options, FORMULAS, index, PROPAGATE, AHEAD, TILE)
 
 
 @functools.cache
@@ -173,16 +187,17 @@ def reduce_windows(
         scan.scan(formulas.each[0], outputs, inputs, sides, options, before == 0, index)
         return
     window = before + after + 1
+    ahead = before == 0 and after > 0
     block = 1 << (window.bit_length() - 1)
-    engine = "window" if formulas.each[0].counted else "window gradient"
+    engine = "window gradient" if not formulas.each[0].counted else "window coefficients" if sides else "window"
     run = min(tuning.run_length(engine, formula, options.acc_dtype) for formula in formulas.each)
     tile = tuning.tile_for(like, options.acc_dtype, run, block, index)
     middles: list[Tensor] = []
     if block > tile.span:
         block = tile.span
         # The blocks line up with the heads, and reach back to cover the first values.
-        origin = -(-after % block)
-        head = (after - origin) // block
+        origin = -(-(after + ahead) % block)
+        head = (after + ahead - origin) // block
         for formula in formulas.each:
             each = scan.totals(formula, inputs, like, tile, 1, origin, options)
             planes = [torch.empty_like(plane) for plane in each]
@@ -192,5 +207,14 @@ def reduce_windows(
             )
             middles += planes
     lanes = block // tile.run if block > tile.run else None
-    arguments = (after or None, window, lanes, length, *options.numbers, formulas, options.propagate)
+    arguments = (
+        None if ahead else after or None,
+        window,
+        lanes,
+        length,
+        *options.numbers,
+        formulas,
+        options.propagate,
+        ahead,
+    )
     launch(window_kernel, tile, cdiv(length, tile.span), (outputs, inputs, sides, middles), *arguments)

@@ -23,6 +23,6 @@ def _gradient(
 
 # By the direction of the forward recurrence.
 GRADIENT = {
-    reverse: Recurrence(_gradient, 1, 1, not reverse, padding=0.0, lags=(0, 1, -1, 0) if reverse else (0, -1, 1, 0))
+    reverse: Recurrence(_gradient, (0,), not reverse, padding=0.0, lags=(0, 1, -1, 0) if reverse else (0, -1, 1, 0))
     for reverse in (False, True)
 }

@@ -17,7 +17,7 @@ from trollfn_kernels.arithmetic import one_over
 @triton.jit
 def keep(count_a: tl.tensor, anchor_a: tl.tensor, count_b: tl.tensor, anchor_b: tl.tensor) -> tl.tuple:
     """The anchor of the first side that has one, and the second side's shift."""
-    shift = tl.where((count_a > 0) & (count_b > 0), anchor_b - anchor_a, 0)
+    shift = tl.where(count_a * count_b > 0, anchor_b - anchor_a, 0)
     return tl.where(count_a > 0, anchor_a, anchor_b), shift.to(count_a.dtype)
 
 

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from trollfn_kernels.arithmetic import greater_of, nan_unless
+from trollfn_kernels.arithmetic import beyond, greater_of, nan_unless
 from trollfn_kernels.engines.states import Here
 from trollfn_kernels.static import State
 
@@ -40,8 +40,7 @@ def minimum(state: tl.tuple, here: Here) -> tl.tuple:
 
 @triton.jit
 def _contest_empty(zero: tl.tensor, index_zero: tl.tensor) -> tl.tuple:
-    LAST: tl.constexpr = 2**62 if index_zero.dtype == tl.int64 else 2**31 - 1
-    return [zero, zero - float("inf"), index_zero + LAST, zero]
+    return [zero, zero - float("inf"), beyond(index_zero), zero]
 
 
 @triton.jit

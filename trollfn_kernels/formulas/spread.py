@@ -78,7 +78,7 @@ def zscore(state: tl.tuple, here: Here) -> tl.tuple:
     offset, variance = _variance(state, here)
     x = here.own[0]
     scale = tl.sqrt(variance) + here.parameter
-    return [nan_unless(is_finite(x) & (scale > 0), ((x - state[1]) - offset) / scale)]
+    return [nan_unless(is_finite(x) & (scale > 0), ((x - state[1]) - offset) * tl.rsqrt(scale) * tl.rsqrt(scale))]
 
 
 # The gradient of one output by its window's values is a line, [anchor, value there, slope].

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from trollfn_kernels.arithmetic import divide_by, is_finite, nan_unless, zero_unless
+from trollfn_kernels.arithmetic import beyond, divide_by, is_finite, zero_unless
 from trollfn_kernels.engines.states import Here
 from trollfn_kernels.static import State
 
@@ -92,23 +92,29 @@ def product_shares(state: tl.tuple, here: Here) -> tl.tuple:
 
 @triton.jit
 def _ramp_empty(zero: tl.tensor, index_zero: tl.tensor) -> tl.tuple:
-    return [zero, index_zero, zero, zero, zero]
+    return [zero, beyond(index_zero), zero, zero, zero]
+
+
+@triton.jit
+def _rebased(state: tl.tuple, oldest: tl.tensor) -> tl.tuple:
+    rise = (state[1] - oldest).to(state[0].dtype)
+    return [state[3] + rise * state[0], state[4] + rise * state[2]]
 
 
 @triton.jit
 def _ramp_merge(a: tl.tuple, b: tl.tuple) -> tl.tuple:
-    oldest = tl.where((b[0] > 0) & ((a[0] == 0) | (b[1] < a[1])), b[1], a[1])
-    rise_a = (a[1] - oldest).to(a[0].dtype)
-    rise_b = (b[1] - oldest).to(a[0].dtype)
-    rises = a[3] + b[3] + rise_a * a[0] + rise_b * b[0]
-    return [a[0] + b[0], oldest, a[2] + b[2], rises, a[4] + b[4] + rise_a * a[2] + rise_b * b[2]]
+    oldest = tl.minimum(a[1], b[1])
+    return [a[0] + b[0], oldest, a[2] + b[2]] + add(_rebased(a, oldest), _rebased(b, oldest))
 
 
 @triton.jit
 def _ramp_push(state: tl.tuple, item: tl.tuple) -> tl.tuple:
     valid, x, position = item
-    zero = tl.zeros_like(x)
-    return _ramp_merge(state, [valid.to(x.dtype), position, tl.where(valid, x, 0.0), zero, zero])
+    taken, x = valid.to(x.dtype), tl.where(valid, x, 0.0)
+    oldest = tl.where(valid, tl.minimum(state[1], position), state[1])
+    rises, risen = _rebased(state, oldest)
+    rise = (position - oldest).to(x.dtype)
+    return [state[0] + taken, oldest, state[2] + x, rises + rise * taken, risen + rise * x]
 
 
 # count, the oldest position p, Σ x, Σ (i - p), Σ (i - p) x. No weight is negative, so nothing cancels.
@@ -126,7 +132,7 @@ def _ramp_sums(state: tl.tuple, here: Here) -> tl.tuple:
 @triton.jit
 def ramp_mean(state: tl.tuple, here: Here) -> tl.tuple:
     weight, weighted = _ramp_sums(state, here)
-    return [nan_unless(state[0] > 0, tl.where(is_finite(state[2]), weighted / weight, state[2]))]
+    return [tl.where(is_finite(state[2]), weighted * tl.rsqrt(weight) * tl.rsqrt(weight), state[2])]
 
 
 @triton.jit
