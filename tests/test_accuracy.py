@@ -64,7 +64,9 @@ def test_float32_moments_of_long_series(case, fast_backend, monkeypatch):
         got = case(*fast_backend.put(x, y), **options)
         # Outside the promised range: a spread that has decayed, or by chance lies, below 1e-15.
         smallest = in_float64(
-            monkeypatch, lambda each, options=options: _spread(case, each, options), torch.stack([x, y])
+            monkeypatch,
+            lambda each, options=options: _spread(case, each, options),
+            torch.stack([x + 0 * y, y + 0 * x] if case.statistic.series == 2 else [x]),
         )
         promised = ~(smallest.amin(0) < 1e-17)
         assert_accurate(case, got.cpu()[promised], want[promised])
@@ -161,6 +163,8 @@ def test_nothing_looks_ahead(case, backend):
 @each_case(where=lambda case: differentiable(case) and case.name in ("mean", "std", "zscore", "kurt", "corr", "slope"))
 def test_float32_gradients_at_a_high_level(case, fast_backend, monkeypatch):
     x, y = hard_panel(4000)[[0, 1, 3, 5, 6]], hard_panel(4000)[[0, 1, 3, 5, 6]].flip(-1)
+    # Outliers all of one size make kurt all but constant, and its gradient the rounding error of its terms.
+    x[2] *= 0.5 + torch.rand(4000)
     cotangent = torch.randn(x.shape)
     options = case.options(200, **({} if case.family == "rolling" else {"min_periods": 20}))
 

@@ -49,28 +49,19 @@ def launch(kernel: Any, tile: Tile, parts: int, groups: Sequence[Sequence[Tensor
     The kernel takes a tuple of operands for each group, the arguments of `tiles.locate`, `arguments` and the tile.
     """
     first = groups[0][0]
-    tensors = [tensor for group in groups for tensor in group]
     device = first.get_device()
-    plan = _plan(
-        (id(kernel), device, *map(len, groups), *[each for each in arguments if type(each) is not float]),
-        tuple([(tensor.dtype, tensor.data_ptr() % 16) for tensor in tensors]),
-        tile,
-        parts,
-        first.shape[:-1],
-        tuple([tensor.stride() for tensor in tensors]),
-    )
+    call = (id(kernel), device, *[each for each in arguments if type(each) is not float])
+    described = [tuple([(each.stride(), each.dtype, each.data_ptr() % 16) for each in group]) for group in groups]
+    plan = _plan(call, tile, parts, first.shape[:-1], *described)
+    # A compiled kernel takes addresses as they are, where it would ask the driver about each tensor.
+    pointer = Tensor.data_ptr if plan.compiled else lambda tensor: tensor
     layout = iter(plan.layouts)
-    everything = (
-        *[tuple([(tensor, *next(layout)) for tensor in group]) for group in groups],
-        *plan.place,
-        *arguments,
-        tile,
-    )
+    operands = [tuple([(pointer(tensor), *next(layout)) for tensor in group]) for group in groups]
     with torch.cuda.device(device):
-        if plan.compiled is None:
-            plan.compiled = kernel[plan.grid](*everything, num_warps=1)
-        else:
-            plan.compiled[plan.grid](*everything)
+        if plan.compiled:
+            plan.compiled(*operands, *plan.place, *arguments, tile)
+        elif compiled := kernel[plan.grid](*operands, *plan.place, *arguments, tile, num_warps=1):
+            plan.compiled = compiled[plan.grid]
 
 
 @dataclasses.dataclass
@@ -82,19 +73,12 @@ class _Plan:
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(
-    call: tuple[object, ...],
-    pointers: tuple[object, ...],
-    tile: Tile,
-    parts: int,
-    batch: tuple[int, ...],
-    strides: tuple[Strides, ...],
-) -> _Plan:
-    """`call` and `pointers` complete what Triton specialises on, so that a plan can keep its compiled kernel.
+def _plan(call: tuple[object, ...], tile: Tile, parts: int, batch: tuple[int, ...], *groups: tuple[Any, ...]) -> _Plan:
+    """The arguments hold all that Triton specialises on, so that a plan can keep its compiled kernel.
 
-    Having Triton look it up again would be half the time of a small call.
+    Having Triton look it up again would be a third of the time of a small call.
     """
-    sizes, layouts = coalesce(batch, strides)
+    sizes, layouts = coalesce(batch, tuple(strides for group in groups for strides, *_ in group))
     width, outer = sizes[0], sizes[1:]
     tiles_wide = cdiv(width, tile.series)
     bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
@@ -108,7 +92,7 @@ def empty_like(tensor: Tensor, dtype: torch.dtype, length: int | None = None) ->
     """A dense tensor with the axes of `tensor` in the same order in memory, and perhaps another length."""
     if length is None:
         return torch.empty_like(tensor, dtype=dtype)
-    order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+    order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)
     return torch.empty_permuted((*tensor.shape[:-1], length), order, dtype=dtype, device=tensor.device)
 
 

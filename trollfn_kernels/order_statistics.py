@@ -38,7 +38,7 @@ class _Piece(NamedTuple):
     """Some of the series, indexed and ready to query."""
 
     tensors: Sequence[Tensor]
-    index: Index
+    built: Index
     grid: tuple[int]
     geometry: tuple[int, ...]
 
@@ -71,10 +71,10 @@ def _query(
     wavelet_query.quantile_kernel[piece.grid](
         tuple(outputs),
         grad,
-        piece.index.values,
-        piece.index.offsets,
-        piece.index.tree,
-        piece.index.leaves,
+        piece.built.values,
+        piece.built.offsets,
+        piece.built.tree,
+        piece.built.leaves,
         *piece.geometry,
         q,
         _MODES[interpolation].value,
@@ -116,9 +116,9 @@ def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, op
             result,
             series,
             series.stride(0),
-            piece.index.values,
-            piece.index.tree,
-            piece.index.leaves,
+            piece.built.values,
+            piece.built.tree,
+            piece.built.leaves,
             *piece.geometry,
             _AMONG_TIES[method],
             int(ascending),

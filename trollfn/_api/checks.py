@@ -30,12 +30,12 @@ def wrong_value(function: str, argument: str, allowed: str, value: object) -> Va
 
 def integer(function: str, argument: str, value: Any, least: int | None = None) -> int:
     """Any size is allowed, and those beyond `UNBOUNDED` behave as it does."""
-    if not isinstance(value, (int, torch.SymInt)) and isinstance(value, numbers.Integral):
+    if type(value) is not int and not isinstance(value, torch.SymInt):
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise wrong_type(
+                function, argument, "an integer" if least is None else f"an integer of at least {least}", value
+            )
         value = int(value)
-    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt)):
-        raise wrong_type(
-            function, argument, "an integer" if least is None else f"an integer of at least {least}", value
-        )
     if least is not None and value < least:
         raise wrong_value(function, argument, f"at least {least}", value)
     result: Any = UNBOUNDED if value > UNBOUNDED else -UNBOUNDED if value < -UNBOUNDED else value

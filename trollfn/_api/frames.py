@@ -1,7 +1,7 @@
 """What the rolling and expanding functions share: their window options, and the calls to the ops."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -96,10 +96,8 @@ class Frame(NamedTuple):
     def quantile(self, x: Tensor, q: float | Sequence[float], interpolation: Interpolation) -> Tensor:
         series = prepare(self.function, {"x": x}, self.dim)
         several = isinstance(q, (list, tuple, range)) or (not isinstance(q, (float, int, Tensor)) and _is_vector(q))
-        qs = [
-            checks.number(self.function, "q", each, "a number or a sequence of numbers")
-            for each in (q if several else [q])
-        ]  # type: ignore[union-attr]
+        asked: Any = q if several else [q]
+        qs = [checks.number(self.function, "q", each, "a number or a sequence of numbers") for each in asked]
         if not qs or not all(0 <= each <= 1 for each in qs):
             raise checks.wrong_value(self.function, "q", "one or more numbers in [0, 1]", q)
         checks.choice(

@@ -68,5 +68,5 @@ def prepare(
     working = dtype if all(each.is_floating_point() for each in tensors) else torch.promote_types(dtype, acc_dtype)
     tensors = [each if each.dtype == working else each.to(working) for each in tensors]
     if shape is not None:
-        tensors = [each.expand(shape) for each in tensors]
+        tensors = [each if list(each.shape) == shape else each.expand(shape) for each in tensors]
     return Series([time_last(each, axis) for each in tensors], axis, dtype, acc_dtype)

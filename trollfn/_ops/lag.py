@@ -2,7 +2,7 @@
 
 import torch
 
-from trollfn._ops.registration import define, pulled_back
+from trollfn._ops.registration import Op, define, pulled_back
 from trollfn._tensor import lags
 
 lag_op = define(
@@ -12,7 +12,7 @@ lag_op = define(
     composite=lags.evaluate,
     backward=lambda grads, call: [_gradient_op(*grads, *call.arguments[:3])],
 )
-_gradient_op = define(
+_gradient_op: Op = define(
     "lag_backward(Tensor grad, Tensor x, str kind, SymInt periods) -> Tensor",
     allocate=lambda grad, x, *options: torch.empty_like(x),
     write=lambda output, *arguments: output.copy_(lags.pull_back(*arguments)),

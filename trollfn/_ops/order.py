@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._ops.backend import uses_triton
-from trollfn._ops.registration import define, pulled_back
+from trollfn._ops.registration import Op, define, pulled_back
 from trollfn._ops.window import WINDOWS
 from trollfn._tensor import order as tensor_ops
 from trollfn._tensor.basics import in_chunks
@@ -80,7 +80,7 @@ quantile_op = define(
     composite=_composite_quantiles,
     backward=lambda grads, call: [_gradient_op(*grads, *call.arguments)],
 )
-_gradient_op = define(
+_gradient_op: Op = define(
     f"window_quantiles_backward(Tensor grad, Tensor x, float[] qs, str interpolation, {WINDOWS}) -> Tensor",
     allocate=lambda grad, x, *options: x.new_empty(x.shape),
     write=_write_gradient,

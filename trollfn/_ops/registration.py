@@ -7,6 +7,7 @@ fused ops. Forward mode runs the op's composite instead, which is plain tensor o
 Every private name of torch's that trollfn relies on is in this file.
 """
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -113,6 +114,8 @@ def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type
             outputs = _as_tuple(op(*batched, *arguments[tensors:]))
             return outputs, tuple(0 if output.ndim > 1 else None for output in outputs)  # The rest are `unused`.
 
+    # `apply` works this out again on every call unless it is stored, which costs as much as a launch.
+    Rules.forward.__signature__ = inspect.signature(Rules.forward)  # type: ignore[attr-defined]
     return Rules
 
 
@@ -147,15 +150,17 @@ def define(
     )
 
     def through_rules(*arguments: Any) -> Any:
-        outputs = rules.apply(*arguments)  # type: ignore[no-untyped-call]
+        outputs = rules.apply(*arguments)
         return outputs[0] if single else outputs
 
     def under_autograd(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
-        inputs = given(*arguments[:tensors])
-        # level=0 because a compiled graph has no current level.
-        if any(forward_ad.unpack_dual(each, level=0).tangent is not None for each in inputs):
-            return decomposed(*arguments)
-        if torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+        needs_grad = False
+        for each in given(*arguments[:tensors]):
+            # Level 0, because a compiled graph has no current level. The public wrapper takes five times as long.
+            if torch._unpack_dual(each, 0)[1] is not None:
+                return decomposed(*arguments)
+            needs_grad |= each.requires_grad
+        if needs_grad and torch.is_grad_enabled():
             return through_rules(*arguments)
         with below_autograd():
             # A second trip through the dispatcher is a quarter of a small call, and plain tensors do not need it.
@@ -171,7 +176,7 @@ def define(
     LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
     LIBRARY.impl(name, _untraced(under_autograd), "Autograd", with_keyset=True)
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
-    torch.library.register_fake(op, allocate, lib=LIBRARY)
+    torch.library.register_fake(f"trollfn::{name}", allocate, lib=LIBRARY)
     return op
 
 

@@ -37,7 +37,7 @@ class _Segments:
     def grouped(self, per_output: Tensor) -> Tensor:
         """[..., time] as [..., segment, output]."""
         padded = torch.nn.functional.pad(per_output, (0, self.count * self.stride - self.length))
-        return padded.unflatten(-1, (self.count, self.stride))
+        return torch.unflatten(padded, -1, (self.count, self.stride))
 
     def ungrouped(self, grouped: Tensor) -> Tensor:
         return grouped.flatten(-2)[..., : self.length]

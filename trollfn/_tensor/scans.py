@@ -29,7 +29,11 @@ _RUNNING: dict[str, Callable[[Tensor], Tensor]] = {
     "min": lambda x: x.cummin(-1).values,
     "max": lambda x: x.cummax(-1).values,
 }
-_PAIRWISE = {"sum": torch.add, "min": torch.minimum, "max": torch.maximum}
+_PAIRWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "sum": torch.add,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
 NAMES = tuple(_RUNNING)
 
 

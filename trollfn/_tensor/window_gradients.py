@@ -26,7 +26,8 @@ def _over_holders(combine: Combine, leaves: Leaves, sample: Sample) -> Leaves:
 
 def _times(grad: Tensor, slopes: Sequence[Tensor | float]) -> list[Tensor]:
     """grad * slope for each, and 0 where any of the slopes is out of range."""
-    usable = is_summable(sum((abs(slope) for slope in slopes), torch.zeros_like(grad)), grad.dtype)
+    tensors = [slope.abs() for slope in slopes if isinstance(slope, Tensor)]
+    usable = is_summable(sum(tensors, torch.zeros_like(grad)), grad.dtype)
     return [(grad * slope).where(usable, 0) for slope in slopes]
 
 

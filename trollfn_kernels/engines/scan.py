@@ -166,9 +166,7 @@ def scan(
     index: tl.dtype | None = None,
 ) -> None:
     like = outputs[0]
-    tile = tuning.tile_for(
-        like, options.acc_dtype, tuning.run_length("scan", formula, options.acc_dtype), index=index, walks=True
-    )
+    tile = tuning.tile_for(like, options.acc_dtype, tuning.run_length("scan", formula, options.acc_dtype), index=index)
     length = like.shape[-1]
     part_tiles = tiles_per_part(like, tile, _LONGEST_CARRY)
     parts = cdiv(length, part_tiles * tile.span)

@@ -149,15 +149,14 @@ def sort_kernel(
     for k in tl.static_range(RUN):
         keys = keys + [_key(columns[k].to(tl.float32), lane * RUN + k, PROPAGATE)]
     keys = [key.to(tl.int64, bitcast=True) for key in sorting.sort(keys, threads)]
-    sorted_values = [_flip((key >> 16).to(tl.int32) ^ -(2**31)).to(tl.float32, bitcast=True) for key in keys]
-    total = count.to(tl.int64) * threads
-    _write_slots(values, sorted_values, total)
-    if offsets is not None:
-        _write_slots(offsets, [key.to(tl.int16) for key in keys], total)
+    ordered = [(key >> 16).to(tl.int32) for key in keys]
     ranks = []  # From the top bit: position, rank, whether missing.
     for k in tl.static_range(RUN):
-        missing = (sorted_values[k] != sorted_values[k]).to(tl.int32)
-        ranks = ranks + [(keys[k].to(tl.int32) << 16) | ((lane * RUN + k) << 1) | missing]
+        ranks = ranks + [(keys[k].to(tl.int32) << 16) | ((lane * RUN + k) << 1) | (ordered[k] == -1).to(tl.int32)]
+    total = count.to(tl.int64) * threads
+    _write_slots(values, [_flip(each ^ -(2**31)).to(tl.float32, bitcast=True) for each in ordered], total)
+    if offsets is not None:
+        _write_slots(offsets, [(each >> 16).to(tl.int16) for each in ranks], total)
     ranks = sorting.sort_in_thread(ranks)
     sets = [1 << ((ranks[0] >> 1) & (RUN - 1))]
     for k in tl.static_range(1, RUN):

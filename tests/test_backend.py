@@ -1,0 +1,95 @@
+"""Choosing a backend, falling back, and what importing costs."""
+
+import os
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+
+import trollfn
+from trollfn._ops import backend as choosing
+
+CARD = torch.device("cuda", 0)
+
+
+@pytest.fixture(autouse=True)
+def _undecided(monkeypatch):
+    monkeypatch.delenv("TROLLFN_BACKEND", raising=False)
+    choosing._triton_works.cache_clear()
+    yield
+    choosing._triton_works.cache_clear()
+
+
+def run_python(code):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    subprocess.run([sys.executable, "-c", code], check=True, env=environment, cwd=Path(__file__).parents[1])
+
+
+def test_the_switch(monkeypatch):
+    x = torch.ones(3)
+    assert trollfn.backend(x) == "tensor"
+    monkeypatch.setenv("TROLLFN_BACKEND", "fast")
+    with pytest.raises(ValueError, match="TROLLFN_BACKEND must be 'auto', 'triton' or 'tensor', got 'fast'"):
+        trollfn.rolling_mean(x, 2)
+    monkeypatch.setenv("TROLLFN_BACKEND", "triton")
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    with pytest.raises(ValueError, match="needs a CUDA tensor"):
+        trollfn.rolling_mean(x, 2)
+
+
+def assert_warns_once(reason):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert [choosing.backend_for(CARD) for _ in range(2)] == ["tensor", "tensor"]
+    (warning,) = caught
+    assert reason in str(warning.message)
+
+
+def test_without_triton_it_warns_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    assert_warns_once("Triton is not installed")
+
+
+def test_a_card_that_triton_cannot_compile_for_warns_once(monkeypatch):
+    probe = pytest.importorskip("trollfn_kernels.probe")
+
+    def refuse(**options):
+        raise RuntimeError("unsupported card")
+
+    monkeypatch.setattr(probe._nothing, "warmup", refuse)
+    monkeypatch.setattr(torch.cuda, "device", torch.device)
+    assert_warns_once("unsupported card")
+
+
+def test_any_other_error_is_raised_and_turns_nothing_off(kernels, monkeypatch):
+    def fail(*arguments):
+        raise RuntimeError("broken kernel")
+
+    x = kernels.put(torch.ones(14, dtype=torch.float64))
+    if not kernels.interpreted:
+        monkeypatch.delenv("TROLLFN_BACKEND")
+    monkeypatch.setattr("trollfn_kernels.engines.window.launch", fail)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="broken kernel"):
+            trollfn.rolling_mean(x, 5)
+
+
+def test_tensor_operations_on_the_card(gpu, monkeypatch):
+    x = torch.randn(3, 500, device=gpu.device, dtype=torch.float64)
+    calls = [lambda: trollfn.rolling_kurt(x, 5), lambda: trollfn.rolling_median(x, 5), lambda: trollfn.ewm_var(x, 0.1)]
+    monkeypatch.delenv("TROLLFN_BACKEND")
+    assert trollfn.backend(x) == "triton"
+    fused = [call() for call in calls]
+    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
+    torch.testing.assert_close([call() for call in calls], fused, equal_nan=True)
+
+
+def test_importing_and_calling_on_a_cpu_load_neither_triton_nor_dynamo():
+    run_python(
+        "import sys, torch; before = set(sys.modules); import trollfn;"
+        "x = torch.ones(9, requires_grad=True); trollfn.ewm_mean(trollfn.rolling_std(x, 3), 0.5).sum().backward();"
+        "assert not {'triton', 'torch._dynamo', 'trollfn_kernels'} & (set(sys.modules) - before)"
+    )
