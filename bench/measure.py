@@ -125,7 +125,6 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
             "function": row.function,
             "window": row.window,
             "data": str(row.data),
-            "extra": row.extra,
         },
         "copy": seconds(lambda: target.copy_(inputs[0].detach()), device) if timed else None,
         "results": results,

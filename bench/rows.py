@@ -37,7 +37,6 @@ class Row(NamedTuple):
     data: Data = Data()
     backward: bool = False
     peers: tuple[str, ...] = ()
-    extra: str = ""  # segments or times
 
     @property
     def function(self) -> str:

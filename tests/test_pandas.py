@@ -38,6 +38,9 @@ def compare(case, backend, pair, windows_of, options, arguments):
         for each in (x, y)[: case.statistic.series]:
             spread = windows_of(each).var(**({"bias": True} if case.family == "ewm" else {"ddof": 0}))
             want[spread.to_numpy() < 1e-12] = math.nan
+    if case.name == "cov" and case.family != "ewm":
+        # With no degree of freedom left, pandas may divide by a negative number.
+        want[windows_of(x).count().to_numpy() <= arguments.get("ddof", 1)] = math.nan
     got = case(*backend.put(*torch.from_numpy(pair)), **options, **arguments)
     assert_matches(got, torch.from_numpy(want), 1e-7)
 

@@ -14,14 +14,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C import _after_autograd_keyset as after_autograd
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
 _UNDER_TORCH_FUNC = "FuncTorchDynamicLayerFrontMode"
-_PLAIN_KEYS = (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
+_PLAIN_KEYS = {
+    torch.DispatchKeySet(torch.DispatchKey.CPU).add(torch.DispatchKey.AutogradCPU).raw_repr(),
+    torch.DispatchKeySet(torch.DispatchKey.CUDA).add(torch.DispatchKey.AutogradCUDA).raw_repr(),
+}
 _VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 
 Op = Callable[..., Any]
@@ -164,8 +166,7 @@ def define(
             return through_rules(*arguments)
         with below_autograd():
             # A second trip through the dispatcher is a quarter of a small call, and plain tensors do not need it.
-            plain = (keys & after_autograd).highestPriorityTypeId() in _PLAIN_KEYS
-            return run(*arguments) if plain else op(*arguments)
+            return run(*arguments) if keys.raw_repr() in _PLAIN_KEYS else op(*arguments)
 
     def under_torch_func(*arguments: Any) -> Any:
         fused = (TransformType.Grad, TransformType.Vmap)
