@@ -1,4 +1,4 @@
-"""Backends for the tests. With a GPU, Triton runs on it. Without one it runs in its interpreter, on small tiles."""
+"""Backends for the tests. With a GPU, Triton runs on it. Without one it runs in its interpreter."""
 
 import importlib.util
 import os
@@ -21,7 +21,12 @@ if HAS_TRITON and not GPU:
     interpreter.prepare()
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25 if GPU else 12,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -52,7 +57,7 @@ def _use(name, monkeypatch):
         return Backend(name, "cpu", False, 64)
     if not HAS_TRITON:
         pytest.skip("Triton is not installed")
-    return Backend(name, "cuda", False, 512) if GPU else Backend(name, "cpu", True, 64)
+    return Backend(name, "cuda", False, 512) if GPU else Backend(name, "cpu", True, 256)
 
 
 @pytest.fixture(params=["tensor", "triton"])

@@ -1,4 +1,4 @@
-"""Making Triton's interpreter usable: it mends one crash, spares repeated work, and shrinks the tiles."""
+"""Making Triton's interpreter usable: it mends one crash, spares repeated work, and reshapes the tiles."""
 
 import dataclasses
 import warnings
@@ -31,6 +31,7 @@ def prepare():
     interpreter.InterpretedFunction.__call__ = call_without_patching_again
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)  # Its result is never read.
-    # Its time goes by the steps of a run, and small tiles let short series reach every path.
+    # Its time goes by the steps of a run and the number of programs, and hardly by their width.
+    tuning.WARP = 128
     tuning.run_for = lambda engine, words: 2
     tuning.SHORT_WALK = 2

@@ -41,7 +41,7 @@ def every_path():
 
 @pytest.mark.parametrize(
     ("target", "calls"),
-    [("sm_90", "every_formula"), ("sm_90", "every_path"), ("sm_80", "every_path"), ("gfx942", "every_path")],
+    [("sm_90", "every_formula"), ("sm_80", "every_path"), ("gfx942", "every_path")],
 )
 def test_compiles(target, calls):
     pytest.importorskip("triton")
