@@ -40,7 +40,7 @@ def compare(case, backend, pair, windows_of, options, arguments):
             want[spread.to_numpy() < 1e-12] = math.nan
     if case.name == "cov" and case.family != "ewm":
         # With no degree of freedom left, pandas may divide by a negative number.
-        want[windows_of(x).count().to_numpy() <= arguments.get("ddof", 1)] = math.nan
+        want[windows_of(x * 0).count().to_numpy() <= arguments.get("ddof", 1)] = math.nan
     got = case(*backend.put(*torch.from_numpy(pair)), **options, **arguments)
     assert_matches(got, torch.from_numpy(want), 1e-7)
 

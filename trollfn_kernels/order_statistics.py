@@ -48,6 +48,8 @@ def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = F
     length = tensors[0].shape[1]
     before, after = min(options.before, length), min(options.after, length)
     segments = segments_for(length, before, after)
+    if segments.size > 2**30:  # A slot is an int32.
+        raise ValueError(f"trollfn: a quantile or rank on a GPU needs a shorter window or series, got {length} steps")
     min_periods = min(options.min_periods, length + 1)
     geometry = (
         length,
