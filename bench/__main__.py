@@ -42,7 +42,10 @@ def _line(record: dict[str, Any]) -> str:
         else f"{name} {result['seconds'] * 1e3:.3f} ms = {result['seconds'] / record['copy']:.2f} copies"
         for name, result in record["results"].items()
     ]
-    return f"{record['table']:9} {record['function']} {record['window']} on {record['data']}: " + "; ".join(cells)
+    return (
+        f"{record['table']:9} {record['function']} {record['window']} on {record['data']} {record.get('along', '')}: "
+        + "; ".join(cells)
+    )
 
 
 def main() -> None:

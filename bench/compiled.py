@@ -67,14 +67,14 @@ def _describe(kernel: Any, seconds: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.compiled", description=__doc__)
-    parser.add_argument("only", help="a regular expression for 'table function window data'")
+    parser.add_argument("only", help="a regular expression for 'table function window data along'")
     only = parser.parse_args().only
     compile_instead_of_running("sm_90", _describe)
     for row in gpu_rows():
-        if re.search(only, label := f"{row.table} {row.function} {row.window} {row.data}"):
+        if re.search(only, label := f"{row.table} {row.function} {row.window} {row.data} {row.along}"):
             print(label)
             x = torch.empty(row.data.shape, dtype=getattr(torch, row.data.dtype), requires_grad=row.backward)
-            result = row.call(*[x] * row.series, dim=row.data.dim)
+            result = row.call(*[x] * row.series, dim=row.data.dim, **row.labels("cpu"))
             if row.backward:
                 torch.autograd.grad(result, x, torch.empty_like(result))
 

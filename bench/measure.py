@@ -58,10 +58,10 @@ def _tensors(result: Any) -> list[Tensor]:
 
 
 def _sampled(tensor: Tensor, row: Row) -> Tensor:
-    """The start of the first and the last series, in float64."""
+    """The start of the first and the last series, with floats in float64."""
     series = tensor.detach().movedim(row.data.dim, -1)
     ends = [series[(index,) * (series.ndim - 1)][:_CHECKED_STEPS] for index in (0, -1)]
-    return torch.stack(ends).double().cpu()
+    return torch.stack(ends).to("cpu", torch.float64 if tensor.is_floating_point() else None)
 
 
 def _error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
@@ -90,10 +90,13 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
     inputs = [each.requires_grad_(row.backward) for each in row.inputs(device)]
     cotangent = torch.randn_like(inputs[0]) if row.backward else inputs[0]
     sample = [_sampled(each, row).requires_grad_(row.backward) for each in inputs]
-    want = _tensors(row.call(*sample, dim=-1))
+    labels = row.labels(device)
+    want = _tensors(row.call(*sample, dim=-1, **{name: _sampled(each, row) for name, each in labels.items()}))
     if row.backward:
         want = list(torch.autograd.grad(want, sample, _sampled(cotangent, row)))
-    contenders: dict[str, Contender] = {"trollfn": (lambda: row.call(*inputs, dim=row.data.dim), lambda result: result)}
+    contenders: dict[str, Contender] = {
+        "trollfn": (lambda: row.call(*inputs, dim=row.data.dim, **labels), lambda result: result)
+    }
     contenders |= {
         name: PEERS[name](row, inputs) for name in row.peers if timed or not (row.backward or name == "unfold")
     }
@@ -120,12 +123,11 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
                 results[name]["memory"] = _peak_memory(call, inputs[0])
     target = torch.empty_like(inputs[0])
     return {
-        **{
-            "table": row.table,
-            "function": row.function,
-            "window": row.window,
-            "data": str(row.data),
-        },
+        "table": row.table,
+        "function": row.function,
+        "window": row.window,
+        "data": str(row.data),
+        **({"along": row.along} if row.along else {}),
         "copy": seconds(lambda: target.copy_(inputs[0].detach()), device) if timed else None,
         "results": results,
     }

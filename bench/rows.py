@@ -9,6 +9,8 @@ from torch import Tensor
 
 import trollfn
 
+_SECOND = 10**9
+
 
 class Data(NamedTuple):
     """Random walks about 10,000, with 1% NaN."""
@@ -37,6 +39,7 @@ class Row(NamedTuple):
     data: Data = Data()
     backward: bool = False
     peers: tuple[str, ...] = ()
+    along: str = ""  # "times" or "segments", which all series share; or "own times" or "own segments"
 
     @property
     def function(self) -> str:
@@ -55,16 +58,26 @@ class Row(NamedTuple):
             return [torch.rand(self.data.shape, device=device), torch.randn(self.data.shape, device=device)]
         return [self.data.make(device, seed) for seed in range(self.series)]
 
-    def call(self, *inputs: Tensor, dim: int) -> Any:
+    def labels(self, device: str) -> dict[str, Tensor]:
+        """Epoch nanoseconds of random arrivals, one a second; or ids of segments of 1,000 steps on average."""
+        if not self.along:
+            return {}
+        shape = self.data.shape if self.along.startswith("own") else (1, self.data.shape[-1])
+        draws = torch.empty(shape, device=device).exponential_(generator=torch.Generator(device).manual_seed(2))
+        if self.along.endswith("times"):
+            return {"times": (draws * _SECOND).long().cumsum(-1) + 1_790_000_000 * _SECOND}
+        return {"segments": (draws < 1e-3).cumsum(-1)}
+
+    def call(self, *inputs: Tensor, dim: int, **labels: Tensor) -> Any:
         function = getattr(trollfn, self.function)
         options: dict[str, Any] = {"quantile": {"q": 0.9}, "stats": {"stats": ("mean", "std", "min", "max")}}.get(
             self.name, {}
         )
         if self.family == "rolling":
-            options |= {"window": self.window, "min_periods": self.min_periods}
+            options |= {"window": self.window * (_SECOND if "times" in labels else 1), "min_periods": self.min_periods}
         if self.family == "ewm":
-            options["span"] = self.window
-        return function(*inputs, dim=dim, **options)
+            options |= {"halflife": self.window * _SECOND // 3} if "times" in labels else {"span": self.window}
+        return function(*inputs, dim=dim, **options, **labels)
 
 
 def _panel() -> Iterator[Row]:
@@ -116,12 +129,25 @@ def _shapes() -> Iterator[Row]:
     yield Row("long windows", "expanding", "median", data=LONG)
 
 
+def _irregular() -> Iterator[Row]:
+    names = {
+        "rolling": ("mean", "max", "std", "kurt", "corr", "median"),
+        "expanding": ("mean", "std"),
+        "ewm": ("mean", "var", "corr"),
+    }
+    for family, its_names in names.items():
+        for name in its_names:
+            for along in ("", "segments", "times", "own segments", "own times"):
+                if family != "expanding" or "times" not in along:
+                    yield Row("irregular", family, name, along=along)
+
+
 def gpu_rows() -> list[Row]:
     small = [
         Row("small", family, name, 20, Data((32, 256)), peers=("torchrolling",))
         for family, name in (("rolling", "mean"), ("rolling", "std"), ("rolling", "corr"), ("ewm", "mean"))
     ]
-    return [*_panel(), *_training(), *_shapes(), *small]
+    return [*_panel(), *_training(), *_shapes(), *_irregular(), *small]
 
 
 def cpu_rows() -> list[Row]:

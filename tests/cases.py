@@ -1,5 +1,6 @@
 """One table of the library's functions, which every backend and transform runs. A new statistic is a row here."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -52,6 +53,25 @@ STATISTICS = [
 ]
 
 
+LABELS = ("times", "segments")
+EPOCH = 1_790_000_000_000_000_000  # in nanoseconds, which a float64 would round
+
+
+def part_of(options, index):
+    return {name: options[name][index] for name in LABELS if name in options}
+
+
+def arrivals(*shape, duplicates=True):
+    """Uneven times about 1 apart, with a few long pauses."""
+    steps = torch.randint(0 if duplicates else 1, 3, shape) + 12 * (torch.rand(shape) < 0.03)
+    return EPOCH + steps.cumsum(-1)
+
+
+def packed(*shape, mean=6):
+    """Ids of segments of uneven lengths. They come back, and are not in order."""
+    return (torch.rand(shape) < 1 / mean).cumsum(-1) * 2 % 3 - 1
+
+
 def weights_for(window):
     return torch.arange(window, dtype=torch.float64).cos() + 1.5
 
@@ -88,7 +108,17 @@ class Case(NamedTuple):
         }
         return {**by_family[self.family], **self.statistic.variants[0], **more}
 
+    @property
+    def takes_times(self):
+        return self.family in ("rolling", "ewm") and not self.name.startswith(("weighted", "decay"))
+
+    def timed(self, times, size=4, **more):
+        """Keywords for a memory of about `size` in the units of `times`."""
+        memory = {"window": size} if self.family == "rolling" else {"halflife": size / 2}
+        return {**memory, "times": times, **self.statistic.variants[0], **more}
+
     def __call__(self, x, y=None, **options):
+        options |= {name: options[name].to(x.device) for name in LABELS if name in options}
         function = getattr(trollfn, self.function_name)
         if self.name in trollfn.Regression._fields:
             return getattr(function(x, x=y if self.statistic.series == 2 else None, **options), self.name)
@@ -99,8 +129,14 @@ class Case(NamedTuple):
     def expected(self, x, y=None, **options):
         """The oracle's answer along the last dimension."""
         if x.ndim > 1:
-            rows = zip(x, x if y is None else y, strict=True)
-            return torch.stack([self.expected(*row, **options) for row in rows])
+            labels = {name: options[name].expand(x.shape) for name in LABELS if name in options}
+            y = x if y is None else y
+            return torch.stack([self.expected(x[i], y[i], **options | part_of(labels, i)) for i in range(len(x))])
+        if "segments" in options:
+            edges = [0, *options.pop("segments").unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
+            parts = [slice(*ends) for ends in itertools.pairwise(edges)]
+            y = x if y is None else y
+            return torch.cat([self.expected(x[each], y[each], **options | part_of(options, each)) for each in parts])
         series = [each.double().cpu() for each in (x, y)[: self.statistic.series]]
         if self.name.startswith("weighted"):
             options.setdefault("weights", weights_for(options["window"]))

@@ -171,6 +171,26 @@ def _stack(results):
     return torch.stack([nan if each.isnan() else each for each in results]) if results else nan.new_empty(0)
 
 
+def _ends(t, window, center, closed):
+    last = t + ((window - 1) // 2 if center else 0)
+    first = 0 if window is None else last - window + 1 - (closed in ("left", "both"))
+    return first, last - (closed in ("left", "neither"))
+
+
+def _ends_in_time(t, times, window, center, closed):
+    """In Python's own numbers, which never round an integer. Ages are doubled so that no window is halved."""
+    ages = [2 * (times[t].item() - each) for each in times.tolist()]
+    oldest, newest = (window, -window) if center else (2 * window, 0)
+    inside = [
+        s
+        for s, age in enumerate(ages)
+        if (age <= oldest if closed in ("left", "both") else age < oldest)
+        and (age >= newest if closed in ("right", "both") else age > newest)
+        and (center or s <= t)
+    ]
+    return (inside[0], inside[-1]) if inside else (0, -1)
+
+
 def windowed(
     name,
     x,
@@ -183,19 +203,20 @@ def windowed(
     step=1,
     nan_policy="omit",
     fill_value=math.nan,
+    times=None,
     **parameters,
 ):
     """Of one series: rolling, or expanding if there is no window."""
     if min_periods is None:
-        min_periods = window or 1
+        min_periods = window if window and times is None else 1
     omit = nan_policy == "omit"
     finite = x.isfinite() if y is None else x.isfinite() & y.isfinite()
     usable = finite if name in _SPOILT_BY_INFINITY or (omit and name != "count") else ~x.isnan()
     results = []
     for t in range(0, len(x), step):
-        last = t + ((window - 1) // 2 if center else 0)
-        first = 0 if window is None else last - window + 1 - (closed in ("left", "both"))
-        last -= closed in ("left", "neither")
+        first, last = (
+            _ends(t, window, center, closed) if times is None else _ends_in_time(t, times, window, center, closed)
+        )
         positions = torch.arange(len(x))[max(first, 0) : max(last + 1, 0)]
         kept = positions[usable[positions]]
         if len(kept if omit and name != "count" else positions) < min_periods:
@@ -239,10 +260,24 @@ def _weighted_statistic(name, weights, x, y, own, bias, eps):
 
 
 def exponential(
-    name, x, y=None, *, alpha, min_periods=0, adjust=True, ignore_na=False, bias=False, eps=0.0, fill_value=math.nan
+    name,
+    x,
+    y=None,
+    *,
+    alpha=None,
+    halflife=None,
+    times=None,
+    min_periods=0,
+    adjust=True,
+    ignore_na=False,
+    bias=False,
+    eps=0.0,
+    fill_value=math.nan,
 ):
     """Of one series, with every past value's weight written out. `alpha` is a number or one for each step."""
     y = x if y is None else y
+    if times is not None:
+        alpha = 1 - 0.5 ** (times.diff(prepend=times[:1]).double() / halflife)
     alpha = torch.as_tensor(alpha, dtype=torch.float64).expand(len(x))
     valid = x.isfinite() & y.isfinite()
     weights, results = x.new_empty(0), []
@@ -250,7 +285,8 @@ def exponential(
         if valid[t] or not ignore_na:
             weights = weights * (1 - alpha[t])
         if valid[t]:
-            weights = torch.cat([weights, x.new_ones(1) if adjust else alpha[t : t + 1]])
+            new = x.new_ones(1) if adjust else alpha[t : t + 1] if times is None else 1 - weights.sum()[None]
+            weights = torch.cat([weights, new])
             weights = weights if adjust else weights / weights.sum()
         if len(weights) < max(min_periods, 1):
             results.append(fill_value)

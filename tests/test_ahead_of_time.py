@@ -26,6 +26,8 @@ def every_formula():
         with_gradient(lambda x, name=name: BY_ID[f"ewm_{name}"](x, x, alpha=x), 200)
     with_gradient(lambda x: trollfn.affine_scan(x, x, initial=x[0], reverse=True), 200)
     with_gradient(trollfn.expanding_sum, 200)
+    with_gradient(lambda x: trollfn.expanding_linregress(x, segments=torch.arange(200) // 9).residual, 200)
+    with_gradient(lambda x: trollfn.rolling_max(x, 5, times=torch.arange(200)), 200)
     with_gradient(lambda x: trollfn.rolling_quantile(x, 5, 0.5, interpolation="lower"), 200, dtype=torch.float64)
 
 
@@ -37,6 +39,10 @@ def every_path():
     trollfn.rolling_rank(torch.zeros(20_000), 9000, nan_policy="propagate")
     trollfn.rolling_median(torch.zeros(20_000), 1000)
     trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
+    steps = torch.arange(700)
+    for name in ("rolling_std", "rolling_median", "ewm_var"):
+        with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)
+        with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +55,15 @@ def test_compiles(target, calls):
     command = [sys.executable, "-m", "tests.test_ahead_of_time", target, calls]
     done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    engines = {"window_kernel", "scan_kernel", "recurrence_kernel", "scatter_kernel", "sort_kernel", "rank_kernel"}
+    engines = {
+        "window_kernel",
+        "scan_kernel",
+        "recurrence_kernel",
+        "scatter_kernel",
+        "sort_kernel",
+        "rank_kernel",
+        "range_kernel",
+    }
     assert engines <= set(done.stdout.split())
 
 

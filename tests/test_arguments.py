@@ -29,6 +29,8 @@ BAD = {
     **{name: [*NOT_INTEGERS, (ValueError, -1)] for name in ("min_periods", "ddof")},
     **dict.fromkeys(["center", "adjust", "ignore_na", "bias", "ascending", "pct", "reverse"], NOT_FLAGS),
     **dict.fromkeys(["closed", "nan_policy", "interpolation", "method", "ties", "mode", "combine"], NOT_CHOICES),
+    "times": [*NOT_REAL, (TypeError, X > 0), (ValueError, torch.arange(5))],
+    "segments": [*NOT_TENSORS, (TypeError, X), (ValueError, torch.arange(5))],
     "periods": NOT_INTEGERS,
     "dim": [*NOT_INTEGERS, (ValueError, 2), (ValueError, -3)],
     "fill_value": [(TypeError, None), (TypeError, "0"), (TypeError, True), (ValueError, 1e300)],
@@ -52,7 +54,7 @@ BAD = {
     "a": [(TypeError, "1"), (ValueError, torch.ones(5))],
     "initial": [(TypeError, "1"), (ValueError, torch.ones(5)), (ValueError, torch.ones(2, 3))],
 }
-FUNCTIONS = [name for name in trollfn.__all__ if name.islower() and name not in ("chan_merge", "backend")]
+FUNCTIONS = [name for name in trollfn.__all__ if name.islower() and name not in ("chan_merge", "backend", "stream")]
 
 
 def good_arguments(name):
@@ -85,6 +87,8 @@ def test_every_argument_is_checked(name):
         (lambda: trollfn.rolling_weighted_sum(X, X[0], closed="both"), "'right', 'left', got 'both'"),
         (lambda: trollfn.ewm_mean(X), "exactly one of alpha, com, span and halflife must be given, got none"),
         (lambda: trollfn.ewm_mean(X, 0.5, span=3), "got alpha and span"),
+        (lambda: trollfn.ewm_mean(X, span=3, times=torch.arange(8)), "with times, the decay must be a halflife"),
+        (lambda: trollfn.rolling_mean(X, 0.0, times=torch.arange(8)), "window must be above 0, got 0.0"),
         (lambda: trollfn.ewm_sum(X, 0.5, adjust=False), "adjust must be True"),
         (
             lambda: trollfn.associative_scan(lambda a, b: a.sum(), X),

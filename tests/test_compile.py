@@ -111,7 +111,11 @@ def test_export_save_and_load(name):
         "rolling_apply",
         "windows",
     )
-    dynamic = None if unrolled else ({1: torch.export.Dim("time", min=5, max=10**6)},)
+    dynamic = (
+        None
+        if unrolled
+        else ({1: torch.export.Dim("time", min=5, max=33 if name.endswith(("times", "segments")) else 10**6)},)
+    )
     saved = io.BytesIO()
     torch.export.save(torch.export.export(Module(), (sample(),), dynamic_shapes=dynamic), saved)
     loaded = torch.export.load(io.BytesIO(saved.getvalue())).module()
@@ -142,7 +146,9 @@ class Recorder(TorchDispatchMode):
         lambda x, y: trollfn.rolling_weighted_mean(x, y[0, :3]),
         lambda x, y: trollfn.ewm_cov(x, y, span=y[0] ** 2 + 2, min_periods=2),
         lambda x, y: trollfn.affine_scan(x, y, initial=x[:, 0]),
-        lambda x, y: trollfn.pct_change(x),
+        lambda x, y: trollfn.pct_change(x, segments=torch.arange(7) // 3),
+        lambda x, y: trollfn.rolling_sum(x, 2.5, times=torch.arange(7) ** 2, segments=torch.arange(7) // 3),
+        lambda x, y: trollfn.ewm_mean(x, halflife=2, times=torch.arange(7.0), segments=torch.arange(7) // 3),
     ],
 )
 def test_opcheck(call):
@@ -151,9 +157,11 @@ def test_opcheck(call):
     calls = [(op, arguments) for op, arguments in recorder.calls if op.namespace == "trollfn"]
     assert calls
     for op, arguments in calls:
-        forward = "backward" not in op.name()
+        forward = not any(each in op.name() for each in ("backward", "time_windows", "elapsed"))
         arguments = [
-            each.detach().clone().requires_grad_(forward) if isinstance(each, torch.Tensor) else each
+            each.detach().clone().requires_grad_(forward and each.is_floating_point())
+            if isinstance(each, torch.Tensor)
+            else each
             for each in arguments
         ]
         # opcheck takes NaN as unequal to itself, so these have only results that are defined.

@@ -8,7 +8,7 @@ import torch
 
 import trollfn
 
-HARD = [each for each in json.loads(Path(__file__).with_name("hard_inputs.json").read_text()) if "times" not in each]
+HARD = json.loads(Path(__file__).with_name("hard_inputs.json").read_text())
 
 
 def tensor(values, dtype):
@@ -19,6 +19,8 @@ def tensor(values, dtype):
 def test_hard_input(hard, backend):
     inputs = [tensor(values, getattr(torch, hard["dtype"])).to(backend.device) for values in hard["inputs"]]
     options = {key: getattr(torch, value) if key == "acc_dtype" else value for key, value in hard["kwargs"].items()}
+    if "times" in hard:
+        options["times"] = torch.tensor(hard["times"], device=backend.device)
     got = getattr(trollfn, hard["fn"])(*inputs, **options).double().cpu()
     want = tensor(hard["expected"], torch.float64)
     torch.testing.assert_close(got, want, rtol=hard["rtol"], atol=hard["atol"], equal_nan=True, msg=hard["why"])

@@ -28,8 +28,8 @@ def own_arguments(case, draw):
     return draw(st.sampled_from(case.statistic.variants))
 
 
-def compare(case, backend, pair, windows_of, options, arguments):
-    x, y = (pd.Series(each) for each in pair)
+def compare(case, backend, pair, windows_of, options, arguments, index=None):
+    x, y = (pd.Series(each, index) for each in pair)
     if case.statistic.series == 2:
         x, y = x + 0 * y, y + 0 * x  # pandas pairs the values like this before it skips infinities.
     want = getattr(windows_of(x), case.name)(*[y][: case.statistic.series - 1], **arguments).to_numpy(copy=True)

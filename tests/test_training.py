@@ -27,8 +27,6 @@ def pegged(length):
 def test_gradients_are_finite_on_gaps_and_pegs(case, fast_backend):
     x, y = fast_backend.put(pegged(4000), pegged(4000))
     options = case.options(5)
-    if case.id == "expanding_prod":
-        x = x.clamp(max=1)
     cotangent = torch.ones_like(x).masked_fill(case(x, y, **options).isnan(), math.nan)
     for gradient in gradients(lambda *each: case(*each, **options), [x, y], cotangent):
         assert gradient.isfinite().all()
@@ -121,6 +119,7 @@ def test_autocast_and_checkpointing(case, reentrant, native):
 
 
 def features(x, halflife):
+    segments = torch.arange(x.shape[-1], device=x.device) // 700
     parts = [
         *trollfn.rolling_stats(x, 200, ("mean", "max"), min_periods=2, fill_value=0.0).values(),
         trollfn.rolling_median(x, 200, min_periods=2, fill_value=0.0),
@@ -128,6 +127,9 @@ def features(x, halflife):
         trollfn.ewm_mean(x, 0.1, fill_value=0.0),
         trollfn.ewm_mean(x, halflife=halflife, fill_value=0.0),
         trollfn.affine_scan(0.5, trollfn.diff(x).nan_to_num(0), initial=1.0),
+        trollfn.rolling_mean(x, 200, min_periods=2, fill_value=0.0, segments=segments),
+        trollfn.rolling_median(x, 200, min_periods=2, fill_value=0.0, segments=segments),
+        trollfn.ewm_mean(x, 0.1, fill_value=0.0, segments=segments),
     ]
     return sum(parts)
 

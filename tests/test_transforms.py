@@ -7,17 +7,26 @@ from torch.func import functionalize, grad, hessian, jacfwd, jacrev, jvp, vmap
 
 import trollfn
 from tests import oracle
-from tests.cases import CASES, assert_matches, gappy
+from tests.cases import BY_ID, CASES, EPOCH, assert_matches, gappy
 
 LENGTH = 7
 
 
-def of_case(case):
+TIMES = EPOCH + torch.tensor([0, 1, 3, 4, 6, 13, 14, 15, 17, 18, 30]).repeat(3).add(torch.arange(33) // 11 * 40)
+SEGMENTS = torch.arange(33) // 5 % 2
+
+
+def of_case(case, along=None):
     """The function and its oracle, each of one [2, time] tensor, with absent and undefined results as 0."""
-    options = case.options(5)
+
+    def options(both):
+        if along == "times":
+            return case.timed(TIMES[: both.shape[-1]], 5)
+        return case.options(5, **{"segments": SEGMENTS[: both.shape[-1]]} if along else {})
+
     return (
-        lambda both: case(both[0], both[1], **options).nan_to_num(0),
-        lambda both: case.expected(both[0], both[1], **options).nan_to_num(0) + 0 * both.nansum(),
+        lambda both: case(both[0], both[1], **options(both)).nan_to_num(0),
+        lambda both: case.expected(both[0], both[1], **options(both)).nan_to_num(0) + 0 * both.nansum(),
     )
 
 
@@ -80,6 +89,14 @@ FUNCTIONS = {case.id: of_case(case) for case in CASES} | {
         lambda both: trollfn.windows(clean(both), 3, 2).sum((0, 2)),
         lambda both: torch.stack([clean(both)[:, t : t + 3].sum() for t in (0, 2, 4)]),
     ),
+}
+FUNCTIONS |= {
+    f"{name} with times": of_case(BY_ID[name], "times")
+    for name in ("rolling_std", "rolling_max", "rolling_median", "rolling_mad", "ewm_var")
+}
+FUNCTIONS |= {
+    f"{name} in segments": of_case(BY_ID[name], "segments")
+    for name in ("rolling_corr", "expanding_median", "rolling_weighted_mean", "ewm_std", "pct_change", "bfill")
 }
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 

@@ -60,6 +60,7 @@ from trollfn._api.rolling_order import (
 )
 from trollfn._api.rolling_pairs import rolling_corr, rolling_cov, rolling_linregress
 from trollfn._api.rolling_weighted import rolling_decay_linear, rolling_mad, rolling_weighted_mean, rolling_weighted_sum
+from trollfn._api.stream import stream
 from trollfn._tensor.moments import Moments
 
 __all__ = [
@@ -135,5 +136,6 @@ __all__ = [
     "rolling_weighted_sum",
     "rolling_zscore",
     "shift",
+    "stream",
     "windows",
 ]

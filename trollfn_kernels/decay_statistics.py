@@ -10,8 +10,8 @@ from torch import Tensor
 
 from trollfn_kernels.engines.recurrence import PLAIN, recur
 from trollfn_kernels.formulas import affine, ewm, ewm_gradients
-from trollfn_kernels.launching import in_pieces
-from trollfn_kernels.static import Recurrence
+from trollfn_kernels.launching import in_pieces, regrouped
+from trollfn_kernels.static import Recurrence, in_segments
 
 _SQUARE, _CROSS = ((0, 0),), ((0, 1),)
 _STATISTICS = {
@@ -35,12 +35,14 @@ class Options(NamedTuple):
     eps: float
     fill_value: float
 
-    def run(self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+    def run(
+        self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor], cuts: Sequence[Tensor]
+    ) -> None:
         flags = self.adjust * ewm.ADJUST.value + self.ignore_na * ewm.IGNORE_NA.value + self.bias * ewm.BIAS.value
         recur(
-            recurrence,
+            in_segments(recurrence) if cuts else recurrence,
             outputs,
-            inputs,
+            [*inputs, *cuts],
             self.acc_dtype,
             flags,
             (float(self.min_periods), self.eps, self.fill_value),
@@ -77,25 +79,32 @@ def _passes(name: str, learns: bool) -> _Passes:
     return _Passes(forward(ewm.of_moments, levels), forward(ewm.moments_trace, levels), gradient, planes)
 
 
-def ewm_statistic(name: str, output: Tensor, inputs: Sequence[Tensor], options: Options) -> None:
-    """`inputs` are alpha, unless the options have it, and the series."""
-    options.run(_passes(name, False).value, [output], inputs)
+def ewm_statistic(
+    output: Tensor, name: str, inputs: Sequence[Tensor], cuts: Sequence[Tensor], options: Options
+) -> None:
+    """`inputs` are alpha, unless the options have it, and the series. `cuts` has at most one tensor, of bytes."""
+    options.run(_passes(name, False).value, [output], inputs, cuts)
 
 
 def ewm_gradients_of(
-    name: str, outputs: Sequence[Tensor], grad: Tensor, inputs: Sequence[Tensor], options: Options
+    outputs: Sequence[Tensor],
+    grad: Tensor,
+    name: str,
+    inputs: Sequence[Tensor],
+    cuts: Sequence[Tensor],
+    options: Options,
 ) -> None:
     """Write the gradient by each series, and by alpha at each step if there is one more output."""
     what = _STATISTICS[name]
     passes = _passes(name, len(outputs) > what.series)
     ratio = passes.planes * options.acc_dtype.itemsize / grad.element_size() / 2
-    for grad_piece, *pieces in in_pieces([grad, *inputs, *outputs], ratio):
-        given, results = pieces[: len(inputs)], pieces[len(inputs) :]
+    for grad_piece, *pieces in in_pieces([grad, *inputs, *outputs, *cuts], ratio):
+        given, results, their_cuts = regrouped(pieces, inputs, outputs, cuts)
         dtypes = [torch.uint8] + [options.acc_dtype] * passes.planes
         planes = [torch.empty_like(results[0], dtype=dtype) for dtype in dtypes]
         early, late = ([grad_piece], []) if what.products else ([], [grad_piece])
-        options.run(passes.trace, planes, [*given, *early])
-        options.run(passes.gradient, results, [*given[: -what.series], *planes, *late])
+        options.run(passes.trace, planes, [*given, *early], their_cuts)
+        options.run(passes.gradient, results, [*given[: -what.series], *planes, *late], their_cuts)
         del planes
 
 

@@ -110,3 +110,9 @@ def in_pieces(tensors: Sequence[Tensor], scratch_ratio: float) -> Iterator[Seque
     size = cdiv(batch[axis], count)
     size = cdiv(size, 16) * 16 if size > 64 else size  # Keeps each slice aligned as the whole is.
     yield from zip(*(tensor.split(size, axis) for tensor in tensors), strict=True)
+
+
+def regrouped(pieces: Sequence[Tensor], *groups: Sequence[Tensor]) -> list[list[Tensor]]:
+    """`pieces`, in lists as long as `groups`."""
+    remaining = iter(pieces)
+    return [[next(remaining) for _ in group] for group in groups]

@@ -4,7 +4,7 @@ All tensors are [series, time], with time contiguous, and the outputs dense.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch import Tensor
 from trollfn_kernels import tuning
 from trollfn_kernels.engines import wavelet_query
 from trollfn_kernels.engines.scatter import scatter_add
-from trollfn_kernels.engines.wavelet_build import Index, build, segments_for
+from trollfn_kernels.engines.wavelet_build import Index, build, sections_for
 from trollfn_kernels.launching import cdiv, in_pieces
 
 _MODES = {
@@ -27,8 +27,11 @@ _AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
 
 
 class Options(NamedTuple):
+    """Output t covers [t - before, t + after], or if there are `bounds`, [low[t], high[t]) inside that."""
+
     before: int
     after: int
+    bounds: Sequence[Tensor]
     min_periods: int
     propagate: bool
     fill_value: float
@@ -40,31 +43,33 @@ class _Piece(NamedTuple):
     tensors: Sequence[Tensor]
     built: Index
     grid: tuple[int]
-    geometry: tuple[int, ...]
+    geometry: tuple[Any, ...]
 
 
 def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = False) -> Iterator[_Piece]:
     """Index the first tensor a few series at a time, so that the index stays smaller than the input."""
     length = tensors[0].shape[1]
     before, after = min(options.before, length), min(options.after, length)
-    segments = segments_for(length, before, after)
-    if segments.size > 2**30:  # A slot is an int32.
+    sections = sections_for(length, before, after)
+    if sections.size > 2**30:  # A slot is an int32.
         raise ValueError(f"trollfn: a quantile or rank on a GPU needs a shorter window or series, got {length} steps")
     min_periods = min(options.min_periods, length + 1)
     geometry = (
         length,
-        segments.per_series,
-        segments.stride,
-        segments.origin,
-        segments.levels,
+        sections.per_series,
+        sections.stride,
+        sections.origin,
+        sections.levels,
         before,
         after,
         min_periods,
     )
     with torch.cuda.device_of(tensors[0]):
-        for piece in in_pieces(tensors, 4 * segments.size * segments.per_series / length):
+        for piece in in_pieces([*tensors, *options.bounds], 4 * sections.size * sections.per_series / length):
             grid = (len(piece[0]) * cdiv(length, tuning.QUERY_BLOCK),)
-            yield _Piece(piece, build(piece[0], segments, options.propagate, with_offsets), grid, geometry)
+            bounds = tuple((bound, bound.stride(0)) for bound in piece[len(tensors) :])
+            built = build(piece[0], sections, options.propagate, with_offsets)
+            yield _Piece(piece[: len(tensors)], built, grid, (bounds, *geometry))
 
 
 def _query(

@@ -19,6 +19,16 @@ def _once() -> tl.tensor:
 
 
 @triton.jit
+def unvectorised(positions: tl.tensor) -> tl.tensor:
+    """The same positions, hiding that they are consecutive.
+
+    Triton would give a thread several neighbours for such an access, and pay for it with a trip through
+    shared memory for each scattered access beside it.
+    """
+    return positions * _once()
+
+
+@triton.jit
 def load(pointers: tl.tensor, mask: tl.tensor, OTHER: tl.constexpr) -> tl.tensor:
     values = tl.zeros(pointers.shape, pointers.dtype.element_ty)
     for _ in range(_once()):

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import triton.language as tl
 
@@ -94,6 +94,8 @@ class Formula(Static):
     finishes: functions (state, here) -> a list of outputs. None to output the state itself.
     counted: field 0 counts values, and an output with too few of them is replaced by the fill value.
     padding: what the inputs hold outside the series.
+    segmented: the last input numbers the segments, and a state's last field is the greatest number that it has
+        met. The state holds that segment's values alone, whatever the order in which they came.
     """
 
     read: Jitted | None
@@ -101,6 +103,11 @@ class Formula(Static):
     finishes: tuple[Jitted, ...] | None
     counted: bool = True
     padding: float = float("nan")
+    segmented: bool = False
+
+    @property
+    def kinds(self) -> str:
+        return self.state.kinds + "i" * self.segmented
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +119,7 @@ class Formulas(Static):
     @functools.cached_property
     def field_edges(self) -> list[int]:
         """Where each formula's fields begin and end in a list of all their fields."""
-        return list(itertools.accumulate((len(formula.state.kinds) for formula in self.each), initial=0))
+        return list(itertools.accumulate((len(formula.kinds) for formula in self.each), initial=0))
 
     @functools.cached_property
     def output_edges(self) -> list[int | None]:
@@ -129,6 +136,7 @@ class Recurrence(Static):
     has_rate: whether the first input is a rate, which keeps its float64 so that 1 - rate is taken before rounding.
     lags: for each input, how many steps back it is read. Empty for none.
     details: constants that only the body looks at.
+    segmented: one more input, which the body does not get, is nonzero where a segment starts. No link crosses there.
     """
 
     body: Jitted
@@ -138,10 +146,21 @@ class Recurrence(Static):
     has_rate: bool = False
     lags: tuple[int, ...] = ()
     details: Static | None = None
+    segmented: bool = False
 
     @property
     def links(self) -> int:
         return len(self.levels)
 
-    def lag(self, index: int) -> int:
+    def lag(self, index: int, inputs: int) -> int:
+        if self.segmented and index == inputs - 1:
+            return -self.reverse  # Going back, a link restarts at the step before a segment's first.
         return self.lags[index] if self.lags else 0
+
+
+Described = TypeVar("Described", Formula, Recurrence)
+
+
+@functools.cache
+def in_segments(described: Described) -> Described:
+    return dataclasses.replace(described, segmented=True)

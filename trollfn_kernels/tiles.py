@@ -111,6 +111,27 @@ def load_one(operand: tl.tuple, place: Place, position: tl.tensor, mask: tl.tens
 
 
 @triton.jit
+def load_steps(
+    operand: tl.tuple,
+    place: Place,
+    first: tl.tensor,
+    wanted: tl.tuple,
+    PADDING: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Consecutive steps from each thread's own `first`, padded, with floats in the accumulator's dtype."""
+    OTHER: tl.constexpr = PADDING if operand[0].dtype.element_ty.is_floating() else 0
+    series = _series_of_thread(TILE)
+    pointers, columns = _address(operand, place, series, first), []
+    for k in tl.static_range(len(wanted)):
+        column = registers.load(pointers, wanted[k] & _exists(series, place, TILE), OTHER)
+        columns = columns + [column.to(TILE.acc) if column.dtype.is_floating() else column]
+        if len(operand[1]) > 0:
+            pointers += operand[1][0]
+    return columns
+
+
+@triton.jit
 def store_one(
     operand: tl.tuple, place: Place, position: tl.tensor, value: tl.tensor, mask: tl.tensor, TILE: tl.constexpr
 ) -> None:

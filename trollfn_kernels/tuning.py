@@ -27,7 +27,7 @@ def run_for(engine: str, words: int) -> int:
 def run_length(engine: str, formula: Formula, acc_dtype: torch.dtype) -> int:
     if formula.read is None:
         return 4  # Merging stored states is a small part of any call, so keep it quick to compile.
-    return run_for(engine, len(formula.state.kinds) * acc_dtype.itemsize // 4)
+    return run_for(engine, len(formula.kinds) * acc_dtype.itemsize // 4)
 
 
 def tile_for(
@@ -76,10 +76,15 @@ def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtyp
     return Tile(series, lanes, run, across, tl.float64 if acc_dtype == torch.float64 else tl.float32, tl.dtype(index))
 
 
+def ranges_tile(output: Tensor, acc_dtype: torch.dtype, fields: int, index: tl.dtype | None = None) -> Tile:
+    """Neighbouring threads take neighbouring outputs, whose reads overlap. Each takes as many as its registers hold."""
+    return tile_for(output, acc_dtype, 4 if fields * acc_dtype.itemsize <= 16 else 2, 1, index)
+
+
 QUERY_BLOCK, QUERY_WARPS = 256, 4
 
 
-def segment_size(window: int, length: int) -> int:
-    """Longer segments overlap less, and cost more to sort and to search."""
+def section_size(window: int, length: int) -> int:
+    """Longer sections overlap less, and cost more to sort and to search."""
     size = next_power_of_two(2 * window if window > 256 else 4 * window)
     return max(WARP, min(size, next_power_of_two(length)))

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from trollfn_kernels import tuning
+from trollfn_kernels.covers import Cover
 from trollfn_kernels.engines.scan import Options, state_planes
 from trollfn_kernels.engines.scatter import scatter_add
-from trollfn_kernels.engines.window import reduce_windows, together
+from trollfn_kernels.engines.window import together
 from trollfn_kernels.formulas import pairs, polynomials, reading, selections, shape, spread, sums
-from trollfn_kernels.launching import in_pieces
+from trollfn_kernels.launching import in_pieces, regrouped
 from trollfn_kernels.static import Formula, Formulas, Jitted, State
 
 
@@ -95,10 +96,10 @@ def _plan(names: tuple[str, ...], series: int) -> tuple[Formulas, list[int]]:
 
 
 def window_statistics(
-    names: Sequence[str], outputs: Sequence[Tensor], inputs: Sequence[Tensor], before: int, after: int, options: Options
+    names: Sequence[str], outputs: Sequence[Tensor], inputs: Sequence[Tensor], cover: Cover, options: Options
 ) -> None:
     formulas, order = _plan(tuple(names), len(inputs))
-    reduce_windows(formulas, [outputs[index] for index in order], inputs, (), before, after, options)
+    cover.reduce(formulas, [outputs[index] for index in order], inputs, (), options)
 
 
 def window_gradients(
@@ -106,43 +107,46 @@ def window_gradients(
     outputs: Sequence[Tensor],
     grad: Tensor,
     inputs: Sequence[Tensor],
-    before: int,
-    after: int,
+    covers: Sequence[Cover],
     options: Options,
 ) -> None:
-    """Write the gradient by each input. A statistic is computed again, so nothing need be saved but its inputs."""
+    """Write the gradient by each input. A statistic is computed again, so nothing need be saved but its inputs.
+
+    `covers` are what each output covers, and which outputs cover each input.
+    """
+    cover, holders = covers
     statistic = _look_up(name, len(inputs))
     if statistic.gradient is None or statistic.coefficients is None:
-        _selection_gradient(_STATISTICS[_CONTESTS.get(name, name)], outputs[0], grad, inputs[0], before, after, options)
+        _selection_gradient(_STATISTICS[_CONTESTS.get(name, name)], outputs[0], grad, inputs[0], cover, options)
         return
     first = together(_formula(statistic.read, statistic.state, statistic.coefficients))
     second = together(statistic.gradient)
     options = options._replace(fill_value=0.0)
     if statistic.gradient is _DIVIDED:
-        population = min(before + after + 1, grad.shape[-1])
+        population = min(cover.before + cover.after + 1, grad.shape[-1])
         dtype = torch.uint8 if population < 2**8 else torch.int16 if population < 2**15 else options.acc_dtype
         divisor = torch.empty_like(outputs[0], dtype=dtype)
-        reduce_windows(first, [divisor], inputs, (), before, after, options)
-        reduce_windows(second, outputs, [grad, divisor], inputs, after, before, options)
+        cover.reduce(first, [divisor], inputs, (), options)
+        holders.reduce(second, outputs, [grad, divisor], inputs, options)
         return
     fields = len(statistic.gradient.state.kinds)
     kinds = statistic.gradient.state.kinds + "f" * min(statistic.direct, len(inputs))
     tile = tuning.tile_for(outputs[0], options.acc_dtype, 1)
     ratio = len(kinds) * options.acc_dtype.itemsize / grad.element_size() / 2
-    for grad_piece, *pieces in in_pieces([grad, *inputs, *outputs], ratio):
-        series, results = pieces[: len(inputs)], pieces[len(inputs) :]
+    for grad_piece, *pieces in in_pieces([grad, *inputs, *outputs, *cover.limits, *holders.limits], ratio):
+        series, results, covered, held = regrouped(pieces, inputs, outputs, cover.limits, holders.limits)
         planes = state_planes(kinds, results[0], tile)
-        reduce_windows(first, planes, series, [grad_piece], before, after, options)
-        reduce_windows(second, results, planes[:fields], series + planes[fields:], after, before, options)
+        cover._replace(limits=covered).reduce(first, planes, series, [grad_piece], options)
+        holders._replace(limits=held).reduce(second, results, planes[:fields], series + planes[fields:], options)
         del planes
 
 
 def _selection_gradient(
-    contest: _Statistic, output: Tensor, grad: Tensor, x: Tensor, before: int, after: int, options: Options
+    contest: _Statistic, output: Tensor, grad: Tensor, x: Tensor, cover: Cover, options: Options
 ) -> None:
     (positions,) = state_planes("i", output, tuning.tile_for(output, options.acc_dtype, 1))
     formula = _formula(contest.read, contest.state, selections.winner_position)
-    reduce_windows(together(formula), [positions], [x], (), before, after, options._replace(fill_value=-1.0))
+    cover.reduce(together(formula), [positions], [x], (), options._replace(fill_value=-1.0))
     total = output.zero_() if output.dtype == options.acc_dtype else torch.zeros_like(output, dtype=options.acc_dtype)
     scatter_add(total, positions, grad)
     output.copy_(total)

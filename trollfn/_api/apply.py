@@ -9,9 +9,8 @@ from torch import Tensor
 
 from trollfn._api import checks, frames
 from trollfn._api.frames import Closed, NanPolicy
-from trollfn._api.series import prepare
 from trollfn._tensor.basics import is_finite
-from trollfn._tensor.scans import window_count
+from trollfn._tensor.extents import Ranges, extent_of
 
 _CHUNK = 2**22  # elements of the windows that `fn` gets at once
 _LONGEST_PADDING = 4096
@@ -42,7 +41,7 @@ def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
 def rolling_apply(
     fn: Callable[[Tensor], Tensor],
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -51,27 +50,33 @@ def rolling_apply(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """`fn` of each window. It gets a batch of windows, oldest value first, and reduces the last dimension.
 
-    A window holds NaN for a missing value and beyond the ends of the series, so with `min_periods` below
-    `window`, `fn` should skip NaN. Where the result is absent anyway, it holds ones. `fn` is called on
-    chunks of bounded size, though autograd keeps whatever `fn` saves.
+    A window holds NaN for a missing value and beyond the ends of its series, so with `min_periods` below
+    `window`, `fn` should skip NaN. With `times`, NaN also pads the windows to one size. Where the result is
+    absent anyway, a window holds ones. `fn` is called on chunks of bounded size, though autograd keeps whatever
+    `fn` saves.
     """
-    frame = frames.rolling("rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     checks.function_argument("rolling_apply", "fn", fn)
-    series = prepare("rolling_apply", {"x": x}, dim)
+    series = frame.prepare({"x": x})
     fill_value = checks.fill("rolling_apply", fill_value, series.dtype)
     x, length = series.x, series.x.shape[-1]
     if x.numel() == 0:
         return series.restored(x.clone(), frame.step)
     valid = x == x if frame.propagate else is_finite(x)
-    count = window_count(valid, frame.before, frame.after)
-    size = window_count(torch.ones_like(valid), frame.before, frame.after) if frame.propagate else count
+    extent = extent_of(frame.before, frame.after, *frame.limits(series))
+    count = extent.tally(valid)
+    size = extent.tally(torch.ones_like(valid)) if frame.propagate else count
     present = size >= min(frame.min_periods, length + 1)
     sound = (present & (count == size))[..., :: frame.step]
     reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
-    before, after = min(frame.before, reach), min(frame.after, reach)
+    before, after = min(extent.before, reach), min(extent.after, reach)
     padded = torch.nn.functional.pad(x.where(valid, nan), (before, max(after, 0)), value=nan)
     offsets = torch.arange(before + after + 1, device=x.device)
     starts = torch.arange(0, length, frame.step, device=x.device)
@@ -79,8 +84,12 @@ def rolling_apply(
     results, done = [], 0
     while done < starts.shape[0]:
         chunk = slice(done, done + per_chunk) if per_chunk < starts.shape[0] else slice(None)
-        batch = padded[..., starts[chunk, None] + offsets].where(sound[..., chunk, None], 1)
-        results.append(_reduced(fn, batch))
+        batch = padded[..., starts[chunk, None] + offsets]
+        if isinstance(extent, Ranges):
+            position = starts[chunk, None] + offsets - before
+            low, high = (end[..., starts[chunk], None] for end in (extent.low, extent.high))
+            batch = batch.where((low <= position) & (position < high), nan)
+        results.append(_reduced(fn, batch.where(sound[..., chunk, None], 1)))
         done += per_chunk
     result = torch.cat(results, -1).to(x.dtype).where(sound, nan)
     return series.restored(result.where(present[..., :: frame.step], fill_value))

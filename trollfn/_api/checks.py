@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._tensor.basics import widest
+
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # Longer than any series, and small enough that sums of a few such numbers fit in an op's int64.
 UNBOUNDED = 2**60
@@ -83,6 +85,34 @@ def real_tensor(function: str, argument: str, value: object) -> Tensor:
     if x.dtype not in FLOATS and (x.is_floating_point() or x.is_complex() or x.is_quantized):
         raise wrong_type(function, argument, "a tensor of float16, bfloat16, float32, float64, integers or bools", x)
     return x
+
+
+def times(function: str, value: object) -> Tensor:
+    """As int64 or float64, which hold every other dtype's values."""
+    given = real_tensor(function, "times", value)
+    if given.dtype == torch.bool:
+        raise wrong_type(function, "times", "a tensor of integers or floats", given)
+    return given.detach().to(widest(given.device)) if given.is_floating_point() else given.long()
+
+
+def segments(function: str, value: object) -> Tensor:
+    ids = tensor(function, "segments", value)
+    if ids.is_floating_point() or ids.is_complex() or ids.is_quantized:
+        raise wrong_type(function, "segments", "a tensor of integer ids", ids)
+    return ids
+
+
+def duration(function: str, argument: str, value: Any) -> float:
+    """A span of time. An integer stays one, since a float would round nanoseconds."""
+    is_integer = not isinstance(value, bool) and isinstance(value, (int, torch.SymInt, numbers.Integral))
+    if is_integer:
+        span: Any = value if isinstance(value, (int, torch.SymInt)) else int(value)
+    else:
+        span = number(function, argument, value, "a number in the units of times")
+    if not span > 0:
+        raise wrong_value(function, argument, "above 0", value)
+    longest = 2**63 - 1 if is_integer else 1e308
+    return longest if span > longest else span
 
 
 def axis(function: str, dim: object, ndim: int, of: str = "x") -> int:

@@ -1,16 +1,18 @@
 """What the exponentially weighted functions share: their decay, and the call to the op."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from trollfn._api import checks
-from trollfn._api.series import prepare
+from trollfn._api.series import Series, prepare
 from trollfn._ops.ewm import ewm_op
-from trollfn._tensor.basics import widest
+from trollfn._ops.primitives import affine_op
+from trollfn._ops.times import elapsed_op
+from trollfn._tensor.basics import is_finite, shifted, widest
 
 Rate = float | Tensor | None
 
@@ -35,7 +37,13 @@ _FORMS = {
 }
 
 
-def _alpha(function: str, name: str, value: float | Tensor, device: torch.device) -> Tensor | float:
+# The fewest and most half-lives that one step counts as. No float64 shows the difference, and with no weight
+# ever exactly 0 the variance of two values is the same however close together or far apart they are.
+_HALVINGS = (2.0**-60, 52.0)
+
+
+def _converted(function: str, name: str, value: Any, convert: Callable[[Any], Any], device: torch.device) -> Any:
+    """A number out of range is an error, and an element of a tensor becomes NaN."""
     form, dtype = _FORMS[name], widest(device)
     if isinstance(value, Tensor):
         value = checks.real_tensor(function, name, value)
@@ -44,14 +52,53 @@ def _alpha(function: str, name: str, value: float | Tensor, device: torch.device
             return value  # The op itself gives NaN for one out of range.
         value = value.to(dtype)
         in_range = form.in_range(value)
-        return form.to_alpha(value.where(in_range, 1)).where(in_range, math.nan)  # type: ignore[no-any-return]
+        return convert(value.where(in_range, 1)).where(in_range, math.nan)
     number = checks.number(function, name, value, "a number or a tensor")
     if not form.in_range(number):
         raise checks.wrong_value(function, name, form.allowed, value)
     if torch.compiler.is_compiling():
         # As a factor a number stays symbolic, so one graph serves all its values.
-        return form.to_alpha(torch.ones((), dtype=dtype, device=device) * number)  # type: ignore[no-any-return]
-    return float(form.to_alpha(number))
+        return convert(torch.ones((), dtype=dtype, device=device) * number)
+    return float(convert(number))
+
+
+class Rules(NamedTuple):
+    """The op's options that follow the rate."""
+
+    acc_dtype: torch.dtype
+    min_periods: int
+    adjust: bool
+    ignore_na: bool
+    bias: bool
+    eps: float
+    fill_value: float
+
+    @property
+    def saves_up_gaps(self) -> bool:
+        """Whether, with times, a new value takes all the weight that has decayed since the last one."""
+        return not self.adjust and not self.ignore_na
+
+    def with_times(self) -> "Rules":
+        """Saved-up gaps are in alpha already."""
+        return self if self.adjust else self._replace(ignore_na=True)
+
+
+def halvings(elapsed: Tensor, halflife: Tensor | float) -> Tensor:
+    if not isinstance(halflife, Tensor):
+        return elapsed / halflife
+    return (elapsed / halflife.nan_to_num(1)).where(halflife == halflife, math.nan)
+
+
+def since_last_value(steps: Tensor, series: Sequence[Tensor]) -> Tensor:
+    """Each step's halvings, with those of the missing values just before it."""
+    missing = ~(is_finite(series[0]) & is_finite(series[-1]))
+    capped = steps.nan_to_num(0).clamp(max=_HALVINGS[1]).expand(missing.shape)
+    total: Tensor = affine_op(capped, shifted(missing, 1).to(steps.dtype), None, False)
+    return total.where(steps == steps, math.nan)
+
+
+def alpha_after(halved: Tensor) -> Tensor:
+    return -torch.expm1(halved.clamp(*_HALVINGS) * -math.log(2))
 
 
 class Decay(NamedTuple):
@@ -68,8 +115,11 @@ class Decay(NamedTuple):
     dim: int
     fill_value: float
     acc_dtype: torch.dtype | None
+    times: Tensor | None
+    segments: Tensor | None
 
-    def statistic(self, name: str, named: dict[str, Tensor], bias: bool = False, eps: float = 0.0) -> Tensor:
+    def checked(self, name: str, named: dict[str, Tensor], bias: bool, eps: float) -> tuple[Series, Any, Rules]:
+        """With the rate, a number or an aligned tensor: the half-life if there are times, or else alpha."""
         function = self.function
         rates = zip(_FORMS, (self.alpha, self.com, self.span, self.halflife), strict=True)
         given = [(form, value) for form, value in rates if value is not None]
@@ -83,10 +133,20 @@ class Decay(NamedTuple):
         flags = (adjust, checks.flag(function, "ignore_na", self.ignore_na), checks.flag(function, "bias", bias))
         form, value = given[0]
         parameters = {form: value} if isinstance(value, Tensor) and value.ndim else None
-        series = prepare(function, named, self.dim, self.acc_dtype, parameters)
+        series = prepare(function, named, self.dim, self.acc_dtype, parameters, self.times, self.segments)
+        if self.times is not None and form != "halflife":
+            raise ValueError(f"{function}: with times, the decay must be a halflife in their units, got {form}")
         numbers = (checks.epsilon(function, eps), checks.fill(function, self.fill_value, series.dtype))
-        alpha = _alpha(function, form, value, series.x.device)
-        tensor, rate = (series.aligned(alpha), 0.0) if isinstance(alpha, Tensor) else (None, alpha)
-        return series.restored(
-            ewm_op(series.x, series.y, tensor, name, rate, series.acc_dtype, max(least, 1), *flags, *numbers)
-        )
+        convert = _FORMS[form].to_alpha if self.times is None else lambda halflife: halflife
+        rate = _converted(function, form, value, convert, series.x.device)
+        rate = series.aligned(rate) if isinstance(rate, Tensor) else rate
+        return series, rate, Rules(series.acc_dtype, max(least, 1), *flags, *numbers)
+
+    def statistic(self, name: str, named: dict[str, Tensor], bias: bool = False, eps: float = 0.0) -> Tensor:
+        series, rate, rules = self.checked(name, named, bias, eps)
+        if self.times is not None:
+            halved = halvings(elapsed_op(*series.clocks(), self.function, 0), rate)
+            rate = alpha_after(since_last_value(halved, series.tensors) if rules.saves_up_gaps else halved)
+            rules = rules.with_times()
+        tensor, number = (rate, 0.0) if isinstance(rate, Tensor) else (None, rate)
+        return series.restored(ewm_op(series.x, series.y, tensor, series.segments, name, number, *rules))

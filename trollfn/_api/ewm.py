@@ -21,9 +21,25 @@ def ewm_sum(
     dim: int = -1,
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The sum so far, in which each value's weight shrinks by `1 - alpha` a step. `adjust` must be True."""
-    decay = Decay("ewm_sum", alpha, com, span, halflife, min_periods, adjust, ignore_na, dim, fill_value, acc_dtype)
+    decay = Decay(
+        "ewm_sum",
+        alpha,
+        com,
+        span,
+        halflife,
+        min_periods,
+        adjust,
+        ignore_na,
+        dim,
+        fill_value,
+        acc_dtype,
+        times,
+        segments,
+    )
     return decay.statistic("sum", {"x": x})
 
 
@@ -40,9 +56,25 @@ def ewm_mean(
     dim: int = -1,
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted mean."""
-    decay = Decay("ewm_mean", alpha, com, span, halflife, min_periods, adjust, ignore_na, dim, fill_value, acc_dtype)
+    decay = Decay(
+        "ewm_mean",
+        alpha,
+        com,
+        span,
+        halflife,
+        min_periods,
+        adjust,
+        ignore_na,
+        dim,
+        fill_value,
+        acc_dtype,
+        times,
+        segments,
+    )
     return decay.statistic("mean", {"x": x})
 
 
@@ -60,9 +92,25 @@ def ewm_var(
     dim: int = -1,
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted variance, corrected for bias unless `bias`."""
-    decay = Decay("ewm_var", alpha, com, span, halflife, min_periods, adjust, ignore_na, dim, fill_value, acc_dtype)
+    decay = Decay(
+        "ewm_var",
+        alpha,
+        com,
+        span,
+        halflife,
+        min_periods,
+        adjust,
+        ignore_na,
+        dim,
+        fill_value,
+        acc_dtype,
+        times,
+        segments,
+    )
     return decay.statistic("var", {"x": x}, bias)
 
 
@@ -80,9 +128,25 @@ def ewm_std(
     dim: int = -1,
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The square root of `ewm_var`."""
-    decay = Decay("ewm_std", alpha, com, span, halflife, min_periods, adjust, ignore_na, dim, fill_value, acc_dtype)
+    decay = Decay(
+        "ewm_std",
+        alpha,
+        com,
+        span,
+        halflife,
+        min_periods,
+        adjust,
+        ignore_na,
+        dim,
+        fill_value,
+        acc_dtype,
+        times,
+        segments,
+    )
     return decay.statistic("std", {"x": x}, bias)
 
 
@@ -101,9 +165,25 @@ def ewm_zscore(
     dim: int = -1,
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """`(x - ewm_mean) / (ewm_std + eps)`. NaN where `x` is missing or the divisor is 0."""
-    decay = Decay("ewm_zscore", alpha, com, span, halflife, min_periods, adjust, ignore_na, dim, fill_value, acc_dtype)
+    decay = Decay(
+        "ewm_zscore",
+        alpha,
+        com,
+        span,
+        halflife,
+        min_periods,
+        adjust,
+        ignore_na,
+        dim,
+        fill_value,
+        acc_dtype,
+        times,
+        segments,
+    )
     return decay.statistic("zscore", {"x": x}, bias, eps)
 
 
@@ -122,9 +202,25 @@ def ewm_cov(
     dim: int = -1,
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted covariance, where both are valid. `x` and `y` broadcast."""
-    decay = Decay("ewm_cov", alpha, com, span, halflife, min_periods, adjust, ignore_na, dim, fill_value, acc_dtype)
+    decay = Decay(
+        "ewm_cov",
+        alpha,
+        com,
+        span,
+        halflife,
+        min_periods,
+        adjust,
+        ignore_na,
+        dim,
+        fill_value,
+        acc_dtype,
+        times,
+        segments,
+    )
     return decay.statistic("cov", {"x": x, "y": y}, bias)
 
 
@@ -142,7 +238,23 @@ def ewm_corr(
     dim: int = -1,
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted correlation, where both are valid. NaN while either is constant."""
-    decay = Decay("ewm_corr", alpha, com, span, halflife, min_periods, adjust, ignore_na, dim, fill_value, acc_dtype)
+    decay = Decay(
+        "ewm_corr",
+        alpha,
+        com,
+        span,
+        halflife,
+        min_periods,
+        adjust,
+        ignore_na,
+        dim,
+        fill_value,
+        acc_dtype,
+        times,
+        segments,
+    )
     return decay.statistic("corr", {"x": x, "y": y})

@@ -10,10 +10,16 @@ from trollfn._api.frames import NanPolicy, Regression
 
 
 def expanding_count(
-    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many values of the series so far are not NaN. ±inf counts, and `min_periods` is compared with positions."""
-    frame = frames.expanding("expanding_count", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_count", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("count", x)
 
 
@@ -25,9 +31,10 @@ def expanding_sum(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The sum of the series so far."""
-    frame = frames.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("sum", x, acc_dtype)
 
 
@@ -39,9 +46,10 @@ def expanding_mean(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The mean of the series so far."""
-    frame = frames.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("mean", x, acc_dtype)
 
 
@@ -53,9 +61,10 @@ def expanding_prod(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The product of the series so far."""
-    frame = frames.expanding("expanding_prod", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_prod", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("prod", x, acc_dtype)
 
 
@@ -68,9 +77,10 @@ def expanding_var(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The variance of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.expanding("expanding_var", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_var", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("var", x, acc_dtype, ddof)
 
 
@@ -83,9 +93,10 @@ def expanding_std(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.expanding("expanding_std", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_std", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("std", x, acc_dtype, ddof)
 
 
@@ -98,9 +109,10 @@ def expanding_sem(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The standard error of the mean of the series so far: `std / sqrt(count)`."""
-    frame = frames.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
@@ -114,9 +126,10 @@ def expanding_zscore(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """`(x - mean) / (std + eps)` over the series so far. NaN where `x` is missing or the divisor is 0."""
-    frame = frames.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("zscore", x, acc_dtype, ddof, eps)
 
 
@@ -128,9 +141,10 @@ def expanding_skew(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected skewness of the series so far. NaN for a constant or fewer than 3 values."""
-    frame = frames.expanding("expanding_skew", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_skew", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("skew", x, acc_dtype)
 
 
@@ -142,9 +156,10 @@ def expanding_kurt(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected excess kurtosis of the series so far. NaN for a constant or fewer than 4 values."""
-    frame = frames.expanding("expanding_kurt", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_kurt", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("kurt", x, acc_dtype)
 
 
@@ -158,9 +173,10 @@ def expanding_cov(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The covariance over the series so far, where both are valid. `x` and `y` broadcast."""
-    frame = frames.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value, segments)
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
 
 
@@ -173,9 +189,10 @@ def expanding_corr(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """Pearson's correlation over the series so far, where both are valid. NaN if either is constant."""
-    frame = frames.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value, segments)
     return frame.pair_statistic("corr", x, y, acc_dtype)
 
 
@@ -188,11 +205,12 @@ def expanding_linregress(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Regression:
     """The least-squares line of `y` on `x` over the series so far.
 
     By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
     Skipped values keep their positions.
     """
-    frame = frames.expanding("expanding_linregress", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_linregress", min_periods, dim, nan_policy, fill_value, segments)
     return frame.regression(y, x, acc_dtype)

@@ -10,18 +10,30 @@ from trollfn._api.frames import Interpolation, NanPolicy, RankMethod, Ties
 
 
 def expanding_min(
-    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The minimum of the series so far. The gradient goes to the oldest of a tie."""
-    frame = frames.expanding("expanding_min", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_min", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("min", x)
 
 
 def expanding_max(
-    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The maximum of the series so far. The gradient goes to the oldest of a tie."""
-    frame = frames.expanding("expanding_max", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_max", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("max", x)
 
 
@@ -33,9 +45,10 @@ def expanding_argmin(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the minimum of the series so far lies."""
-    frame = frames.expanding("expanding_argmin", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_argmin", min_periods, dim, nan_policy, fill_value, segments)
     return frame.position("argmin", x, ties)
 
 
@@ -47,33 +60,52 @@ def expanding_argmax(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the maximum of the series so far lies."""
-    frame = frames.expanding("expanding_argmax", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_argmax", min_periods, dim, nan_policy, fill_value, segments)
     return frame.position("argmax", x, ties)
 
 
 def expanding_first(
-    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The oldest valid value of the series so far."""
-    frame = frames.expanding("expanding_first", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_first", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("first", x)
 
 
 def expanding_last(
-    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The newest valid value of the series so far."""
-    frame = frames.expanding("expanding_last", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_last", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("last", x)
 
 
 def expanding_median(
-    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The median of the series so far: the middle value, or the mean of the two middle ones."""
-    frame = frames.expanding("expanding_median", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_median", min_periods, dim, nan_policy, fill_value, segments)
     return frame.quantile(x, 0.5, "midpoint")
 
 
@@ -86,9 +118,10 @@ def expanding_quantile(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The `q` quantile of the series so far. A sequence of `q` adds a leading dimension, and sorts only once."""
-    frame = frames.expanding("expanding_quantile", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_quantile", min_periods, dim, nan_policy, fill_value, segments)
     return frame.quantile(x, q, interpolation)
 
 
@@ -102,15 +135,22 @@ def expanding_rank(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The rank of the newest value in the series so far, from 1; with `pct`, over the count."""
-    frame = frames.expanding("expanding_rank", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_rank", min_periods, dim, nan_policy, fill_value, segments)
     return frame.rank(x, method, ascending, pct)
 
 
 def expanding_nunique(
-    x: Tensor, *, min_periods: int = 1, dim: int = -1, nan_policy: NanPolicy = "omit", fill_value: float = nan
+    x: Tensor,
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many different values the series so far has."""
-    frame = frames.expanding("expanding_nunique", min_periods, dim, nan_policy, fill_value)
+    frame = frames.expanding("expanding_nunique", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("nunique", x)

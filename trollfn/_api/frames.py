@@ -9,8 +9,10 @@ from torch import Tensor
 from trollfn._api import checks
 from trollfn._api.series import Series, prepare
 from trollfn._ops.order import quantile_op, rank_op
+from trollfn._ops.statistics import is_count, window_op
+from trollfn._ops.times import time_windows_op
 from trollfn._ops.weighted import weighted_op
-from trollfn._ops.window import is_count, window_op
+from trollfn._ops.windows import Limits
 
 Closed = Literal["right", "left", "both", "neither"]
 NanPolicy = Literal["omit", "propagate"]
@@ -33,8 +35,20 @@ class Regression(NamedTuple):
     residual: Tensor
 
 
+class Period(NamedTuple):
+    """A window in the units of `times`."""
+
+    times: Tensor
+    window: float
+    center: bool
+    closed: Closed
+
+
 class Frame(NamedTuple):
-    """The checked window options of a call to `function`. Output t covers [t - before, t + after]."""
+    """The checked window options of a call to `function`.
+
+    Output t covers what lies in [t - before, t + after], in its own segment, and in its period.
+    """
 
     function: str
     before: int
@@ -44,8 +58,20 @@ class Frame(NamedTuple):
     dim: int
     propagate: bool
     fill_value: float
+    segments: Tensor | None = None
+    period: Period | None = None
 
-    def _window(self, series: Series, counts_only: bool = False) -> tuple[int, int, int, bool, float]:
+    def prepare(self, named: dict[str, Tensor], acc_dtype: torch.dtype | None = None) -> Series:
+        times = None if self.period is None else self.period.times
+        return prepare(self.function, named, self.dim, acc_dtype, None, times, self.segments)
+
+    def limits(self, series: Series) -> Limits:
+        """This is work, so every check comes before it."""
+        if self.period is None:
+            return series.segments, None, None
+        return None, *time_windows_op(*series.clocks(), self.function, *self.period[1:])
+
+    def window(self, series: Series, counts_only: bool = False) -> tuple[int, int, int, bool, float]:
         dtype = torch.promote_types(series.dtype, torch.float32) if counts_only else series.dtype
         return (
             self.before,
@@ -63,10 +89,11 @@ class Frame(NamedTuple):
         ddof: int = 0,
         eps: float = 0.0,
     ) -> list[Tensor]:
-        series = prepare(self.function, named, self.dim, acc_dtype)
+        series = self.prepare(named, acc_dtype)
         options = (series.acc_dtype, checks.integer(self.function, "ddof", ddof, 0), checks.epsilon(self.function, eps))
         counts = [is_count(name) for name in names]
-        results = window_op(series.x, series.y, names, *options, *self._window(series, all(counts)))
+        window = self.window(series, all(counts))
+        results = window_op(series.x, series.y, *self.limits(series), names, *options, *window)
         return [series.restored(result, self.step, count) for result, count in zip(results, counts, strict=True)]
 
     def statistic(
@@ -87,14 +114,14 @@ class Frame(NamedTuple):
         return self.statistics([name], {"x": x, "y": y}, acc_dtype, ddof)[0]
 
     def position(self, name: str, x: Tensor, ties: Ties) -> Tensor:
-        return self.statistic(f"{name}_{checks.choice(self.function, 'ties', ties, ('oldest', 'newest'))}", x)
+        return self.statistic(with_ties(self.function, name, ties), x)
 
     def regression(self, y: Tensor, x: Tensor | None, acc_dtype: torch.dtype | None) -> Regression:
         named = {"y": y} if x is None else {"y": y, "x": x}
         return Regression(*self.statistics(["slope", "intercept", "r2", "residual"], named, acc_dtype))
 
     def quantile(self, x: Tensor, q: float | Sequence[float], interpolation: Interpolation) -> Tensor:
-        series = prepare(self.function, {"x": x}, self.dim)
+        series = self.prepare({"x": x})
         several = isinstance(q, (list, tuple, range)) or (not isinstance(q, (float, int, Tensor)) and _is_vector(q))
         asked: Any = q if several else [q]
         qs = [checks.number(self.function, "q", each, "a number or a sequence of numbers") for each in asked]
@@ -103,22 +130,29 @@ class Frame(NamedTuple):
         checks.choice(
             self.function, "interpolation", interpolation, ("linear", "lower", "higher", "midpoint", "nearest")
         )
-        result = quantile_op(series.x, qs, interpolation, *self._window(series))
+        window = self.window(series)
+        result = quantile_op(series.x, *self.limits(series), qs, interpolation, *window)
         return series.restored(result.movedim(-1, 0) if several else result.squeeze(-1), self.step)
 
     def rank(self, x: Tensor, method: RankMethod, ascending: bool, pct: bool) -> Tensor:
-        series = prepare(self.function, {"x": x}, self.dim)
+        series = self.prepare({"x": x})
         checks.choice(self.function, "method", method, ("average", "min", "max"))
         flags = checks.flag(self.function, "ascending", ascending), checks.flag(self.function, "pct", pct)
-        return series.restored(rank_op(series.x, method, *flags, *self._window(series, True)), self.step, True)
+        window = self.window(series, True)
+        return series.restored(rank_op(series.x, *self.limits(series), method, *flags, *window), self.step, True)
 
     def weighted(self, x: Tensor, weights: Tensor, normalise: bool, acc_dtype: torch.dtype | None) -> Tensor:
-        series = prepare(self.function, {"x": x}, self.dim, acc_dtype)
+        series = self.prepare({"x": x}, acc_dtype)
         if weights.device != x.device:
             raise checks.wrong_value(self.function, "weights", f"on {x.device}, as x is", str(weights.device))
         weights = weights if weights.is_floating_point() else weights.to(series.acc_dtype)
-        result = weighted_op(series.x, weights[(None,) * (x.ndim - 1)], normalise, *self._window(series))
+        weights = weights[(None,) * (series.x.ndim - 1)]
+        result = weighted_op(series.x, weights, *self.limits(series), normalise, *self.window(series))
         return series.restored(result, self.step)
+
+
+def with_ties(function: str, name: str, ties: Ties) -> str:
+    return f"{name}_{checks.choice(function, 'ties', ties, ('oldest', 'newest'))}"
 
 
 def _is_vector(array: object) -> bool:
@@ -131,7 +165,7 @@ def _propagates(function: str, nan_policy: NanPolicy) -> bool:
 
 def rolling(
     function: str,
-    window: int,
+    window: Any,
     min_periods: int | None,
     center: bool,
     closed: Closed,
@@ -139,25 +173,23 @@ def rolling(
     dim: int,
     nan_policy: NanPolicy,
     fill_value: float,
+    times: Tensor | None,
+    segments: Tensor | None,
 ) -> Frame:
-    size = checks.integer(function, "window", window, 1)
+    checks.choice(function, "closed", closed, ("right", "left", "both", "neither"))
+    center = checks.flag(function, "center", center)
+    common = (checks.integer(function, "step", step, 1), dim, _propagates(function, nan_policy), fill_value, segments)
+    size = 1 if times is not None else checks.integer(function, "window", window, 1)
     least = size if min_periods is None else checks.integer(function, "min_periods", min_periods, 0)
+    if times is not None:
+        period = Period(times, checks.duration(function, "window", window), center, closed)
+        return Frame(function, checks.UNBOUNDED, checks.UNBOUNDED if center else 0, least, *common, period)
     if least > size:
         raise checks.wrong_value(function, "min_periods", f"at most the window, {window}", min_periods)
-    checks.choice(function, "closed", closed, ("right", "left", "both", "neither"))
-    ahead = (size - 1) // 2 if checks.flag(function, "center", center) else 0
+    ahead = (size - 1) // 2 if center else 0
     before = size - ahead - (0 if closed in ("left", "both") else 1)
     after = ahead - (1 if closed in ("left", "neither") else 0)
-    return Frame(
-        function,
-        before,
-        after,
-        least,
-        checks.integer(function, "step", step, 1),
-        dim,
-        _propagates(function, nan_policy),
-        fill_value,
-    )
+    return Frame(function, before, after, least, *common)
 
 
 def weighted(
@@ -170,13 +202,18 @@ def weighted(
     dim: int,
     nan_policy: NanPolicy,
     fill_value: float,
+    segments: Tensor | None,
 ) -> Frame:
     if checks.real_tensor(function, "weights", weights).ndim != 1 or weights.shape[0] == 0:
         raise checks.wrong_value(function, "weights", "a one-dimensional tensor that is not empty", weights)
     checks.choice(function, "closed", closed, ("right", "left"))  # The other two have no weight for each position.
-    return rolling(function, weights.shape[0], min_periods, center, closed, step, dim, nan_policy, fill_value)
+    return rolling(
+        function, weights.shape[0], min_periods, center, closed, step, dim, nan_policy, fill_value, None, segments
+    )
 
 
-def expanding(function: str, min_periods: int, dim: int, nan_policy: NanPolicy, fill_value: float) -> Frame:
+def expanding(
+    function: str, min_periods: int, dim: int, nan_policy: NanPolicy, fill_value: float, segments: Tensor | None
+) -> Frame:
     least = checks.integer(function, "min_periods", min_periods, 0)
-    return Frame(function, checks.UNBOUNDED, 0, least, 1, dim, _propagates(function, nan_policy), fill_value)
+    return Frame(function, checks.UNBOUNDED, 0, least, 1, dim, _propagates(function, nan_policy), fill_value, segments)

@@ -12,7 +12,7 @@ from trollfn._api.frames import Closed, NanPolicy
 
 def rolling_count(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -21,15 +21,19 @@ def rolling_count(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many values of each window are not NaN. ±inf counts, and `min_periods` is compared with positions."""
-    frame = frames.rolling("rolling_count", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_count", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("count", x)
 
 
 def rolling_sum(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -39,15 +43,19 @@ def rolling_sum(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The sum of each window."""
-    frame = frames.rolling("rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("sum", x, acc_dtype)
 
 
 def rolling_mean(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -57,15 +65,19 @@ def rolling_mean(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The mean of each window."""
-    frame = frames.rolling("rolling_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("mean", x, acc_dtype)
 
 
 def rolling_prod(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -75,15 +87,19 @@ def rolling_prod(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The product of each window."""
-    frame = frames.rolling("rolling_prod", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_prod", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("prod", x, acc_dtype)
 
 
 def rolling_var(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     ddof: int = 1,
     min_periods: int | None = None,
@@ -94,15 +110,19 @@ def rolling_var(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The variance of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.rolling("rolling_var", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_var", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("var", x, acc_dtype, ddof)
 
 
 def rolling_std(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     ddof: int = 1,
     min_periods: int | None = None,
@@ -113,15 +133,19 @@ def rolling_std(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.rolling("rolling_std", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_std", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("std", x, acc_dtype, ddof)
 
 
 def rolling_sem(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     ddof: int = 1,
     min_periods: int | None = None,
@@ -132,15 +156,19 @@ def rolling_sem(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The standard error of the mean of each window: `std / sqrt(count)`."""
-    frame = frames.rolling("rolling_sem", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_sem", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
 def rolling_zscore(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     ddof: int = 1,
     eps: float = 0.0,
@@ -152,15 +180,19 @@ def rolling_zscore(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """`(x - mean) / (std + eps)` over each window. NaN where `x` is missing or the divisor is 0."""
-    frame = frames.rolling("rolling_zscore", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_zscore", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("zscore", x, acc_dtype, ddof, eps)
 
 
 def rolling_skew(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -170,15 +202,19 @@ def rolling_skew(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected skewness of each window. NaN for a constant or fewer than 3 values."""
-    frame = frames.rolling("rolling_skew", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_skew", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("skew", x, acc_dtype)
 
 
 def rolling_kurt(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -188,15 +224,19 @@ def rolling_kurt(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected excess kurtosis of each window. NaN for a constant or fewer than 4 values."""
-    frame = frames.rolling("rolling_kurt", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_kurt", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("kurt", x, acc_dtype)
 
 
 def rolling_stats(
     x: Tensor,
-    window: int,
+    window: int | float,
     stats: Sequence[str],
     *,
     ddof: int = 1,
@@ -208,10 +248,14 @@ def rolling_stats(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """Several statistics by name, from one pass over `x`.
 
     The names are count, sum, mean, prod, var, std, sem, zscore, skew, kurt, min, max, argmin, argmax, first and last.
     """
-    frame = frames.rolling("rolling_stats", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_stats", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.several(stats, x, acc_dtype, ddof)

@@ -11,7 +11,7 @@ from trollfn._api.frames import Closed, Interpolation, NanPolicy, RankMethod, Ti
 
 def rolling_min(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -20,15 +20,19 @@ def rolling_min(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The minimum of each window. The gradient goes to the oldest of a tie."""
-    frame = frames.rolling("rolling_min", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_min", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("min", x)
 
 
 def rolling_max(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -37,15 +41,19 @@ def rolling_max(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The maximum of each window. The gradient goes to the oldest of a tie."""
-    frame = frames.rolling("rolling_max", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_max", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("max", x)
 
 
 def rolling_argmin(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     ties: Ties = "oldest",
     min_periods: int | None = None,
@@ -55,15 +63,19 @@ def rolling_argmin(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the minimum of each window lies."""
-    frame = frames.rolling("rolling_argmin", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_argmin", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.position("argmin", x, ties)
 
 
 def rolling_argmax(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     ties: Ties = "oldest",
     min_periods: int | None = None,
@@ -73,15 +85,19 @@ def rolling_argmax(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the maximum of each window lies."""
-    frame = frames.rolling("rolling_argmax", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_argmax", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.position("argmax", x, ties)
 
 
 def rolling_first(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -90,15 +106,19 @@ def rolling_first(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The oldest valid value of each window."""
-    frame = frames.rolling("rolling_first", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_first", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("first", x)
 
 
 def rolling_last(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -107,15 +127,19 @@ def rolling_last(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The newest valid value of each window."""
-    frame = frames.rolling("rolling_last", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_last", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("last", x)
 
 
 def rolling_median(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -124,15 +148,19 @@ def rolling_median(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The median of each window: the middle value, or the mean of the two middle ones."""
-    frame = frames.rolling("rolling_median", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_median", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.quantile(x, 0.5, "midpoint")
 
 
 def rolling_quantile(
     x: Tensor,
-    window: int,
+    window: int | float,
     q: float | Sequence[float],
     *,
     interpolation: Interpolation = "linear",
@@ -143,15 +171,19 @@ def rolling_quantile(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The `q` quantile of each window. A sequence of `q` adds a leading dimension, and sorts only once."""
-    frame = frames.rolling("rolling_quantile", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_quantile", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.quantile(x, q, interpolation)
 
 
 def rolling_rank(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     method: RankMethod = "average",
     ascending: bool = True,
@@ -163,18 +195,22 @@ def rolling_rank(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The rank of the newest value in each window, from 1; with `pct`, over the count.
 
     With `center`, the value ranked is the one at the output's own position.
     """
-    frame = frames.rolling("rolling_rank", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_rank", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.rank(x, method, ascending, pct)
 
 
 def rolling_nunique(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -183,7 +219,11 @@ def rolling_nunique(
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """How many different values each window has."""
-    frame = frames.rolling("rolling_nunique", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_nunique", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("nunique", x)

@@ -12,7 +12,7 @@ from trollfn._api.frames import Closed, NanPolicy, Regression
 def rolling_cov(
     x: Tensor,
     y: Tensor,
-    window: int,
+    window: int | float,
     *,
     ddof: int = 1,
     min_periods: int | None = None,
@@ -23,16 +23,20 @@ def rolling_cov(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The covariance over each window, where both are valid. `x` and `y` broadcast."""
-    frame = frames.rolling("rolling_cov", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_cov", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
 
 
 def rolling_corr(
     x: Tensor,
     y: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -42,15 +46,19 @@ def rolling_corr(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """Pearson's correlation over each window, where both are valid. NaN if either is constant."""
-    frame = frames.rolling("rolling_corr", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_corr", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.pair_statistic("corr", x, y, acc_dtype)
 
 
 def rolling_linregress(
     y: Tensor,
-    window: int,
+    window: int | float,
     *,
     x: Tensor | None = None,
     min_periods: int | None = None,
@@ -61,11 +69,15 @@ def rolling_linregress(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Regression:
     """The least-squares line of `y` on `x` over each window.
 
     By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
     Skipped values keep their positions.
     """
-    frame = frames.rolling("rolling_linregress", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_linregress", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.regression(y, x, acc_dtype)

@@ -12,7 +12,7 @@ from trollfn._api.frames import Closed, NanPolicy
 
 def rolling_mad(
     x: Tensor,
-    window: int,
+    window: int | float,
     *,
     min_periods: int | None = None,
     center: bool = False,
@@ -22,9 +22,13 @@ def rolling_mad(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The mean absolute deviation of each window about its mean. The time it takes grows with the window."""
-    frame = frames.rolling("rolling_mad", window, min_periods, center, closed, step, dim, nan_policy, fill_value)
+    frame = frames.rolling(
+        "rolling_mad", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
     return frame.statistic("mad", x, acc_dtype)
 
 
@@ -40,10 +44,11 @@ def rolling_decay_linear(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The mean of each window with weights 1, 2, ... from its oldest position, renormalised over the valid values."""
     frame = frames.rolling(
-        "rolling_decay_linear", window, min_periods, center, closed, step, dim, nan_policy, fill_value
+        "rolling_decay_linear", window, min_periods, center, closed, step, dim, nan_policy, fill_value, None, segments
     )
     return frame.statistic("decay_linear", x, acc_dtype)
 
@@ -60,13 +65,14 @@ def rolling_weighted_sum(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The sum of each window times `weights`, whose last entry is for the newest value.
 
     It is differentiable in `weights`. The time it takes grows with their number.
     """
     frame = frames.weighted(
-        "rolling_weighted_sum", weights, min_periods, center, closed, step, dim, nan_policy, fill_value
+        "rolling_weighted_sum", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, segments
     )
     return frame.weighted(x, weights, False, acc_dtype)
 
@@ -83,12 +89,13 @@ def rolling_weighted_mean(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
 ) -> Tensor:
     """The mean of each window under `weights`, newest last, renormalised over the valid values.
 
     It is differentiable in `weights`. The time it takes grows with their number.
     """
     frame = frames.weighted(
-        "rolling_weighted_mean", weights, min_periods, center, closed, step, dim, nan_policy, fill_value
+        "rolling_weighted_mean", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, segments
     )
     return frame.weighted(x, weights, True, acc_dtype)

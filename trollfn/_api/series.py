@@ -15,6 +15,8 @@ class Series(NamedTuple):
     axis: int  # where time was
     dtype: torch.dtype  # of a result
     acc_dtype: torch.dtype
+    times: Tensor | None = None  # These two are as long as the series, and broadcast against it.
+    segments: Tensor | None = None
 
     @property
     def x(self) -> Tensor:
@@ -27,6 +29,16 @@ class Series(NamedTuple):
     def aligned(self, parameter: Tensor) -> Tensor:
         """A tensor that broadcast against the series, still doing so."""
         return time_last(parameter[(None,) * (self.x.ndim - parameter.ndim)], self.axis)
+
+    def along_time(self, aligned: Tensor) -> Tensor:
+        """With an entry for every step."""
+        length = self.x.shape[-1]
+        return aligned if aligned.shape[-1] == length else aligned.expand(*aligned.shape[:-1], length)
+
+    def clocks(self) -> tuple[Tensor, Tensor | None]:
+        """The times and any segments, of one shape."""
+        assert self.times is not None
+        return (self.times, None) if self.segments is None else torch.broadcast_tensors(self.times, self.segments)
 
     def restored(self, result: Tensor, step: int = 1, is_count: bool = False) -> Tensor:
         if step != 1:
@@ -54,11 +66,18 @@ def prepare(
     dim: int,
     acc_dtype: torch.dtype | None = None,
     parameters: dict[str, Tensor] | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
 ) -> Series:
     """`parameters` take part in broadcasting only."""
     tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
     dtype = float_dtype(*tensors)
     acc_dtype = checks.accumulator(function, acc_dtype, dtype)
+    if times is not None:
+        times = checks.times(function, times)
+        parameters = {**(parameters or {}), "times": times}
+    if segments is not None:
+        parameters = {**(parameters or {}), "segments": checks.segments(function, segments)}
     if len(named) > 1 or parameters:
         shape = checks.common_shape(function, {**named, **(parameters or {})})
         axis = checks.axis(function, dim, len(shape), next(iter(named)))
@@ -69,4 +88,8 @@ def prepare(
     tensors = [each if each.dtype == working else each.to(working) for each in tensors]
     if shape is not None:
         tensors = [each if list(each.shape) == shape else each.expand(shape) for each in tensors]
-    return Series([time_last(each, axis) for each in tensors], axis, dtype, acc_dtype)
+    series = Series([time_last(each, axis) for each in tensors], axis, dtype, acc_dtype)
+    if times is None and segments is None:
+        return series
+    times, segments = (None if each is None else series.along_time(series.aligned(each)) for each in (times, segments))
+    return series._replace(times=times, segments=segments)

@@ -6,14 +6,14 @@ from trollfn._ops.registration import Op, define, pulled_back
 from trollfn._tensor import lags
 
 lag_op = define(
-    "lag(Tensor x, str kind, SymInt periods, float fill_value) -> Tensor",
+    "lag(Tensor x, Tensor? segments, str kind, SymInt periods, float fill_value) -> Tensor",
     allocate=lambda x, *options: torch.empty_like(x),
     write=lags.write,
     composite=lags.evaluate,
-    backward=lambda grads, call: [_gradient_op(*grads, *call.arguments[:3])],
+    backward=lambda grads, call: [_gradient_op(*grads, *call.arguments[:4])],
 )
 _gradient_op: Op = define(
-    "lag_backward(Tensor grad, Tensor x, str kind, SymInt periods) -> Tensor",
+    "lag_backward(Tensor grad, Tensor x, Tensor? segments, str kind, SymInt periods) -> Tensor",
     allocate=lambda grad, x, *options: torch.empty_like(x),
     write=lambda output, *arguments: output.copy_(lags.pull_back(*arguments)),
     composite=lambda grad, *arguments: pulled_back(lags.evaluate, [grad], [*arguments, 0.0])[0],

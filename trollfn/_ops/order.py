@@ -8,10 +8,9 @@ from torch import Tensor
 
 from trollfn._ops.backend import uses_triton
 from trollfn._ops.registration import Op, define, pulled_back
-from trollfn._ops.window import WINDOWS
+from trollfn._ops.windows import LIMITS, WINDOWS, Limit, Limits, compact, windows_of, with_windows
 from trollfn._tensor import order as tensor_ops
-from trollfn._tensor.basics import in_chunks
-from trollfn._tensor.sample import Windows
+from trollfn._tensor.extents import Ranges, extent_of
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -24,72 +23,85 @@ def _counting_dtype(x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32)
 
 
-def _allocate_quantiles(x: Tensor, qs: Sequence[float], *options: Any) -> Tensor:
+def _kernel_options(x: Tensor, limits: Limits, before: int, after: int, *rules: Any) -> Any:
+    from trollfn_kernels.order_statistics import Options
+
+    extent = extent_of(before, after, *compact(limits))
+    bounds = [_rows(end.expand(x.shape)) for end in (extent.low, extent.high)] if isinstance(extent, Ranges) else []
+    return Options(extent.before, extent.after, bounds, *rules)
+
+
+def _allocate_quantiles(x: Tensor, segments: Limit, low: Limit, high: Limit, qs: Sequence[float], *rest: Any) -> Tensor:
     """The q's are along a last dimension, where vmap leaves them alone, but they are outermost in memory."""
     return x.new_empty((len(qs), *x.shape)).movedim(0, -1)
 
 
-def _write_quantiles(output: Tensor, x: Tensor, qs: Sequence[float], interpolation: str, *window: Any) -> None:
+def _write_quantiles(output: Tensor, x: Tensor, *arguments: Any) -> None:
+    limits, (qs, interpolation, *window) = arguments[:3], arguments[3:]
     outputs = output.unbind(-1)
     if uses_triton(x):
-        from trollfn_kernels import order_statistics as kernels
+        from trollfn_kernels.order_statistics import quantiles
 
-        kernels.quantiles([_rows(each) for each in outputs], _rows(x), qs, interpolation, kernels.Options(*window))
+        quantiles([_rows(each) for each in outputs], _rows(x), qs, interpolation, _kernel_options(x, limits, *window))
         return
-    for series, *chunks in in_chunks([x, *outputs]):
-        for chunk, result in zip(
-            chunks, tensor_ops.quantiles(series, qs, interpolation, Windows(*window)), strict=True
-        ):
+    for (series, *chunks), windows in with_windows([x, *outputs], limits, *window):
+        for chunk, result in zip(chunks, tensor_ops.quantiles(series, qs, interpolation, windows), strict=True):
             chunk.copy_(result)
 
 
-def _composite_quantiles(x: Tensor, qs: Sequence[float], interpolation: str, *window: Any) -> Tensor:
-    return torch.stack(tensor_ops.quantiles(x, qs, interpolation, Windows(*window)), -1).to(x.dtype)
+def _composite_quantiles(x: Tensor, *arguments: Any) -> Tensor:
+    limits, (qs, interpolation, *window) = arguments[:3], arguments[3:]
+    return torch.stack(tensor_ops.quantiles(x, qs, interpolation, windows_of(limits, *window)), -1).to(x.dtype)
 
 
-def _write_gradient(
-    output: Tensor, grad: Tensor, x: Tensor, qs: Sequence[float], interpolation: str, *window: Any
-) -> None:
+def _write_gradient(output: Tensor, grad: Tensor, x: Tensor, *arguments: Any) -> None:
+    limits, (qs, interpolation, *window) = arguments[:3], arguments[3:]
     grads = grad.unbind(-1)
     if uses_triton(x):
-        from trollfn_kernels import order_statistics as kernels
+        from trollfn_kernels.order_statistics import quantile_gradient
 
         total = output.zero_() if output.dtype == _counting_dtype(x) else torch.zeros_like(output, dtype=torch.float32)
         rows = [each.reshape(-1, x.shape[-1]) for each in grads]
-        kernels.quantile_gradient(_rows(total), rows, _rows(x), qs, interpolation, kernels.Options(*window))
+        quantile_gradient(_rows(total), rows, _rows(x), qs, interpolation, _kernel_options(x, limits, *window))
         output.copy_(total)
         return
-    for chunk, series, *grad_chunks in in_chunks([output, x, *grads]):
-        chunk.copy_(tensor_ops.quantile_gradient(grad_chunks, series, qs, interpolation, Windows(*window)))
+    for (chunk, series, *grad_chunks), windows in with_windows([output, x, *grads], limits, *window):
+        chunk.copy_(tensor_ops.quantile_gradient(grad_chunks, series, qs, interpolation, windows))
 
 
-def _write_ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, *window: Any) -> None:
+def _write_ranks(output: Tensor, x: Tensor, *arguments: Any) -> None:
+    limits, (method, ascending, pct, *window) = arguments[:3], arguments[3:]
     if uses_triton(x):
-        from trollfn_kernels import order_statistics as kernels
+        from trollfn_kernels.order_statistics import ranks
 
-        kernels.ranks(_rows(output), _rows(x), method, ascending, pct, kernels.Options(*window))
+        ranks(_rows(output), _rows(x), method, ascending, pct, _kernel_options(x, limits, *window))
         return
-    for chunk, series in in_chunks([output, x]):
-        chunk.copy_(tensor_ops.ranks(series, method, ascending, pct, Windows(*window)))
+    for (chunk, series), windows in with_windows([output, x], limits, *window):
+        chunk.copy_(tensor_ops.ranks(series, method, ascending, pct, windows))
+
+
+def _composite_ranks(x: Tensor, *arguments: Any) -> Tensor:
+    limits, (method, ascending, pct, *window) = arguments[:3], arguments[3:]
+    return tensor_ops.ranks(x, method, ascending, pct, windows_of(limits, *window))
 
 
 quantile_op = define(
-    f"window_quantiles(Tensor x, float[] qs, str interpolation, {WINDOWS}) -> Tensor",
+    f"window_quantiles(Tensor x, {LIMITS}, float[] qs, str interpolation, {WINDOWS}) -> Tensor",
     allocate=_allocate_quantiles,
     write=_write_quantiles,
     composite=_composite_quantiles,
     backward=lambda grads, call: [_gradient_op(*grads, *call.arguments)],
 )
 _gradient_op: Op = define(
-    f"window_quantiles_backward(Tensor grad, Tensor x, float[] qs, str interpolation, {WINDOWS}) -> Tensor",
+    f"window_quantiles_backward(Tensor grad, Tensor x, {LIMITS}, float[] qs, str interpolation, {WINDOWS}) -> Tensor",
     allocate=lambda grad, x, *options: x.new_empty(x.shape),
     write=_write_gradient,
     composite=lambda grad, *arguments: pulled_back(_composite_quantiles, [grad], arguments)[0],
 )
 rank_op = define(
-    f"window_rank(Tensor x, str method, bool ascending, bool pct, {WINDOWS}) -> Tensor",
+    f"window_rank(Tensor x, {LIMITS}, str method, bool ascending, bool pct, {WINDOWS}) -> Tensor",
     allocate=lambda x, *options: x.new_empty(x.shape, dtype=_counting_dtype(x)),
     write=_write_ranks,
-    composite=lambda x, method, ascending, pct, *window: tensor_ops.ranks(x, method, ascending, pct, Windows(*window)),
+    composite=_composite_ranks,
     backward=lambda grads, call: [torch.zeros_like(call.arguments[0])],
 )

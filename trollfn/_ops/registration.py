@@ -69,8 +69,8 @@ def unused(like: Tensor) -> Tensor:
 
 
 def pulled_back(composite: Op, grads: Sequence[Tensor | None], arguments: Sequence[Any]) -> list[Tensor | None]:
-    """The gradient of `composite` by each argument that is a tensor, itself differentiable."""
-    places = [index for index, argument in enumerate(arguments) if isinstance(argument, Tensor)]
+    """The gradient of `composite` by each argument that is a float tensor, itself differentiable."""
+    places = [index for index, each in enumerate(arguments) if isinstance(each, Tensor) and each.is_floating_point()]
 
     def of_tensors(*tensors: Tensor) -> list[Tensor]:
         replaced = dict(zip(places, tensors, strict=True))
@@ -80,6 +80,16 @@ def pulled_back(composite: Op, grads: Sequence[Tensor | None], arguments: Sequen
     vjp = torch.func.vjp(of_tensors, *(arguments[index] for index in places))[1]
     results = dict(zip(places, vjp([grad for grad in grads if grad is not None]), strict=True))
     return [results.get(index) for index in range(len(arguments))]
+
+
+def _batch_first(size: int, in_dims: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    """vmap's dimension as one more batch dimension of every tensor."""
+
+    def batched(tensor: Tensor, dim: int | None) -> Tensor:
+        return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+    pairs = zip(arguments, in_dims, strict=True)
+    return [batched(each, dim) if isinstance(each, Tensor) else each for each, dim in pairs]
 
 
 def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type[torch.autograd.Function]:
@@ -105,15 +115,7 @@ def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type
 
         @staticmethod
         def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
-            batched = [
-                each
-                if each is None
-                else each.expand(info.batch_size, *each.shape)
-                if dim is None
-                else each.movedim(dim, 0)
-                for each, dim in zip(arguments[:tensors], in_dims, strict=False)
-            ]
-            outputs = _as_tuple(op(*batched, *arguments[tensors:]))
+            outputs = _as_tuple(op(*_batch_first(info.batch_size, in_dims, arguments)))
             return outputs, tuple(0 if output.ndim > 1 else None for output in outputs)  # The rest are `unused`.
 
     # `apply` works this out again on every call unless it is stored, which costs as much as a launch.
@@ -178,6 +180,26 @@ def define(
     LIBRARY.impl(name, _untraced(under_autograd), "Autograd", with_keyset=True)
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
     torch.library.register_fake(f"trollfn::{name}", allocate, lib=LIBRARY)
+    return op
+
+
+def define_constant(schema: str, *, allocate: Op, write: Op) -> Op:
+    """As `define`, for an op that is never differentiated: its tensors are integers, or detached."""
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op: Op = getattr(torch.ops.trollfn, name).default
+
+    def run(*arguments: Any) -> Any:
+        outputs = allocate(*arguments)
+        if arguments[0].numel():
+            write(outputs, *arguments)
+        return outputs
+
+    def under_vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
+        return op(*_batch_first(info.batch_size, in_dims, arguments)), 0
+
+    LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"trollfn::{name}", allocate, lib=LIBRARY)
+    torch.library.register_vmap(f"trollfn::{name}", under_vmap, lib=LIBRARY)
     return op
 
 

@@ -17,6 +17,22 @@ def is_finite(x: Tensor) -> Tensor:
     return x.abs() < INF  # Half the passes of `Tensor.isfinite`.
 
 
+def is_capturing(x: Tensor) -> bool:
+    """Whether a CUDA graph is being recorded, when no value can be read."""
+    return x.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def unexpanded(x: Tensor) -> Tensor:
+    """Without the repeats that vmap or `expand` gave its batch dimensions."""
+    return x[tuple(slice(1 if stride == 0 else None) for stride in x.stride()[:-1])]
+
+
+def taken(x: Tensor, positions: Tensor) -> Tensor:
+    """x at `positions` in time. Their batch dimensions broadcast."""
+    batch = torch.broadcast_tensors(x[..., :1], positions[..., :1])[0].shape[:-1]
+    return x.expand(*batch, -1).gather(-1, positions.long().expand(*batch, -1))
+
+
 def shifted(x: Tensor, periods: int, fill: float = 0) -> Tensor:
     """x[t - periods], and `fill` off the ends."""
     length = x.shape[-1]

@@ -12,7 +12,6 @@ because a float32 decay close to 1 is a noticeably different decay.
 """
 
 import functools
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,11 +26,10 @@ from trollfn._tensor.basics import (
     is_summable,
     ratio,
     root,
-    shifted,
     widest,
 )
+from trollfn._tensor.links import Links
 
-AffineScan = Callable[[Tensor, Tensor, bool], Tensor]  # (a, b, reverse)
 _PRODUCTS = {"sum": (), "mean": (), "cov": ((0, 1),), "corr": ((0, 0), (1, 1), (0, 1))}
 
 
@@ -47,26 +45,22 @@ class Options(NamedTuple):
 class Chain:
     """The scans of one statistic, each computed when first asked for."""
 
-    def __init__(self, name: str, series: list[Tensor], alpha: Tensor, options: Options, scan: AffineScan) -> None:
+    def __init__(self, name: str, series: list[Tensor], alpha: Tensor, options: Options, links: Links) -> None:
         dtype = widest(alpha.device)
-        self.name, self.options, self._scan = name, options, scan
+        self.name, self.options, self.links = name, options, links
         self.products = _PRODUCTS.get(name, ((0, 0),))
         self.valid = functools.reduce(torch.logical_and, [is_finite(each) for each in series])
         self.taken = self.valid.to(dtype)
         self.series = [each.where(self.valid, 0).to(dtype) for each in series]
         in_range = (alpha > 0) & (alpha <= 1)
-        self.sound = in_range if alpha.shape[-1] == 1 else (~in_range).cumsum(-1) == 0
+        self.sound = in_range if alpha.shape[-1] == 1 else links.tally("spoilt", (~in_range).to(dtype)) == 0
         self.alpha = alpha.where(in_range, 0.5).to(dtype)
         self.decay = 1 - self.alpha
         self.new = 1.0 if options.adjust else self.alpha
-        self.present = (self.taken.cumsum(-1) >= options.min_periods) | ~self.sound
+        self.present = (links.tally("count", self.taken) >= options.min_periods) | ~self.sound
 
-    def scan(self, a: Tensor, b: Tensor) -> Tensor:
-        return self._scan(a, b, False)
-
-    def transposed(self, a: Tensor, direct: Tensor) -> Tensor:
-        """The derivative by each y of `scan(a, ...)` through all later steps, given that through its own."""
-        return self._scan(shifted(a.expand_as(direct), -1), direct, True)
+    def _before(self, name: str, a: Tensor, b: Tensor) -> Tensor:
+        return self.links.previous(self.links.forward(name, a, b))
 
     @cached_property
     def kept(self) -> Tensor:
@@ -77,7 +71,7 @@ class Chain:
 
     @cached_property
     def weight_before(self) -> Tensor:
-        return shifted(self.scan(self.kept, self.taken), 1)
+        return self._before("weight", self.kept, self.taken)
 
     @cached_property
     def shares(self) -> tuple[Tensor, Tensor]:
@@ -88,20 +82,23 @@ class Chain:
     @cached_property
     def surprises(self) -> list[Tensor]:
         p, surprises = self.shares[0], []
-        for x in self.series:
-            change = (x - shifted(self.scan(1 - self.taken, x), 1)) * self.taken
-            surprises.append(change + shifted(self.scan(p, p * change), 1))
+        for index, x in enumerate(self.series):
+            change = (x - self._before(f"last {index}", 1 - self.taken, x)) * self.taken
+            surprises.append(change + self._before(f"above {index}", p, p * change))
         return surprises
 
     @cached_property
     def moments(self) -> list[Tensor]:
         p, q = self.shares
-        return [self.scan(p, p * q * self.surprises[i] * self.surprises[j]) for i, j in self.products]
+        return [
+            self.links.forward(f"moment {i}{j}", p, p * q * self.surprises[i] * self.surprises[j])
+            for i, j in self.products
+        ]
 
     @cached_property
     def pairs(self) -> Tensor:
         p, q = self.shares
-        return self.scan(p * p, 2 * p * q)
+        return self.links.forward("pairs", p * p, 2 * p * q)
 
     @cached_property
     def variance(self) -> tuple[Tensor, Tensor]:
@@ -112,9 +109,9 @@ class Chain:
     def value(self) -> tuple[Tensor, Tensor]:
         """And where it is defined."""
         if self.name == "sum":
-            return self.scan(self.kept, self.series[0]), self.sound
+            return self.links.forward("total", self.kept, self.series[0]), self.sound
         if self.name == "mean":
-            return self.scan(self.shares[0], self.shares[1] * self.series[0]), self.sound
+            return self.links.forward("total", self.shares[0], self.shares[1] * self.series[0]), self.sound
         if self.name == "corr":
             value, defined = correlation(*self.moments)
         else:
@@ -151,11 +148,13 @@ class Chain:
         """The gradient by each series, and if it `learns`, by alpha at each step."""
         grad = grad.to(self.taken.dtype).where(self.present & self.value[1], 0)
         if self.name == "sum":
-            by_sum = self.transposed(self.kept, grad)
-            return [by_sum.where(self.valid, 0), -self._by_decay(by_sum * shifted(self.value[0], 1))][: 1 + learns]
+            by_sum = self.links.transposed(self.kept, grad)
+            return [by_sum.where(self.valid, 0), -self._by_decay(by_sum * self.links.previous(self.value[0]))][
+                : 1 + learns
+            ]
         p, q = self.shares
         if self.name == "mean":
-            by_mean = self.transposed(p, grad)
+            by_mean = self.links.transposed(p, grad)
             by_series = [(q * by_mean).where(self.valid, 0)]
             return [*by_series, self._by_alpha(-self.surprises[0] * by_mean)] if learns else by_series
 
@@ -163,7 +162,7 @@ class Chain:
             return (grad * slope).where(is_summable(slope, acc_dtype), 0)
 
         slopes, by_pairs, by_deviation = self._slopes(acc_dtype)
-        by_moments = [self.transposed(p, cotangent(slope)) for slope in slopes]
+        by_moments = [self.links.transposed(p, cotangent(slope)) for slope in slopes]
         by_deviation = cotangent(by_deviation)
         by_series, by_p = [], torch.zeros_like(p)
         for index, surprise in enumerate(self.surprises):
@@ -177,14 +176,14 @@ class Chain:
                     if product[side] == index
                 )
             )
-            by_mean = self.transposed(p, -by_deviation - shifted(by_surprise, -1))
+            by_mean = self.links.transposed(p, -by_deviation - self.links.following(by_surprise))
             by_series.append((q * by_mean + by_surprise + by_deviation).where(self.valid, 0))
             by_p -= surprise * by_mean
         if not learns:
             return by_series
         for (i, j), moment, by_moment in zip(self.products, self.moments, by_moments, strict=True):
-            by_p += by_moment * (shifted(moment, 1) + (q - p) * self.surprises[i] * self.surprises[j])
-        by_p += 2 * self.transposed(p * p, cotangent(by_pairs)) * (p * shifted(self.pairs, 1) + q - p)
+            by_p += by_moment * (self.links.previous(moment) + (q - p) * self.surprises[i] * self.surprises[j])
+        by_p += 2 * self.links.transposed(p * p, cotangent(by_pairs)) * (p * self.links.previous(self.pairs) + q - p)
         return [*by_series, self._by_alpha(by_p)]
 
     def _by_decay(self, by_kept: Tensor) -> Tensor:
@@ -195,6 +194,6 @@ class Chain:
         p, q = self.shares
         per_weight = (by_p * q / self.new).where(self.valid, 0)
         by_old = per_weight * q
-        by_weight = self.transposed(self.kept, shifted(by_old * self.decay, -1))
+        by_weight = self.links.transposed(self.kept, self.links.following(by_old * self.decay))
         by_alpha = -self.weight_before * (by_old + self._by_decay(by_weight))
         return by_alpha if self.options.adjust else by_alpha - per_weight * p

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import is_finite, shifted
+from trollfn._tensor.basics import is_finite, shifted, taken
+from trollfn._tensor.segments import ends_of
 
 
 def _pct_change(now: Tensor, then: Tensor) -> Tensor:
@@ -16,10 +17,14 @@ def _pct_change(now: Tensor, then: Tensor) -> Tensor:
 _COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"diff": torch.sub, "pct_change": _pct_change}
 
 
-def sources(x: Tensor, periods: int) -> tuple[Tensor, Tensor]:
+def sources(x: Tensor, segments: Tensor | None, periods: int) -> tuple[Tensor, Tensor]:
     """The position that each output reads, held at the ends; and whether it needed no holding."""
     source = torch.arange(x.shape[-1], device=x.device) - periods
-    held = source.clamp(0, x.shape[-1] - 1)
+    if segments is None:
+        held = source.clamp(0, x.shape[-1] - 1)
+    else:
+        start, stop = ends_of(segments)
+        held = torch.minimum(torch.maximum(source, start), stop - 1)
     return held, held == source
 
 
@@ -28,10 +33,10 @@ def passes(kind: str, now: Tensor, then: Tensor) -> Tensor:
     return is_finite(_COMPARISONS[kind](now, then)) & is_finite(then)
 
 
-def evaluate(x: Tensor, kind: str, periods: int, fill_value: float) -> Tensor:
+def evaluate(x: Tensor, segments: Tensor | None, kind: str, periods: int, fill_value: float) -> Tensor:
     """With derivatives that never meet a NaN."""
-    source, present = sources(x, periods)
-    then = x.index_select(-1, source)
+    source, present = sources(x, segments, periods)
+    then = taken(x, source)
     if kind in _COMPARISONS:
         compare, sound = _COMPARISONS[kind], passes(kind, x, then)
         value = compare(x.where(sound, 1), then.where(sound, 1)).where(sound, compare(x, then).detach())
@@ -40,8 +45,11 @@ def evaluate(x: Tensor, kind: str, periods: int, fill_value: float) -> Tensor:
     return value if kind == "clamp" else value.where(present, fill_value)
 
 
-def write(output: Tensor, x: Tensor, kind: str, periods: int, fill_value: float) -> None:
+def write(output: Tensor, x: Tensor, segments: Tensor | None, kind: str, periods: int, fill_value: float) -> None:
     """`evaluate` in one pass, for when nothing has to be differentiated."""
+    if segments is not None and kind == "clamp":
+        output.copy_(taken(x, sources(x, segments, periods)[0]))
+        return
     length = x.shape[-1]
     lag = min(abs(periods), length)
     now, then, absent = slice(lag, None), slice(length - lag), slice(lag)
@@ -52,14 +60,16 @@ def write(output: Tensor, x: Tensor, kind: str, periods: int, fill_value: float)
     else:
         output[..., now] = _pct_change(x[..., now], x[..., then]) if kind == "pct_change" else x[..., then]
     output[..., absent] = (x[..., -1:] if periods < 0 else x[..., :1]) if kind == "clamp" else fill_value
+    if segments is not None:
+        output.masked_fill_(~sources(x, segments, periods)[1], fill_value)
 
 
-def pull_back(grad: Tensor, x: Tensor, kind: str, periods: int) -> Tensor:
-    source, present = sources(x, periods)
+def pull_back(grad: Tensor, x: Tensor, segments: Tensor | None, kind: str, periods: int) -> Tensor:
+    source, present = sources(x, segments, periods)
     if kind == "clamp":
-        return torch.zeros_like(grad).index_add(-1, source, grad).where(x == x, 0)
+        return torch.zeros_like(grad).scatter_add_(-1, source.expand_as(grad), grad).where(x == x, 0)
     if kind == "shift":
-        return shifted(grad, -periods).where(x == x, 0)
+        return shifted(grad.where(present, 0), -periods).where(x == x, 0)
     then = shifted(x, periods)
     sound = present & passes(kind, x, then)
     if kind == "diff":

@@ -1,13 +1,15 @@
 """Central moments that merge without loss at any level: Chan's and Pébay's formulas."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from trollfn._tensor.basics import shifted
-from trollfn._tensor.scans import Leaves, running_sum, sliding
+from trollfn._tensor.scans import Leaves, running_sum
+
+Reduce = Callable[..., Leaves]  # as `extents.Sliding.reduce`
 
 
 class Moments(NamedTuple):
@@ -116,9 +118,9 @@ def _running_pairs(leaves: Leaves) -> list[Tensor]:
     return [count, *means_x, *means_y, *(running_sum(pairs * u * v) for u, v in ((dx, dx), (dy, dy), (dx, dy)))]
 
 
-def of_windows(x: Tensor, valid: Tensor, before: int, after: int, order: int) -> Moments:
+def of_windows(x: Tensor, valid: Tensor, reduce: Reduce, order: int) -> Moments:
     """`x` is finite everywhere."""
-    return Moments(*sliding(merge, [valid.to(x.dtype), x], before, after, running=lambda each: _running(each, order)))
+    return Moments(*reduce(merge, [valid.to(x.dtype), x], running=lambda each: _running(each, order)))
 
 
 class CoMoments(NamedTuple):
@@ -134,5 +136,5 @@ class CoMoments(NamedTuple):
     xy: Tensor
 
 
-def of_window_pairs(x: Tensor, y: Tensor, valid: Tensor, before: int, after: int) -> CoMoments:
-    return CoMoments(*sliding(_merge_pairs, [valid.to(x.dtype), x, y], before, after, running=_running_pairs))
+def of_window_pairs(x: Tensor, y: Tensor, valid: Tensor, reduce: Reduce) -> CoMoments:
+    return CoMoments(*reduce(_merge_pairs, [valid.to(x.dtype), x, y], running=_running_pairs))

@@ -1,6 +1,6 @@
 """Quantiles and ranks of windows, in O(log window) each, through a wavelet tree.
 
-The series is cut into overlapping segments, so that every window lies in one, and each segment's values are
+The series is cut into overlapping sections, so that every window lies in one, and each section's values are
 replaced by their ranks. Level by level, from the top bit, the ranks are partitioned stably by that bit. A window
 is a range of slots, and two running counts tell how many of its values go to each side, and where they land.
 """
@@ -10,17 +10,17 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import INF, is_finite, shifted, widest
+from trollfn._tensor.basics import INF, is_finite, taken, widest
 from trollfn._tensor.sample import Sample, Windows
 
 BLENDING = ("linear", "midpoint")
 _AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
 
 
-class _Segments:
+class _Sections:
     def __init__(self, sample: Sample) -> None:
         length = len(sample.position)
-        before, after = min(sample.windows.before, length), min(sample.windows.after, length)
+        before, after = min(sample.extent.before, length), min(sample.extent.after, length)
         window = max(before + after + 1, 1)
         self.levels = max(min(3 * window, length) - 1, 1).bit_length()
         size = 1 << self.levels
@@ -31,11 +31,11 @@ class _Segments:
         keys = sample.raw[0].detach().where(sample.valid, INF)
         keys = torch.nn.functional.pad(keys, (-origin, end - length), value=INF).unfold(-1, size, self.stride)
         self.sorted, self.offsets = keys.sort(stable=True)
-        self.low = (self.grouped((sample.position - before).clamp(min=0)) - self.starts).clamp(min=0)
-        self.high = torch.maximum(self.grouped((sample.position + after + 1).clamp(max=length)) - self.starts, self.low)
+        bounds = sample.extent.bounds(sample.position)
+        self.low, self.high = ((self.grouped(end) - self.starts).clamp(0, size) for end in bounds)
 
     def grouped(self, per_output: Tensor) -> Tensor:
-        """[..., time] as [..., segment, output]."""
+        """[..., time] as [..., section, output]."""
         padded = torch.nn.functional.pad(per_output, (0, self.count * self.stride - self.length))
         return torch.unflatten(padded, -1, (self.count, self.stride))
 
@@ -50,7 +50,7 @@ class _Segments:
         """
         slot = torch.arange(self.sorted.shape[-1], device=self.sorted.device)
         ranks = self.offsets.scatter(-1, self.offsets, slot.expand_as(self.offsets))
-        low, high = (end.repeat(1, searches).expand(*ranks.shape[:-1], -1) for end in (self.low, self.high))
+        low, high = (end.tile(searches).expand(*ranks.shape[:-1], -1) for end in (self.low, self.high))
         leaf = below = torch.zeros_like(low)
         half = len(slot) // 2  # The ranks are a permutation, so each bit is set in exactly half of them.
         for level in reversed(range(self.levels)):
@@ -93,9 +93,9 @@ def _selections(sample: Sample, qs: Sequence[float], interpolation: str) -> list
     exact = [q * last for q in qs]
     if interpolation not in BLENDING:
         rounding = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}[interpolation]
-        positions = _Segments(sample).positions_of([rounding(each).long() for each in exact])
+        positions = _Sections(sample).positions_of([rounding(each).long() for each in exact])
         return [(position, position, torch.zeros_like(sample.x)) for position in positions]
-    positions = _Segments(sample).positions_of([end.long() for each in exact for end in (each.floor(), each.ceil())])
+    positions = _Sections(sample).positions_of([end.long() for each in exact for end in (each.floor(), each.ceil())])
     fractions = [each.frac() if interpolation == "linear" else each.frac().sign() / 2 for each in exact]
     return list(zip(positions[::2], positions[1::2], [each.to(sample.x.dtype) for each in fractions], strict=True))
 
@@ -126,9 +126,10 @@ def quantile_gradient(
 
 def ranks(x: Tensor, method: str, ascending: bool, pct: bool, windows: Windows) -> Tensor:
     sample = _sample(x.detach(), windows)
-    back = max(-windows.after, 0)  # A window that ends before the output's position ranks its newest value.
-    less, not_more = _Segments(sample).standing(shifted(sample.x, back))
+    # A window that ends before the output's position ranks its newest value.
+    ranked = torch.minimum(sample.position, sample.extent.bounds(sample.position)[1] - 1).clamp(min=0)
+    less, not_more = _Sections(sample).standing(taken(sample.x, ranked))
     ahead = less if ascending else sample.count - not_more
     dtype = sample.x.dtype
     rank = (ahead + 1).to(dtype) + _AMONG_TIES[method] * (not_more - less - 1).to(dtype)
-    return sample.answer(rank / sample.count if pct else rank, shifted(sample.valid, back) & (sample.count > 0))
+    return sample.answer(rank / sample.count if pct else rank, taken(sample.valid, ranked) & (sample.count > 0))

@@ -1,5 +1,6 @@
 """What the windows of a series hold: which values count, how many, and which outputs have an answer."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,15 +8,16 @@ import torch
 from torch import Tensor
 
 from trollfn._tensor.basics import answer, is_finite
+from trollfn._tensor.extents import Extent
 from trollfn._tensor.moments import CoMoments, Moments, of_window_pairs, of_windows
-from trollfn._tensor.scans import sliding, window_count
+from trollfn._tensor.scans import Combine, Leaves, Scan
 
 
 class Windows(NamedTuple):
-    """Output t covers [t - before, t + after]."""
+    """What each output covers, and what it needs to have an answer."""
 
-    before: int
-    after: int
+    extent: Extent
+    before: int  # how far back a whole window reaches, which is where its weights begin
     min_periods: int
     propagate: bool
     fill_value: float
@@ -29,7 +31,7 @@ class Sample:
     """
 
     def __init__(self, series: list[Tensor], windows: Windows, dtype: torch.dtype, takes_infinity: bool) -> None:
-        self.windows = windows
+        self.windows, self.extent = windows, windows.extent
         self.raw = [each.to(dtype) for each in series]
         self._takes_infinity = takes_infinity
         self._moments: dict[int, Moments] = {}
@@ -56,28 +58,31 @@ class Sample:
     def position(self) -> Tensor:
         return torch.arange(self.raw[0].shape[-1], device=self.raw[0].device)
 
-    def count_of(self, flags: Tensor) -> Tensor:
-        return window_count(flags, self.windows.before, self.windows.after)
+    def at(self, positions: Tensor) -> Tensor:
+        """x there. A position past the end gives any value."""
+        return self.x.gather(-1, positions.clamp(max=self.x.shape[-1] - 1))
 
-    def sum_of(self, values: Tensor) -> Tensor:
-        return sliding("sum", [values], self.windows.before, self.windows.after)[0]
+    def reduce(
+        self, combine: Combine, leaves: Leaves, nothing: Sequence[float] | None = None, running: Scan | None = None
+    ) -> Leaves:
+        return self.extent.reduce(combine, leaves, nothing, running)
 
     @cached_property
     def count(self) -> Tensor:
-        return self.count_of(self.valid)
+        return self.extent.tally(self.valid)
 
     @cached_property
     def size(self) -> Tensor:
         """How many positions each window has."""
-        return self.count_of(torch.ones_like(self.position, dtype=torch.bool))
+        return self.extent.tally(torch.ones_like(self.position, dtype=torch.bool))
 
     def present(self, by_size: bool = False) -> Tensor:
-        least = min(self.windows.min_periods, len(self.position) + 1)
-        return (self.size if by_size or self.windows.propagate else self.count) >= least
+        count = self.size if by_size or self.windows.propagate else self.count
+        return count >= min(self.windows.min_periods, torch.iinfo(count.dtype).max)
 
     def moments(self, order: int) -> Moments:
         if order not in self._moments:
-            self._moments[order] = of_windows(self.x, self.valid, self.windows.before, self.windows.after, order)
+            self._moments[order] = of_windows(self.x, self.valid, self.reduce, order)
         return self._moments[order]
 
     @property
@@ -86,7 +91,7 @@ class Sample:
 
     @cached_property
     def pairs(self) -> CoMoments:
-        return of_window_pairs(self.x, self.y, self.valid, self.windows.before, self.windows.after)
+        return of_window_pairs(self.x, self.y, self.valid, self.reduce)
 
     def untainted(self, defined: Tensor | None) -> Tensor | None:
         if not self.windows.propagate:

@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import widest
+from trollfn._tensor.basics import taken, widest
 
 Leaves = Sequence[Tensor]
 Merge = Callable[[Leaves, Leaves], Leaves]
@@ -37,7 +37,7 @@ _PAIRWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 NAMES = tuple(_RUNNING)
 
 
-def _merge_of(combine: Combine) -> Merge:
+def merge_of(combine: Combine) -> Merge:
     if isinstance(combine, str):
         return lambda a, b: [_PAIRWISE[combine](left, right) for left, right in zip(a, b, strict=True)]
     return combine
@@ -93,8 +93,8 @@ def _in_blocks(leaves: Leaves, block: int, zeros: bool) -> Leaves:
     if torch.compiler.is_compiling():
         device = leaves[0].device
         position = torch.arange(blocks, device=device)[:, None] * block + torch.arange(block, device=device)
-        taken = [leaf[..., position.clamp(max=length - 1)] for leaf in leaves]
-        return [leaf.masked_fill(position >= length, 0) for leaf in taken] if zeros else taken
+        held = [leaf[..., position.clamp(max=length - 1)] for leaf in leaves]
+        return [leaf.masked_fill(position >= length, 0) for leaf in held] if zeros else held
     if extra := blocks * block - length:
         ends = [torch.zeros_like(end) if zeros else end.detach() for end in _part(leaves, -1, None)]
         leaves = _joined(leaves, [end.expand(*end.shape[:-1], extra) for end in ends])
@@ -123,6 +123,11 @@ def block_prefix_suffix(combine: Combine, leaves: Leaves, block: int) -> tuple[L
     return _from_blocks(scan(combine, blocks), length), _from_blocks(suffix, length)
 
 
+def _alone(leaves: Leaves, running: Scan | None) -> Leaves:
+    """Each element as a state of its own."""
+    return [state[..., 0] for state in running([leaf[..., None] for leaf in leaves])] if running else leaves
+
+
 def trailing(combine: Combine, leaves: Leaves, window: int, running: Scan | None = None) -> Leaves:
     """Each window that ends at a position, combined: a block's suffix with the next block's prefix.
 
@@ -132,14 +137,14 @@ def trailing(combine: Combine, leaves: Leaves, window: int, running: Scan | None
     if window >= length:
         return running(leaves) if running else scan(combine, leaves)
     if window == 1:
-        return [state[..., 0] for state in running([leaf[..., None] for leaf in leaves])] if running else leaves
+        return _alone(leaves, running)
     blocks = _in_blocks(leaves, window, zeros=False)
     prefix = running(blocks) if running else scan(combine, blocks)
     # The last block is no window's first, and a window that fills a block needs no suffix.
     earlier = [leaf[..., :-1, 1:] for leaf in blocks]
     suffix = flipped(running(flipped(earlier))) if running else _suffix_scan(combine, earlier)
     later = [leaf[..., 1:, :] for leaf in prefix]
-    straddling = _joined(_merge_of(combine)(suffix, _part(later, 0, -1)), _part(later, -1, None))
+    straddling = _joined(merge_of(combine)(suffix, _part(later, 0, -1)), _part(later, -1, None))
     return _from_blocks(_joined([leaf[..., :1, :] for leaf in prefix], straddling, dim=-2), length)
 
 
@@ -165,6 +170,38 @@ def sliding(
     return _part(trailing(combine, leaves, before + after + 1, running), max(after, 0), None)
 
 
+def over_ranges(
+    combine: Combine,
+    leaves: Leaves,
+    low: Tensor,
+    high: Tensor,
+    longest: int,
+    nothing: Sequence[float] | None = None,
+    running: Scan | None = None,
+) -> Leaves:
+    """`sliding` over any [low, high) of at most `longest` positions.
+
+    Each round takes a range's odd ends, and halves the rest by merging neighbours.
+    """
+    merge, leaves = merge_of(combine), _alone(leaves, running)
+    fills = nothing or [0] * len(leaves)
+    total: Leaves = []
+    size = 1
+    while size <= max(longest, 1):
+        length = leaves[0].shape[-1]
+        leaves = [
+            torch.nn.functional.pad(leaf, (0, 2 - length % 2), value=fill)
+            for leaf, fill in zip(leaves, fills, strict=True)
+        ]
+        for end, position in ((low, low), (high, high - 1)):
+            position = position.where((end % 2 == 1) & (low < high), length)
+            piece = [taken(leaf, position) for leaf in leaves]
+            total = merge(total, piece) if total else piece
+        leaves = merge(_part(leaves, 0, None, 2), _part(leaves, 1, None, 2))
+        low, high, size = (low + 1) // 2, high // 2, 2 * size
+    return total
+
+
 def window_count(flags: Tensor, before: int, after: int) -> Tensor:
     """How many of [t - before, t + after] are set. Integers are exact, so here a difference of sums is safe."""
     length = flags.shape[-1]
@@ -183,6 +220,16 @@ def affine(a: Tensor, b: Tensor) -> Tensor:
     """y[t] = a[t] * y[t-1] + b[t], from y[0] = b[0]."""
     first = torch.arange(b.shape[-1], device=b.device) == 0
     return scan(_compose, [a.expand_as(b).masked_fill(first, 0), b])[1]
+
+
+def _compose_unless_cut(first: Leaves, second: Leaves) -> Leaves:
+    kept = [each.masked_fill(second[2], 0) for each in first[:2]]
+    return [*_compose(kept, second), first[2] | second[2]]
+
+
+def restarting_affine(a: Tensor, b: Tensor, cuts: Tensor) -> Tensor:
+    """`affine`, started afresh at each cut. A factor of 0 there would still let NaN and infinity through."""
+    return scan(_compose_unless_cut, [a.expand_as(b), b, cuts.expand_as(b)])[1]
 
 
 def affine_in_place(a: Tensor, b: Tensor) -> None:

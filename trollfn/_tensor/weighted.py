@@ -19,7 +19,7 @@ def _weight_at(weights: Tensor, sample: Sample, back: int) -> Tensor:
 def _weighted_total(values: Tensor, weights: Tensor, sample: Sample) -> Tensor:
     total = torch.zeros_like(values)
     for back in window_values.offsets(sample):
-        total = torch.addcmul(total, shifted(values, back), _weight_at(weights, sample, back))
+        total = torch.addcmul(total, sample.extent.lagged(values, back), _weight_at(weights, sample, back))
     return total
 
 
@@ -48,7 +48,8 @@ def pull_back(grad: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows
     level = value.where(finite, 0) if normalise else 0
     by_x, by_weights = torch.zeros_like(share), share.new_zeros(*x.shape[:-1], weights.shape[-1])
     for back in window_values.offsets(sample):
-        by_x.addcmul_(shifted(share, -back), _weight_at(weights, sample, back))
+        held = sample.extent.lagged(sample.valid, back)
+        by_x.addcmul_(shifted(share.where(held, 0), -back), _weight_at(weights, sample, back))
         pull = share * (shifted(sample.x, back) - level)
-        by_weights[..., windows.before - back] = pull.where(finite & shifted(sample.valid, back), 0).sum(-1)
-    return [by_x.where(sample.valid, 0), by_weights]
+        by_weights[..., windows.before - back] = pull.where(finite & held, 0).sum(-1)
+    return [by_x, by_weights]

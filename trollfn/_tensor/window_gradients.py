@@ -16,12 +16,12 @@ from trollfn._tensor import window_values as values
 from trollfn._tensor.basics import correlation_slopes, is_finite, is_summable, shifted
 from trollfn._tensor.moments import Moments
 from trollfn._tensor.sample import Sample
-from trollfn._tensor.scans import Combine, Leaves, sliding
+from trollfn._tensor.scans import Combine, Leaves
 from trollfn._tensor.window_values import Parameters
 
 
 def _over_holders(combine: Combine, leaves: Leaves, sample: Sample) -> Leaves:
-    return sliding(combine, leaves, sample.windows.after, sample.windows.before)
+    return sample.extent.holders().reduce(combine, leaves)
 
 
 def _times(grad: Tensor, slopes: Sequence[Tensor | float]) -> list[Tensor]:
@@ -41,11 +41,12 @@ def mean(sample: Sample, grad: Tensor, parameters: Parameters) -> Leaves:
 
 def prod(sample: Sample, grad: Tensor, _: Parameters) -> Leaves:
     is_zero = sample.valid & (sample.x == 0)
-    zeros = sample.count_of(is_zero)
+    zeros = sample.extent.tally(is_zero)
     others = values.product_of(sample, sample.x.where(sample.valid & ~is_zero, 1))
-    share = (grad * others).where(is_finite(others), 0)
+    (share,) = _times(grad, [others])
     scaled, lone = _over_holders("sum", [share.where(zeros == 0, 0), share.where(zeros == 1, 0)], sample)
-    return [lone.where(is_zero, scaled / sample.x).where(is_finite(sample.x), 0)]
+    gradient = lone.where(is_zero, scaled / sample.x)
+    return [gradient.where(is_finite(gradient), 0)]
 
 
 def _taylor_shift(coefficients: Leaves, shift: Tensor) -> list[Tensor]:
@@ -199,4 +200,4 @@ def mad(sample: Sample, grad: Tensor, parameters: Parameters) -> Leaves:
 
 
 def selection(contest: values.Contest, sample: Sample, grad: Tensor, _: Parameters) -> Leaves:
-    return [torch.zeros_like(grad).scatter_add_(-1, contest.winner(sample), grad)]
+    return [torch.zeros_like(grad).scatter_add_(-1, contest.winner(sample).clamp(max=grad.shape[-1] - 1), grad)]

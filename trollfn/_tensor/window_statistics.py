@@ -61,7 +61,8 @@ STATISTICS = {
 }
 
 
-def _reading(statistic: Statistic, x: Tensor, windows: Windows, acc_dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+def reading_of(statistic: Statistic, x: Tensor, windows: Windows, acc_dtype: torch.dtype) -> tuple[torch.dtype, bool]:
+    """The dtype that a statistic's sample has, and whether it takes ±inf."""
     takes_infinity = statistic.infinity == "always" or (statistic.infinity == "if propagating" and windows.propagate)
     return widest(x.device) if statistic.wide else acc_dtype, takes_infinity
 
@@ -78,7 +79,7 @@ def evaluate(
     results = []
     for name in names:
         statistic = STATISTICS[name]
-        reading = _reading(statistic, series[0], windows, acc_dtype)
+        reading = reading_of(statistic, series[0], windows, acc_dtype)
         if reading not in samples:
             samples[reading] = Sample(series, windows, *reading)
         sample = samples[reading]
@@ -92,7 +93,7 @@ def pull_back(
 ) -> list[Tensor]:
     statistic = STATISTICS[name]
     assert statistic.gradient is not None
-    sample = Sample(series, windows, *_reading(statistic, series[0], windows, acc_dtype))
+    sample = Sample(series, windows, *reading_of(statistic, series[0], windows, acc_dtype))
     value, defined = (statistic.value_only or statistic.value)(sample, parameters)
     grad = grad.to(value.dtype).where(sample.passes(defined) & (value == value), 0)
     return [each.where(sample.valid, 0) for each in statistic.gradient(sample, grad, parameters)[: len(series)]]

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import INF, NAN, correlation, is_finite, ratio, root, shifted
+from trollfn._tensor.basics import INF, NAN, correlation, is_finite, ratio, root, shifted, taken
 from trollfn._tensor.moments import Moments
 from trollfn._tensor.sample import Sample
-from trollfn._tensor.scans import Leaves, sliding
+from trollfn._tensor.scans import Leaves
 
 Value = tuple[Tensor, Tensor | None]
+_NOWHERE = 2**62  # after every position
 
 
 class Parameters(NamedTuple):
@@ -27,7 +28,7 @@ def count(sample: Sample, _: Parameters) -> Value:
 
 
 def total(sample: Sample, _: Parameters) -> Value:
-    value = sample.sum_of(sample.x)
+    value = sample.reduce("sum", [sample.x])[0]
     return value, value == value if sample.windows.propagate else None
 
 
@@ -38,7 +39,7 @@ def mean(sample: Sample, parameters: Parameters) -> Value:
 
 
 def product_of(sample: Sample, factors: Tensor) -> Tensor:
-    return sliding(lambda a, b: [a[0] * b[0]], [factors], sample.windows.before, sample.windows.after, [1])[0]
+    return sample.reduce(lambda a, b: [a[0] * b[0]], [factors], [1])[0]
 
 
 def prod(sample: Sample, _: Parameters) -> Value:
@@ -50,9 +51,9 @@ def prod(sample: Sample, _: Parameters) -> Value:
 
 def ramp_sums(sample: Sample) -> tuple[Tensor, Tensor]:
     """Σ weight and Σ weight x, where a window's oldest position weighs 1."""
-    taken, zero = sample.valid.to(sample.x.dtype), torch.zeros_like(sample.x)
-    leaves = [taken, sample.position.expand_as(taken), sample.x, zero, zero]
-    n, oldest, sums, rises, risen = sliding(_merge_ramps, leaves, sample.windows.before, sample.windows.after)
+    zero = torch.zeros_like(sample.x)
+    leaves = [sample.valid.to(zero.dtype), sample.position.expand_as(zero), sample.x, zero, zero]
+    n, oldest, sums, rises, risen = sample.reduce(_merge_ramps, leaves)
     least = (oldest - sample.position + (sample.windows.before + 1)).to(n.dtype)
     return least * n + rises, (least * sums + risen).where(is_finite(sums), sums)
 
@@ -156,7 +157,7 @@ def residual(sample: Sample, parameters: Parameters) -> Value:
 def offsets(sample: Sample) -> range:
     """Each distance back that a window reaches and the series has."""
     length = len(sample.position)
-    return range(-min(sample.windows.after, length - 1), min(sample.windows.before, length - 1) + 1)
+    return range(-min(sample.extent.after, length - 1), min(sample.extent.before, length - 1) + 1)
 
 
 def deviations(sample: Sample) -> Iterator[tuple[int, Tensor]]:
@@ -167,7 +168,7 @@ def deviations(sample: Sample) -> Iterator[tuple[int, Tensor]]:
     anchor = Contest(0, newest=False).value(sample, Parameters(0, 0.0))[0].detach()
 
     def about(back: int, offset: Tensor | float) -> Tensor:
-        return ((shifted(sample.x, back) - anchor) - offset).where(shifted(sample.valid, back), 0)
+        return ((shifted(sample.x, back) - anchor) - offset).where(sample.extent.lagged(sample.valid, back), 0)
 
     offset = sum(about(back, 0) for back in offsets(sample)) / sample.count.clamp(min=1)
     return ((back, about(back, offset)) for back in offsets(sample))
@@ -180,12 +181,10 @@ def mad(sample: Sample, _: Parameters) -> Value:
 
 def nunique(sample: Sample, _: Parameters) -> Value:
     """A value counts in the windows that hold it but not the equal value before it, and those are a range."""
-    length = len(sample.position)
-    before, after = min(sample.windows.before, length), min(sample.windows.after, length)
     values, position = sample.raw[0].detach().sort(stable=True)
     repeats = values == shifted(values, 1, NAN)
-    first = torch.maximum(position - after, (shifted(position, 1) + before + 1) * repeats).clamp(max=length)
-    stop = (position + before + 1).clamp(max=length)
+    first, stop = (taken(end, position) for end in sample.extent.holders().bounds(sample.position))
+    first = torch.maximum(first, shifted(stop, 1) * repeats)
     counts = (sample.valid.gather(-1, position) & (first < stop)).long()
     changes = torch.nn.functional.pad(torch.zeros_like(counts), (0, 1))
     changes = changes.scatter_add(-1, first, counts).scatter_add(-1, stop, -counts)
@@ -199,16 +198,14 @@ class Contest(NamedTuple):
     newest: bool
 
     def winner(self, sample: Sample) -> Tensor:
-        """The selected position, or any position where there is none."""
-        length = len(sample.position)
+        """The selected position, or one past the end where there is none."""
         x = sample.x.detach()
         key = (x * self.sign if self.sign else torch.zeros_like(x)).where(sample.valid, -INF)
-        order = (-sample.position if self.newest else sample.position).where(sample.valid, length)
-        order = sliding(_challenge, [key, order], sample.windows.before, sample.windows.after, [-INF, length])[1]
-        return order.abs().clamp(max=length - 1)
+        order = (-sample.position if self.newest else sample.position).where(sample.valid, _NOWHERE)
+        return sample.reduce(_challenge, [key, order], [-INF, _NOWHERE])[1].abs()
 
     def value(self, sample: Sample, _: Parameters) -> Value:
-        return sample.x.gather(-1, self.winner(sample)), sample.count > 0
+        return sample.at(self.winner(sample)), sample.count > 0
 
     def steps_back(self, sample: Sample, _: Parameters) -> Value:
         return (sample.position - self.winner(sample)).to(sample.x.dtype), sample.count > 0
@@ -217,8 +214,7 @@ class Contest(NamedTuple):
         """An extreme without its position: faster, but autograd would credit the wrong one of a tie."""
         nothing = -self.sign * INF
         keys = [sample.raw[0].where(sample.valid, nothing)]
-        best = sliding("max" if self.sign > 0 else "min", keys, sample.windows.before, sample.windows.after, [nothing])
-        return best[0], sample.count > 0
+        return sample.reduce("max" if self.sign > 0 else "min", keys, [nothing])[0], sample.count > 0
 
 
 def _challenge(a: Leaves, b: Leaves) -> Leaves:

@@ -20,7 +20,7 @@ from trollfn_kernels import tiles, tuning
 from trollfn_kernels.engines.scan import tiles_per_part
 from trollfn_kernels.engines.states import backwards, scalars
 from trollfn_kernels.launching import cdiv, launch
-from trollfn_kernels.static import Recurrence
+from trollfn_kernels.static import Recurrence, in_segments
 
 
 @triton.jit
@@ -31,43 +31,64 @@ def _earlier(values: tl.tuple, distance: tl.constexpr, SELF: tl.constexpr, TILE:
 
 
 @triton.jit
+def _unless(cut: tl.tensor, value: tl.tensor, SELF: tl.constexpr) -> tl.tensor:
+    """0 at a cut. Multiplying by 0 would still let NaN and infinity through."""
+    return tl.where(cut, 0.0, value) if SELF.segmented else value
+
+
+@triton.jit
 def advance(
     a: tl.tuple, rest: tl.tuple, b: tl.tuple, carry: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """One link over a tile: y before the run and after each step of it, and the new carry.
+    """One link over a tile: y before and after each step of the run, and the new carry.
 
-    `rest` is 1 - a, given apart because an `a` close to 1 has lost the digits that matter.
-    `a` and `rest` are None for a plain sum. A carry is [y, and the part's map so far: factor, offset].
+    `rest` is 1 - a, given apart because an `a` close to 1 has lost the digits that matter. `a` and `rest` are
+    None for a plain sum. A carry is [y, the part's map so far as factor and offset, and this run's cuts].
     """
+    cuts = carry[3]
     offset = b[0]
     if a is None:
         for k in tl.static_range(1, len(TILE.steps)):
-            offset += b[k]
+            offset = _unless(cuts[k], offset, SELF) + b[k]
         factor = tiles.filled(1, tl.float64, TILE)
     else:
         factor, lost = a[0], rest[0]
         for k in tl.static_range(1, len(TILE.steps)):
-            factor, lost, offset = a[k] * factor, a[k] * lost + rest[k], a[k] * offset + b[k]
+            factor, lost, offset = a[k] * factor, a[k] * lost + rest[k], a[k] * _unless(cuts[k], offset, SELF) + b[k]
         factor = tl.where(tl.abs(factor - 1) < 0.25, 1 - lost.to(tl.float64), factor.to(tl.float64))
+    # From here on a factor of 0 stands for a cut.
+    factor = _unless(cuts[len(TILE.steps)], factor, SELF)
     offset = offset.to(tl.float64)
     y = carry[0]
     if TILE.lanes > 1:
         for level in tl.static_range(TILE.lanes.bit_length() - 1):
             other, exists = _earlier([factor, offset], 1 << level, SELF, TILE)
-            offset = tl.where(exists, factor * other[1] + offset, offset)
-            if a is not None:
+            offset = tl.where(exists & (factor != 0) if SELF.segmented else exists, factor * other[1] + offset, offset)
+            if a is not None or SELF.segmented:
                 factor = tl.where(exists, factor * other[0], factor)
-        ends = factor * y + offset
+        ends = factor * _unless(factor == 0, y, SELF) + offset
         other, exists = _earlier([ends], 1, SELF, TILE)
         y = tl.where(exists, other[0], y)
         last = tiles.filled(0 if SELF.reverse else -1, tl.int32, TILE)
         end, factor, offset = tiles.from_lane([ends, factor, offset], last, TILE)
     else:
-        end = factor * y + offset
-    values = [y.to(TILE.acc)]
+        end = factor * _unless(factor == 0, y, SELF) + offset
+    y, before, after = y.to(TILE.acc), [], []
     for k in tl.static_range(len(TILE.steps)):
-        values = values + [(values[k] if a is None else a[k] * values[k]) + b[k]]
-    return values, [end, factor * carry[1], factor * carry[2] + offset]
+        before = before + [_unless(cuts[k], y, SELF)]
+        y = (before[k] if a is None else a[k] * before[k]) + b[k]
+        after = after + [y]
+    return before, after, [end, factor * carry[1], factor * _unless(factor == 0, carry[2], SELF) + offset]
+
+
+@triton.jit
+def _cuts(flags: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
+    """Whether each step of the run has a cut, and then whether any has."""
+    cuts = [flag != 0 for flag in flags]
+    anywhere = cuts[0]
+    for k in tl.static_range(1, len(TILE.steps)):
+        anywhere |= cuts[k]
+    return cuts + [anywhere]
 
 
 @triton.jit
@@ -81,7 +102,7 @@ def _fetch(
 ) -> tl.tuple:
     fetched = []
     for index in tl.static_range(len(inputs)):
-        begin = start - SELF.lag(index)
+        begin = start - SELF.lag(index, len(inputs))
         fetched = fetched + [tiles.fetch(inputs[index], place, begin, length, SELF.padding, TILE)]
     return fetched
 
@@ -102,7 +123,7 @@ def _unpack(
             columns = tiles.unpack_as_stored(fetched[index], inputs[index], TILE)
             columns = [each if each.dtype == tl.float64 else each.to(TILE.acc) for each in columns]
         else:
-            inside = tiles.inside_of(start - SELF.lag(index), length, TILE)
+            inside = tiles.inside_of(start - SELF.lag(index, len(inputs)), length, TILE)
             columns = tiles.unpack(fetched[index], inputs[index], inside, SELF.padding, TILE)
         unpacked = unpacked + [_in_order(columns, SELF, TILE)]
     return unpacked
@@ -154,7 +175,10 @@ def recurrence_kernel(
         # The next tile arrives while this one is worked on.
         fetched = _fetch(inputs, place, start + ONWARD * TILE.span, tl.where(count > 1, length, 0), SELF, TILE)
         positions = _in_order(tiles.positions_of(start, TILE), SELF, TILE)
-        results, carries = SELF.body(columns, [positions, length], carries, options, SELF, TILE)
+        cuts = _cuts(columns[-1], TILE)  # Unless the recurrence is segmented, nothing looks at them.
+        columns = columns[:-1] if SELF.segmented else columns
+        carried = [carry + [cuts] for carry in carries]
+        results, carries = SELF.body(columns, [positions, length], carried, options, SELF, TILE)
         if DRY is None:
             for index in tl.static_range(len(outputs)):
                 tiles.store(outputs[index], place, start, length, _in_order(results[index], SELF, TILE), TILE)
@@ -178,11 +202,20 @@ def _plain(
     if len(inputs) > 2:
         b = [tl.where(positions[k] == first, a[k] * inputs[2][k] + b[k], b[k]) for k in TILE.steps]
     a = [tl.where(positions[k] == first, 0.0, a[k]) for k in TILE.steps]
-    y, carry = advance(a, [1 - each for each in a], b, carries[0], SELF, TILE)
-    return [y[1:]], [carry]
+    _, y, carry = advance(a, [1 - each for each in a], b, carries[0], SELF, TILE)
+    return [y], [carry]
 
 
 PLAIN = {reverse: Recurrence(_plain, (0,), reverse=reverse, padding=0.0) for reverse in (False, True)}
+
+
+def _scan_maps(recurrence: Recurrence, ends: Tensor, factors: Tensor, offsets: Tensor) -> None:
+    plain = PLAIN[recurrence.reverse]
+    if not recurrence.segmented:
+        recur(plain, [ends], [factors, offsets], torch.float64)
+        return
+    cuts = (factors == 0).view(torch.uint8)
+    recur(in_segments(plain), [ends], [factors, offsets, cuts.roll(int(plain.reverse), -1)], torch.float64)
 
 
 def recur(
@@ -212,5 +245,5 @@ def recur(
         starts = ends.unbind()
         for level in range(max(recurrence.levels) + 1):
             launch(recurrence_kernel, tile, parts, ([*factors, *offsets], inputs, starts), *arguments, level)
-            recur(PLAIN[recurrence.reverse], [ends], [factors, offsets], torch.float64)
+            _scan_maps(recurrence, ends, factors, offsets)
     launch(recurrence_kernel, tile, parts, (outputs, inputs, starts), *arguments, None)

@@ -75,7 +75,6 @@ def scan_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """With TOTALS, the outputs are each part's final state, and the parts begin at `origin` unless it is None."""
-    STATE: tl.constexpr = FORMULA.state
     BACK: tl.constexpr = 1 if REVERSE else -1
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     options = states.scalars([min_periods, ddof, parameter, fill], TILE)
@@ -98,13 +97,14 @@ def scan_kernel(
         if TILE.lanes > 1:
             distance = 1
             while distance < TILE.lanes:
-                scanned = STATE.merge(states.neighbour(scanned, BACK * distance, TILE.lanes, FORMULA, TILE), scanned)
+                earlier = states.neighbour(scanned, BACK * distance, TILE.lanes, FORMULA, TILE)
+                scanned = states.merge(earlier, scanned, FORMULA, TILE)
                 distance *= 2
-            before = STATE.merge(carry, states.neighbour(scanned, BACK, TILE.lanes, FORMULA, TILE))
+            before = states.merge(carry, states.neighbour(scanned, BACK, TILE.lanes, FORMULA, TILE), FORMULA, TILE)
             scanned = tiles.from_lane(scanned, lane * 0 + (0 if REVERSE else -1), TILE)
-        carry = STATE.merge(carry, scanned)
+        carry = states.merge(carry, scanned, FORMULA, TILE)
         if not TOTALS:
-            so_far = states.running(before, items, FORMULA)
+            so_far = states.running(before, items, FORMULA, TILE)
             so_far = states.backwards(so_far, TILE) if REVERSE else so_far
             beside = states.unpack_all(fetched_sides, sides, start, length, None, 0.0, TILE)
             states.finish_and_store(
@@ -117,13 +117,18 @@ def scan_kernel(
 
 
 @functools.cache
-def _summary(read: Jitted | None, state: State, padding: float) -> Formula:
-    return Formula(read, state, None, padding=padding)
+def _unfinished(read: Jitted | None, state: State, padding: float, segmented: bool) -> Formula:
+    return Formula(read, state, None, padding=padding, segmented=segmented)
 
 
-def of_states(state: State) -> Formula:
-    """The formula whose inputs and outputs are both planes of `state`."""
-    return _summary(None, state, 0.0)
+def summary(formula: Formula) -> Formula:
+    """The formula whose outputs are planes of this one's state."""
+    return _unfinished(formula.read, formula.state, formula.padding, formula.segmented)
+
+
+def of_states(formula: Formula) -> Formula:
+    """The formula whose inputs are such planes too."""
+    return _unfinished(None, formula.state, 0.0, formula.segmented)
 
 
 def state_planes(kinds: str, like: Tensor, tile: Tile, length: int | None = None) -> list[Tensor]:
@@ -141,9 +146,8 @@ def totals(
     """The state of each stretch of `part_tiles` tiles from `origin` on, laid out as `like` is."""
     length = like.shape[-1]
     parts = cdiv(length - origin, part_tiles * tile.span)
-    planes = state_planes(formula.state.kinds, like, tile, parts)
-    summary = _summary(formula.read, formula.state, formula.padding)
-    arguments = (part_tiles, origin or None, length, *options.numbers, summary, options.propagate, False, True)
+    planes = state_planes(formula.kinds, like, tile, parts)
+    arguments = (part_tiles, origin or None, length, *options.numbers, summary(formula), options.propagate, False, True)
     launch(scan_kernel, tile, parts, (planes, inputs, (), ()), *arguments)
     return planes
 
@@ -174,6 +178,6 @@ def scan(
     if parts > 1:
         each = totals(formula, inputs, like, tile, part_tiles, 0, options)
         carries = [torch.empty_like(plane) for plane in each]
-        scan(of_states(formula.state), carries, each, (), Options(options.acc_dtype), reverse, tile.index)
+        scan(of_states(formula), carries, each, (), Options(options.acc_dtype), reverse, tile.index)
     arguments = (part_tiles, None, length, *options.numbers, formula, options.propagate, reverse, False)
     launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), *arguments)

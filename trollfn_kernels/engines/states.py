@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from trollfn_kernels import tiles
-from trollfn_kernels.arithmetic import choose
+from trollfn_kernels.arithmetic import choose, zero_unless
 
 
 class Here(NamedTuple):
@@ -22,7 +22,9 @@ class Here(NamedTuple):
 
 @triton.jit
 def empty(FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
-    return FORMULA.state.empty(tiles.filled(0, TILE.acc, TILE), tiles.filled(0, TILE.index, TILE))
+    index_zero = tiles.filled(0, TILE.index, TILE)
+    state = FORMULA.state.empty(tiles.filled(0, TILE.acc, TILE), index_zero)
+    return state + [index_zero] if FORMULA.segmented else state
 
 
 @triton.jit
@@ -66,39 +68,79 @@ def unpack_all(
 def read(run: tl.tuple, FORMULA: tl.constexpr, PROPAGATE: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     if FORMULA.read is None:
         return [choose(step[1], step[0], empty(FORMULA, TILE)) for step in run]
+    elif FORMULA.segmented:
+        return [FORMULA.read(step[0][:-1], step[1], step[2], PROPAGATE) + [step[0][-1].to(TILE.index)] for step in run]
     else:
         return [FORMULA.read(step[0], step[1], step[2], PROPAGATE) for step in run]
 
 
 @triton.jit
-def push(state: tl.tuple, item: tl.tuple, FORMULA: tl.constexpr) -> tl.tuple:
-    return FORMULA.state.merge(state, item) if FORMULA.read is None else FORMULA.state.push(state, item)
+def _if_current(state: tl.tuple, number: tl.tensor, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """A segmented state without its number, and emptied unless that is at least `number`."""
+    return choose(state[-1] >= number, state[:-1], empty(FORMULA, TILE))
 
 
 @triton.jit
-def join(a: tl.tuple, b: tl.tuple, FORMULA: tl.constexpr) -> tl.tuple:
-    return FORMULA.state.merge(a, b) if FORMULA.read is None else FORMULA.state.join(a, b)
+def _combine(a: tl.tuple, b: tl.tuple, HOW: tl.constexpr, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    if FORMULA.segmented:
+        return HOW(_if_current(a, b[-1], FORMULA, TILE), _if_current(b, a[-1], FORMULA, TILE)) + [
+            tl.maximum(a[-1], b[-1])
+        ]
+    else:
+        return HOW(a, b)
 
 
 @triton.jit
-def running(state: tl.tuple, items: tl.tuple, FORMULA: tl.constexpr) -> tl.tuple:
+def merge(a: tl.tuple, b: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    return _combine(a, b, FORMULA.state.merge, FORMULA, TILE)
+
+
+@triton.jit
+def join(a: tl.tuple, b: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    return _combine(a, b, FORMULA.state.merge if FORMULA.read is None else FORMULA.state.join, FORMULA, TILE)
+
+
+@triton.jit
+def _anchored(state: tl.tuple, anchors: tl.tuple) -> tl.tuple:
+    """`state`, with these anchors if it is empty."""
+    return state[:1] + choose(state[0] > 0, state[1 : 1 + len(anchors)], anchors) + state[1 + len(anchors) :]
+
+
+@triton.jit
+def _push(state: tl.tuple, item: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    STATE: tl.constexpr = FORMULA.state
+    if FORMULA.read is None:
+        return merge(state, item, FORMULA, TILE)
+    elif not FORMULA.segmented:
+        return STATE.push(state, item)
+    elif item[0].dtype != tl.int1:  # An item with no flag is a state already.
+        return _combine(state, item, STATE.push, FORMULA, TILE)
+    else:
+        kept = _if_current(state, item[-1], FORMULA, TILE)
+        if STATE.anchors > 0:  # Any item may be its segment's first.
+            kept = _anchored(kept, zero_unless(item[0], item[1 : 1 + STATE.anchors]))
+        return STATE.push(kept, [item[0] & (item[-1] >= state[-1])] + item[1:-1]) + [tl.maximum(state[-1], item[-1])]
+
+
+@triton.jit
+def running(state: tl.tuple, items: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     """`state` after each of `items` in turn."""
-    ANCHORS: tl.constexpr = 0 if FORMULA.read is None else FORMULA.state.anchors
+    ANCHORS: tl.constexpr = 0 if FORMULA.read is None or FORMULA.segmented else FORMULA.state.anchors
     if ANCHORS > 0:
         anchors = [tl.zeros_like(anchor) for anchor in state[1 : 1 + ANCHORS]]
         for k in tl.static_range(len(items) - 1, -1, -1):
             anchors = choose(items[k][0], items[k][1 : 1 + ANCHORS], anchors)
-        state = state[:1] + choose(state[0] > 0, state[1 : 1 + ANCHORS], anchors) + state[1 + ANCHORS :]
+        state = _anchored(state, anchors)
     states = []
     for k in tl.static_range(len(items)):
-        state = push(state, items[k], FORMULA)
+        state = _push(state, items[k], FORMULA, TILE)
         states = states + [state]
     return states
 
 
 @triton.jit
 def fold(items: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
-    return running(empty(FORMULA, TILE), items, FORMULA)[len(items) - 1]
+    return running(empty(FORMULA, TILE), items, FORMULA, TILE)[len(items) - 1]
 
 
 @triton.jit
@@ -117,10 +159,16 @@ def neighbour(
 
 
 @triton.jit
-def _finish(state: tl.tuple, here: Here, min_periods: tl.tensor, fill: tl.tensor, FORMULA: tl.constexpr) -> tl.tuple:
+def finish(
+    state: tl.tuple, own: tl.tuple, beside: tl.tuple, options: tl.tuple, FORMULA: tl.constexpr, PROPAGATE: tl.constexpr
+) -> tl.tuple:
+    """A state's outputs. `own` and `beside` are the steps of the inputs and the sides at its position."""
     if FORMULA.finishes is None:
         return state
     else:
+        min_periods, ddof, parameter, fill = options
+        here = Here(own[0], beside[0], own[2], ddof, parameter, tl.full([], PROPAGATE, tl.int1))
+        state = state[:-1] if FORMULA.segmented else state
         results = []
         for index in tl.static_range(len(FORMULA.finishes)):
             results = results + FORMULA.finishes[index](state, here)
@@ -143,15 +191,7 @@ def finish_and_store(
     PROPAGATE: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Turn a tile of states into outputs. `own` and `beside` are the inputs and the sides at their positions."""
-    min_periods, ddof, parameter, fill = options
-    propagate = tl.full([], PROPAGATE, tl.int1)
-    results = [
-        _finish(
-            states[k], Here(own[k][0], beside[k][0], own[k][2], ddof, parameter, propagate), min_periods, fill, FORMULA
-        )
-        for k in TILE.steps
-    ]
+    results = [finish(states[k], own[k], beside[k], options, FORMULA, PROPAGATE) for k in TILE.steps]
     for index in tl.static_range(len(outputs)):
         tiles.store(outputs[index], place, start, length, [result[index] for result in results], TILE)
 

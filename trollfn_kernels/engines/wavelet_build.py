@@ -1,7 +1,7 @@
-"""Building the select engine's index: a wavelet tree over the ranks of each segment of a series.
+"""Building the select engine's index: a wavelet tree over the ranks of each section of a series.
 
-A segment is a power of two of positions, and neighbouring segments overlap so that every window lies in one.
-Its values are ranked, ties by position and missing values last. Level l of the tree lists the segment's ranks
+A section is a power of two of positions, and neighbouring sections overlap so that every window lies in one.
+Its values are ranked, ties by position and missing values last. Level l of the tree lists the section's ranks
 in nodes of 2^(l+1) neighbouring ranks, each node in order of position, and keeps bit l of each. One more level
 says which positions are missing. A level is stored 32 bits to an entry, each with the count of ones up to its
 end, and closes with an empty entry.
@@ -26,8 +26,8 @@ from trollfn_kernels.launching import cdiv
 _LARGEST_IN_REGISTERS = 8192
 
 
-class Segments(NamedTuple):
-    """Segment j covers `size` positions from origin + j * stride, and answers for `stride` outputs."""
+class Sections(NamedTuple):
+    """Section j covers `size` positions from origin + j * stride, and answers for `stride` outputs."""
 
     size: int
     stride: int
@@ -40,19 +40,19 @@ class Segments(NamedTuple):
 
 
 class Index(NamedTuple):
-    values: Tensor  # [segments, size], sorted
-    offsets: Tensor | None  # where in its segment each sorted value came from
-    tree: Tensor  # [segments, levels - 4, size / 32 + 1] entries
-    leaves: Tensor  # [segments, size] sets
+    values: Tensor  # [sections, size], sorted
+    offsets: Tensor | None  # where in its section each sorted value came from
+    tree: Tensor  # [sections, levels - 4, size / 32 + 1] entries
+    leaves: Tensor  # [sections, size] sets
 
 
-def segments_for(length: int, before: int, after: int) -> Segments:
+def sections_for(length: int, before: int, after: int) -> Sections:
     window = max(before + after + 1, 1)
-    size = tuning.segment_size(window, length)
+    size = tuning.section_size(window, length)
     if size >= length:
-        return Segments(size, length, 0, 1)
+        return Sections(size, length, 0, 1)
     stride = size - window + 1
-    return Segments(size, stride, -before, cdiv(length, stride))
+    return Sections(size, stride, -before, cdiv(length, stride))
 
 
 @triton.jit
@@ -65,9 +65,9 @@ def popcount(word: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def level_of(tree: tl.tensor, segment: tl.tensor, levels: tl.tensor, level: tl.tensor) -> tl.tensor:
+def level_of(tree: tl.tensor, section: tl.tensor, levels: tl.tensor, level: tl.tensor) -> tl.tensor:
     """Where a level's entries begin. The missing level is number `levels`."""
-    row = segment.to(tl.int64) * (levels + 1 - RUN_BITS) + (level - RUN_BITS)
+    row = section.to(tl.int64) * (levels + 1 - RUN_BITS) + (level - RUN_BITS)
     return tree + row * ((1 << (levels - RUN_BITS)) + 1)
 
 
@@ -100,7 +100,7 @@ def _write_level(
         word |= ((keys[k] >> bit) & 1).to(tl.uint32) << k
     thread = tl.arange(0, word.shape[0])
     lane = thread & (threads - 1)
-    # Earlier segments in this program are half ones. That is untrue of the missing level, which is only differenced.
+    # Earlier sections in this program are half ones. That is untrue of the missing level, which is only differenced.
     ones = (tl.cumsum(popcount(word), 0) - (thread - lane) * (RUN // 2)).to(tl.int64) << 32
     entry = tree + (level - RUN_BITS) * (threads + 1) + lane
     registers.store(entry, ones | word.to(tl.int64), exists)
@@ -136,13 +136,13 @@ def sort_kernel(
     """Sort by value to get ranks. Then merge sort the ranks back by position: each round gives a level."""
     threads = 1 << (levels - RUN_BITS)
     thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)
-    segment = (thread >> (levels - RUN_BITS)).to(tl.int32)
+    section = (thread >> (levels - RUN_BITS)).to(tl.int32)
     lane = (thread & (threads - 1)).to(tl.int32)
-    exists = segment < count
-    start = (segment % per_series).to(length.dtype) * stride + origin
+    exists = section < count
+    start = (section % per_series).to(length.dtype) * stride + origin
     offset = lane[:, None] * RUN + tl.arange(0, RUN)[None, :]
     position = start[:, None] + offset
-    pointers = (x + (segment // per_series) * row_stride)[:, None] + position
+    pointers = (x + (section // per_series) * row_stride)[:, None] + position
     block = registers.load(pointers, exists[:, None] & (position >= 0) & (position < length), float("nan"))
     columns = registers.to_columns(block)
     keys = []
@@ -162,7 +162,7 @@ def sort_kernel(
     for k in tl.static_range(1, RUN):
         sets = sets + [sets[k - 1] | (1 << ((ranks[k] >> 1) & (RUN - 1)))]
     _write_slots(leaves, sets, total)
-    tree = level_of(tree, segment, levels, RUN_BITS)
+    tree = level_of(tree, section, levels, RUN_BITS)
     level = RUN_BITS + 0 * levels
     while level < levels:
         ranks = sorting.merge_threads(ranks, 1 << (level - RUN_BITS))
@@ -216,19 +216,19 @@ def partition_kernel(
     tl.store(below + (at - slot) + tl.where(((rank >> level) & 1) == 1, node + (1 << level) + ones, slot - ones), rank)
 
 
-def build(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool) -> Index:
+def build(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool) -> Index:
     """The index of a [series, time] tensor whose time axis is contiguous."""
-    count = x.shape[0] * segments.per_series
-    shape = (count, segments.levels + 1 - RUN_BITS.value, segments.size // RUN.value + 1)
-    if segments.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
-        return _build_in_memory(x, segments, propagate, with_offsets, x.new_zeros(shape, dtype=torch.int64))
+    count = x.shape[0] * sections.per_series
+    shape = (count, sections.levels + 1 - RUN_BITS.value, sections.size // RUN.value + 1)
+    if sections.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
+        return _build_in_memory(x, sections, propagate, with_offsets, x.new_zeros(shape, dtype=torch.int64))
     tree = x.new_empty(shape, dtype=torch.int64)
-    values = x.new_empty((count, segments.size), dtype=torch.float32)
+    values = x.new_empty((count, sections.size), dtype=torch.float32)
     leaves = torch.empty_like(values, dtype=torch.int32)
     offsets = torch.empty_like(values, dtype=torch.int16) if with_offsets else None
-    threads = max(tuning.WARP, segments.size // RUN.value)
+    threads = max(tuning.WARP, sections.size // RUN.value)
     grid = (cdiv(values.numel(), threads * RUN.value),)
-    geometry = (count, segments.per_series, segments.stride, segments.origin, segments.levels)
+    geometry = (count, sections.per_series, sections.stride, sections.origin, sections.levels)
     sort_kernel[grid](
         values,
         offsets,
@@ -245,16 +245,16 @@ def build(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool) ->
     return Index(values, offsets, tree, leaves)
 
 
-def _build_in_memory(x: Tensor, segments: Segments, propagate: bool, with_offsets: bool, tree: Tensor) -> Index:
-    """For keys or segments too large for registers: a library sort, then a stable partition for each level."""
-    size, levels = segments.size, segments.levels
+def _build_in_memory(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool, tree: Tensor) -> Index:
+    """For keys or sections too large for registers: a library sort, then a stable partition for each level."""
+    size, levels = sections.size, sections.levels
     nan = float("nan")
-    covered = (segments.per_series - 1) * segments.stride + size
+    covered = (sections.per_series - 1) * sections.stride + size
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     # Every missing value becomes the one NaN that sorts last.
     x = x.nan_to_num(nan, *((torch.inf, -torch.inf) if propagate else (nan, nan)))
-    x = torch.nn.functional.pad(x, (-segments.origin, covered + segments.origin - x.shape[1]), value=nan)
-    x = x.unfold(1, size, segments.stride).reshape(-1, size)
+    x = torch.nn.functional.pad(x, (-sections.origin, covered + sections.origin - x.shape[1]), value=nan)
+    x = x.unfold(1, size, sections.stride).reshape(-1, size)
     values, offsets = x.sort(stable=True)
     ranks = torch.empty_like(offsets, dtype=torch.int32)
     ranks.scatter_(1, offsets, torch.arange(size, dtype=torch.int32, device=x.device).expand_as(ranks))

@@ -21,8 +21,8 @@ class Window(NamedTuple):
     row: tl.tensor
     position: tl.tensor
     is_first: tl.tensor  # of the threads with this position
-    start: tl.tensor  # the position of the segment's first slot
-    sorted_at: tl.tensor  # where the segment begins among the sorted values
+    start: tl.tensor  # the position of the section's first slot
+    sorted_at: tl.tensor  # where the section begins among the sorted values
     missing_level: tl.tensor
     low: tl.tensor
     high: tl.tensor
@@ -32,24 +32,30 @@ class Window(NamedTuple):
 
 
 @triton.jit
-def _window(tree: tl.tensor, geometry: tl.tuple, PROPAGATE: tl.constexpr, BLOCK: tl.constexpr) -> Window:
+def _window(
+    tree: tl.tensor, bounds: tl.tuple, geometry: tl.tuple, PROPAGATE: tl.constexpr, BLOCK: tl.constexpr
+) -> Window:
     length, per_series, stride, origin, levels, before, after, min_periods = geometry
     blocks = tl.cdiv(length, BLOCK)
     row = (tl.program_id(0) // blocks).to(tl.int64)
     # Threads past the end repeat the last output, which spares every access a mask.
     thread = (tl.program_id(0) % blocks) * BLOCK + tl.arange(0, BLOCK)
     position = tl.minimum(thread, length - 1)
-    segment = position // stride
-    start = segment * stride + origin
-    low = (position - tl.minimum(before, position) - start).to(tl.int32)
-    high = tl.maximum((position + tl.minimum(after + 1, length - position) - start).to(tl.int32), low)
-    segment += row * per_series
-    level = level_of(tree, segment, levels, levels)
+    section = position // stride
+    start = section * stride + origin
+    if len(bounds) > 0:
+        low, high = [tl.load(bound[0] + row * bound[1] + position) for bound in bounds]
+    else:
+        low, high = position - tl.minimum(before, position), position + tl.minimum(after + 1, length - position)
+    low = (low - start).to(tl.int32)
+    high = tl.maximum((high - start).to(tl.int32), low)
+    section += row * per_series
+    level = level_of(tree, section, levels, levels)
     missing = ones_before(level, high) - ones_before(level, low)
     count = high - low - missing
     present = (high - low if PROPAGATE else count) >= min_periods
     defined = present & (count > 0) & (missing == 0 if PROPAGATE else True)
-    return Window(row, position, thread < length, start, segment << levels, level, low, high, count, present, defined)
+    return Window(row, position, thread < length, start, section << levels, level, low, high, count, present, defined)
 
 
 @triton.jit
@@ -96,7 +102,7 @@ def _kth_one(members: tl.tensor, k: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _kth_ranks(window: Window, leaves: tl.tensor, ks: tl.tuple, levels: tl.tensor) -> tl.tuple:
-    """The rank in its segment of the window's k-th smallest value, for each k."""
+    """The rank in its section of the window's k-th smallest value, for each k."""
     searches = [[k * 0, window.low, window.high, k] for k in ks]
     level = window.missing_level
     half = 1 << (levels - 1)
@@ -115,6 +121,7 @@ def quantile_kernel(
     offsets: tl.tensor,
     tree: tl.tensor,
     leaves: tl.tensor,
+    bounds: tl.tuple,
     length: tl.tensor,
     per_series: tl.tensor,
     stride: tl.tensor,
@@ -134,7 +141,8 @@ def quantile_kernel(
 
     Given a `grad` too, it adds that to the one output at those positions instead, in no fixed order.
     """
-    window = _window(tree, [length, per_series, stride, origin, levels, before, after, min_periods], PROPAGATE, BLOCK)
+    geometry = [length, per_series, stride, origin, levels, before, after, min_periods]
+    window = _window(tree, bounds, geometry, PROPAGATE, BLOCK)
     exact = tl.full([], q, tl.float64) * tl.maximum(window.count - 1, 0).to(tl.float64)
     k = exact.to(tl.int32)
     # Compared, not subtracted: a fused multiply-add would see digits that the rounded product does not have.
@@ -187,6 +195,7 @@ def rank_kernel(
     values: tl.tensor,
     tree: tl.tensor,
     leaves: tl.tensor,
+    bounds: tl.tuple,
     length: tl.tensor,
     per_series: tl.tensor,
     stride: tl.tensor,
@@ -203,11 +212,12 @@ def rank_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     """`among_ties` runs from 0 for the least rank of equal values to 1 for the greatest."""
-    window = _window(tree, [length, per_series, stride, origin, levels, before, after, min_periods], PROPAGATE, BLOCK)
-    ranked = window.position + tl.minimum(after, 0)
+    geometry = [length, per_series, stride, origin, levels, before, after, min_periods]
+    window = _window(tree, bounds, geometry, PROPAGATE, BLOCK)
+    ranked = tl.minimum(window.position, window.start + window.high - 1)
     value = tl.load(x + window.row * row_stride + ranked, ranked >= 0, float("nan")).to(values.dtype.element_ty)
     values += window.sorted_at
-    # One search ends at the first of the segment's equal values, and one at the last.
+    # One search ends at the first of the section's equal values, and one at the last.
     first = [window.low * 0, window.low, window.high, window.low * 0]
     last = first
     level = window.missing_level

@@ -33,15 +33,14 @@ def _shared_by_run(
 
     Merging does not depend on order here, so each lane's remainder rides along with its head and its tail.
     """
-    STATE: tl.constexpr = FORMULA.state
-    earlier = states.neighbour(STATE.merge(rest, head), -1, lanes, FORMULA, TILE)
-    later = states.neighbour(STATE.merge(tail, rest), 1, lanes, FORMULA, TILE)
+    earlier = states.neighbour(states.merge(rest, head, FORMULA, TILE), -1, lanes, FORMULA, TILE)
+    later = states.neighbour(states.merge(tail, rest, FORMULA, TILE), 1, lanes, FORMULA, TILE)
     distance = 1
     while distance < lanes - 1:
-        earlier = STATE.merge(states.neighbour(earlier, -distance, lanes, FORMULA, TILE), earlier)
-        later = STATE.merge(later, states.neighbour(later, distance, lanes, FORMULA, TILE))
+        earlier = states.merge(states.neighbour(earlier, -distance, lanes, FORMULA, TILE), earlier, FORMULA, TILE)
+        later = states.merge(later, states.neighbour(later, distance, lanes, FORMULA, TILE), FORMULA, TILE)
         distance *= 2
-    return STATE.merge(STATE.merge(later, rest), earlier)
+    return states.merge(states.merge(later, rest, FORMULA, TILE), earlier, FORMULA, TILE)
 
 
 @triton.jit
@@ -54,21 +53,20 @@ def _window_states(
     AHEAD: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    STATE: tl.constexpr = FORMULA.state
     head = states.read(runs[0], FORMULA, PROPAGATE, TILE)
     tail = states.read(states.backwards(runs[1], TILE), FORMULA, PROPAGATE, TILE)
     middle = states.fold(states.read(runs[2], FORMULA, PROPAGATE, TILE), FORMULA, TILE)
-    prefixes = states.running(states.empty(FORMULA, TILE), head, FORMULA)
+    prefixes = states.running(states.empty(FORMULA, TILE), head, FORMULA, TILE)
     if lanes is not None:
         middle = _shared_by_run(prefixes[TILE.run - 1], states.fold(tail, FORMULA, TILE), middle, lanes, FORMULA, TILE)
     if whole_blocks is not None:
-        middle = STATE.merge(middle, whole_blocks)
+        middle = states.merge(middle, whole_blocks, FORMULA, TILE)
     elif lanes is None and TILE.run > 8:
-        middle = STATE.merge(middle, states.empty(FORMULA, TILE))  # Moves the anchor to the mean.
-    suffixes = [middle] + states.running(middle, tail, FORMULA)
+        middle = states.merge(middle, states.empty(FORMULA, TILE), FORMULA, TILE)  # Moves the anchor to the mean.
+    suffixes = [middle] + states.running(middle, tail, FORMULA, TILE)
     if AHEAD:
         suffixes, prefixes = suffixes[1:], [states.empty(FORMULA, TILE)] + prefixes
-    return [states.join(suffixes[TILE.run - 1 - k], prefixes[k], FORMULA) for k in TILE.steps]
+    return [states.join(suffixes[TILE.run - 1 - k], prefixes[k], FORMULA, TILE) for k in TILE.steps]
 
 
 @triton.jit
@@ -201,7 +199,7 @@ def reduce_windows(
         for formula in formulas.each:
             each = scan.totals(formula, inputs, like, tile, 1, origin, options)
             planes = [torch.empty_like(plane) for plane in each]
-            nested = together(scan.of_states(formula.state))
+            nested = together(scan.of_states(formula))
             reduce_windows(
                 nested, planes, each, (), window // block - 1 - head, head - 1, Options(options.acc_dtype), tile.index
             )

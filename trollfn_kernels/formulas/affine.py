@@ -14,11 +14,11 @@ def _gradient(
     """The inputs are the cotangent, the next step's a, the previous step's y, and perhaps the initial value."""
     grad, a, previous = inputs[0], inputs[1], inputs[2]
     positions, length = where
-    by_y, carry = advance(a, [1 - each for each in a], grad, carries[0], SELF, TILE)
+    _, by_y, carry = advance(a, [1 - each for each in a], grad, carries[0], SELF, TILE)
     first = 0 if SELF.reverse else length - 1
-    at_first = [by_y[k + 1] * inputs[3][k] if len(inputs) > 3 else 0.0 for k in TILE.steps]
-    by_a = [tl.where(positions[k] == first, at_first[k], by_y[k + 1] * previous[k]) for k in TILE.steps]
-    return [by_y[1:], by_a], [carry]
+    at_first = [by_y[k] * inputs[3][k] if len(inputs) > 3 else 0.0 for k in TILE.steps]
+    by_a = [tl.where(positions[k] == first, at_first[k], by_y[k] * previous[k]) for k in TILE.steps]
+    return [by_y, by_a], [carry]
 
 
 # By the direction of the forward recurrence.

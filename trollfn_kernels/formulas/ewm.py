@@ -71,8 +71,8 @@ def _observe(inputs: tl.tuple, carry: tl.tuple, options: tl.tuple, SELF: tl.cons
     alpha = inputs[0]
     valid = [is_finite(inputs[1][k]) & is_finite(inputs[SELF.details.series][k]) for k in TILE.steps]
     ones = [valid[k].to(TILE.acc) + nan_unless(_in_range(alpha[k]), 0.0) for k in TILE.steps]
-    count, carry = advance(None, None, ones, carry, SELF, TILE)
-    return valid, [rates(alpha[k], valid[k], options[0], TILE) for k in TILE.steps], count[1:], carry
+    _, count, carry = advance(None, None, ones, carry, SELF, TILE)
+    return valid, [rates(alpha[k], valid[k], options[0], TILE) for k in TILE.steps], count, carry
 
 
 @triton.jit
@@ -90,9 +90,9 @@ def _weights(
 ) -> tl.tuple:
     """The first two links: validity, count, the weight before each step, p, q, and the carries."""
     valid, rate, count, counted = _observe(inputs, carries[0], options, SELF, TILE)
-    weight, weighed = _weigh(valid, rate, [1.0 for _ in TILE.steps], carries[1], SELF, TILE)
+    weight, _, weighed = _weigh(valid, rate, [1.0 for _ in TILE.steps], carries[1], SELF, TILE)
     both = [shares(weight[k], rate[k], valid[k]) for k in TILE.steps]
-    return valid, count, weight[: TILE.run], [each[0] for each in both], [each[1] for each in both], [counted, weighed]
+    return valid, count, weight, [each[0] for each in both], [each[1] for each in both], [counted, weighed]
 
 
 @triton.jit
@@ -102,9 +102,9 @@ def _surprises(
     """Two links that give dx: the last valid value, and how far it lies above the mean."""
     taken = [each.to(TILE.acc) for each in valid]
     kept = [tl.where(valid[k], x[k], 0.0) for k in TILE.steps]
-    last, held = advance([1 - each for each in taken], taken, kept, carries[0], SELF, TILE)
+    last, _, held = advance([1 - each for each in taken], taken, kept, carries[0], SELF, TILE)
     change = [tl.where(valid[k], x[k] - last[k], 0.0) for k in TILE.steps]
-    above, offset = advance(p, q, [p[k] * change[k] for k in TILE.steps], carries[1], SELF, TILE)
+    above, _, offset = advance(p, q, [p[k] * change[k] for k in TILE.steps], carries[1], SELF, TILE)
     return [change[k] + above[k] for k in TILE.steps], [held, offset]
 
 
@@ -118,18 +118,18 @@ def _moments(
     SELF: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """The remaining links: each series' dx, each co-moment and P (both also before the run), and the carries."""
+    """The remaining links: each series' dx, each co-moment and P (both as [before, after]), and the carries."""
     surprises, moments, new = [], [], []
     for series in tl.static_range(tl.constexpr(SELF.details.series)):
         dx, two = _surprises(inputs[1 + series], valid, p, q, carries[len(new) :], SELF, TILE)
         surprises, new = surprises + [dx], new + two
     for index in tl.static_range(len(SELF.details.products)):
         dx, dy = surprises[SELF.details.products[index][0]], surprises[SELF.details.products[index][1]]
-        moment, carry = advance(p, q, [p[k] * q[k] * dx[k] * dy[k] for k in TILE.steps], carries[len(new)], SELF, TILE)
-        moments, new = moments + [moment], new + [carry]
+        link = advance(p, q, [p[k] * q[k] * dx[k] * dy[k] for k in TILE.steps], carries[len(new)], SELF, TILE)
+        moments, new = moments + [link[:2]], new + [link[2]]
     squares, rest = [each * each for each in p], [q[k] * (1 + p[k]) for k in TILE.steps]
-    pairs, carry = advance(squares, rest, [2 * p[k] * q[k] for k in TILE.steps], carries[len(new)], SELF, TILE)
-    return surprises, moments, pairs, new + [carry]
+    link = advance(squares, rest, [2 * p[k] * q[k] for k in TILE.steps], carries[len(new)], SELF, TILE)
+    return surprises, moments, link[:2], new + [link[2]]
 
 
 @triton.jit
@@ -152,8 +152,8 @@ def total(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     valid, rate, count, counted = _observe(inputs, carries[0], options, SELF, TILE)
-    sums, summed = _weigh(valid, rate, inputs[1], carries[1], SELF, TILE)
-    return [[_answer(sums[k + 1], count[k], options) for k in TILE.steps]], [counted, summed]
+    _, sums, summed = _weigh(valid, rate, inputs[1], carries[1], SELF, TILE)
+    return [[_answer(sums[k], count[k], options) for k in TILE.steps]], [counted, summed]
 
 
 @triton.jit
@@ -162,8 +162,8 @@ def total_trace(
 ) -> tl.tuple:
     """Status, and the sum before each step."""
     valid, rate, count, counted = _observe(inputs, carries[0], options, SELF, TILE)
-    sums, summed = _weigh(valid, rate, inputs[1], carries[1], SELF, TILE)
-    return [[_status(valid[k], count[k], options) for k in TILE.steps], sums[: TILE.run]], [counted, summed]
+    sums, _, summed = _weigh(valid, rate, inputs[1], carries[1], SELF, TILE)
+    return [[_status(valid[k], count[k], options) for k in TILE.steps], sums], [counted, summed]
 
 
 @triton.jit
@@ -171,10 +171,10 @@ def mean(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     valid, count, _, p, q, new = _weights(inputs, carries, options, SELF, TILE)
-    means, carry = advance(
+    _before, means, carry = advance(
         p, q, [tl.where(valid[k], q[k] * inputs[1][k], 0.0) for k in TILE.steps], carries[2], SELF, TILE
     )
-    return [[_answer(means[k + 1], count[k], options) for k in TILE.steps]], new + [carry]
+    return [[_answer(means[k], count[k], options) for k in TILE.steps]], new + [carry]
 
 
 @triton.jit
@@ -207,8 +207,8 @@ def of_moments(
     surprises, moments, pairs, new = _moments(inputs, valid, p, q, carries[2:], SELF, TILE)
     results = []
     for k in tl.static_range(len(TILE.steps)):
-        now = [moment[k + 1] for moment in moments]
-        arguments, _ = _arguments(now, 1.0 if len(now) > 1 else pairs[k + 1], p[k] * surprises[0][k], valid[k], options)
+        now = [moment[1][k] for moment in moments]
+        arguments, _ = _arguments(now, 1.0 if len(now) > 1 else pairs[1][k], p[k] * surprises[0][k], valid[k], options)
         results = results + [_answer(SELF.details.value(*arguments), count[k], options)]
     return [results], first + new
 
@@ -238,16 +238,16 @@ def moments_trace(
     surprises, moments, pairs, new = _moments(inputs, valid, p, q, carries[2:], SELF, TILE)
     cotangents = []
     for k in tl.static_range(len(TILE.steps)):
-        now = [moment[k + 1] for moment in moments]
+        now = [moment[1][k] for moment in moments]
         arguments, divisor = _arguments(
-            now, 1.0 if len(now) > 1 else pairs[k + 1], p[k] * surprises[0][k], valid[k], options
+            now, 1.0 if len(now) > 1 else pairs[1][k], p[k] * surprises[0][k], valid[k], options
         )
         grad = inputs[1 + SELF.details.series][k]
         cotangents = cotangents + [_cotangents(grad, arguments, divisor, count[k] >= options[1], options, SELF)]
     planes = [[_status(valid[k], count[k], options) for k in TILE.steps], weight] + surprises
     for index in tl.static_range(len(cotangents[0])):
         planes = planes + [[each[index] for each in cotangents]]
-    return planes + [moment[: TILE.run] for moment in moments] + [pairs[: TILE.run]], first + new
+    return planes + [moment[0] for moment in moments] + [pairs[0]], first + new
 
 
 @triton.jit

@@ -23,7 +23,7 @@ def _transposed(
 ) -> tl.tuple:
     """by_y for y = a y + ..., where y gets `direct` from its own step, and passes `extra` to the step before."""
     b = [a[k] * direct[k] if extra is None else a[k] * direct[k] + extra[k] for k in TILE.steps]
-    passed, carry = advance(a, rest, b, carry, SELF, TILE)
+    passed, _, carry = advance(a, rest, b, carry, SELF, TILE)
     return [direct[k] + passed[k] for k in TILE.steps], carry
 
 
@@ -56,7 +56,7 @@ def _by_alpha(
     weight, flags = inputs[2], options[0]
     per_weight = [tl.where(valid[k], by_p[k] * q[k] / rate[k][3], 0.0) for k in TILE.steps]
     passed = [per_weight[k] * q[k] * rate[k][0] for k in TILE.steps]
-    by_weight, carry = advance([each[1] for each in rate], [each[2] for each in rate], passed, carry, SELF, TILE)
+    by_weight, _, carry = advance([each[1] for each in rate], [each[2] for each in rate], passed, carry, SELF, TILE)
     results = []
     for k in tl.static_range(len(TILE.steps)):
         by_decay = weight[k] * (per_weight[k] * q[k] + tl.where(_decays(valid[k], flags), by_weight[k], 0.0))

@@ -61,7 +61,8 @@ def constant_at(state: tl.tuple, here: Here) -> tl.tuple:
 @triton.jit
 def product_share_at(state: tl.tuple, here: Here) -> tl.tuple:
     x = here.sides[0]
-    return [tl.where(is_finite(x), tl.where(x == 0, state[1], state[0] / x), 0.0)]
+    gradient = tl.where(x == 0, state[1], state[0] / x)
+    return [tl.where(is_finite(gradient), gradient, 0.0)]
 
 
 @triton.jit

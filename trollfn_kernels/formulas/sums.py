@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from trollfn_kernels.arithmetic import beyond, divide_by, is_finite, zero_unless
+from trollfn_kernels.arithmetic import beyond, divide_by, is_finite, is_summable, zero_unless
 from trollfn_kernels.engines.states import Here
 from trollfn_kernels.static import State
 
@@ -87,7 +87,7 @@ def product_shares(state: tl.tuple, here: Here) -> tl.tuple:
     """What a nonzero value gets, times itself; and what a lone zero gets."""
     _, zeros, others = state
     share = here.sides[0] * others
-    return zero_unless(is_finite(others), [tl.where(zeros == 0, share, 0.0), tl.where(zeros == 1, share, 0.0)])
+    return zero_unless(is_summable(others), [tl.where(zeros == 0, share, 0.0), tl.where(zeros == 1, share, 0.0)])
 
 
 @triton.jit

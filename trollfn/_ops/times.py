@@ -1,0 +1,43 @@
+"""The ops that read times, which are int64 or float64. Each refuses times out of order, in the name of `function`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn._ops.registration import define_constant
+from trollfn._tensor import times as tensor_ops
+from trollfn._tensor.basics import widest
+
+
+def _allocate_windows(times: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    return times.new_empty(times.shape, dtype=torch.int32), times.new_empty(times.shape, dtype=torch.int32)
+
+
+def _write_windows(
+    outputs: Sequence[Tensor], times: Tensor, segments: Tensor | None, function: str, *window: Any
+) -> None:
+    if times.shape[-1] >= 2**31:
+        raise ValueError(f"{function}: times must be fewer than 2**31 in a series, got {times.shape[-1]}")
+    for output, bound in zip(outputs, tensor_ops.windows(times, segments, *window), strict=True):
+        output.copy_(bound)
+    tensor_ops.require_order(function, times, segments)
+
+
+def _write_elapsed(output: Tensor, times: Tensor, segments: Tensor | None, function: str, first: int) -> None:
+    output.copy_(tensor_ops.elapsed(times, segments))
+    tensor_ops.require_order(function, times, segments, first)
+
+
+time_windows_op = define_constant(
+    "time_windows(Tensor times, Tensor? segments, str function, Scalar window, bool center, str closed)"
+    " -> (Tensor, Tensor)",
+    allocate=_allocate_windows,
+    write=_write_windows,
+)
+elapsed_op = define_constant(
+    "elapsed(Tensor times, Tensor? segments, str function, int first) -> Tensor",
+    allocate=lambda times, *rest: times.new_empty(times.shape, dtype=widest(times.device)),
+    write=_write_elapsed,
+)

@@ -1,0 +1,100 @@
+"""Which positions each output covers. The formulas ask only these two classes, and so serve both."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._tensor import scans
+from trollfn._tensor.basics import is_capturing, shifted, taken
+from trollfn._tensor.scans import Combine, Leaves, Scan
+from trollfn._tensor.segments import ends_of
+
+
+class Sliding(NamedTuple):
+    """Output t covers [t - before, t + after], cut off at the ends of the series."""
+
+    before: int
+    after: int
+
+    def reduce(
+        self, combine: Combine, leaves: Leaves, nothing: Sequence[float] | None = None, running: Scan | None = None
+    ) -> Leaves:
+        return scans.sliding(combine, leaves, self.before, self.after, nothing, running)
+
+    def tally(self, flags: Tensor) -> Tensor:
+        return scans.window_count(flags, self.before, self.after)
+
+    def holders(self) -> "Sliding":
+        """For each position, the outputs that cover it."""
+        return Sliding(self.after, self.before)
+
+    def bounds(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        length = position.shape[-1]
+        low = (position - min(self.before, length)).clamp(0, length)
+        return low, (position + min(self.after, length) + 1).clamp(0, length)
+
+    def lagged(self, values: Tensor, back: int) -> Tensor:
+        """values[t - back] where output t covers that, and 0 elsewhere. `back` is from -after to before."""
+        return shifted(values, back)
+
+
+class Ranges(NamedTuple):
+    """Output t covers [low[t], high[t]). Neither end ever moves back, nor further from t than `before` and `after`."""
+
+    before: int
+    after: int
+    low: Tensor
+    high: Tensor
+
+    def reduce(
+        self, combine: Combine, leaves: Leaves, nothing: Sequence[float] | None = None, running: Scan | None = None
+    ) -> Leaves:
+        longest = min(self.before + self.after + 1, self.low.shape[-1])
+        return scans.over_ranges(combine, leaves, self.low.long(), self.high.long(), longest, nothing, running)
+
+    def tally(self, flags: Tensor) -> Tensor:
+        total = torch.nn.functional.pad(flags, (1, 0)).cumsum(-1)
+        return taken(total, self.high) - taken(total, self.low)
+
+    def holders(self) -> "Ranges":
+        low, high = self.low.contiguous(), self.high.contiguous()
+        position = torch.arange(low.shape[-1], dtype=low.dtype, device=low.device).expand_as(low).contiguous()
+        ends = (
+            torch.searchsorted(end, position, right=True, out_int32=low.dtype == torch.int32) for end in (high, low)
+        )
+        return Ranges(self.after, self.before, *ends)
+
+    def bounds(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        return self.low.long(), self.high.long()
+
+    def lagged(self, values: Tensor, back: int) -> Tensor:
+        source = torch.arange(values.shape[-1], device=values.device) - back
+        return shifted(values, back).masked_fill((source < self.low) | (source >= self.high), 0)
+
+    def tightened(self) -> "Ranges":
+        """With the least `before` and `after` that hold, where the bounds can be read. That syncs the device."""
+        if torch.compiler.is_compiling() or is_capturing(self.low):
+            return self
+        position = torch.arange(self.low.shape[-1], device=self.low.device)
+        # Under vmap, one pair of numbers has to hold for the whole batch.
+        reaches = [torch.func.debug_unwrap(each).max() for each in (position - self.low, self.high - 1 - position)]
+        before, after = (int(each) for each in reaches)
+        return Ranges(before, after, self.low, self.high)
+
+
+Extent = Sliding | Ranges
+
+
+def within_segments(before: int, after: int, segments: Tensor) -> Ranges:
+    start, stop = ends_of(segments)
+    low, high = Sliding(before, after).bounds(torch.arange(start.shape[-1], dtype=start.dtype, device=start.device))
+    return Ranges(before, after, torch.maximum(low, start), torch.minimum(high, stop))
+
+
+def extent_of(before: int, after: int, segments: Tensor | None, low: Tensor | None, high: Tensor | None) -> Extent:
+    """`low` and `high` come from times, and already keep to any segments. Only they may sync a device."""
+    if low is not None and high is not None:
+        return Ranges(before, after, low, high).tightened()
+    return Sliding(before, after) if segments is None else within_segments(before, after, segments)
