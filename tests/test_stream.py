@@ -74,7 +74,7 @@ def test_the_other_options(case):
 
 
 @each_case(family="ewm")
-@pytest.mark.parametrize(("adjust", "ignore_na"), itertools.product((True, False), repeat=2))
+@pytest.mark.parametrize(("adjust", "ignore_na"), list(itertools.product((True, False), repeat=2)))
 def test_every_kind_of_decay(case, adjust, ignore_na):
     both, options = gappy(2, 3, LENGTH, missing=0.2), {"adjust": adjust or case.name == "sum", "ignore_na": ignore_na}
     alpha = torch.rand(3, LENGTH, dtype=torch.float64) * 0.8 + 0.1

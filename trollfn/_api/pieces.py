@@ -69,7 +69,7 @@ def _restored(series: Series, result: Tensor, steps: int, counts: bool = False) 
 
 
 def _numbered(memory: Memory, series: Series, steps: int) -> Tensor:
-    """Segments for `steps` remembered steps and the piece. Those not of the latest segment get a number of their own."""
+    """Segments for the remembered steps and the piece. Steps from before the latest segment all get number 0."""
     ids = memory.segments(series)
     numbers = series.x.new_ones(series.x.shape[-1], dtype=torch.int64) if ids is None else 1 + numbers_of(ids)[..., 1:]
     current = memory.recall("current", numbers.new_zeros((*numbers.shape[:-1], steps), dtype=torch.bool))
@@ -108,7 +108,7 @@ def expanding(function: str, named: dict[str, Tensor], options: Options, memory:
     carried: list[Tensor] = []
     if memory.stored is not None:
         memory.recall("carried 1", series.x.new_empty((*series.x.shape[:-1], 1), dtype=torch.int64))
-        carried = [each for key, each in sorted(memory.stored.items()) if key.startswith("carried")]
+        carried = [memory.stored[key] for key in sorted(memory.stored) if key.startswith("carried")]
     x, *y = [_after_a_gap(each) for each in series.tensors]
     outputs = continue_expanding_op(
         x, y[0] if y else None, memory.segments(series), carried, names, *parameters, *window

@@ -27,6 +27,7 @@ _PLAIN_KEYS = {
 _VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 
 Op = Callable[..., Any]
+FUSED_OPS: list[Any] = []  # Their tensors share batch dimensions, and no series affects another.
 
 
 class Call(NamedTuple):
@@ -123,6 +124,26 @@ def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type
     return Rules
 
 
+def _define_fused(schema: str, allocate: Op, write: Op) -> tuple[str, Op, Op]:
+    """The op's name, the op, and its implementation."""
+    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    op: Op = getattr(torch.ops.trollfn, name).default
+
+    def run(*arguments: Any) -> Any:
+        outputs = allocate(*arguments)
+        if arguments[0].numel():
+            write(outputs, *arguments)
+        else:
+            for output in _as_tuple(outputs):
+                output.zero_()  # The gradient by a parameter has elements even then.
+        return outputs
+
+    LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"trollfn::{name}", allocate, lib=LIBRARY)
+    FUSED_OPS.append(op)
+    return name, op, run
+
+
 def define(
     schema: str, *, allocate: Op, write: Op, composite: Op, backward: Backward | None = None, saves_output: bool = False
 ) -> Op:
@@ -133,18 +154,10 @@ def define(
     composite(*arguments): the same outputs from tensor operations, whose every derivative is right.
     backward(grads, call): the gradient by each tensor. By default it comes from the composite.
     """
-    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    op: Op = getattr(torch.ops.trollfn, name).default
+    name, op, run = _define_fused(schema, allocate, write)
     parameters, returns = schema.split("->")
     tensors = parameters.count("Tensor")
     single = returns.strip() == "Tensor"
-
-    def run(*arguments: Any) -> Any:
-        outputs = allocate(*arguments)
-        if arguments[0].numel():
-            write(outputs, *arguments)
-            return outputs
-        return outputs if single else [output.zero_() for output in outputs]
 
     def decomposed(*arguments: Any) -> Any:
         return composite(*arguments) if arguments[0].numel() else run(*arguments)
@@ -176,29 +189,18 @@ def define(
             return through_rules(*arguments)
         return decomposed(*arguments)
 
-    LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
     LIBRARY.impl(name, _untraced(under_autograd), "Autograd", with_keyset=True)
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
-    torch.library.register_fake(f"trollfn::{name}", allocate, lib=LIBRARY)
     return op
 
 
 def define_constant(schema: str, *, allocate: Op, write: Op) -> Op:
     """As `define`, for an op that is never differentiated: its tensors are integers, or detached."""
-    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    op: Op = getattr(torch.ops.trollfn, name).default
-
-    def run(*arguments: Any) -> Any:
-        outputs = allocate(*arguments)
-        if arguments[0].numel():
-            write(outputs, *arguments)
-        return outputs
+    name, op, _ = _define_fused(schema, allocate, write)
 
     def under_vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
         return op(*_batch_first(info.batch_size, in_dims, arguments)), 0
 
-    LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"trollfn::{name}", allocate, lib=LIBRARY)
     torch.library.register_vmap(f"trollfn::{name}", under_vmap, lib=LIBRARY)
     return op
 
