@@ -16,6 +16,7 @@ PRINTS = {
     "alpha158": r"158 features of shape \(2, 5031\)",
     "co2_features": r"2284 weeks, 59 missing, on \S+ with the {backend} backend\ngrowth .*: 1\.\d\d ppm",
     "discounted_returns": re.escape("[[1.5, 1.0, 2.0, 3.5, 5.0], [0.25, 0.5, 1.0, 2.0, 4.0]]"),
+    "larger_than_memory": r"\Aspike at 7,500,001\nread 10,000,000 values",
     "learn_halflife": r"half-life 12\.00",
     "per_sample_gradients": re.escape("{'weights': (64, 3), 'span': (64,)}"),
 }
@@ -30,9 +31,10 @@ def test_example(path, native, capsys, monkeypatch, tmp_path):
     assert path.stem != "co2_features" or (tmp_path / "co2.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", ROOT / "docs/semantics.md", ROOT / "docs/transforms.md"], ids=lambda page: page.name
-)
+PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(page):
     snippets = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
     assert snippets
