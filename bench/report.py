@@ -51,6 +51,22 @@ def _memory(record: Record) -> str:
     )
 
 
+def _beside_plain(records: list[Record]) -> str:
+    def seconds(record: Record) -> float:
+        return record["results"]["trollfn"]["seconds"]
+
+    plain = {each["function"]: seconds(each) for each in records if "along" not in each}
+    return _pivot(
+        [{"along": "plain", **each} for each in records],
+        "function",
+        "along",
+        lambda each: (
+            _copies(each)
+            + ("" if each["along"] == "plain" else f" ({seconds(each) / plain[each['function']]:.1f}×)")
+        ),
+    )
+
+
 def _time_of(name: str, scale: float) -> Callable[[Record], str]:
     return lambda record: f"{record['results'][name]['seconds'] * scale:.0f}" if name in record["results"] else ""
 
@@ -75,6 +91,7 @@ def _sections(gpu: Record, cpu: Record, factors: Record) -> dict[str, str]:
         "training": _listed(table("training"), cost),
         "shapes": _pivot(table("shapes"), "data", "function", _copies),
         "long windows": _listed(table("long windows"), cost),
+        "irregular": _beside_plain(table("irregular")),
         "small": _listed(table("small"), {name: _time_of(name, 1e6) for name in ("trollfn", "torchrolling")}),
         "alpha158": _markdown(
             [
