@@ -113,6 +113,7 @@ ewm_op = define(
     write=_write,
     composite=_composite,
     backward=_backward,
+    shortcut=True,
 )
 _gradient_op = define(
     f"ewm_statistic_backward(Tensor grad, {_TENSORS}, {_OPTIONS}, bool learns) -> (Tensor, Tensor, Tensor)",

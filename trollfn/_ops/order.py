@@ -91,6 +91,7 @@ quantile_op = define(
     write=_write_quantiles,
     composite=_composite_quantiles,
     backward=lambda grads, call: [_gradient_op(*grads, *call.arguments)],
+    shortcut=True,
 )
 _gradient_op: Op = define(
     f"window_quantiles_backward(Tensor grad, Tensor x, {LIMITS}, float[] qs, str interpolation, {WINDOWS}) -> Tensor",
@@ -104,4 +105,5 @@ rank_op = define(
     write=_write_ranks,
     composite=_composite_ranks,
     backward=lambda grads, call: [torch.zeros_like(call.arguments[0])],
+    shortcut=True,
 )

@@ -7,7 +7,9 @@ fused ops. Forward mode runs the op's composite instead, which is plain tensor o
 Every private name of torch's that trollfn relies on is in this file.
 """
 
+import functools
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,8 +17,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
+from torch._C import _dispatch_keys, _dispatch_tls_local_include_set
 from torch._C._functorch import TransformType, get_interpreter_stack
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
 _UNDER_TORCH_FUNC = "FuncTorchDynamicLayerFrontMode"
@@ -24,6 +27,10 @@ _PLAIN_KEYS = {
     torch.DispatchKeySet(torch.DispatchKey.CPU).add(torch.DispatchKey.AutogradCPU).raw_repr(),
     torch.DispatchKeySet(torch.DispatchKey.CUDA).add(torch.DispatchKey.AutogradCUDA).raw_repr(),
 }
+_INERT = ("CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView", "BackendSelect")
+_INERT_KEYS = functools.reduce(
+    operator.or_, (torch.DispatchKeySet(getattr(torch.DispatchKey, name)).raw_repr() for name in _INERT)
+)
 _VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 
 Op = Callable[..., Any]
@@ -124,6 +131,30 @@ def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type
     return Rules
 
 
+def _is_unobserved(tensors: Sequence[Tensor]) -> bool:
+    """Whether no gradient, transform, mode, subclass, tracer or profiler has an interest in an op on `tensors`."""
+    keys, records = _dispatch_tls_local_include_set().raw_repr(), torch.is_grad_enabled()
+    for each in tensors:
+        if records and each.requires_grad:
+            return False
+        keys |= _dispatch_keys(each).raw_repr()
+    watched = forward_ad._current_level >= 0 or profiler._is_profiler_enabled
+    return not (keys & ~_INERT_KEYS or watched)
+
+
+def _with_shortcut(op: Op, run: Op, tensors: int) -> Op:
+    run = _untraced(run)
+
+    def call(*arguments: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            present = given(*arguments[:tensors])
+            if not torch.overrides.has_torch_function(present) and _is_unobserved(present):
+                return run(*arguments)
+        return op(*arguments)
+
+    return call
+
+
 def _define_fused(schema: str, allocate: Op, write: Op) -> tuple[str, Op, Op]:
     """The op's name, the op, and its implementation."""
     name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -145,7 +176,14 @@ def _define_fused(schema: str, allocate: Op, write: Op) -> tuple[str, Op, Op]:
 
 
 def define(
-    schema: str, *, allocate: Op, write: Op, composite: Op, backward: Backward | None = None, saves_output: bool = False
+    schema: str,
+    *,
+    allocate: Op,
+    write: Op,
+    composite: Op,
+    backward: Backward | None = None,
+    saves_output: bool = False,
+    shortcut: bool = False,
 ) -> Op:
     """An op whose tensors come first, and whose outputs have the first one's batch dimensions.
 
@@ -153,6 +191,8 @@ def define(
     write(outputs, *arguments): fills them in.
     composite(*arguments): the same outputs from tensor operations, whose every derivative is right.
     backward(grads, call): the gradient by each tensor. By default it comes from the composite.
+    shortcut: skip the dispatcher, a third of a small call, where it would do nothing. Only for an op that no
+        composite calls, since inside a compiled graph it would not notice a tangent.
     """
     name, op, run = _define_fused(schema, allocate, write)
     parameters, returns = schema.split("->")
@@ -180,7 +220,7 @@ def define(
         if needs_grad and torch.is_grad_enabled():
             return through_rules(*arguments)
         with below_autograd():
-            # A second trip through the dispatcher is a quarter of a small call, and plain tensors do not need it.
+            # Plain tensors do not need a second trip through the dispatcher.
             return run(*arguments) if keys.raw_repr() in _PLAIN_KEYS else op(*arguments)
 
     def under_torch_func(*arguments: Any) -> Any:
@@ -191,7 +231,7 @@ def define(
 
     LIBRARY.impl(name, _untraced(under_autograd), "Autograd", with_keyset=True)
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
-    return op
+    return _with_shortcut(op, run, tensors) if shortcut else op
 
 
 def define_constant(schema: str, *, allocate: Op, write: Op) -> Op:

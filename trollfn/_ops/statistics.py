@@ -131,6 +131,7 @@ window_op = define(
     write=_write,
     composite=_composite,
     backward=_backward,
+    shortcut=True,
 )
 _gradient_op = define(
     f"window_statistic_backward(Tensor grad, Tensor x, Tensor? y, {LIMITS}, str name, {_OPTIONS}) -> (Tensor, Tensor)",
