@@ -61,8 +61,7 @@ def _beside_plain(records: list[Record]) -> str:
         "function",
         "along",
         lambda each: (
-            _copies(each)
-            + ("" if each["along"] == "plain" else f" ({seconds(each) / plain[each['function']]:.1f}×)")
+            _copies(each) + ("" if each["along"] == "plain" else f" ({seconds(each) / plain[each['function']]:.1f}×)")
         ),
     )
 

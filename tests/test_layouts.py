@@ -140,6 +140,18 @@ def test_chunks_and_pieces_cover_a_large_batch(native):
         assert_matches(whole[rows], part, 1e-3)
 
 
+@each_case("rolling_std", "rolling_corr")
+def test_time_first_needs_little_scratch_memory(case, gpu):
+    x, y = torch.randn(2, 10_000, 4000, device=gpu.device)
+    options = case.options(200, dim=0)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    result = case(x, y, **options)
+    assert torch.cuda.max_memory_allocated() - before <= 1.5 * x.nbytes
+    columns = [0, 1999, 2000, 3999]
+    assert_matches(result[:, columns], case(x[:, columns], y[:, columns], **options), 1e-5)
+
+
 @pytest.mark.parametrize("shape", [(2**31 + 4096,), (2**15 + 1, 2**16)], ids=["one series", "many"])
 def test_more_than_two_billion_elements(shape, gpu):
     x = torch.randn(shape, device=gpu.device, dtype=torch.bfloat16)

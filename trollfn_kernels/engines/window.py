@@ -21,8 +21,8 @@ from torch import Tensor
 from trollfn_kernels import tiles, tuning
 from trollfn_kernels.engines import scan, states
 from trollfn_kernels.engines.scan import Options
-from trollfn_kernels.launching import cdiv, launch
-from trollfn_kernels.static import Formula, Formulas
+from trollfn_kernels.launching import cdiv, in_pieces, launch, regrouped
+from trollfn_kernels.static import Formula, Formulas, Tile
 
 
 @triton.jit
@@ -190,29 +190,34 @@ def reduce_windows(
     engine = "window gradient" if not formulas.each[0].counted else "window coefficients" if sides else "window"
     run = min(tuning.run_length(engine, formula, options.acc_dtype) for formula in formulas.each)
     tile = tuning.tile_for(like, options.acc_dtype, run, block, index)
-    middles: list[Tensor] = []
-    if block > tile.span:
-        block = tile.span
-        # The blocks line up with the heads, and reach back to cover the first values.
-        origin = -(-(after + ahead) % block)
-        head = (after + ahead - origin) // block
-        for formula in formulas.each:
-            each = scan.totals(formula, inputs, like, tile, 1, origin, options)
-            planes = [torch.empty_like(plane) for plane in each]
-            nested = together(scan.of_states(formula))
-            reduce_windows(
-                nested, planes, each, (), window // block - 1 - head, head - 1, Options(options.acc_dtype), tile.index
-            )
-            middles += planes
-    lanes = block // tile.run if block > tile.run else None
-    arguments = (
-        None if ahead else after or None,
-        window,
-        lanes,
-        length,
-        *options.numbers,
-        formulas,
-        options.propagate,
-        ahead,
-    )
-    launch(window_kernel, tile, cdiv(length, tile.span), (outputs, inputs, sides, middles), *arguments)
+    lanes = min(block, tile.span) // tile.run if block > tile.run else None
+    lead = None if ahead else after or None
+    arguments = (lead, window, lanes, length, *options.numbers, formulas, options.propagate, ahead)
+    parts = cdiv(length, tile.span)
+    if block <= tile.span:
+        launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), *arguments)
+        return
+    # Each block has a total and a middle, and so do the levels above. Keep them under half the input.
+    scratch = 2.5 * formulas.field_edges[-1] * options.acc_dtype.itemsize / tile.span / inputs[0].element_size()
+    for pieces in in_pieces([*outputs, *inputs, *sides], 2 * scratch):
+        groups = regrouped(pieces, outputs, inputs, sides)
+        middles = _middles(formulas, groups[1], pieces[0], tile, window, after + ahead, options)
+        launch(window_kernel, tile, parts, (*groups, middles), *arguments)
+        del middles
+
+
+def _middles(
+    formulas: Formulas, inputs: Sequence[Tensor], like: Tensor, tile: Tile, window: int, lead: int, options: Options
+) -> list[Tensor]:
+    """For each tile of outputs, the state of the whole blocks between its tail and its head, `lead` steps ahead."""
+    # The blocks line up with the heads, and reach back to cover the first values.
+    origin = -(-lead % tile.span)
+    head = (lead - origin) // tile.span
+    middles = []
+    for formula in formulas.each:
+        totals = scan.totals(formula, inputs, like, tile, 1, origin, options)
+        planes = [torch.empty_like(plane) for plane in totals]
+        above, before = together(scan.of_states(formula)), window // tile.span - 1 - head
+        reduce_windows(above, planes, totals, (), before, head - 1, Options(options.acc_dtype), tile.index)
+        middles += planes
+    return middles
