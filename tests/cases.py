@@ -135,8 +135,9 @@ class Case(NamedTuple):
         if "segments" in options:
             edges = [0, *options.pop("segments").unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
             parts = [slice(*ends) for ends in itertools.pairwise(edges)]
-            y = x if y is None else y
-            return torch.cat([self.expected(x[each], y[each], **options | part_of(options, each)) for each in parts])
+            y, step = x if y is None else y, options.pop("step", 1)  # A step counts along the whole tensor.
+            alone = [self.expected(x[each], y[each], **options | part_of(options, each)) for each in parts]
+            return torch.cat(alone)[::step]
         series = [each.double().cpu() for each in (x, y)[: self.statistic.series]]
         if self.name.startswith("weighted"):
             options.setdefault("weights", weights_for(options["window"]))
