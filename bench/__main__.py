@@ -2,9 +2,7 @@
 
 import argparse
 import functools
-import importlib.metadata
 import json
-import platform
 import re
 from pathlib import Path
 from typing import Any
@@ -12,27 +10,8 @@ from typing import Any
 import torch
 
 from bench.measure import in_parallel, measure
-from bench.rows import Row, cpu_rows, gpu_rows
-
-
-def _setting(device: str, rows: list[Row]) -> dict[str, Any]:
-    packages = [
-        "torch",
-        *(["triton"] if device == "cuda" else []),
-        *sorted({peer for row in rows for peer in row.peers} - {"unfold"}),
-    ]
-    processor = (
-        re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if platform.system() == "Linux" else None
-    )
-    return {
-        "device": torch.cuda.get_device_name()
-        if device == "cuda"
-        else processor[1]
-        if processor
-        else platform.processor(),
-        "threads": torch.get_num_threads(),
-        "versions": {name: importlib.metadata.version(name) for name in packages},
-    }
+from bench.rows import cpu_rows, gpu_rows
+from bench.setting import setting
 
 
 def _line(record: dict[str, Any]) -> str:
@@ -61,7 +40,7 @@ def main() -> None:
         rows = [row._replace(peers=()) for row in rows]
     if not rows:
         parser.error(f"no row matches {options.only!r}")
-    report = {**_setting(options.device, rows), "rows": []}
+    report = {**setting(options.device, rows), "rows": []}
     if options.device == "cuda":
         in_parallel(functools.partial(measure, device="cuda", timed=False), rows)
     for row in rows:

@@ -80,7 +80,14 @@ def numbagg(row: Row, inputs: Sequence[Tensor]) -> Contender:
     return function and (lambda: function(x, window=row.window, min_count=row.min_periods), torch.tensor)
 
 
+def qfeval_functions(row: Row, inputs: Sequence[Tensor]) -> Contender:
+    """It does not skip NaN, so only its accuracy is measured."""
+    from qfeval_functions.functions import mstd
+
+    return (lambda: mstd(inputs[0], row.window), _same) if row.function == "rolling_std" else None
+
+
 PEERS = {
     each.__name__.replace("_", "-"): each
-    for each in (torchrolling, unfold, accelerated_scan, pandas, polars, bottleneck, numbagg)
+    for each in (torchrolling, unfold, accelerated_scan, pandas, polars, bottleneck, numbagg, qfeval_functions)
 }

@@ -1,4 +1,4 @@
-"""Rewrite the tables and the chart of docs/benchmarks.md from the results in bench/results."""
+"""Rewrite the tables and the chart in docs from the results in bench/results."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 RESULTS = Path(__file__).with_name("results")
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 Record = dict[str, Any]
 
 
@@ -76,7 +76,14 @@ def _setting(report: Record) -> str:
     )
 
 
-def _sections(gpu: Record, cpu: Record, factors: Record) -> dict[str, str]:
+def _errors(report: Record) -> str:
+    rows = [
+        [row["series"], row["dtype"], *(f"{each:.0e}" for each in row["errors"].values())] for row in report["rows"]
+    ]
+    return f"{_setting(report)}\n\n" + _markdown([["series", "input", *report["rows"][0]["errors"]], *rows])
+
+
+def _sections(gpu: Record, cpu: Record, factors: Record, accuracy: Record) -> dict[str, str]:
     def table(name: str) -> list[Record]:
         return [record for record in gpu["rows"] if record["table"] == name]
 
@@ -84,6 +91,7 @@ def _sections(gpu: Record, cpu: Record, factors: Record) -> dict[str, str]:
     contenders = ("trollfn", "pandas", "polars", "bottleneck", "numbagg", "torchrolling")
     seconds = factors["seconds"]
     return {
+        "accuracy": _errors(accuracy),
         "gpu": f"{_setting(gpu)} One copy is {table('rolling')[0]['copy'] * 1e3:.2f} ms.",
         "rolling": _pivot(table("rolling"), "function", "window", _with_peers),
         "scans": _listed(table("scans"), {"input": lambda record: record["data"], "copies": _with_peers}),
@@ -127,21 +135,19 @@ def _draw(gpu: Record) -> None:
         axes.set_yticks(range(len(shown)), shown)
     figure.axes[0].invert_yaxis()
     figure.axes[0].legend(loc="lower right")
-    figure.savefig(PAGE.with_suffix(".png"), dpi=110)
+    figure.savefig(DOCS / "benchmarks.png", dpi=110)
 
 
 def main() -> None:
-    gpu, cpu, factors = (json.loads((RESULTS / f"{name}.json").read_text()) for name in ("gpu", "cpu", "alpha158"))
-    sections = _sections(gpu, cpu, factors)
-    marked = r"<!-- (\w[\w ]*) -->\n.*?<!-- end -->"
-    PAGE.write_text(
-        re.sub(
-            marked,
-            lambda match: f"<!-- {match[1]} -->\n{sections[match[1]]}\n<!-- end -->",
-            PAGE.read_text(),
-            flags=re.DOTALL,
+    names = ("gpu", "cpu", "alpha158", "accuracy")
+    gpu, *others = (json.loads((RESULTS / f"{name}.json").read_text()) for name in names)
+    sections = _sections(gpu, *others)
+    marked = re.compile(r"<!-- (\w[\w ]*) -->\n.*?<!-- end -->", re.DOTALL)
+    for page in (DOCS / "benchmarks.md", DOCS / "accuracy.md"):
+        # Some Markdown readers need a blank line on each side of a table.
+        page.write_text(
+            marked.sub(lambda at: f"<!-- {at[1]} -->\n\n{sections[at[1]]}\n\n<!-- end -->", page.read_text())
         )
-    )
     _draw(gpu)
 
 

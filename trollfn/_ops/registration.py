@@ -4,7 +4,7 @@
 So one `autograd.Function` is registered on two dispatch keys of the op. It serves reverse mode and vmap with
 fused ops. Forward mode runs the op's composite instead, which is plain tensor operations.
 
-Every private name of torch's that trollfn relies on is in this file.
+Apart from its pytrees, every private name of torch's that trollfn relies on is in this file.
 """
 
 import functools

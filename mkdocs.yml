@@ -1,0 +1,29 @@
+site_name: trollfn
+strict: true
+theme: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+nav:
+  - index.md
+  - semantics.md
+  - migrating.md
+  - irregular.md
+  - streams.md
+  - transforms.md
+  - accuracy.md
+  - benchmarks.md
+  - examples/README.md
+  - reference.md
+  - architecture.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            separate_signature: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
