@@ -39,18 +39,18 @@ class Moments(NamedTuple):
         return cls(valid.to(x.dtype), x.where(valid, 0), *[zero] * order)
 
 
-class _Weights(NamedTuple):
-    """Two sets' shares of their union, and count_a * count_b / count."""
+class _Weights:
+    """Two sets' shares of their union, `a` and `b`, and count_a * count_b / count."""
 
-    a: Tensor
-    b: Tensor
-    pairs: Tensor
+    def __init__(self, count_a: Tensor, count_b: Tensor, count: Tensor) -> None:
+        self._count_a = count_a
+        self._divisor = count.clamp(min=torch.finfo(count.dtype).tiny)
+        self.b = count_b / self._divisor
+        self.pairs = count_a * self.b
 
-
-def _weights(count_a: Tensor, count_b: Tensor, count: Tensor) -> _Weights:
-    divisor = count.clamp(min=torch.finfo(count.dtype).tiny)
-    share_b = count_b / divisor
-    return _Weights(count_a / divisor, share_b, count_a * share_b)
+    @property
+    def a(self) -> Tensor:
+        return self._count_a / self._divisor  # Not stored, since a running variance never asks for it.
 
 
 def _gain(order: int, delta: Tensor, weights: _Weights, a: Sequence[Tensor], b: Sequence[Tensor | float]) -> Tensor:
@@ -74,14 +74,14 @@ def _merge_means(a: Leaves, b: Leaves, weights: _Weights) -> tuple[list[Tensor],
 def merge(a: Leaves, b: Leaves) -> list[Tensor]:
     """Of two `Moments` as lists."""
     count = a[0] + b[0]
-    weights = _weights(a[0], b[0], count)
+    weights = _Weights(a[0], b[0], count)
     means, delta = _merge_means(a[1:3], b[1:3], weights)
     return [count, *means, *(a[k] + b[k] + _gain(k - 1, delta, weights, a[3:], b[3:]) for k in range(3, len(a)))]
 
 
 def _merge_pairs(a: Leaves, b: Leaves) -> list[Tensor]:
     count = a[0] + b[0]
-    weights = _weights(a[0], b[0], count)
+    weights = _Weights(a[0], b[0], count)
     means_x, dx = _merge_means(a[1:3], b[1:3], weights)
     means_y, dy = _merge_means(a[3:5], b[3:5], weights)
     products = zip(a[5:], b[5:], (dx, dy, dx), (dx, dy, dy), strict=True)
@@ -102,7 +102,7 @@ def _running(leaves: Leaves, order: int) -> list[Tensor]:
     taken, x = leaves
     count = running_sum(taken)
     means, delta = _running_mean(x, taken, count)
-    weights = _weights(count - taken, taken, count)
+    weights = _Weights(count - taken, taken, count)
     moments: list[Tensor] = []
     for power in range(2, order + 1):
         before = [shifted(moment, 1) for moment in moments]
@@ -114,7 +114,7 @@ def _running_pairs(leaves: Leaves) -> list[Tensor]:
     taken, x, y = leaves
     count = running_sum(taken)
     (means_x, dx), (means_y, dy) = _running_mean(x, taken, count), _running_mean(y, taken, count)
-    pairs = _weights(count - taken, taken, count).pairs
+    pairs = _Weights(count - taken, taken, count).pairs
     return [count, *means_x, *means_y, *(running_sum(pairs * u * v) for u, v in ((dx, dx), (dy, dy), (dx, dy)))]
 
 

@@ -131,7 +131,8 @@ def _alone(leaves: Leaves, running: Scan | None) -> Leaves:
 def trailing(combine: Combine, leaves: Leaves, window: int, running: Scan | None = None) -> Leaves:
     """Each window that ends at a position, combined: a block's suffix with the next block's prefix.
 
-    `running` replaces the scan, for states that are built faster than by merging and whose merge commutes.
+    `running` replaces the scan, for states that are built faster than by merging, whose merge commutes, and to
+    which zeros add nothing.
     """
     length = leaves[0].shape[-1]
     if window >= length:
@@ -139,10 +140,13 @@ def trailing(combine: Combine, leaves: Leaves, window: int, running: Scan | None
     if window == 1:
         return _alone(leaves, running)
     blocks = _in_blocks(leaves, window, zeros=False)
-    prefix = running(blocks) if running else scan(combine, blocks)
+    if running:
+        # With empty suffixes where none is needed, both sides are dense and of one shape, and nothing is spliced.
+        earlier = [torch.nn.functional.pad(leaf, (-1, 1, 1, -1)) for leaf in blocks]
+        return _from_blocks(merge_of(combine)(flipped(running(flipped(earlier))), running(blocks)), length)
+    prefix = scan(combine, blocks)
     # The last block is no window's first, and a window that fills a block needs no suffix.
-    earlier = [leaf[..., :-1, 1:] for leaf in blocks]
-    suffix = flipped(running(flipped(earlier))) if running else _suffix_scan(combine, earlier)
+    suffix = _suffix_scan(combine, [leaf[..., :-1, 1:] for leaf in blocks])
     later = [leaf[..., 1:, :] for leaf in prefix]
     straddling = _joined(merge_of(combine)(suffix, _part(later, 0, -1)), _part(later, -1, None))
     return _from_blocks(_joined([leaf[..., :1, :] for leaf in prefix], straddling, dim=-2), length)

@@ -35,7 +35,7 @@ STATISTICS = {
     "prod": Statistic(values.prod, gradients.prod, "if propagating"),
     "decay_linear": Statistic(values.decay_linear, gradients.decay_linear, "if propagating"),
     "var": Statistic(values.var, gradients.var),
-    "std": Statistic(values.std, gradients.std),
+    "std": Statistic(values.std, gradients.std, value_only=values.std_only),
     "sem": Statistic(values.sem, gradients.sem),
     "zscore": Statistic(values.zscore, gradients.zscore),
     "skew": Statistic(values.skew, gradients.skew, wide=True),

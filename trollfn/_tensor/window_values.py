@@ -81,6 +81,12 @@ def std(sample: Sample, parameters: Parameters) -> Value:
     return root(value), defined
 
 
+def std_only(sample: Sample, parameters: Parameters) -> Value:
+    """Without the masks that keep derivatives finite."""
+    degrees = sample.spread.count - parameters.ddof
+    return (sample.spread.m2 / degrees).sqrt(), degrees > 0
+
+
 def sem(sample: Sample, parameters: Parameters) -> Value:
     value, defined = std(sample, parameters)
     return value * sample.spread.count.clamp(min=1).rsqrt(), defined
