@@ -10,6 +10,12 @@ def is_finite(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def is_spread(x: tl.tensor) -> tl.tensor:
+    """Fit to divide by. One that has overflowed would give a plausible 0."""
+    return (x > 0) & (x < float("inf"))
+
+
+@triton.jit
 def is_summable(coefficient: tl.tensor) -> tl.tensor:
     """Finite, with room left to add many like it. One overflow would turn a whole gradient to NaN."""
     return tl.abs(coefficient) < (1e300 if coefficient.dtype == tl.float64 else 1e35)

@@ -52,6 +52,11 @@ def ratio(numerator: Tensor, denominator: Tensor) -> tuple[Tensor, Tensor]:
     return numerator / denominator.where(defined, 1), defined
 
 
+def over_spread(numerator: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+    """As `ratio`, and undefined if the spread has overflowed, which would give a plausible 0."""
+    return ratio(numerator, spread.where(spread < INF, 0))
+
+
 def correlation(first: Tensor, second: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
     """From three co-moments, and where it is defined. Each root is taken alone, because their product can overflow."""
     value, defined = ratio(cross, root(first) * root(second))

@@ -24,6 +24,7 @@ from trollfn._tensor.basics import (
     correlation_slopes,
     is_finite,
     is_summable,
+    over_spread,
     ratio,
     root,
     widest,
@@ -119,7 +120,7 @@ class Chain:
         if self.name == "std":
             value = root(value)
         if self.name == "zscore":
-            value, spread = ratio(self.shares[0] * self.surprises[0], root(value) + self.options.eps)
+            value, spread = over_spread(self.shares[0] * self.surprises[0], root(value) + self.options.eps)
             defined = defined & spread & self.valid
         return value, defined & self.sound
 

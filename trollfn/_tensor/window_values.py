@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import INF, NAN, correlation, is_finite, ratio, root, shifted, taken
+from trollfn._tensor.basics import INF, NAN, correlation, is_finite, over_spread, ratio, root, shifted, taken
 from trollfn._tensor.moments import Moments
 from trollfn._tensor.sample import Sample
 from trollfn._tensor.scans import Leaves
@@ -94,7 +94,7 @@ def sem(sample: Sample, parameters: Parameters) -> Value:
 
 def zscore(sample: Sample, parameters: Parameters) -> Value:
     deviation = (sample.x - sample.spread.mean) - sample.spread.residual
-    value, defined = ratio(deviation, std(sample, parameters)[0] + parameters.eps)
+    value, defined = over_spread(deviation, std(sample, parameters)[0] + parameters.eps)
     return value, defined & sample.valid & (sample.spread.count > parameters.ddof)
 
 
@@ -140,7 +140,7 @@ def r2(sample: Sample, parameters: Parameters) -> Value:
 
 def slope(sample: Sample, _: Parameters) -> Value:
     """Of x on y."""
-    return ratio(sample.pairs.xy, sample.pairs.yy)
+    return over_spread(sample.pairs.xy, sample.pairs.yy)
 
 
 def reach(sample: Sample, own: bool) -> Tensor:
@@ -154,8 +154,8 @@ def intercept(sample: Sample, parameters: Parameters) -> Value:
     return sample.pairs.mean_x + (sample.pairs.residual_x + beta * reach(sample, own=False)), defined
 
 
-def residual(sample: Sample, parameters: Parameters) -> Value:
-    beta, defined = ratio(sample.pairs.xy, sample.pairs.yy)
+def residual(sample: Sample, _: Parameters) -> Value:
+    beta, defined = over_spread(sample.pairs.xy, sample.pairs.yy)
     deviation = (sample.x - sample.pairs.mean_x) - sample.pairs.residual_x
     return deviation - beta * reach(sample, own=True), defined & sample.valid
 

@@ -15,7 +15,15 @@ import dataclasses
 import triton
 import triton.language as tl
 
-from trollfn_kernels.arithmetic import correlation, correlation_slopes, is_finite, is_summable, nan_unless, zero_unless
+from trollfn_kernels.arithmetic import (
+    correlation,
+    correlation_slopes,
+    is_finite,
+    is_spread,
+    is_summable,
+    nan_unless,
+    zero_unless,
+)
 from trollfn_kernels.engines.recurrence import advance
 from trollfn_kernels.static import Jitted, Static
 
@@ -284,7 +292,7 @@ def corr_slopes(moments: tl.tuple, deviation: tl.tensor, eps: tl.tensor) -> tl.t
 @triton.jit
 def zscore(moments: tl.tuple, deviation: tl.tensor, eps: tl.tensor) -> tl.tensor:
     scale = tl.sqrt(moments[0]) + eps
-    return nan_unless(scale > 0, deviation / scale)
+    return nan_unless(is_spread(scale), deviation / scale)
 
 
 @triton.jit

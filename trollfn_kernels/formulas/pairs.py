@@ -7,6 +7,7 @@ from trollfn_kernels.arithmetic import (
     correlation,
     correlation_slopes,
     is_finite,
+    is_spread,
     is_summable,
     nan_unless,
     one_over,
@@ -91,7 +92,7 @@ def r2(state: tl.tuple, here: Here) -> tl.tuple:
 @triton.jit
 def slope(state: tl.tuple, here: Here) -> tl.tuple:
     _, _, _, yy, xy = _central(state)
-    return [nan_unless(yy > 0, xy / yy)]
+    return [nan_unless(is_spread(yy), xy / yy)]
 
 
 @triton.jit

@@ -3,7 +3,16 @@
 import triton
 import triton.language as tl
 
-from trollfn_kernels.arithmetic import divide_by, greater_of, is_finite, is_summable, nan_unless, one_over, zero_unless
+from trollfn_kernels.arithmetic import (
+    divide_by,
+    greater_of,
+    is_finite,
+    is_spread,
+    is_summable,
+    nan_unless,
+    one_over,
+    zero_unless,
+)
 from trollfn_kernels.engines.states import Here
 from trollfn_kernels.formulas.anchors import keep, recentre, shifted
 from trollfn_kernels.formulas.sums import add
@@ -78,7 +87,7 @@ def zscore(state: tl.tuple, here: Here) -> tl.tuple:
     offset, variance = _variance(state, here)
     x = here.own[0]
     scale = tl.sqrt(variance) + here.parameter
-    return [nan_unless(is_finite(x) & (scale > 0), ((x - state[1]) - offset) * tl.rsqrt(scale) * tl.rsqrt(scale))]
+    return [nan_unless(is_finite(x) & is_spread(scale), ((x - state[1]) - offset) * tl.rsqrt(scale) * tl.rsqrt(scale))]
 
 
 # The gradient of one output by its window's values is a line, [anchor, value there, slope].
