@@ -35,3 +35,4 @@ def prepare():
     tuning.WARP = 128
     tuning.run_for = lambda engine, words: 2
     tuning.SHORT_WALK = 2
+    tuning.few_states = lambda length: 64

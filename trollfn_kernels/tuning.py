@@ -1,6 +1,7 @@
 """Which tile a launch uses."""
 
 import functools
+import math
 
 import torch
 import triton.language as tl
@@ -74,6 +75,15 @@ def _tile_for(
 @functools.cache
 def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: str) -> Tile:
     return Tile(series, lanes, run, across, tl.float64 if acc_dtype == torch.float64 else tl.float32, tl.dtype(index))
+
+
+# The tiles that one program of the range engine takes. A card starts only about one program a nanosecond.
+RANGE_WALK = 8
+
+
+def few_states(length: int) -> int:
+    """So few that a range may merge them one by one: even the longest ranges then add 8 merges to an output."""
+    return min(math.isqrt(16 * length), 512)
 
 
 def ranges_tile(output: Tensor, acc_dtype: torch.dtype, fields: int, index: tl.dtype | None = None) -> Tile:

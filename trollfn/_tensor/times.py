@@ -32,7 +32,8 @@ def require_order(function: str, times: Tensor, segments: Tensor | None, first: 
 def elapsed(times: Tensor, segments: Tensor | None) -> Tensor:
     """The time since the step before, as a float. 0 at the start of a series."""
     gaps = torch.nn.functional.pad(times.diff(), (1, 0)).to(widest(times.device))
-    gaps = gaps.where(gaps >= 0, gaps + 2.0**64)  # A difference of integers can wrap round.
+    if not times.is_floating_point():
+        gaps %= 2.0**64  # A difference of integers can wrap round.
     return gaps if segments is None else gaps.masked_fill(cuts_of(segments), 0)
 
 

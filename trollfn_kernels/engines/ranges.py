@@ -20,7 +20,6 @@ from trollfn_kernels.launching import cdiv, empty_like, launch
 from trollfn_kernels.static import Formula
 
 _VALUE_BITS, _STATE_BITS = 3, 2  # A block's size. A state costs several times as much to take in as a value.
-_SHORT = 64  # A series of this many states is not worth cutting into blocks.
 
 
 @triton.jit
@@ -64,33 +63,22 @@ def _with_steps(
     return states.running(state, states.read(run, FORMULA, PROPAGATE, TILE), FORMULA, TILE)[MOST - 1]
 
 
-@triton.jit(do_not_specialize=["width", "band", "parts", "length", "steps"])
-def range_kernel(
-    outputs: tl.tuple,
+@triton.jit
+def _state_of_range(
     inputs: tl.tuple,
-    sides: tl.tuple,
     bounds: tl.tuple,
     middles: tl.tuple,
-    outer_sizes: tl.tuple,
-    width: tl.tensor,
-    band: tl.tensor,
-    parts: tl.tensor,
-    length: tl.tensor,
+    place: tiles.Place,
+    position: tl.tensor,
+    exists: tl.tensor,
     steps: tl.tensor,
-    min_periods: tl.float64,
-    ddof: tl.float64,
-    parameter: tl.float64,
-    fill: tl.float64,
     FORMULA: tl.constexpr,
     PROPAGATE: tl.constexpr,
     BITS: tl.constexpr,
     TILE: tl.constexpr,
-) -> None:
-    """`length` outputs from `steps` inputs. With no bounds, output t is block t. With no middles, all is read."""
+) -> tl.tuple:
+    """With no bounds, range t is block t. With no middles, all of a range is read."""
     BLOCK: tl.constexpr = 1 << BITS
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
-    position = registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
-    exists = position < length
     state = states.empty(FORMULA, TILE)
     if len(bounds) == 0:
         low = position << BITS
@@ -111,12 +99,47 @@ def range_kernel(
                 state = _with_steps(state, inputs, place, low, high - low, 1, FORMULA, PROPAGATE, TILE)
                 low += 1
                 remaining -= 1
-    own = _steps(inputs, place, position, exists.to(tl.int32), 1, FORMULA.padding, TILE)[0]
-    beside = _steps(sides, place, position, exists.to(tl.int32), 1, 0.0, TILE)[0]
+    return state
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts", "part_length", "length", "steps"])
+def range_kernel(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    sides: tl.tuple,
+    bounds: tl.tuple,
+    middles: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
+    parts: tl.tensor,
+    part_length: tl.tensor,
+    length: tl.tensor,
+    steps: tl.tensor,
+    min_periods: tl.float64,
+    ddof: tl.float64,
+    parameter: tl.float64,
+    fill: tl.float64,
+    FORMULA: tl.constexpr,
+    PROPAGATE: tl.constexpr,
+    BITS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """`length` outputs from `steps` inputs."""
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     options = states.scalars([min_periods, ddof, parameter, fill], TILE)
-    results = states.finish(state, own, beside, options, FORMULA, PROPAGATE)
-    for index in tl.static_range(len(outputs)):
-        tiles.store_one(outputs[index], place, position, results[index], exists, TILE)
+    start = part * part_length
+    stop = tl.minimum(start + part_length, length)
+    while start < stop:
+        position = registers.unvectorised(start + tiles.lane_of_thread(TILE))
+        exists = position < length
+        state = _state_of_range(inputs, bounds, middles, place, position, exists, steps, FORMULA, PROPAGATE, BITS, TILE)
+        own = _steps(inputs, place, position, exists.to(tl.int32), 1, FORMULA.padding, TILE)[0]
+        beside = _steps(sides, place, position, exists.to(tl.int32), 1, 0.0, TILE)[0]
+        results = states.finish(state, own, beside, options, FORMULA, PROPAGATE)
+        for index in tl.static_range(len(outputs)):
+            tiles.store_one(outputs[index], place, position, results[index], exists, TILE)
+        start += TILE.span
 
 
 @triton.jit(do_not_specialize=["width", "band", "parts", "length"])
@@ -154,6 +177,14 @@ def _coarsened(bounds: Sequence[Tensor], bits: int, count: int) -> list[Tensor]:
     return [each.expand(*batch, count) for each in coarse]
 
 
+def _launch(formula: Formula, groups: Sequence[Sequence[Tensor]], bits: int, options: Options, index: tl.dtype) -> None:
+    like, steps = groups[0][0], groups[1][0].shape[-1]
+    tile = tuning.ranges_tile(like, options.acc_dtype, len(formula.kinds), index)
+    part_length, length = tuning.RANGE_WALK * tile.span, like.shape[-1]
+    arguments = (part_length, length, steps, *options.numbers, formula, options.propagate, bits)
+    launch(range_kernel, tile, cdiv(length, part_length), groups, *arguments)
+
+
 def reduce_ranges(
     formula: Formula,
     outputs: Sequence[Tensor],
@@ -161,26 +192,19 @@ def reduce_ranges(
     sides: Sequence[Tensor],
     bounds: Sequence[Tensor],
     options: Options,
-    index: tl.dtype | None = None,
+    series: Tensor | None = None,
 ) -> None:
+    """If the inputs are the states of blocks, `series` is like the outputs that they are for in the end."""
     like, steps = outputs[0], inputs[0].shape[-1]
+    series = like if series is None else series
+    whole = tuning.ranges_tile(series, options.acc_dtype, len(formula.kinds))
     bits = _STATE_BITS if formula.read is None else _VALUE_BITS
-    whole = tuning.ranges_tile(like, options.acc_dtype, len(formula.kinds), index)
-
-    def run(formula: Formula, outputs: Sequence[Tensor], *groups: Sequence[Tensor]) -> None:
-        tile, length = (
-            tuning.ranges_tile(outputs[0], options.acc_dtype, len(formula.kinds), whole.index),
-            outputs[0].shape[-1],
-        )
-        arguments = (length, steps, *options.numbers, formula, options.propagate, bits)
-        launch(range_kernel, tile, cdiv(length, tile.span), (outputs, inputs, *groups), *arguments)
-
     middles: list[Tensor] = []
-    if formula.read is not None or steps > _SHORT:
+    if formula.read is not None or steps > tuning.few_states(series.shape[-1]):
         blocks = cdiv(steps, 1 << bits)
         totals = scan.state_planes(formula.kinds, like, whole, blocks)
-        run(scan.summary(formula), totals, (), (), ())
+        _launch(scan.summary(formula), (totals, inputs, (), (), ()), bits, options, whole.index)
         middles = [empty_like(plane, plane.dtype, 2 * blocks + 1) for plane in totals]
         coarse = _coarsened(bounds, bits, 2 * blocks + 1)
-        reduce_ranges(scan.of_states(formula), middles, totals, (), coarse, Options(options.acc_dtype), whole.index)
-    run(formula, outputs, sides, bounds, middles)
+        reduce_ranges(scan.of_states(formula), middles, totals, (), coarse, Options(options.acc_dtype), series)
+    _launch(formula, (outputs, inputs, sides, bounds, middles), bits, options, whole.index)
