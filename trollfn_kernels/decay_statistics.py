@@ -38,13 +38,12 @@ class Options(NamedTuple):
     def run(
         self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor], cuts: Sequence[Tensor]
     ) -> None:
-        flags = self.adjust * ewm.ADJUST.value + self.ignore_na * ewm.IGNORE_NA.value + self.bias * ewm.BIAS.value
         recur(
             in_segments(recurrence) if cuts else recurrence,
             outputs,
             [*inputs, *cuts],
             self.acc_dtype,
-            flags,
+            ewm.as_flags(self.adjust, self.ignore_na, self.bias),
             (float(self.min_periods), self.eps, self.fill_value),
             self.alpha,
         )

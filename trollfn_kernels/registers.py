@@ -7,15 +7,19 @@ times and instruction counts with `python -m bench.compiled`.
 import triton
 import triton.language as tl
 
+
 # For each memory access, Triton searches the whole kernel for related ones, in time quadratic in its size: minutes
 # for the larger formulas. It skips pointers that a loop carries. So each access sits in a loop of one turn,
 # which only LLVM, later, can see through.
-_ALIGNED_STEP = tl.constexpr(1024)
-
-
 @triton.jit
 def _once() -> tl.tensor:
     return (tl.program_id(0) >= 0).to(tl.int32)
+
+
+@triton.jit
+def _carried(pointers: tl.tensor) -> tl.tensor:
+    """For a second turn that never comes: other pointers, as well aligned."""
+    return pointers + 1024
 
 
 @triton.jit
@@ -33,7 +37,7 @@ def load(pointers: tl.tensor, mask: tl.tensor, OTHER: tl.constexpr) -> tl.tensor
     values = tl.zeros(pointers.shape, pointers.dtype.element_ty)
     for _ in range(_once()):
         values = tl.load(pointers) if mask is None else tl.load(pointers, mask, OTHER)
-        pointers += _ALIGNED_STEP
+        pointers = _carried(pointers)
     return values
 
 
@@ -41,14 +45,14 @@ def load(pointers: tl.tensor, mask: tl.tensor, OTHER: tl.constexpr) -> tl.tensor
 def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     for _ in range(_once()):
         tl.store(pointers, values, mask)
-        pointers += _ALIGNED_STEP
+        pointers = _carried(pointers)
 
 
 @triton.jit
 def add(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     for _ in range(_once()):
         tl.atomic_add(pointers, values, mask, "relaxed")
-        pointers += _ALIGNED_STEP
+        pointers = _carried(pointers)
 
 
 @triton.jit

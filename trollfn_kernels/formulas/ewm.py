@@ -27,8 +27,6 @@ from trollfn_kernels.arithmetic import (
 from trollfn_kernels.engines.recurrence import advance
 from trollfn_kernels.static import Jitted, Static
 
-ADJUST, IGNORE_NA, BIAS = tl.constexpr(1), tl.constexpr(2), tl.constexpr(4)  # the bits of the flags option
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Weighted(Static):
@@ -49,12 +47,22 @@ class Weighted(Static):
     learns: bool = False
 
 
+def as_flags(adjust: bool, ignore_na: bool, bias: bool) -> int:
+    return adjust + 2 * ignore_na + 4 * bias
+
+
+@triton.jit
+def from_flags(flags: tl.tensor) -> tl.tuple:
+    """adjust, ignore_na and bias."""
+    return (flags & 1) != 0, (flags & 2) != 0, (flags & 4) != 0
+
+
 @triton.jit
 def rates(alpha: tl.tensor, valid: tl.tensor, flags: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
     """For one step: the old weight's decay; the factor it is kept with, and 1 - that; and the new weight."""
     alpha = tl.where(_in_range(alpha), alpha, 0.5)
     decay, alpha = (1 - alpha).to(TILE.acc), alpha.to(TILE.acc)
-    adjust, ignore_na = (flags & ADJUST) != 0, (flags & IGNORE_NA) != 0
+    adjust, ignore_na, _ = from_flags(flags)
     kept = tl.where(valid, tl.where(adjust, decay, 0.0), tl.where(ignore_na, 1.0, decay))
     lost = tl.where(valid, tl.where(adjust, alpha, 1.0), tl.where(ignore_na, 0.0, alpha))
     return [decay, kept, lost, tl.where(adjust, 1.0, alpha)]
@@ -203,7 +211,8 @@ def _arguments(
     moments: tl.tuple, pairs: tl.tensor, deviation: tl.tensor, valid: tl.tensor, options: tl.tuple
 ) -> tl.tuple:
     """What a statistic's value and slopes take, and what the co-moments were divided by."""
-    divisor = tl.where((options[0] & BIAS) != 0, 1.0, nan_unless(pairs > 0, pairs))
+    _, _, bias = from_flags(options[0])
+    divisor = tl.where(bias, 1.0, nan_unless(pairs > 0, pairs))
     return [[moment / divisor for moment in moments], nan_unless(valid, deviation), options[2]], divisor
 
 
@@ -232,7 +241,8 @@ def _cotangents(
     for index in tl.static_range(COUNT):
         by_pairs -= slopes[index] * arguments[0][index] / divisor
     slopes = [slope / divisor for slope in slopes[:COUNT]] + slopes[COUNT:]
-    slopes = slopes + [tl.where((options[0] & BIAS) != 0, 0.0, by_pairs)]
+    _, _, bias = from_flags(options[0])
+    slopes = slopes + [tl.where(bias, 0.0, by_pairs)]
     defined = present & is_finite(SELF.details.value(*arguments))
     return [tl.where(defined & is_summable(slope), grad * slope, 0.0) for slope in slopes]
 

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from trollfn_kernels.engines.recurrence import advance
-from trollfn_kernels.formulas.ewm import ADJUST, IGNORE_NA, rates, shares
+from trollfn_kernels.formulas.ewm import from_flags, rates, shares
 
 
 @triton.jit
@@ -44,7 +44,8 @@ def _if_present(grad: tl.tuple, status: tl.tuple, TILE: tl.constexpr) -> tl.tupl
 @triton.jit
 def _decays(valid: tl.tensor, flags: tl.tensor) -> tl.tensor:
     """Whether the factor that the total is kept with depends on alpha."""
-    return tl.where(valid, (flags & ADJUST) != 0, (flags & IGNORE_NA) == 0)
+    adjust, ignore_na, _ = from_flags(flags)
+    return tl.where(valid, adjust, ~ignore_na)
 
 
 @triton.jit
@@ -54,13 +55,14 @@ def _by_alpha(
     """From by_p, with q = 1 - p, back through the weights."""
     valid, rate, p, q = _recall(inputs, options, TILE)
     weight, flags = inputs[2], options[0]
+    adjust = from_flags(flags)[0]
     per_weight = [tl.where(valid[k], by_p[k] * q[k] / rate[k][3], 0.0) for k in TILE.steps]
     passed = [per_weight[k] * q[k] * rate[k][0] for k in TILE.steps]
     by_weight, _, carry = advance([each[1] for each in rate], [each[2] for each in rate], passed, carry, SELF, TILE)
     results = []
     for k in tl.static_range(len(TILE.steps)):
         by_decay = weight[k] * (per_weight[k] * q[k] + tl.where(_decays(valid[k], flags), by_weight[k], 0.0))
-        results = results + [-by_decay - tl.where((flags & ADJUST) != 0, 0.0, per_weight[k] * p[k])]
+        results = results + [-by_decay - tl.where(adjust, 0.0, per_weight[k] * p[k])]
     return results, carry
 
 
