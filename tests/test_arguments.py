@@ -17,7 +17,8 @@ GOOD = {
 }
 NOT_TENSORS = [(TypeError, [1.0, 2.0]), (TypeError, np.ones(8)), (TypeError, X.to_sparse())]
 NOT_REAL = [*NOT_TENSORS, (TypeError, X.to(torch.complex64))]
-NOT_INTEGERS = [(TypeError, 2.0), (TypeError, True), (TypeError, "3"), (TypeError, torch.tensor(2))]
+DURATIONS = [(TypeError, np.timedelta64(2, unit)) for unit in ("ns", "s")]
+NOT_INTEGERS = [(TypeError, 2.0), (TypeError, True), (TypeError, "3"), (TypeError, torch.tensor(2)), *DURATIONS]
 NOT_FLAGS = [(TypeError, 1), (TypeError, "yes"), (TypeError, None)]
 NOT_CHOICES = [(ValueError, "other"), (TypeError, None)]
 BAD = {
@@ -33,7 +34,7 @@ BAD = {
     "segments": [*NOT_TENSORS, (TypeError, X), (ValueError, torch.arange(5))],
     "periods": NOT_INTEGERS,
     "dim": [*NOT_INTEGERS, (ValueError, 2), (ValueError, -3)],
-    "fill_value": [(TypeError, None), (TypeError, "0"), (TypeError, True), (ValueError, 1e300)],
+    "fill_value": [(TypeError, None), (TypeError, "0"), (TypeError, True), (ValueError, 1e300), (ValueError, 10**400)],
     "acc_dtype": [(ValueError, torch.float16), (ValueError, torch.int64), (TypeError, "float64")],
     "eps": [(ValueError, -1.0), (ValueError, math.nan), (TypeError, None)],
     "q": [(ValueError, 1.5), (ValueError, [0.5, -0.1]), (ValueError, math.nan), (ValueError, []), (TypeError, "0.5")],
@@ -46,7 +47,7 @@ BAD = {
     ],
     "com": [(ValueError, -1), (ValueError, math.inf), (TypeError, "1")],
     "span": [(ValueError, 0.5)],
-    "halflife": [(ValueError, 0)],
+    "halflife": [(ValueError, 0), (ValueError, 10**400), *DURATIONS],
     "weights": [*NOT_REAL, (ValueError, torch.ones(0)), (ValueError, X), (ValueError, torch.ones(3, device="meta"))],
     "stats": [(TypeError, "mean"), (ValueError, ()), (ValueError, ("mean", "average"))],
     "fn": [(TypeError, None), (ValueError, lambda windows: windows)],
@@ -101,6 +102,12 @@ def test_every_argument_is_checked(name):
 def test_arguments_that_do_not_fit_together(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_duration_with_a_unit_is_refused():
+    for error, window in DURATIONS:
+        with pytest.raises(error, match="window must be a number in the units of times"):
+            trollfn.rolling_mean(X, window, times=torch.arange(8))
 
 
 def test_numpy_scalars_are_numbers():

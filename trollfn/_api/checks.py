@@ -19,7 +19,7 @@ def _shown(value: object) -> str:
     if isinstance(value, Tensor):
         return f"a {value.dtype} tensor of shape {tuple(value.shape)}"
     text = repr(value)
-    return text if len(text) <= 60 else f"a {type(value).__name__}"
+    return text if len(text) <= 60 else f"an object of type {type(value).__name__}"
 
 
 def wrong_type(function: str, argument: str, allowed: str, value: object) -> TypeError:
@@ -30,10 +30,17 @@ def wrong_value(function: str, argument: str, allowed: str, value: object) -> Va
     return ValueError(f"{function}: {argument} must be {allowed}, got {_shown(value)}")
 
 
+def _is_integer(value: object) -> bool:
+    """NumPy calls a timedelta64 integral too, but reading it as one would drop its unit."""
+    if isinstance(value, int):
+        return not isinstance(value, bool)
+    return isinstance(value, numbers.Integral) and hasattr(value, "__index__")
+
+
 def integer(function: str, argument: str, value: Any, least: int | None = None) -> int:
     """Any size is allowed, and those beyond `UNBOUNDED` behave as it does."""
     if type(value) is not int and not isinstance(value, torch.SymInt):
-        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        if not _is_integer(value):
             raise wrong_type(
                 function, argument, "an integer" if least is None else f"an integer of at least {least}", value
             )
@@ -47,9 +54,13 @@ def integer(function: str, argument: str, value: Any, least: int | None = None) 
 def number(function: str, argument: str, value: Any, allowed: str = "a real number") -> float:
     if isinstance(value, float):
         return value
-    if isinstance(value, bool) or not isinstance(value, (int, torch.SymFloat, torch.SymInt, numbers.Real)):
+    is_real = _is_integer(value) if isinstance(value, numbers.Integral) else isinstance(value, numbers.Real)
+    if not is_real and not isinstance(value, (torch.SymFloat, torch.SymInt)):
         raise wrong_type(function, argument, allowed, value)
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise wrong_value(function, argument, "within the range of a float", value) from None
 
 
 def flag(function: str, argument: str, value: Any) -> bool:
@@ -104,7 +115,7 @@ def segments(function: str, value: object) -> Tensor:
 
 def duration(function: str, argument: str, value: Any) -> float:
     """A span of time. An integer stays one, since a float would round nanoseconds."""
-    is_integer = not isinstance(value, bool) and isinstance(value, (int, torch.SymInt, numbers.Integral))
+    is_integer = _is_integer(value) or isinstance(value, torch.SymInt)
     if is_integer:
         span: Any = value if isinstance(value, (int, torch.SymInt)) else int(value)
     else:

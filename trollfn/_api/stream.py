@@ -18,13 +18,14 @@ _FAMILIES = ("rolling_", "expanding_", "ewm_", "shift", "diff", "pct_change", "f
 _NEEDS_EVERY_VALUE = ("expanding_median", "expanding_quantile", "expanding_rank", "expanding_nunique")
 
 
-def _text(value: object) -> str:
+def _text(name: str, value: object) -> str:
     """An argument as the state records it. Tensors and functions may change from piece to piece."""
     if isinstance(value, Tensor) or callable(value):
         return "..."
     if isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0:
-        return "[" + ", ".join([_text(each) for each in value]) + "]"  # type: ignore[attr-defined]
-    return f"{float(value)}" if isinstance(value, numbers.Real) and not isinstance(value, bool) else f"{value}"
+        return "[" + ", ".join([_text(name, each) for each in value]) + "]"  # type: ignore[attr-defined]
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return f"{checks.number('stream', name, value) if is_number else value}"
 
 
 def _bound(
@@ -48,9 +49,9 @@ def _bound(
         for name in series
         if name not in defaults or options[name] is not None
     }
-    texts = {name: _text(options[name]) for name in sorted(given)}
+    texts = {name: _text(name, options[name]) for name in sorted(given)}
     changed = [
-        f"{name}={text}" for name, text in texts.items() if name not in defaults or text != _text(defaults[name])
+        f"{name}={text}" for name, text in texts.items() if name not in defaults or text != _text(name, defaults[name])
     ]
     return named, options, f"{_FORMAT}: {fn.__name__}({', '.join(changed)}) of {float_dtype(*named.values())}"
 
