@@ -96,9 +96,17 @@ def test_integers_become_the_default_float(case, dtype):
     assert_matches(result, case.expected(x, y, **case.options()), 1e-5)
 
 
-def test_large_integers_reach_a_wide_accumulator_whole(backend):
-    x = backend.put(torch.tensor([0, 1, 2, 3]) + 10**15)
-    assert trollfn.rolling_var(x, 3, acc_dtype=torch.float64)[2:].tolist() == [1.0, 1.0]
+@each_case(where=lambda case: case.name != "prod")
+@pytest.mark.parametrize(("dtype", "level"), [(torch.int32, 2**30), (torch.int64, 2**33)], ids=["int32", "int64"])
+def test_large_integers_are_not_rounded_first(case, dtype, level):
+    x, y = torch.randperm(24).view(2, 12).to(dtype) + level
+    assert_matches(case(x, y, **case.options()), case.expected(x, y, **case.options()), 1e-5)
+
+
+def test_integers_are_whole_up_to_2_to_the_53(backend):
+    x = backend.put(2**53 - torch.tensor([0, 1, 2, 3]))
+    assert trollfn.rolling_var(x, 3)[2:].tolist() == [1.0, 1.0]
+    assert trollfn.diff(x)[1:].tolist() == [-1.0, -1.0, -1.0]
 
 
 @each_case("rolling_corr", "expanding_cov", "ewm_corr", "rolling_slope_on_series")

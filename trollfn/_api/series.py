@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks
+from trollfn._tensor.basics import widest
 
 
 class Series(NamedTuple):
@@ -60,6 +61,14 @@ def float_dtype(*tensors: Tensor) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.get_default_dtype()
 
 
+def _working_dtype(tensors: list[Tensor], dtype: torch.dtype) -> torch.dtype:
+    """Wide enough for any integers among the tensors: rounding would make ties, and lose small differences."""
+    for each in tensors:
+        if not each.is_floating_point():
+            dtype = torch.promote_types(dtype, widest(each.device) if each.element_size() > 2 else torch.float32)
+    return dtype
+
+
 def prepare(
     function: str,
     named: dict[str, Tensor],
@@ -72,7 +81,8 @@ def prepare(
     """`parameters` take part in broadcasting only."""
     tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
     dtype = float_dtype(*tensors)
-    acc_dtype = checks.accumulator(function, acc_dtype, dtype)
+    working = _working_dtype(tensors, dtype)
+    acc_dtype = checks.accumulator(function, acc_dtype, working)
     if times is not None:
         times = checks.times(function, times)
         parameters = {**(parameters or {}), "times": times}
@@ -83,8 +93,6 @@ def prepare(
         axis = checks.axis(function, dim, len(shape), next(iter(named)))
     else:
         shape, axis = None, checks.axis(function, dim, tensors[0].ndim, next(iter(named)))
-    # Integers reach a wider accumulator whole.
-    working = dtype if all(each.is_floating_point() for each in tensors) else torch.promote_types(dtype, acc_dtype)
     tensors = [each if each.dtype == working else each.to(working) for each in tensors]
     if shape is not None:
         tensors = [each if list(each.shape) == shape else each.expand(shape) for each in tensors]
