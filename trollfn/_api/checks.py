@@ -41,9 +41,8 @@ def integer(function: str, argument: str, value: Any, least: int | None = None) 
     """Any size is allowed, and those beyond `UNBOUNDED` behave as it does."""
     if type(value) is not int and not isinstance(value, torch.SymInt):
         if not _is_integer(value):
-            raise wrong_type(
-                function, argument, "an integer" if least is None else f"an integer of at least {least}", value
-            )
+            allowed = "an integer" if least is None else f"an integer of at least {least}"
+            raise wrong_type(function, argument, allowed, value)
         value = int(value)
     if least is not None and value < least:
         raise wrong_value(function, argument, f"at least {least}", value)

@@ -34,11 +34,8 @@ class Memory:
         if self.stored is None:
             return fresh
         found = self.stored.get(name)
-        if not isinstance(found, Tensor) or (found.shape, found.dtype, found.device) != (
-            fresh.shape,
-            fresh.dtype,
-            fresh.device,
-        ):
+        wanted = (fresh.shape, fresh.dtype, fresh.device)
+        if not isinstance(found, Tensor) or (found.shape, found.dtype, found.device) != wanted:
             allowed = f"a {fresh.dtype} tensor of shape {tuple(fresh.shape)} on {fresh.device}"
             raise checks.wrong_value("stream", f"to continue with this piece, the state's {name!r}", allowed, found)
         return found

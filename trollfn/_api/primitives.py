@@ -45,12 +45,8 @@ def affine_scan(
     series = Series([time_last(b.to(dtype).expand(shape), axis)], axis, dtype, acc_dtype)
     if initial is not None:
         initial, slice_shape = _as_tensor("initial", initial, b, acc_dtype), series.x.shape[:-1]
-        if (
-            tuple(
-                checks.common_shape("affine_scan", {"a step": b.new_empty(()).expand(slice_shape), "initial": initial})
-            )
-            != slice_shape
-        ):
+        step = b.new_empty(()).expand(slice_shape)
+        if tuple(checks.common_shape("affine_scan", {"a step": step, "initial": initial})) != slice_shape:
             raise checks.wrong_value("affine_scan", "initial", f"broadcastable to {tuple(slice_shape)}", initial)
         initial = initial[(None,) * (len(slice_shape) - initial.ndim)].unsqueeze(-1)
     return series.restored(affine_op(series.x, series.aligned(a), initial, reverse))

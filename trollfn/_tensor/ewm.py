@@ -150,9 +150,8 @@ class Chain:
         grad = grad.to(self.taken.dtype).where(self.present & self.value[1], 0)
         if self.name == "sum":
             by_sum = self.links.transposed(self.kept, grad)
-            return [by_sum.where(self.valid, 0), -self._by_decay(by_sum * self.links.previous(self.value[0]))][
-                : 1 + learns
-            ]
+            by_series = [by_sum.where(self.valid, 0)]
+            return [*by_series, -self._by_decay(by_sum * self.links.previous(self.value[0]))] if learns else by_series
         p, q = self.shares
         if self.name == "mean":
             by_mean = self.links.transposed(p, grad)
@@ -167,16 +166,13 @@ class Chain:
         by_deviation = cotangent(by_deviation)
         by_series, by_p = [], torch.zeros_like(p)
         for index, surprise in enumerate(self.surprises):
-            by_surprise = (
-                p
-                * q
-                * sum(
-                    by_moment * self.surprises[product[1 - side]]
-                    for product, by_moment in zip(self.products, by_moments, strict=True)
-                    for side in (0, 1)
-                    if product[side] == index
-                )
+            terms = (
+                by_moment * self.surprises[product[1 - side]]
+                for product, by_moment in zip(self.products, by_moments, strict=True)
+                for side in (0, 1)
+                if product[side] == index
             )
+            by_surprise = p * q * sum(terms)
             by_mean = self.links.transposed(p, -by_deviation - self.links.following(by_surprise))
             by_series.append((q * by_mean + by_surprise + by_deviation).where(self.valid, 0))
             by_p -= surprise * by_mean
