@@ -78,7 +78,7 @@ def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtyp
 
 
 # The tiles that one program of the range engine takes. A card starts only about one program a nanosecond.
-RANGE_WALK = 8
+RANGE_WALK = 4
 
 
 def few_states(length: int) -> int:
@@ -87,8 +87,8 @@ def few_states(length: int) -> int:
 
 
 def ranges_tile(output: Tensor, acc_dtype: torch.dtype, fields: int, index: tl.dtype | None = None) -> Tile:
-    """Neighbouring threads take neighbouring outputs, whose reads overlap. Each takes as many as its registers hold."""
-    return tile_for(output, acc_dtype, 4 if fields * acc_dtype.itemsize <= 16 else 2, 1, index)
+    """Neighbouring threads take neighbouring outputs, whose reads overlap. Each takes two, if its state is small."""
+    return tile_for(output, acc_dtype, 2 if fields * acc_dtype.itemsize <= 16 else 1, 1, index)
 
 
 QUERY_BLOCK, QUERY_WARPS = 256, 4
