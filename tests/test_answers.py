@@ -178,6 +178,15 @@ def test_affine_scan(reverse, spans, backend, monkeypatch):
             assert_matches(*pair, 1e-9)
 
 
+def test_what_pandas_gets_wrong(backend):
+    one_value, refilled = backend.put(
+        torch.tensor([1.0] + [math.nan] * 9), torch.tensor([0, math.nan, math.nan, 0, 0, 2])
+    )
+    assert trollfn.ewm_var(one_value, 0.3, adjust=False).isnan().all()
+    assert trollfn.rolling_skew(refilled, 3)[-1].item() == pytest.approx(math.sqrt(3), rel=1e-5)
+    assert trollfn.rolling_rank(refilled, 1, min_periods=0, closed="left")[0].isnan()
+
+
 def test_affine_scan_takes_numbers_and_ignores_the_first_factor(backend):
     b = backend.put(torch.ones(3, dtype=torch.float64))
     assert trollfn.affine_scan(0.5, b, initial=2).tolist() == [2.0, 2.0, 2.0]

@@ -33,6 +33,12 @@ def compare(case, backend, pair, windows_of, options, arguments, index=None):
     if case.statistic.series == 2:
         x, y = x + 0 * y, y + 0 * x  # pandas pairs the values like this before it skips infinities.
     want = getattr(windows_of(x), case.name)(*[y][: case.statistic.series - 1], **arguments).to_numpy(copy=True)
+    if case.name in ("skew", "kurt"):
+        # The running moments of pandas 3.0 stay NaN once they have been emptied, so ask about each window afresh.
+        want = windows_of(x).apply(getattr(pd.Series, case.name)).to_numpy(copy=True)
+    if case.name == "rank":
+        # For a window of no positions, pandas may give 0.
+        want[windows_of(pd.Series(1.0, x.index)).sum().to_numpy() == 0] = math.nan
     if case.name in ("skew", "kurt", "corr"):
         # Of a constant these are NaN, where some releases of pandas give 0, -3 or a ratio of rounding errors.
         for each in (x, y)[: case.statistic.series]:
@@ -41,6 +47,9 @@ def compare(case, backend, pair, windows_of, options, arguments, index=None):
     if case.name == "cov" and case.family != "ewm":
         # With no degree of freedom left, pandas may divide by a negative number.
         want[windows_of(x * 0).count().to_numpy() <= arguments.get("ddof", 1)] = math.nan
+    if case.name in ("var", "std", "cov") and case.family == "ewm" and not arguments.get("bias"):
+        # Of one value these are 0 / 0, but in a gap pandas' divisor picks up a rounding error.
+        want[np.isfinite(x).cumsum().to_numpy() < 2] = math.nan
     got = case(*backend.put(*torch.from_numpy(pair)), **options, **arguments)
     assert_matches(got, torch.from_numpy(want), 1e-7)
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -133,6 +134,8 @@ def test_equals_pandas_groupby(case, backend, pair, data):
     else:
         options |= {"center": data.draw(st.booleans())} if case.family == "rolling" else {}
         want = getattr(getattr(groups, case.family)(**options), case.name)()
+    if case.id == "ewm_var":  # Of one value it is 0 / 0, but in a gap pandas' divisor picks up a rounding error.
+        want = want.mask(groups.transform(lambda each: np.isfinite(each).cumsum()).to_numpy() < 2)
     got = case(backend.put(torch.from_numpy(pair[0])), **options, segments=segments)
     assert_matches(got, torch.tensor(want.to_numpy()), 1e-7)
 
