@@ -32,10 +32,11 @@ def compare(case, backend, pair, windows_of, options, arguments, index=None):
     x, y = (pd.Series(each, index) for each in pair)
     if case.statistic.series == 2:
         x, y = x + 0 * y, y + 0 * x  # pandas pairs the values like this before it skips infinities.
-    want = getattr(windows_of(x), case.name)(*[y][: case.statistic.series - 1], **arguments).to_numpy(copy=True)
     if case.name in ("skew", "kurt"):
         # The running moments of pandas 3.0 stay NaN once they have been emptied, so ask about each window afresh.
         want = windows_of(x).apply(getattr(pd.Series, case.name)).to_numpy(copy=True)
+    else:
+        want = getattr(windows_of(x), case.name)(*[y][: case.statistic.series - 1], **arguments).to_numpy(copy=True)
     if case.name == "rank":
         # For a window of no positions, pandas may give 0.
         want[windows_of(pd.Series(1.0, x.index)).sum().to_numpy() == 0] = math.nan
