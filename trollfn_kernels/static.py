@@ -72,10 +72,12 @@ class State(Static):
     kinds: a letter per field, f for the accumulator's dtype and i for a position.
     empty(zero, index_zero): the summary of nothing.
     push(state, item): adds one value. An item is [valid, ...].
-    join(a, b): merges cheaply. Accurate only if `b` holds no more than a run.
+    join(a, b): merges cheaply, for the finishing formulas alone. Accurate only if `b` holds no more than a run.
     merge(a, b): merges accurately at any sizes. None of the three may depend on order, beyond rounding.
     anchors: fields 1 .. anchors are points that the sums are taken about. Before it pushes a run into an
         empty state, the engine sets them to the same fields of the run's first valid item.
+    push_centred(state, item): a push that moves the anchors to the mean, if that cannot wait for the run's end.
+    fold(items): the summary of a whole run, if there is a better way than to push each item.
     """
 
     kinds: str
@@ -84,6 +86,12 @@ class State(Static):
     join: Jitted
     merge: Jitted
     anchors: int = 0
+    push_centred: Jitted | None = None
+    fold: Jitted | None = None
+
+    def push_at(self, step: int) -> Jitted:
+        """Every other push is centred, since after a gap any step may hold the first value."""
+        return self.push_centred if self.push_centred and step > 0 and (step == 1 or step % 2 == 0) else self.push
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -107,19 +107,19 @@ def _anchored(state: tl.tuple, anchors: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
-def _push(state: tl.tuple, item: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+def _push(state: tl.tuple, item: tl.tuple, PUSH: tl.constexpr, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
     STATE: tl.constexpr = FORMULA.state
     if FORMULA.read is None:
         return merge(state, item, FORMULA, TILE)
     elif not FORMULA.segmented:
-        return STATE.push(state, item)
+        return PUSH(state, item)
     elif item[0].dtype != tl.int1:  # An item with no flag is a state already.
-        return _combine(state, item, STATE.push, FORMULA, TILE)
+        return _combine(state, item, PUSH, FORMULA, TILE)
     else:
         kept = _if_current(state, item[-1], FORMULA, TILE)
         if STATE.anchors > 0:  # Any item may be its segment's first.
             kept = _anchored(kept, zero_unless(item[0], item[1 : 1 + STATE.anchors]))
-        return STATE.push(kept, [item[0] & (item[-1] >= state[-1])] + item[1:-1]) + [tl.maximum(state[-1], item[-1])]
+        return PUSH(kept, [item[0] & (item[-1] >= state[-1])] + item[1:-1]) + [tl.maximum(state[-1], item[-1])]
 
 
 @triton.jit
@@ -133,14 +133,17 @@ def running(state: tl.tuple, items: tl.tuple, FORMULA: tl.constexpr, TILE: tl.co
         state = _anchored(state, anchors)
     states = []
     for k in tl.static_range(len(items)):
-        state = _push(state, items[k], FORMULA, TILE)
+        state = _push(state, items[k], FORMULA.state.push_at(k), FORMULA, TILE)
         states = states + [state]
     return states
 
 
 @triton.jit
 def fold(items: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
-    return running(empty(FORMULA, TILE), items, FORMULA, TILE)[len(items) - 1]
+    if FORMULA.read is None or FORMULA.segmented or FORMULA.state.fold is None:
+        return running(empty(FORMULA, TILE), items, FORMULA, TILE)[len(items) - 1]
+    else:
+        return FORMULA.state.fold(items)
 
 
 @triton.jit

@@ -119,9 +119,12 @@ def window_kernel(
     FORMULAS: tl.constexpr,
     PROPAGATE: tl.constexpr,
     AHEAD: tl.constexpr,
+    WIDE: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
+
+    With WIDE a block is the whole tile. Knowing that, the compiler unrolls the longest scans between lanes.
 
     With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
     every read but the outputs' unaligned.
@@ -130,6 +133,8 @@ def window_kernel(
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     start = part * TILE.span
     window = window.to(TILE.index)
+    if WIDE:
+        lanes = tl.full([], TILE.lanes, tl.int32)
     block = TILE.run if lanes is None else TILE.run * lanes
     in_block = (tiles.lane_of_thread(TILE) * TILE.run) & (block - 1)
     if AHEAD:
@@ -191,8 +196,9 @@ def reduce_windows(
     run = min(tuning.run_length(engine, formula, options.acc_dtype) for formula in formulas.each)
     tile = tuning.tile_for(like, options.acc_dtype, run, block, index)
     lanes = min(block, tile.span) // tile.run if block > tile.run else None
+    wide = lanes == tile.lanes
     lead = None if ahead else after or None
-    arguments = (lead, window, lanes, length, *options.numbers, formulas, options.propagate, ahead)
+    arguments = (lead, window, lanes, length, *options.numbers, formulas, options.propagate, ahead, wide)
     parts = cdiv(length, tile.span)
     if block <= tile.span:
         launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), *arguments)

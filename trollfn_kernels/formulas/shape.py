@@ -2,6 +2,8 @@
 
 Fourth powers leave float32 at 1e10 and at 1e-10, so deviations are measured in a unit: the power of two
 below the largest magnitude that the state has taken in. Changing it is exact.
+
+An anchor z standard deviations from the mean costs z⁴ in accuracy, so it is kept closer than the other states'.
 """
 
 import triton
@@ -52,24 +54,65 @@ def _shifted(count: tl.tensor, sums: tl.tuple, shift: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _push(state: tl.tuple, item: tl.tuple) -> tl.tuple:
-    valid, x = item
-    unit = tl.maximum(state[2], tl.where(valid, power_of_two_below(x), 0.0))
-    inverse = invert_power_of_two(unit)
-    d = tl.where(valid, x - state[1], 0.0) * inverse
+def _powers(item: tl.tuple, anchor: tl.tensor, inverse: tl.tensor) -> tl.tuple:
+    d = tl.where(item[0], item[1] - anchor, 0.0) * inverse
     square = d * d
-    sums = add([d, square, square * d, square * square], _in_unit(state, inverse))
-    return [state[0] + valid.to(x.dtype), state[1], unit] + sums
+    return [d, square, square * d, square * square]
+
+
+@triton.jit
+def _unit_with(state: tl.tuple, item: tl.tuple) -> tl.tensor:
+    return tl.maximum(state[2], tl.where(item[0], power_of_two_below(item[1]), 0.0))
+
+
+@triton.jit
+def _push(state: tl.tuple, item: tl.tuple) -> tl.tuple:
+    unit = _unit_with(state, item)
+    inverse = invert_power_of_two(unit)
+    sums = add(_powers(item, state[1], inverse), _in_unit(state, inverse))
+    return [state[0] + item[0].to(unit.dtype), state[1], unit] + sums
+
+
+@triton.jit
+def _push_centred(state: tl.tuple, item: tl.tuple) -> tl.tuple:
+    """The anchor moves first: digits lost about the old one would not come back."""
+    valid, x = item
+    count, unit = state[0] + valid.to(x.dtype), _unit_with(state, item)
+    inverse = invert_power_of_two(unit)
+    total = state[3] * state[2] + tl.where(valid, x - state[1], 0.0)
+    anchor = state[1] + total * one_over(tl.maximum(count, 1.0))
+    earlier = _shifted(state[0], _in_unit(state, inverse), (state[1] - anchor) * inverse)
+    return [count, anchor, unit] + add(_powers(item, anchor, inverse), earlier)
+
+
+@triton.jit
+def _fold(items: tl.tuple) -> tl.tuple:
+    """One pass finds the mean and the unit, so that the second need not change either."""
+    nothing = _empty(tl.zeros_like(items[0][1]), None)
+    count, anchor, largest, total = nothing[:4]
+    for k in tl.static_range(len(items) - 1, -1, -1):
+        anchor = tl.where(items[k][0], items[k][1], anchor)
+    for k in tl.static_range(len(items)):
+        valid, x = items[k]
+        count += valid.to(x.dtype)
+        total = tl.where(valid, total + (x - anchor), total)
+        largest = tl.where(valid, tl.maximum(largest, tl.abs(x)), largest)
+    anchor += total * one_over(tl.maximum(count, 1.0))
+    unit, sums = power_of_two_below(largest), nothing[3:]
+    for k in tl.static_range(len(items)):
+        sums = add(_powers(items[k], anchor, invert_power_of_two(unit)), sums)
+    return [count, anchor, unit] + sums
 
 
 @triton.jit
 def _join(a: tl.tuple, b: tl.tuple) -> tl.tuple:
-    anchor, shift = keep(a[0], a[1], b[0], b[1])
-    unit = tl.maximum(a[2], b[2])
+    """In the form of `_central`: each side goes straight to the mean, which need not be a float."""
+    anchor, gap = keep(a[0], a[1], b[0], b[1])
+    count, unit = a[0] + b[0], tl.maximum(a[2], b[2])
     inverse = invert_power_of_two(unit)
-    return [a[0] + b[0], anchor, unit] + add(
-        _in_unit(a, inverse), _shifted(b[0], _in_unit(b, inverse), shift * inverse)
-    )
+    sums_a, sums_b, gap = _in_unit(a, inverse), _in_unit(b, inverse), gap * inverse
+    offset = (sums_a[0] + sums_b[0] + b[0] * gap) * one_over(count)
+    return [count, anchor, unit, offset, add(_shifted(a[0], sums_a, -offset), _shifted(b[0], sums_b, gap - offset))]
 
 
 @triton.jit
@@ -83,18 +126,27 @@ def _merge(a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 # count, anchor, unit, and Σ d to Σ d⁴ in that unit
-SHAPE = State("fffffff", _empty, _push, _join, _merge, anchors=1)
+SHAPE = State("fffffff", _empty, _push, _join, _merge, anchors=1, push_centred=_push_centred, fold=_fold)
+
+
+@triton.jit
+def _central(state: tl.tuple) -> tl.tuple:
+    """Count, anchor, unit, the mean's offset from the anchor, and a list of the power sums about the mean."""
+    if len(state) == 5:
+        return state
+    else:
+        offset = divide_by(state[3], state[0])
+        return state[:3] + [offset, _shifted(state[0], state[3:], -offset)]
 
 
 @triton.jit
 def _standardised(state: tl.tuple) -> tl.tuple:
     """The mean's offset and 1 / σ, both in the state's unit; then the means of z³ and z⁴."""
-    count = state[0]
-    offset = divide_by(state[3], count)
-    _, second, third, fourth = _shifted(count, state[3:], -offset)
-    root = nan_unless(second > 0, tl.rsqrt(second))
-    inverse = root * root
-    sharpness = root * tl.sqrt(count)
+    count, _, _, offset, sums = _central(state)
+    second, third, fourth = sums[1:]
+    second = nan_unless(second > 0, second)
+    inverse = one_over(second)  # In the state's unit, its square is far from the ends of the range.
+    sharpness = tl.rsqrt(second) * tl.sqrt(count)
     return offset, sharpness, third * inverse * sharpness, fourth * inverse * inverse * count
 
 
