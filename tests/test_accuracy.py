@@ -72,6 +72,19 @@ def test_float32_moments_of_long_series(case, fast_backend, monkeypatch):
         assert_accurate(case, got.cpu()[promised], want[promised])
 
 
+@pytest.mark.parametrize("gap", [0, 5])
+def test_kurt_when_each_run_starts_with_an_outlier(gap, kernels, monkeypatch):
+    monkeypatch.setattr("trollfn_kernels.tuning.run_for", lambda engine, words: 16)  # As on a GPU.
+    x = torch.randn(128, 16) * 0.7
+    x[:, :gap], x[:, gap] = math.nan, 2.5
+
+    def kurt(x):
+        return trollfn.rolling_kurt(x.flatten(), 16, min_periods=8)
+
+    got, want = kurt(kernels.put(x)).double().cpu(), in_float64(monkeypatch, kurt, x)
+    torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-5, equal_nan=True)
+
+
 def _spread(case, x, options):
     options = {key: value for key, value in options.items() if key not in ("ddof", "eps")}
     return getattr(trollfn, f"{case.family}_std")(x, **options, **({"bias": True} if case.family == "ewm" else {}))
