@@ -45,16 +45,21 @@ def every_path():
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)
 
 
+def compiling(*arguments):
+    """What Python prints for these arguments, outside the interpreter."""
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
 @pytest.mark.parametrize(
     ("target", "calls"),
     [("sm_90", "every_formula"), ("sm_80", "every_path"), ("gfx942", "every_path")],
 )
 def test_compiles(target, calls):
     pytest.importorskip("triton")
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.test_ahead_of_time", target, calls]
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
     engines = {
         "window_kernel",
         "scan_kernel",
@@ -64,7 +69,16 @@ def test_compiles(target, calls):
         "rank_kernel",
         "range_kernel",
     }
-    assert engines <= set(done.stdout.split())
+    assert engines <= set(compiling("-m", "tests.test_ahead_of_time", target, calls).split())
+
+
+def test_the_disk_cache_does_not_depend_on_the_order_of_first_use():
+    pytest.importorskip("triton")
+    code = (
+        "from trollfn_kernels.order_statistics import wavelet_query as q;"
+        "print(sorted(kernel.cache_key for kernel in [q.quantile_kernel, q.rank_kernel][::{}]))"
+    )
+    assert compiling("-c", code.format(1)) == compiling("-c", code.format(-1))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
 
 from trollfn_kernels import tuning
-from trollfn_kernels.engines import wavelet_query
+from trollfn_kernels.engines import wavelet_build, wavelet_query
 from trollfn_kernels.engines.scatter import scatter_add
 from trollfn_kernels.engines.wavelet_build import Index, build, sections_for
 from trollfn_kernels.launching import cdiv, in_pieces
@@ -24,6 +25,13 @@ _MODES = {
 }
 _BLENDING = ("linear", "midpoint")
 _AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
+
+# Triton's hash of a function that reads global constants depends on which of its callees were hashed before.
+# Hashing them all in one order lets the next process find the kernels in the disk cache.
+for _module in (wavelet_build, wavelet_query):
+    for _member in vars(_module).values():
+        if isinstance(_member, triton.JITFunction):
+            hash(_member)
 
 
 class Options(NamedTuple):
@@ -47,7 +55,10 @@ class _Piece(NamedTuple):
 
 
 def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = False) -> Iterator[_Piece]:
-    """Index the first tensor a few series at a time, so that the index stays smaller than the input."""
+    """Index the first tensor a few series at a time, so that the index stays under half the input.
+
+    Delete each piece before asking for the next.
+    """
     length = tensors[0].shape[1]
     before, after = min(options.before, length), min(options.after, length)
     sections = sections_for(length, before, after)
@@ -64,12 +75,13 @@ def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = F
         after,
         min_periods,
     )
+    scratch = sections.bytes_per_series / (length * tensors[0].element_size())
     with torch.cuda.device_of(tensors[0]):
-        for piece in in_pieces([*tensors, *options.bounds], 4 * sections.size * sections.per_series / length):
+        for piece in in_pieces([*tensors, *options.bounds], 2.1 * scratch):
             grid = (len(piece[0]) * cdiv(length, tuning.QUERY_BLOCK),)
             bounds = tuple((bound, bound.stride(0)) for bound in piece[len(tensors) :])
-            built = build(piece[0], sections, options.propagate, with_offsets)
-            yield _Piece(piece[: len(tensors)], built, grid, (bounds, *geometry))
+            own = piece[: len(tensors)]
+            yield _Piece(own, build(own[0], sections, options.propagate, with_offsets), grid, (bounds, *geometry))
 
 
 def _query(
@@ -97,6 +109,7 @@ def quantiles(outputs: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpo
     for piece in _indexed([x, *outputs], options):
         for q, output in zip(qs, piece.tensors[1:], strict=True):
             _query(piece, [output], None, q, interpolation, options)
+        del piece
 
 
 def quantile_gradient(
@@ -114,6 +127,7 @@ def quantile_gradient(
             _query(piece, planes, None, q, interpolation, options)
             for positions, weights in zip(planes[::2], planes[1::2], strict=True):
                 scatter_add(part, positions, grad * weights)
+        del piece
 
 
 def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, options: Options) -> None:
@@ -135,3 +149,4 @@ def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, op
             tuning.QUERY_BLOCK,
             num_warps=tuning.QUERY_WARPS,
         )
+        del piece

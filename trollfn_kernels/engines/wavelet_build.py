@@ -38,6 +38,11 @@ class Sections(NamedTuple):
     def levels(self) -> int:
         return self.size.bit_length() - 1
 
+    @property
+    def bytes_per_series(self) -> int:
+        """Of a float32 series' index: a value and a set for each slot, and two bits of each stored level."""
+        return self.per_series * self.size * (32 + self.levels + 1 - int(RUN_BITS.value)) // 4
+
 
 class Index(NamedTuple):
     values: Tensor  # [sections, size], sorted
