@@ -10,6 +10,7 @@ import torch
 
 from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import Data, Row
+from trollfn_kernels.launching import remembered
 from trollfn_kernels.measured import RUNS
 
 _CANDIDATES = (4, 8, 16)
@@ -56,6 +57,7 @@ def _time(trial: tuple[str, int, int, Row]) -> float:
 
     call = with_backward(forward, inputs, torch.ones_like(inputs[0])) if row.backward else forward
     usual, RUNS[engine][words] = RUNS[engine][words], run
+    remembered.cache_clear()
     call()
     result = seconds(call, "cuda", 0.03)
     RUNS[engine][words] = usual

@@ -97,6 +97,15 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _forgotten_launches():
+    """A test may change the tuning."""
+    if HAS_TRITON:
+        from trollfn_kernels.launching import remembered
+
+        remembered.cache_clear()
+
+
 @pytest.fixture
 def poisoned(monkeypatch):
     """An output that a kernel forgets to write must not look right by chance."""

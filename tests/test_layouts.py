@@ -148,6 +148,27 @@ def test_chunks_and_pieces_cover_a_large_batch(native):
         assert_matches(whole[rows], part, 1e-3)
 
 
+@each_case("rolling_corr", "expanding_cov", "ewm_corr")
+def test_a_repeated_call_notices_what_has_changed(case, kernels):
+    x, y, z = kernels.put(*gappy(3, 17))
+    for series, fill_value in [((x, x), 0.0), ((x, z), 0.0), ((x, z), -0.0), ((x, y), 7.0), ((y, z), 7.0)]:
+        options = case.options(5, min_periods=3, fill_value=fill_value)
+        got, want = case(*series, **options), case.expected(*series, **options)
+        assert_matches(got, want)
+        if not kernels.interpreted:  # The interpreter reads an argument of -0.0 as 0.0.
+            assert math.copysign(1, got[0]) == math.copysign(1, fill_value)
+
+
+@each_case("rolling_median", "rolling_rank")
+@pytest.mark.parametrize("window", [20, 1000])
+def test_order_statistics_need_little_scratch_memory(case, window, gpu):
+    x = torch.randn(10_000, 10_000, device=gpu.device)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    case(x, **case.options(window))
+    assert torch.cuda.max_memory_allocated() - before <= 1.5 * x.nbytes
+
+
 @each_case("rolling_std", "rolling_corr")
 def test_time_first_needs_little_scratch_memory(case, gpu):
     x, y = torch.randn(2, 10_000, 4000, device=gpu.device)

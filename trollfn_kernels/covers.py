@@ -8,6 +8,7 @@ from torch import Tensor
 from trollfn_kernels.engines.ranges import reduce_ranges
 from trollfn_kernels.engines.scan import Options
 from trollfn_kernels.engines.window import reduce_windows, together
+from trollfn_kernels.launching import Launch
 from trollfn_kernels.static import Formulas, in_segments
 
 
@@ -29,12 +30,12 @@ class Cover(NamedTuple):
         inputs: Sequence[Tensor],
         sides: Sequence[Tensor],
         options: Options,
-    ) -> None:
+    ) -> Launch | None:
         if len(self.limits) == 2:
             edges = formulas.output_edges
             for index, formula in enumerate(formulas.each):
                 reduce_ranges(formula, outputs[edges[index] : edges[index + 1]], inputs, sides, self.limits, options)
-            return
+            return None
         if self.limits:
             formulas = together(*map(in_segments, formulas.each))
-        reduce_windows(formulas, outputs, [*inputs, *self.limits], sides, self.before, self.after, options)
+        return reduce_windows(formulas, outputs, [*inputs, *self.limits], sides, self.before, self.after, options)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trollfn_kernels.engines.recurrence import PLAIN, recur
 from trollfn_kernels.formulas import affine, ewm, ewm_gradients
-from trollfn_kernels.launching import in_pieces, regrouped
+from trollfn_kernels.launching import Launch, exactly, in_pieces, regrouped, replay_or
 from trollfn_kernels.static import Recurrence, in_segments
 
 _SQUARE, _CROSS = ((0, 0),), ((0, 1),)
@@ -37,8 +37,8 @@ class Options(NamedTuple):
 
     def run(
         self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor], cuts: Sequence[Tensor]
-    ) -> None:
-        recur(
+    ) -> Launch | None:
+        return recur(
             in_segments(recurrence) if cuts else recurrence,
             outputs,
             [*inputs, *cuts],
@@ -82,7 +82,10 @@ def ewm_statistic(
     output: Tensor, name: str, inputs: Sequence[Tensor], cuts: Sequence[Tensor], options: Options
 ) -> None:
     """`inputs` are alpha, unless the options have it, and the series. `cuts` has at most one tensor, of bytes."""
-    options.run(_passes(name, False).value, [output], inputs, cuts)
+    recurrence = _passes(name, False).value
+    replay_or(
+        lambda: options.run(recurrence, [output], inputs, cuts), [output, *inputs, *cuts], recurrence, exactly(options)
+    )
 
 
 def ewm_gradients_of(

@@ -5,9 +5,10 @@ Every tensor here has time last, and all tensors of one launch have the same bat
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from torch import Tensor
 from trollfn_kernels.static import Tile
 
 Strides = tuple[int, ...]
+Item = TypeVar("Item")
 
 
 def cdiv(numerator: int, denominator: int) -> int:
@@ -43,49 +45,87 @@ def coalesce(batch: tuple[int, ...], strides: tuple[Strides, ...]) -> tuple[Stri
     )
 
 
-def launch(kernel: Any, tile: Tile, parts: int, groups: Sequence[Sequence[Tensor]], *arguments: object) -> None:
+@dataclasses.dataclass
+class _Plan:
+    kernel: Any
+    device: int
+    grid: tuple[int, int, int]
+    layouts: list[list[tuple[Any, ...]]]  # for each group, each operand's strides
+    place: tuple[Any, ...]
+    compiled: Any = None
+
+
+class Launch(NamedTuple):
+    """A kernel with all its arguments but the tensors' addresses."""
+
+    plan: _Plan
+    arguments: tuple[object, ...]
+
+    def run(self, tensors: Iterable[Tensor]) -> None:
+        plan, arguments = self
+        # A compiled kernel takes addresses as they are, where it would ask the driver about each tensor.
+        pointers = map(Tensor.data_ptr, tensors) if plan.compiled else iter(tensors)
+        operands = [tuple([(next(pointers), *layout) for layout in group]) for group in plan.layouts]
+        with torch.cuda.device(plan.device):
+            if plan.compiled:
+                plan.compiled(*operands, *plan.place, *arguments)
+            elif compiled := plan.kernel[plan.grid](*operands, *plan.place, *arguments, num_warps=1):
+                plan.compiled = compiled[plan.grid]
+
+
+def _described(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
+    """All that Triton specialises on."""
+    return tuple([(each.stride(), each.dtype, each.data_ptr() % 16) for each in tensors])
+
+
+def launch(kernel: Any, tile: Tile, parts: int, groups: Sequence[Sequence[Tensor]], *arguments: object) -> Launch:
     """Run `parts` programs, each one warp, for each tile's worth of series. The first group holds the outputs.
 
     The kernel takes a tuple of operands for each group, the arguments of `tiles.locate`, `arguments` and the tile.
     """
     first = groups[0][0]
-    device = first.get_device()
-    call = (id(kernel), device, *[each for each in arguments if type(each) is not float])
-    described = [tuple([(each.stride(), each.dtype, each.data_ptr() % 16) for each in group]) for group in groups]
-    plan = _plan(call, tile, parts, first.shape[:-1], *described)
-    # A compiled kernel takes addresses as they are, where it would ask the driver about each tensor.
-    pointer = Tensor.data_ptr if plan.compiled else lambda tensor: tensor
-    layout = iter(plan.layouts)
-    operands = [tuple([(pointer(tensor), *next(layout)) for tensor in group]) for group in groups]
-    with torch.cuda.device(device):
-        if plan.compiled:
-            plan.compiled(*operands, *plan.place, *arguments, tile)
-        elif compiled := kernel[plan.grid](*operands, *plan.place, *arguments, tile, num_warps=1):
-            plan.compiled = compiled[plan.grid]
-
-
-@dataclasses.dataclass
-class _Plan:
-    grid: tuple[int, int, int]
-    layouts: tuple[tuple[Any, ...], ...]
-    place: tuple[Any, ...]
-    compiled: Any = None
+    constants = tuple([each for each in arguments if type(each) is not float])
+    plan = _plan(kernel, constants, first.get_device(), tile, parts, first.shape[:-1], *map(_described, groups))
+    made = Launch(plan, (*arguments, tile))
+    made.run(itertools.chain(*groups))
+    return made
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(call: tuple[object, ...], tile: Tile, parts: int, batch: tuple[int, ...], *groups: tuple[Any, ...]) -> _Plan:
-    """The arguments hold all that Triton specialises on, so that a plan can keep its compiled kernel.
-
-    Having Triton look it up again would be a third of the time of a small call.
-    """
+def _plan(
+    kernel: Any, constants: Hashable, device: int, tile: Tile, parts: int, batch: tuple[int, ...], *groups: Any
+) -> _Plan:
+    """The arguments decide the compiled kernel, so a plan can keep it. Triton's own lookup is slow."""
     sizes, layouts = coalesce(batch, tuple(strides for group in groups for strides, *_ in group))
     width, outer = sizes[0], sizes[1:]
     tiles_wide = cdiv(width, tile.series)
     bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
     band = cdiv(tiles_wide, bands)
-    return _Plan(
-        (band * bands * parts * math.prod(outer), 1, 1), layouts, (outer, width, band if tile.across else None, parts)
-    )
+    grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
+    return _Plan(kernel, device, grid, regrouped(layouts, *groups), place)
+
+
+@functools.lru_cache(maxsize=4096)
+def remembered(*call: Hashable) -> list[Launch]:
+    """Where `replay_or` keeps a call's launch."""
+    return []
+
+
+def exactly(options: Any) -> Hashable:
+    """Options as a key. As a float, a fill value of NaN would equal nothing, and -0.0 would equal 0.0."""
+    return options[:-1], options.fill_value.hex()
+
+
+def replay_or(work: Callable[[], Launch | None], tensors: Sequence[Tensor], *settings: Hashable) -> None:
+    """Do `work`, unless its launch is known from tensors like these. Planning it is a third of a small call.
+
+    `work` returns its launch if it made only one, on exactly `tensors`. `settings` are all else that it depends on.
+    """
+    known = remembered(tensors[0].get_device(), tensors[0].shape, _described(tensors), *settings)
+    if known:
+        known[0].run(tensors)
+    elif made := work():
+        known.append(made)
 
 
 def empty_like(tensor: Tensor, dtype: torch.dtype, length: int | None = None) -> Tensor:
@@ -112,7 +152,7 @@ def in_pieces(tensors: Sequence[Tensor], scratch_ratio: float) -> Iterator[Seque
     yield from zip(*(tensor.split(size, axis) for tensor in tensors), strict=True)
 
 
-def regrouped(pieces: Sequence[Tensor], *groups: Sequence[Tensor]) -> list[list[Tensor]]:
+def regrouped(pieces: Sequence[Item], *groups: Sequence[object]) -> list[list[Item]]:
     """`pieces`, in lists as long as `groups`."""
     remaining = iter(pieces)
     return [[next(remaining) for _ in group] for group in groups]

@@ -19,7 +19,7 @@ from torch import Tensor
 from trollfn_kernels import tiles, tuning
 from trollfn_kernels.engines.scan import tiles_per_part
 from trollfn_kernels.engines.states import backwards, scalars
-from trollfn_kernels.launching import cdiv, launch
+from trollfn_kernels.launching import Launch, cdiv, launch
 from trollfn_kernels.static import Recurrence, in_segments
 
 
@@ -226,10 +226,10 @@ def recur(
     flags: int = 0,
     numbers: tuple[float, float, float] = (0.0, 0.0, 0.0),
     rate: float | None = None,
-) -> None:
+) -> Launch | None:
     """`flags` and `numbers` (min_periods, a parameter, the fill value) reach the body as its options.
 
-    A `rate` given as a number stands in for the first input.
+    A `rate` given as a number stands in for the first input. Returns the launch, if one was enough.
     """
     like = outputs[0]
     length = like.shape[-1]
@@ -246,4 +246,5 @@ def recur(
         for level in range(max(recurrence.levels) + 1):
             launch(recurrence_kernel, tile, parts, ([*factors, *offsets], inputs, starts), *arguments, level)
             _scan_maps(recurrence, ends, factors, offsets)
-    launch(recurrence_kernel, tile, parts, (outputs, inputs, starts), *arguments, None)
+    last = launch(recurrence_kernel, tile, parts, (outputs, inputs, starts), *arguments, None)
+    return None if starts else last

@@ -17,7 +17,7 @@ from torch import Tensor
 from trollfn_kernels import tiles, tuning
 from trollfn_kernels.arithmetic import choose
 from trollfn_kernels.engines import states
-from trollfn_kernels.launching import cdiv, empty_like, launch
+from trollfn_kernels.launching import Launch, cdiv, empty_like, launch
 from trollfn_kernels.static import Formula, Jitted, State, Tile
 
 _LONGEST_CARRY = 64  # in tiles
@@ -168,7 +168,8 @@ def scan(
     options: Options,
     reverse: bool = False,
     index: tl.dtype | None = None,
-) -> None:
+) -> Launch | None:
+    """Returns the launch, if one was enough."""
     like = outputs[0]
     tile = tuning.tile_for(like, options.acc_dtype, tuning.run_length("scan", formula, options.acc_dtype), index=index)
     length = like.shape[-1]
@@ -180,4 +181,5 @@ def scan(
         carries = [torch.empty_like(plane) for plane in each]
         scan(of_states(formula), carries, each, (), Options(options.acc_dtype), reverse, tile.index)
     arguments = (part_tiles, None, length, *options.numbers, formula, options.propagate, reverse, False)
-    launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), *arguments)
+    last = launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), *arguments)
+    return None if carries else last

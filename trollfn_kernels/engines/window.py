@@ -21,7 +21,7 @@ from torch import Tensor
 from trollfn_kernels import tiles, tuning
 from trollfn_kernels.engines import scan, states
 from trollfn_kernels.engines.scan import Options
-from trollfn_kernels.launching import cdiv, in_pieces, launch, regrouped
+from trollfn_kernels.launching import Launch, cdiv, in_pieces, launch, regrouped
 from trollfn_kernels.static import Formula, Formulas, Tile
 
 
@@ -179,16 +179,18 @@ def reduce_windows(
     after: int,
     options: Options,
     index: tl.dtype | None = None,
-) -> None:
-    """Write the formulas' outputs over the windows [t - before, t + after], cut off at the series' ends."""
+) -> Launch | None:
+    """Write the formulas' outputs over the windows [t - before, t + after], cut off at the series' ends.
+
+    Returns the launch, if one was enough.
+    """
     like = outputs[0]
     length = like.shape[-1]
     before, after = min(before, length), min(after, length)
     if before + after < 0:
         before, after = length, -length  # An empty window is one that lies wholly before the series.
     if len(formulas.each) == 1 and min(before, after) == 0 and max(before, after) == length:
-        scan.scan(formulas.each[0], outputs, inputs, sides, options, before == 0, index)
-        return
+        return scan.scan(formulas.each[0], outputs, inputs, sides, options, before == 0, index)
     window = before + after + 1
     ahead = before == 0 and after > 0
     block = 1 << (window.bit_length() - 1)
@@ -201,8 +203,7 @@ def reduce_windows(
     arguments = (lead, window, lanes, length, *options.numbers, formulas, options.propagate, ahead, wide)
     parts = cdiv(length, tile.span)
     if block <= tile.span:
-        launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), *arguments)
-        return
+        return launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), *arguments)
     # Each block has a total and a middle, and so do the levels above. Keep them under half the input.
     scratch = 2.5 * formulas.field_edges[-1] * options.acc_dtype.itemsize / tile.span / inputs[0].element_size()
     for pieces in in_pieces([*outputs, *inputs, *sides], 2 * scratch):
@@ -210,6 +211,7 @@ def reduce_windows(
         middles = _middles(formulas, groups[1], pieces[0], tile, window, after + ahead, options)
         launch(window_kernel, tile, parts, (*groups, middles), *arguments)
         del middles
+    return None
 
 
 def _middles(
