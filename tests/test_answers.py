@@ -8,7 +8,7 @@ import torch
 
 import trollfn
 from tests import oracle
-from tests.cases import BY_ID, CASES, assert_matches, awkward, check_against_oracle, each_case, gappy, gradients
+from tests.cases import BY_ID, BY_ID, CASES, assert_matches, awkward, check_against_oracle, each_case, gappy, gradients
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -82,6 +82,18 @@ def test_scans_in_parts(case, backend, monkeypatch):
     x[backend.span - 9 : 2 * backend.span + 9] = math.nan
     options = {"ewm": {"alpha": 3 / backend.span, "adjust": case.name == "sum"}}.get(case.family, {})
     check_against_oracle(case, backend, x, y, **options)
+
+
+@pytest.mark.parametrize(("adjust", "ignore_na"), [(True, False), (False, True)])
+def test_ewm_moments_in_parts(adjust, ignore_na, kernels, monkeypatch):
+    """The first part is empty, the second starts with a spike, and the third has one value."""
+    monkeypatch.setattr("trollfn_kernels.tuning.SHORT_WALK", 2)
+    span = kernels.span
+    x, y = gappy(2, int(4.1 * span)) + 1e6
+    x[: span + 1], x[2 * span : 3 * span] = math.nan, math.nan
+    x[span + 1], y[span + 1], x[2 * span + 3] = 1e9, 0, 1e6
+    options = {"alpha": 8 / span, "adjust": adjust, "ignore_na": ignore_na}
+    check_against_oracle(BY_ID["ewm_cov"], kernels, x, y, **options)
 
 
 @each_case(family="ewm")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from trollfn_kernels.engines.recurrence import PLAIN, recur
-from trollfn_kernels.formulas import affine, ewm, ewm_gradients
+from trollfn_kernels.formulas import affine, ewm, ewm_gradients, ewm_parts
 from trollfn_kernels.launching import Launch, exactly, in_pieces, regrouped, replay_or
 from trollfn_kernels.static import Recurrence, in_segments
 
@@ -57,6 +57,15 @@ class _Passes(NamedTuple):
 
 
 @functools.cache
+def _by_parts(series: int, products: tuple[tuple[int, int], ...]) -> tuple[Recurrence, Recurrence]:
+    what, count, first = ewm.Weighted(series, products), len(products), 2 + series
+    summary = Recurrence(ewm_parts.summary, (0, 0, *(0, 1) * series, *[1] * (count + 2)), has_rate=True, details=what)
+    lags = (0,) * (series + count + 3 + first) + (1,) * first
+    levels = (0,) * series + (1,) * count + (0,)
+    return summary, Recurrence(ewm_parts.combination, levels, padding=0.0, lags=lags, details=what)
+
+
+@functools.cache
 def _passes(name: str, learns: bool) -> _Passes:
     what = dataclasses.replace(_STATISTICS[name], learns=learns)
     forward = functools.partial(Recurrence, has_rate=True, details=what)
@@ -75,7 +84,8 @@ def _passes(name: str, learns: bool) -> _Passes:
     levels = (*weights, *surprises, *[2] * products, 1)
     gradient = backward(ewm_gradients.of_moments, (0,) * products + (1,) * what.series + (0, 2) * learns)
     planes = 1 + what.series + products + what.centres + learns * (products + 2)
-    return _Passes(forward(ewm.of_moments, levels), forward(ewm.moments_trace, levels), gradient, planes)
+    chain = functools.partial(forward, levels=levels, by_parts=_by_parts(what.series, what.products))
+    return _Passes(chain(ewm.of_moments), chain(ewm.moments_trace), gradient, planes)
 
 
 def ewm_statistic(

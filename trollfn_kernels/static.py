@@ -145,6 +145,9 @@ class Recurrence(Static):
     lags: for each input, how many steps back it is read. Empty for none.
     details: constants that only the body looks at.
     segmented: one more input, which the body does not get, is nonzero where a segment starts. No link crosses there.
+    by_parts: two recurrences that do the work of all dry runs after the first. One has these links and one more,
+        and its maps of level 1 summarise a part. The other runs over the parts, and outputs the ends of the links
+        above level 0. Its inputs are the last link's factor, those maps' offsets, and the ends of level 0, twice.
     """
 
     body: Jitted
@@ -155,6 +158,7 @@ class Recurrence(Static):
     lags: tuple[int, ...] = ()
     details: Static | None = None
     segmented: bool = False
+    by_parts: "tuple[Recurrence, Recurrence] | None" = None
 
     @property
     def links(self) -> int:

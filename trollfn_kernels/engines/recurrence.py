@@ -6,7 +6,7 @@ at one value a run, so rounding does not grow with the length of the recurrence'
 
 With too few series to fill the card, they are cut into parts. A dry run then gives each part's affine map for
 every link, and scanning the maps gives each part's starting values. A link's map is right only once the links
-it depends on start right, so there is one dry run for each level of the chain.
+it depends on start right, so there is one dry run for each level of the chain, unless it has a shorter way.
 """
 
 from collections.abc import Sequence
@@ -209,7 +209,7 @@ def _plain(
 PLAIN = {reverse: Recurrence(_plain, (0,), reverse=reverse, padding=0.0) for reverse in (False, True)}
 
 
-def _scan_maps(recurrence: Recurrence, ends: Tensor, factors: Tensor, offsets: Tensor) -> None:
+def _scan_maps(recurrence: Recurrence, factors: Tensor, offsets: Tensor, ends: Tensor) -> None:
     plain = PLAIN[recurrence.reverse]
     if not recurrence.segmented:
         recur(plain, [ends], [factors, offsets], torch.float64)
@@ -237,14 +237,25 @@ def recur(
     tile = tuning.tile_for(like, acc_dtype, tuning.run_for("recurrence", words), walks=True)
     part_tiles = tiles_per_part(like, tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)
-    arguments = (part_tiles, length, flags, *numbers, rate or 0.0, recurrence, rate is None)
-    starts: Sequence[Tensor] = ()
-    if parts > 1:
-        planes = like.new_zeros((3, recurrence.links, *like.shape[:-1], parts), dtype=torch.float64)
-        factors, offsets, ends = planes
-        starts = ends.unbind()
-        for level in range(max(recurrence.levels) + 1):
-            launch(recurrence_kernel, tile, parts, ([*factors, *offsets], inputs, starts), *arguments, level)
-            _scan_maps(recurrence, ends, factors, offsets)
-    last = launch(recurrence_kernel, tile, parts, (outputs, inputs, starts), *arguments, None)
-    return None if starts else last
+
+    def run(which: Recurrence, results: Sequence[Tensor], starts: Sequence[Tensor], dry: int | None) -> Launch:
+        arguments = (part_tiles, length, flags, *numbers, rate or 0.0, which, rate is None, dry)
+        return launch(recurrence_kernel, tile, parts, (results, inputs, starts), *arguments)
+
+    if parts == 1:
+        return run(recurrence, outputs, (), None)
+    summary, combination = recurrence.by_parts if recurrence.by_parts and not recurrence.segmented else (None, None)
+    links = recurrence.links
+    planes = like.new_zeros((3, links + 1, *like.shape[:-1], parts), dtype=torch.float64)
+    factors, offsets, ends = (each.unbind() for each in planes)
+    for level in range(1 if summary else max(recurrence.levels) + 1):
+        run(recurrence, factors[:links] + offsets[:links], ends, level)
+        _scan_maps(recurrence, *planes[:, :links])
+    if summary and combination:
+        run(summary, factors + offsets, ends, 1)
+        first = [link for link in range(links) if recurrence.levels[link] == 0]
+        later = [link for link in range(links) if link not in first]
+        given = [factors[links], *(offsets[link] for link in [*later, links]), *(ends[link] for link in first * 2)]
+        recur(combination, [ends[link] for link in later], given, torch.float64)
+    run(recurrence, outputs, ends, None)
+    return None

@@ -101,7 +101,7 @@ def _weigh(
 
 
 @triton.jit
-def _weights(
+def weight_links(
     inputs: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     """The first two links: validity, count, the weight before each step, p, q, and the carries."""
@@ -125,7 +125,7 @@ def _surprises(
 
 
 @triton.jit
-def _moments(
+def moment_links(
     inputs: tl.tuple,
     valid: tl.tuple,
     p: tl.tuple,
@@ -186,7 +186,7 @@ def total_trace(
 def mean(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    valid, count, _, p, q, new = _weights(inputs, carries, options, SELF, TILE)
+    valid, count, _, p, q, new = weight_links(inputs, carries, options, SELF, TILE)
     _before, means, carry = advance(
         p, q, [tl.where(valid[k], q[k] * inputs[1][k], 0.0) for k in TILE.steps], carries[2], SELF, TILE
     )
@@ -198,7 +198,7 @@ def mean_trace(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     """Status and the weight before each step; to learn alpha, dx as well."""
-    valid, count, weight, p, q, new = _weights(inputs, carries, options, SELF, TILE)
+    valid, count, weight, p, q, new = weight_links(inputs, carries, options, SELF, TILE)
     planes = [[_status(valid[k], count[k], options) for k in TILE.steps], weight]
     if SELF.details.learns:
         dx, two = _surprises(inputs[1], valid, p, q, carries[2:], SELF, TILE)
@@ -220,8 +220,8 @@ def _arguments(
 def of_moments(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    valid, count, _, p, q, first = _weights(inputs, carries, options, SELF, TILE)
-    surprises, moments, pairs, new = _moments(inputs, valid, p, q, carries[2:], SELF, TILE)
+    valid, count, _, p, q, first = weight_links(inputs, carries, options, SELF, TILE)
+    surprises, moments, pairs, new = moment_links(inputs, valid, p, q, carries[2:], SELF, TILE)
     results = []
     for k in tl.static_range(len(TILE.steps)):
         now = [moment[1][k] for moment in moments]
@@ -252,8 +252,8 @@ def moments_trace(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     """Status, weight, each dx and `_cotangents`; to learn alpha, also the co-moments and P before each step."""
-    valid, count, weight, p, q, first = _weights(inputs, carries, options, SELF, TILE)
-    surprises, moments, pairs, new = _moments(inputs, valid, p, q, carries[2:], SELF, TILE)
+    valid, count, weight, p, q, first = weight_links(inputs, carries, options, SELF, TILE)
+    surprises, moments, pairs, new = moment_links(inputs, valid, p, q, carries[2:], SELF, TILE)
     cotangents = []
     for k in tl.static_range(len(TILE.steps)):
         now = [moment[1][k] for moment in moments]

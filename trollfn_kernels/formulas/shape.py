@@ -157,7 +157,8 @@ def _skew_factor(n: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _kurt_factor(n: tl.tensor) -> tl.tensor:
-    return nan_unless(n > 3, (n - 1) * one_over(n - 2) * one_over(n - 3))
+    root = tl.rsqrt((n - 2) * (n - 3))
+    return nan_unless(n > 3, (n - 1) * root * root)
 
 
 @triton.jit
