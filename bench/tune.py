@@ -1,4 +1,4 @@
-"""Measure the launch table on this GPU, and print it as the text of trollfn_kernels/measured.py."""
+"""Measure the launch tables on this GPU, and print them as the text of trollfn_kernels/measured.py."""
 
 import argparse
 import copy
@@ -11,9 +11,8 @@ import torch
 from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import Data, Row
 from trollfn_kernels.launching import remembered
-from trollfn_kernels.measured import RUNS
+from trollfn_kernels.measured import REGISTERS, RUNS
 
-_CANDIDATES = (4, 8, 16)
 _DOUBLE = Data(dtype="float64")
 
 
@@ -23,80 +22,88 @@ def _rolling(name: str, data: Data = Data(), backward: bool = False) -> list[Row
 
 # The rows whose worst slowdown decides each entry.
 _DECIDING = {
-    ("window", 2): _rolling("mean"),
-    ("window", 4): _rolling("std"),
-    ("window", 7): _rolling("kurt"),
-    ("window", 8): _rolling("corr"),
-    ("window", 16): _rolling("corr", _DOUBLE)[1:2],
-    ("window coefficients", 4): _rolling("std", backward=True),
-    ("window coefficients", 7): _rolling("kurt", backward=True),
-    ("window coefficients", 8): _rolling("corr", backward=True),
-    ("window gradient", 1): _rolling("mean", backward=True),
-    ("window gradient", 3): _rolling("std", backward=True),
-    ("window gradient", 6): _rolling("kurt", backward=True),
-    ("window gradient", 7): _rolling("corr", backward=True),
-    ("scan", 2): [Row("", "expanding", "mean")],
-    ("scan", 4): [Row("", "expanding", "std")],
-    ("scan", 8): [Row("", "expanding", "corr")],
-    ("scan", 16): [Row("", "expanding", "corr", data=_DOUBLE)],
-    ("recurrence", 2): [Row("", "primitive", "affine_scan")],
-    ("recurrence", 3): [Row("", "ewm", "mean")],
-    ("recurrence", 4): [Row("", "ewm", "var")],
-    ("recurrence", 7): [Row("", "ewm", "corr")],
-    ("recurrence", 10): [Row("", "ewm", "corr", backward=True)],
-    ("recurrence", 14): [Row("", "ewm", "corr", data=_DOUBLE)],
+    ("RUNS", "window", 2): _rolling("mean"),
+    ("RUNS", "window", 4): _rolling("std"),
+    ("RUNS", "window", 7): _rolling("kurt"),
+    ("RUNS", "window", 8): _rolling("corr"),
+    ("RUNS", "window", 16): _rolling("corr", _DOUBLE)[1:2],
+    ("RUNS", "window coefficients", 4): _rolling("std", backward=True),
+    ("RUNS", "window coefficients", 7): _rolling("kurt", backward=True),
+    ("RUNS", "window coefficients", 8): _rolling("corr", backward=True),
+    ("RUNS", "window gradient", 1): _rolling("mean", backward=True),
+    ("RUNS", "window gradient", 3): _rolling("std", backward=True),
+    ("RUNS", "window gradient", 6): _rolling("kurt", backward=True),
+    ("RUNS", "window gradient", 7): _rolling("corr", backward=True),
+    ("RUNS", "scan", 2): [Row("", "expanding", "mean")],
+    ("RUNS", "scan", 4): [Row("", "expanding", "std")],
+    ("RUNS", "scan", 8): [Row("", "expanding", "corr")],
+    ("RUNS", "scan", 16): [Row("", "expanding", "corr", data=_DOUBLE)],
+    ("RUNS", "recurrence", 2): [Row("", "primitive", "affine_scan")],
+    ("RUNS", "recurrence", 3): [Row("", "ewm", "mean")],
+    ("RUNS", "recurrence", 4): [Row("", "ewm", "var")],
+    ("RUNS", "recurrence", 7): [Row("", "ewm", "corr")],
+    ("RUNS", "recurrence", 10): [Row("", "ewm", "corr", backward=True)],
+    ("RUNS", "recurrence", 14): [Row("", "ewm", "corr", data=_DOUBLE)],
+    ("REGISTERS", "window", 10): _rolling("stats"),
+}
+_TABLES = {"RUNS": RUNS, "REGISTERS": REGISTERS}
+_COMMENTS = {
+    "RUNS": "For each engine: the steps that a thread takes, by the most registers that one step keeps busy.",
+    "REGISTERS": "With three or more formulas: the registers that a thread may have, by the same measure of them all.",
 }
 
 
-def _time(trial: tuple[str, int, int, Row]) -> float:
-    engine, words, run, row = trial
+def _candidates(table: str, engine: str, words: int) -> list[int]:
+    if table == "REGISTERS":
+        return [128, 168, 255]  # Each lets one more program share a scheduler than the next.
+    # Longer runs than these cannot stay in registers.
+    return [run for run in (4, 8, 16) if run * words <= (64 if "gradient" in engine else 160)]
+
+
+def _time(trial: tuple[str, str, int, int, Row]) -> float:
+    table, engine, words, value, row = trial
     inputs = [each.requires_grad_(row.backward) for each in row.inputs("cuda")]
 
     def forward() -> torch.Tensor:
         return row.call(*inputs, dim=-1)
 
     call = with_backward(forward, inputs, torch.ones_like(inputs[0])) if row.backward else forward
-    usual, RUNS[engine][words] = RUNS[engine][words], run
+    entries = _TABLES[table][engine]
+    usual, entries[words] = entries[words], value
     remembered.cache_clear()
     call()
     result = seconds(call, "cuda", 0.03)
-    RUNS[engine][words] = usual
+    entries[words] = usual
     return result
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.tune", description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the engines to measure")
-    parser.add_argument("--save", type=Path, help="write the table to this file")
+    parser.add_argument("--save", type=Path, help="write the tables to this file")
     options = parser.parse_args()
-    deciding = {entry: rows for entry, rows in _DECIDING.items() if re.search(options.only, entry[0])}
-    # Longer runs than these cannot stay in registers.
-    runs = {
-        entry: [run for run in _CANDIDATES if run * entry[1] <= (64 if "gradient" in entry[0] else 160)]
-        for entry in _DECIDING
+    deciding = {entry: rows for entry, rows in _DECIDING.items() if re.search(options.only, entry[1])}
+    trials = {
+        entry: [[(*entry, value, row) for row in rows] for value in _candidates(*entry)]
+        for entry, rows in deciding.items()
     }
-    in_parallel(_time, [(*entry, run, row) for entry, rows in deciding.items() for run in runs[entry] for row in rows])
-    table = copy.deepcopy(RUNS)
-    for (engine, words), rows in deciding.items():
-        times = torch.tensor([[_time((engine, words, run, row)) for row in rows] for run in runs[engine, words]])
-        table[engine][words] = runs[engine, words][(times / times.amin(0)).amax(1).argmin()]
+    in_parallel(_time, [trial for by_value in trials.values() for by_row in by_value for trial in by_row])
+    tables = copy.deepcopy(_TABLES)
+    for (table, engine, words), by_value in trials.items():
+        times = torch.tensor([[_time(trial) for trial in by_row] for by_row in by_value])
+        values = _candidates(table, engine, words)
+        tables[table][engine][words] = values[(times / times.amin(0)).amax(1).argmin()]
         print(
-            engine,
-            words,
-            dict(zip(runs[engine, words], (times * 1e6).round().tolist(), strict=True)),
-            "µs",
-            file=sys.stderr,
+            table, engine, words, dict(zip(values, (times * 1e6).round().tolist(), strict=True)), "µs", file=sys.stderr
         )
-    lines = [
-        f'"""Written by `python -m bench.tune` on an {torch.cuda.get_device_name()}."""\n',
-        "# For each engine: the steps that a thread takes, by the most registers that one step keeps busy.",
-        "RUNS = {",
-        *(f'    "{engine}": {entries},' for engine, entries in table.items()),
-        "}\n",
-    ]
-    print("\n".join(lines))
+    lines = [f'"""Written by `python -m bench.tune` on an {torch.cuda.get_device_name()}."""\n']
+    for name, engines in tables.items():
+        rows = [f'    "{engine}": {entries},' for engine, entries in engines.items()]
+        lines += [f"# {_COMMENTS[name]}", f"{name} = {{", *rows, "}"]
+    text = "\n".join(lines) + "\n"
+    print(text)
     if options.save:
-        options.save.write_text("\n".join(lines))
+        options.save.write_text(text)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import torch
 
 import trollfn
 from tests import oracle
-from tests.cases import BY_ID, BY_ID, CASES, assert_matches, awkward, check_against_oracle, each_case, gappy, gradients
+from tests.cases import BY_ID, CASES, assert_matches, awkward, check_against_oracle, each_case, gappy, gradients
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 

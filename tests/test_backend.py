@@ -65,7 +65,7 @@ def test_a_card_that_triton_cannot_compile_for_warns_once(monkeypatch):
 
 
 def test_any_other_error_is_raised_and_turns_nothing_off(kernels, monkeypatch):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise RuntimeError("broken kernel")
 
     x = kernels.put(torch.ones(14, dtype=torch.float64))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+import triton
 from torch import Tensor
 
 from trollfn_kernels.static import Tile
@@ -48,6 +49,7 @@ def coalesce(batch: tuple[int, ...], strides: tuple[Strides, ...]) -> tuple[Stri
 @dataclasses.dataclass
 class _Plan:
     kernel: Any
+    options: dict[str, int]
     device: int
     grid: tuple[int, int, int]
     layouts: list[list[tuple[Any, ...]]]  # for each group, each operand's strides
@@ -69,7 +71,7 @@ class Launch(NamedTuple):
         with torch.cuda.device(plan.device):
             if plan.compiled:
                 plan.compiled(*operands, *plan.place, *arguments)
-            elif compiled := plan.kernel[plan.grid](*operands, *plan.place, *arguments, num_warps=1):
+            elif compiled := plan.kernel[plan.grid](*operands, *plan.place, *arguments, **plan.options):
                 plan.compiled = compiled[plan.grid]
 
 
@@ -78,22 +80,45 @@ def _described(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
     return tuple([(each.stride(), each.dtype, each.data_ptr() % 16) for each in tensors])
 
 
-def launch(kernel: Any, tile: Tile, parts: int, groups: Sequence[Sequence[Tensor]], *arguments: object) -> Launch:
+def launch(
+    kernel: Any,
+    tile: Tile,
+    parts: int,
+    groups: Sequence[Sequence[Tensor]],
+    *arguments: object,
+    registers: int | None = None,
+) -> Launch:
     """Run `parts` programs, each one warp, for each tile's worth of series. The first group holds the outputs.
 
     The kernel takes a tuple of operands for each group, the arguments of `tiles.locate`, `arguments` and the tile.
+    A thread has at most `registers` registers.
     """
     first = groups[0][0]
     constants = tuple([each for each in arguments if type(each) is not float])
-    plan = _plan(kernel, constants, first.get_device(), tile, parts, first.shape[:-1], *map(_described, groups))
+    plan = _plan(
+        kernel, registers, constants, first.get_device(), tile, parts, first.shape[:-1], *map(_described, groups)
+    )
     made = Launch(plan, (*arguments, tile))
     made.run(itertools.chain(*groups))
     return made
 
 
+def _is_for_nvidia(kernel: Any) -> bool:
+    return (
+        isinstance(kernel, triton.JITFunction) and triton.runtime.driver.active.get_current_target().backend == "cuda"
+    )
+
+
 @functools.lru_cache(maxsize=4096)
 def _plan(
-    kernel: Any, constants: Hashable, device: int, tile: Tile, parts: int, batch: tuple[int, ...], *groups: Any
+    kernel: Any,
+    registers: int | None,
+    constants: Hashable,
+    device: int,
+    tile: Tile,
+    parts: int,
+    batch: tuple[int, ...],
+    *groups: Any,
 ) -> _Plan:
     """The arguments decide the compiled kernel, so a plan can keep it. Triton's own lookup is slow."""
     sizes, layouts = coalesce(batch, tuple(strides for group in groups for strides, *_ in group))
@@ -102,7 +127,8 @@ def _plan(
     bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
     band = cdiv(tiles_wide, bands)
     grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
-    return _Plan(kernel, device, grid, regrouped(layouts, *groups), place)
+    options = {"num_warps": 1} | ({"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {})
+    return _Plan(kernel, options, device, grid, regrouped(layouts, *groups), place)
 
 
 @functools.lru_cache(maxsize=4096)

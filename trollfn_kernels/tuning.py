@@ -8,8 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from trollfn_kernels.launching import coalesce, next_power_of_two
-from trollfn_kernels.measured import RUNS
-from trollfn_kernels.static import Formula, Tile
+from trollfn_kernels.measured import REGISTERS, RUNS
+from trollfn_kernels.static import Formula, Formulas, Tile
 
 WARP = 32
 # Enough programs to hide memory latency on a large card. With far fewer, a scan splits its series in time.
@@ -29,6 +29,14 @@ def run_length(engine: str, formula: Formula, acc_dtype: torch.dtype) -> int:
     if formula.read is None:
         return 4  # Merging stored states is a small part of any call, so keep it quick to compile.
     return run_for(engine, len(formula.kinds) * acc_dtype.itemsize // 4)
+
+
+def most_registers(formulas: Formulas, acc_dtype: torch.dtype) -> int | None:
+    """Given several formulas, the compiler takes every register to overlap them, and too few programs fit."""
+    if len(formulas.each) < 3:
+        return None
+    words = formulas.field_edges[-1] * acc_dtype.itemsize // 4
+    return next((limit for most, limit in REGISTERS["window"].items() if words <= most), None)
 
 
 def tile_for(
@@ -65,6 +73,8 @@ def _tile_for(
     if across:
         few = width <= 16 or (walks and shape[:-1].numel() < WARP * PROGRAMS // 4)
         series = 4 if width <= 4 else 8 if few else WARP
+        if walks and strides[-1] % 16:  # Triton then reads each value alone, and a longer run spills its addresses.
+            steps, run = min(steps, 8), min(run, 8)
     else:
         lanes = next_power_of_two(length) // steps
         series = 1 if lanes >= WARP // 2 or width == 1 else 4 if lanes >= WARP // 8 else 16

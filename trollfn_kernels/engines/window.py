@@ -19,6 +19,7 @@ import triton.language as tl
 from torch import Tensor
 
 from trollfn_kernels import tiles, tuning
+from trollfn_kernels.arithmetic import choose
 from trollfn_kernels.engines import scan, states
 from trollfn_kernels.engines.scan import Options
 from trollfn_kernels.launching import Launch, cdiv, in_pieces, launch, regrouped
@@ -32,15 +33,21 @@ def _shared_by_run(
     """From each run's totals: the later runs of the tail, all of the remainder, and the earlier runs of the head.
 
     Merging does not depend on order here, so each lane's remainder rides along with its head and its tail.
+    Lanes work in pairs, so that one scan does for both: even lanes scan the pairs' heads, and odd lanes their tails.
     """
-    earlier = states.neighbour(states.merge(rest, head, FORMULA, TILE), -1, lanes, FORMULA, TILE)
-    later = states.neighbour(states.merge(tail, rest, FORMULA, TILE), 1, lanes, FORMULA, TILE)
-    distance = 1
-    while distance < lanes - 1:
-        earlier = states.merge(states.neighbour(earlier, -distance, lanes, FORMULA, TILE), earlier, FORMULA, TILE)
-        later = states.merge(later, states.neighbour(later, distance, lanes, FORMULA, TILE), FORMULA, TILE)
+    lane = tiles.lane_of_thread(TILE)
+    odd, partner = (lane & 1) == 1, lane ^ 1
+    kept = states.merge(choose(odd, tail, head), rest, FORMULA, TILE)
+    given = states.merge(choose(odd, head, tail), rest, FORMULA, TILE)
+    pair = states.merge(kept, tiles.from_lane(given, partner, TILE), FORMULA, TILE)
+    near = states.merge(rest, tiles.from_lane(kept, partner, TILE), FORMULA, TILE)
+    away = tl.where(odd, 1, -1)
+    far = states.neighbour(pair, 2 * away, lanes, FORMULA, TILE)
+    distance = 2
+    while distance < lanes - 2:
+        far = states.merge(far, states.neighbour(far, distance * away, lanes, FORMULA, TILE), FORMULA, TILE)
         distance *= 2
-    return states.merge(states.merge(later, rest, FORMULA, TILE), earlier, FORMULA, TILE)
+    return states.merge(near, states.merge(far, tiles.from_lane(far, partner, TILE), FORMULA, TILE), FORMULA, TILE)
 
 
 @triton.jit
@@ -119,12 +126,9 @@ def window_kernel(
     FORMULAS: tl.constexpr,
     PROPAGATE: tl.constexpr,
     AHEAD: tl.constexpr,
-    WIDE: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
-
-    With WIDE a block is the whole tile. Knowing that, the compiler unrolls the longest scans between lanes.
 
     With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
     every read but the outputs' unaligned.
@@ -133,8 +137,6 @@ def window_kernel(
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     start = part * TILE.span
     window = window.to(TILE.index)
-    if WIDE:
-        lanes = tl.full([], TILE.lanes, tl.int32)
     block = TILE.run if lanes is None else TILE.run * lanes
     in_block = (tiles.lane_of_thread(TILE) * TILE.run) & (block - 1)
     if AHEAD:
@@ -197,19 +199,19 @@ def reduce_windows(
     engine = "window gradient" if not formulas.each[0].counted else "window coefficients" if sides else "window"
     run = min(tuning.run_length(engine, formula, options.acc_dtype) for formula in formulas.each)
     tile = tuning.tile_for(like, options.acc_dtype, run, block, index)
-    lanes = min(block, tile.span) // tile.run if block > tile.run else None
-    wide = lanes == tile.lanes
+    registers = tuning.most_registers(formulas, options.acc_dtype)
+    lanes = min(block, tile.span) // tile.run if min(block, tile.span) > tile.run else None
     lead = None if ahead else after or None
-    arguments = (lead, window, lanes, length, *options.numbers, formulas, options.propagate, ahead, wide)
+    arguments = (lead, window, lanes, length, *options.numbers, formulas, options.propagate, ahead)
     parts = cdiv(length, tile.span)
     if block <= tile.span:
-        return launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), *arguments)
+        return launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), *arguments, registers=registers)
     # Each block has a total and a middle, and so do the levels above. Keep them under half the input.
     scratch = 2.5 * formulas.field_edges[-1] * options.acc_dtype.itemsize / tile.span / inputs[0].element_size()
     for pieces in in_pieces([*outputs, *inputs, *sides], 2 * scratch):
         groups = regrouped(pieces, outputs, inputs, sides)
         middles = _middles(formulas, groups[1], pieces[0], tile, window, after + ahead, options)
-        launch(window_kernel, tile, parts, (*groups, middles), *arguments)
+        launch(window_kernel, tile, parts, (*groups, middles), *arguments, registers=registers)
         del middles
     return None
 
