@@ -44,12 +44,14 @@ _DECIDING = {
     ("RUNS", "recurrence", 7): [Row("", "ewm", "corr")],
     ("RUNS", "recurrence", 10): [Row("", "ewm", "corr", backward=True)],
     ("RUNS", "recurrence", 14): [Row("", "ewm", "corr", data=_DOUBLE)],
-    ("REGISTERS", "window", 10): _rolling("stats"),
+    ("REGISTERS", "several", 10): _rolling("stats"),
+    ("REGISTERS", "segments", 3): [Row("", "rolling", name, along="segments") for name in ("mean", "max")],
+    ("REGISTERS", "segments", 5): [Row("", "rolling", "std", along="segments")],
 }
 _TABLES = {"RUNS": RUNS, "REGISTERS": REGISTERS}
 _COMMENTS = {
     "RUNS": "For each engine: the steps that a thread takes, by the most registers that one step keeps busy.",
-    "REGISTERS": "With three or more formulas: the registers that a thread may have, by the same measure of them all.",
+    "REGISTERS": "For two kinds of window call: the registers that a thread may have, by the same measure.",
 }
 
 
@@ -63,9 +65,10 @@ def _candidates(table: str, engine: str, words: int) -> list[int]:
 def _time(trial: tuple[str, str, int, int, Row]) -> float:
     table, engine, words, value, row = trial
     inputs = [each.requires_grad_(row.backward) for each in row.inputs("cuda")]
+    labels = row.labels("cuda")
 
     def forward() -> torch.Tensor:
-        return row.call(*inputs, dim=-1)
+        return row.call(*inputs, dim=-1, **labels)
 
     call = with_backward(forward, inputs, torch.ones_like(inputs[0])) if row.backward else forward
     entries = _TABLES[table][engine]

@@ -8,7 +8,7 @@ from torch import Tensor
 from trollfn_kernels.engines.ranges import reduce_ranges
 from trollfn_kernels.engines.scan import Options
 from trollfn_kernels.engines.window import reduce_windows, together
-from trollfn_kernels.launching import Launch
+from trollfn_kernels.launching import exactly, replay_or
 from trollfn_kernels.static import Formulas, in_segments
 
 
@@ -30,12 +30,16 @@ class Cover(NamedTuple):
         inputs: Sequence[Tensor],
         sides: Sequence[Tensor],
         options: Options,
-    ) -> Launch | None:
+    ) -> None:
         if len(self.limits) == 2:
             edges = formulas.output_edges
             for index, formula in enumerate(formulas.each):
                 reduce_ranges(formula, outputs[edges[index] : edges[index + 1]], inputs, sides, self.limits, options)
-            return None
+            return
         if self.limits:
             formulas = together(*map(in_segments, formulas.each))
-        return reduce_windows(formulas, outputs, [*inputs, *self.limits], sides, self.before, self.after, options)
+        replay_or(
+            lambda: reduce_windows(formulas, outputs, [*inputs, *self.limits], sides, self.before, self.after, options),
+            [*outputs, *inputs, *self.limits, *sides],
+            (formulas, len(inputs), len(sides), self.before, self.after, exactly(options)),
+        )

@@ -94,7 +94,9 @@ def ewm_statistic(
     """`inputs` are alpha, unless the options have it, and the series. `cuts` has at most one tensor, of bytes."""
     recurrence = _passes(name, False).value
     replay_or(
-        lambda: options.run(recurrence, [output], inputs, cuts), [output, *inputs, *cuts], recurrence, exactly(options)
+        lambda: options.run(recurrence, [output], inputs, cuts),
+        [output, *inputs, *cuts],
+        (recurrence, exactly(options)),
     )
 
 

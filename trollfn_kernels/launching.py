@@ -142,12 +142,12 @@ def exactly(options: Any) -> Hashable:
     return options[:-1], options.fill_value.hex()
 
 
-def replay_or(work: Callable[[], Launch | None], tensors: Sequence[Tensor], *settings: Hashable) -> None:
+def replay_or(work: Callable[[], Launch | None], tensors: Sequence[Tensor], settings: Hashable) -> None:
     """Do `work`, unless its launch is known from tensors like these. Planning it is a third of a small call.
 
     `work` returns its launch if it made only one, on exactly `tensors`. `settings` are all else that it depends on.
     """
-    known = remembered(tensors[0].get_device(), tensors[0].shape, _described(tensors), *settings)
+    known = remembered(tensors[0].get_device(), tensors[0].shape, _described(tensors), settings)
     if known:
         known[0].run(tensors)
     elif made := work():

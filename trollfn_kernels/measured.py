@@ -8,7 +8,8 @@ RUNS = {
     "scan": {2: 16, 4: 16, 8: 16, 16: 8},
     "recurrence": {2: 16, 3: 16, 4: 16, 7: 16, 10: 8, 14: 4},
 }
-# With three or more formulas: the registers that a thread may have, by the same measure of them all.
+# For two kinds of window call: the registers that a thread may have, by the same measure.
 REGISTERS = {
-    "window": {10: 168},
+    "several": {10: 168},
+    "segments": {3: 128, 5: 168},
 }

@@ -117,6 +117,10 @@ class Formula(Static):
     def kinds(self) -> str:
         return self.state.kinds + "i" * self.segmented
 
+    @functools.cached_property
+    def unsegmented(self) -> "Formula":
+        return dataclasses.replace(self, segmented=False)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Formulas(Static):

@@ -32,11 +32,11 @@ def run_length(engine: str, formula: Formula, acc_dtype: torch.dtype) -> int:
 
 
 def most_registers(formulas: Formulas, acc_dtype: torch.dtype) -> int | None:
-    """Given several formulas, the compiler takes every register to overlap them, and too few programs fit."""
-    if len(formulas.each) < 3:
-        return None
+    """Given segments or several formulas, the compiler takes so many registers that too few programs fit."""
+    first = formulas.each[0]
+    kind = "several" if len(formulas.each) > 2 else "segments" if first.segmented and first.counted else None
     words = formulas.field_edges[-1] * acc_dtype.itemsize // 4
-    return next((limit for most, limit in REGISTERS["window"].items() if words <= most), None)
+    return next((limit for most, limit in REGISTERS[kind].items() if words <= most), None) if kind else None
 
 
 def tile_for(

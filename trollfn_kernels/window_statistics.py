@@ -13,7 +13,7 @@ from trollfn_kernels.engines.scan import Options, state_planes
 from trollfn_kernels.engines.scatter import scatter_add
 from trollfn_kernels.engines.window import together
 from trollfn_kernels.formulas import pairs, polynomials, reading, selections, shape, spread, sums
-from trollfn_kernels.launching import exactly, in_pieces, regrouped, replay_or
+from trollfn_kernels.launching import in_pieces, regrouped
 from trollfn_kernels.static import Formula, Formulas, Jitted, State
 
 
@@ -99,14 +99,7 @@ def window_statistics(
     names: Sequence[str], outputs: Sequence[Tensor], inputs: Sequence[Tensor], cover: Cover, options: Options
 ) -> None:
     formulas, order = _plan(tuple(names), len(inputs))
-    outputs = [outputs[index] for index in order]
-    replay_or(
-        lambda: cover.reduce(formulas, outputs, inputs, (), options),
-        [*outputs, *inputs, *cover.limits],
-        formulas,
-        cover[:2],
-        exactly(options),
-    )
+    cover.reduce(formulas, [outputs[index] for index in order], inputs, (), options)
 
 
 def window_gradients(

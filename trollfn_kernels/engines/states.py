@@ -139,8 +139,37 @@ def running(state: tl.tuple, items: tl.tuple, FORMULA: tl.constexpr, TILE: tl.co
 
 
 @triton.jit
+def _of_greatest(items: tl.tuple, number: tl.tensor, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """The greatest of `number` and the items' own, and the items without numbers, voided unless they have it."""
+    for k in tl.static_range(len(items)):
+        number = tl.maximum(number, items[k][-1])
+    if items[0][0].dtype == tl.int1:
+        return number, [[item[0] & (item[-1] >= number)] + item[1:-1] for item in items]
+    else:
+        return number, [_if_current(item, number, FORMULA, TILE) for item in items]
+
+
+@triton.jit
+def running_along(
+    state: tl.tuple, items: tl.tuple, FALLING: tl.constexpr, FORMULA: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """`running`. If the items' segment numbers are FALLING, no push has to empty the state."""
+    if FALLING and FORMULA.segmented and FORMULA.read is not None:
+        number, items = _of_greatest(items, state[-1], FORMULA, TILE)
+        PLAIN: tl.constexpr = FORMULA.unsegmented
+        plain = running(_if_current(state, number, FORMULA, TILE), items, PLAIN, TILE)
+        return [each + [number] for each in plain]
+    else:
+        return running(state, items, FORMULA, TILE)
+
+
+@triton.jit
 def fold(items: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
-    if FORMULA.read is None or FORMULA.segmented or FORMULA.state.fold is None:
+    if FORMULA.segmented and FORMULA.read is not None:
+        number, items = _of_greatest(items, items[0][-1], FORMULA, TILE)
+        PLAIN: tl.constexpr = FORMULA.unsegmented
+        return fold(items, PLAIN, TILE) + [number]
+    elif FORMULA.read is None or FORMULA.state.fold is None:
         return running(empty(FORMULA, TILE), items, FORMULA, TILE)[len(items) - 1]
     else:
         return FORMULA.state.fold(items)

@@ -63,14 +63,15 @@ def _window_states(
     head = states.read(runs[0], FORMULA, PROPAGATE, TILE)
     tail = states.read(states.backwards(runs[1], TILE), FORMULA, PROPAGATE, TILE)
     middle = states.fold(states.read(runs[2], FORMULA, PROPAGATE, TILE), FORMULA, TILE)
-    prefixes = states.running(states.empty(FORMULA, TILE), head, FORMULA, TILE)
+    # Segment numbers fall away from the output's own position, which is the window's first with AHEAD.
+    prefixes = states.running_along(states.empty(FORMULA, TILE), head, AHEAD, FORMULA, TILE)
     if lanes is not None:
         middle = _shared_by_run(prefixes[TILE.run - 1], states.fold(tail, FORMULA, TILE), middle, lanes, FORMULA, TILE)
     if whole_blocks is not None:
         middle = states.merge(middle, whole_blocks, FORMULA, TILE)
     elif lanes is None and TILE.run > 8:
         middle = states.merge(middle, states.empty(FORMULA, TILE), FORMULA, TILE)  # Moves the anchor to the mean.
-    suffixes = [middle] + states.running(middle, tail, FORMULA, TILE)
+    suffixes = [middle] + states.running_along(middle, tail, not AHEAD, FORMULA, TILE)
     if AHEAD:
         suffixes, prefixes = suffixes[1:], [states.empty(FORMULA, TILE)] + prefixes
     return [states.join(suffixes[TILE.run - 1 - k], prefixes[k], FORMULA, TILE) for k in TILE.steps]
