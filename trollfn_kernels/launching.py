@@ -143,7 +143,7 @@ def exactly(options: Any) -> Hashable:
 
 
 def replay_or(work: Callable[[], Launch | None], tensors: Sequence[Tensor], settings: Hashable) -> None:
-    """Do `work`, unless its launch is known from tensors like these. Planning it is a third of a small call.
+    """Do `work`, unless its launch is known from tensors like these. Planning it is a fifth of a small call.
 
     `work` returns its launch if it made only one, on exactly `tensors`. `settings` are all else that it depends on.
     """

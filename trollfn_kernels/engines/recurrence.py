@@ -6,10 +6,10 @@ at one value a run, so rounding does not grow with the length of the recurrence'
 
 With too few series to fill the card, they are cut into parts. A dry run then gives each part's affine map for
 every link, and scanning the maps gives each part's starting values. A link's map is right only once the links
-it depends on start right, so there is one dry run for each level of the chain, unless it has a shorter way.
+it depends on start right, so there is one dry run for each level of the chain, unless it can go `by_parts`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import triton
@@ -218,6 +218,24 @@ def _scan_maps(recurrence: Recurrence, factors: Tensor, offsets: Tensor, ends: T
     recur(in_segments(plain), [ends], [factors, offsets, cuts.roll(int(plain.reverse), -1)], torch.float64)
 
 
+def _ends_of_parts(recurrence: Recurrence, run: Callable[..., object], like: Tensor, parts: int) -> Sequence[Tensor]:
+    """Each link's value at the end of each part."""
+    links, by_parts = recurrence.links, None if recurrence.segmented else recurrence.by_parts
+    planes = like.new_zeros((3, links + 1, *like.shape[:-1], parts), dtype=torch.float64)
+    factors, offsets, ends = (planes[index].unbind() for index in range(3))
+    for level in range(1 if by_parts else max(recurrence.levels) + 1):
+        run(recurrence, factors[:links] + offsets[:links], ends, level)
+        _scan_maps(recurrence, *planes[:, :links])
+    if by_parts:
+        summary, combination = by_parts
+        run(summary, factors + offsets, ends, 1)
+        first = [link for link in range(links) if recurrence.levels[link] == 0]
+        later = [link for link in range(links) if link not in first]
+        given = [factors[links], *(offsets[link] for link in [*later, links]), *(ends[link] for link in first * 2)]
+        recur(combination, [ends[link] for link in later], given, torch.float64)
+    return ends
+
+
 def recur(
     recurrence: Recurrence,
     outputs: Sequence[Tensor],
@@ -244,18 +262,5 @@ def recur(
 
     if parts == 1:
         return run(recurrence, outputs, (), None)
-    summary, combination = recurrence.by_parts if recurrence.by_parts and not recurrence.segmented else (None, None)
-    links = recurrence.links
-    planes = like.new_zeros((3, links + 1, *like.shape[:-1], parts), dtype=torch.float64)
-    factors, offsets, ends = (each.unbind() for each in planes)
-    for level in range(1 if summary else max(recurrence.levels) + 1):
-        run(recurrence, factors[:links] + offsets[:links], ends, level)
-        _scan_maps(recurrence, *planes[:, :links])
-    if summary and combination:
-        run(summary, factors + offsets, ends, 1)
-        first = [link for link in range(links) if recurrence.levels[link] == 0]
-        later = [link for link in range(links) if link not in first]
-        given = [factors[links], *(offsets[link] for link in [*later, links]), *(ends[link] for link in first * 2)]
-        recur(combination, [ends[link] for link in later], given, torch.float64)
-    run(recurrence, outputs, ends, None)
+    run(recurrence, outputs, _ends_of_parts(recurrence, run, like, parts), None)
     return None
