@@ -78,7 +78,8 @@ class Chain:
     def shares(self) -> tuple[Tensor, Tensor]:
         old = self.weight_before * self.decay
         total = old + self.new
-        return (old / total).where(self.valid, 1), self.taken * self.new / total
+        new = self.taken if self.options.adjust else self.taken * self.alpha
+        return (old / total).where(self.valid, 1), new / total
 
     @cached_property
     def surprises(self) -> list[Tensor]:

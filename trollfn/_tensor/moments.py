@@ -90,8 +90,8 @@ def _merge_pairs(a: Leaves, b: Leaves) -> list[Tensor]:
 
 def _running_mean(x: Tensor, taken: Tensor, count: Tensor) -> tuple[list[Tensor], Tensor]:
     """Each prefix's [mean, residual] about the first valid value, and each value's distance from the mean before it."""
-    first = (count == 0).sum(-1, keepdim=True).clamp(max=x.shape[-1] - 1)
-    anchor = x.gather(-1, first)
+    first = torch.searchsorted(count.contiguous(), count.new_ones(*count.shape[:-1], 1))
+    anchor = x.gather(-1, first.clamp(max=x.shape[-1] - 1))
     deviation = (x - anchor) * taken
     residual = running_sum(deviation) / count.clamp(min=1)
     return [anchor.expand_as(x), residual], deviation - shifted(residual, 1)

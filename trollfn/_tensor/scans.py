@@ -240,6 +240,7 @@ def affine_in_place(a: Tensor, b: Tensor) -> None:
     """`affine` into b, several times faster, for when nothing has to be differentiated."""
     if b.shape[-1] > 1:
         odd_a, odd_b = a[..., 1::2], b[..., 1::2]
-        odd_b.addcmul_(odd_a, b[..., :-1:2])
-        affine_in_place(odd_a * a[..., :-1:2], odd_b)
+        pairs = odd_b.addcmul(odd_a, b[..., :-1:2])  # Dense, so that each round touches half the memory of the last.
+        affine_in_place(odd_a * a[..., :-1:2], pairs)
+        odd_b.copy_(pairs)
         b[..., 2::2].addcmul_(a[..., 2::2], b[..., 1:-1:2])
