@@ -37,16 +37,14 @@ class Options(NamedTuple):
 
     def run(
         self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor], cuts: Sequence[Tensor]
-    ) -> Launch | None:
-        return recur(
-            in_segments(recurrence) if cuts else recurrence,
-            outputs,
-            [*inputs, *cuts],
-            self.acc_dtype,
-            ewm.as_flags(self.adjust, self.ignore_na, self.bias),
-            (float(self.min_periods), self.eps, self.fill_value),
-            self.alpha,
-        )
+    ) -> None:
+        def work() -> Launch | None:
+            flags = ewm.as_flags(self.adjust, self.ignore_na, self.bias)
+            numbers = (float(self.min_periods), self.eps, self.fill_value)
+            which = in_segments(recurrence) if cuts else recurrence
+            return recur(which, outputs, [*inputs, *cuts], self.acc_dtype, flags, numbers, self.alpha)
+
+        replay_or(work, [*outputs, *inputs, *cuts], (recurrence, len(outputs), len(cuts), exactly(self)))
 
 
 class _Passes(NamedTuple):
@@ -92,12 +90,7 @@ def ewm_statistic(
     output: Tensor, name: str, inputs: Sequence[Tensor], cuts: Sequence[Tensor], options: Options
 ) -> None:
     """`inputs` are alpha, unless the options have it, and the series. `cuts` has at most one tensor, of bytes."""
-    recurrence = _passes(name, False).value
-    replay_or(
-        lambda: options.run(recurrence, [output], inputs, cuts),
-        [output, *inputs, *cuts],
-        (recurrence, exactly(options)),
-    )
+    options.run(_passes(name, False).value, [output], inputs, cuts)
 
 
 def ewm_gradients_of(

@@ -120,4 +120,5 @@ _gradient_op = define(
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=_composite_gradient,
+    shortcut=True,
 )
