@@ -74,7 +74,12 @@ def _error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
 
 
 def with_backward(call: Callable[[], Tensor], inputs: Sequence[Tensor], cotangent: Tensor) -> Callable[[], Any]:
-    return lambda: torch.autograd.grad(call(), inputs, cotangent)
+    def both() -> Any:
+        # Waking autograd's device thread can outlast a kernel. A program pays that once a pass, not once an op.
+        with torch.autograd.set_multithreading_enabled(False):
+            return torch.autograd.grad(call(), inputs, cotangent)
+
+    return both
 
 
 def _peak_memory(call: Callable[[], object], x: Tensor) -> float:

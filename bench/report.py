@@ -83,7 +83,7 @@ def _errors(report: Record) -> str:
     return f"{_setting(report)}\n\n" + _markdown([["series", "input", *report["rows"][0]["errors"]], *rows])
 
 
-def _sections(gpu: Record, cpu: Record, factors: Record, accuracy: Record) -> dict[str, str]:
+def _sections(gpu: Record, cpu: Record, factors: Record, startup: Record, accuracy: Record) -> dict[str, str]:
     def table(name: str) -> list[Record]:
         return [record for record in gpu["rows"] if record["table"] == name]
 
@@ -100,6 +100,15 @@ def _sections(gpu: Record, cpu: Record, factors: Record, accuracy: Record) -> di
         "long windows": _listed(table("long windows"), cost),
         "irregular": _beside_plain(table("irregular")),
         "small": _listed(table("small"), {name: _time_of(name, 1e6) for name in ("trollfn", "torchrolling")}),
+        "startup": _listed(
+            startup["rows"],
+            {
+                "import": lambda record: f"{record['import']:.2f} s",
+                "first call": lambda record: f"{record['first call']:.1f} s",
+                "kernels for windows 4 to 1000": lambda record: str(record["kernels for windows"]),
+                "more for 106 lengths": lambda record: str(record["more for lengths"]),
+            },
+        ),
         "alpha158": _markdown(
             [
                 ["eager", "compiled", f"pandas, scaled from {factors['pandas_series']} series"],
@@ -139,7 +148,7 @@ def _draw(gpu: Record) -> None:
 
 
 def main() -> None:
-    names = ("gpu", "cpu", "alpha158", "accuracy")
+    names = ("gpu", "cpu", "alpha158", "startup", "accuracy")
     gpu, *others = (json.loads((RESULTS / f"{name}.json").read_text()) for name in names)
     sections = _sections(gpu, *others)
     marked = re.compile(r"<!-- (\w[\w ]*) -->\n.*?<!-- end -->", re.DOTALL)
