@@ -48,6 +48,7 @@ def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keyword
     splits = _splits(tensors, mesh.ndim)
 
     def local(tensor: Tensor) -> Tensor:
+        tensor = tensor.detach()  # Otherwise torch 2.11 detaches in place, which its DTensor cannot.
         whole = tensor if isinstance(tensor, DTensor) else DTensor.from_local(tensor, mesh)
         return whole.redistribute(mesh, _placements(tensor, tensors[0], splits, Replicate())).to_local()
 
