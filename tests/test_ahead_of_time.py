@@ -1,15 +1,13 @@
 """The kernels compile for NVIDIA and AMD cards. The interpreter accepts much that the compiler does not."""
 
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
 import trollfn
 from tests.cases import BY_ID, CASES
+from tests.processes import run_python
 
 
 def with_gradient(call, *shape, dtype=torch.float32):
@@ -45,15 +43,6 @@ def every_path():
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)
 
 
-def compiling(*arguments):
-    """What Python prints for these arguments, outside the interpreter."""
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, *arguments]
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout
-
-
 @pytest.mark.parametrize(
     ("target", "calls"),
     [("sm_90", "every_formula"), ("sm_80", "every_path"), ("gfx942", "every_path")],
@@ -69,7 +58,7 @@ def test_compiles(target, calls):
         "rank_kernel",
         "range_kernel",
     }
-    assert engines <= set(compiling("-m", "tests.test_ahead_of_time", target, calls).split())
+    assert engines <= set(run_python("-m", "tests.test_ahead_of_time", target, calls).split())
 
 
 def test_the_disk_cache_does_not_depend_on_the_order_of_first_use():
@@ -78,7 +67,7 @@ def test_the_disk_cache_does_not_depend_on_the_order_of_first_use():
         "from trollfn_kernels.order_statistics import wavelet_query as q;"
         "print(sorted(kernel.cache_key for kernel in [q.quantile_kernel, q.rank_kernel][::{}]))"
     )
-    assert compiling("-c", code.format(1)) == compiling("-c", code.format(-1))
+    assert run_python("-c", code.format(1)) == run_python("-c", code.format(-1))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
 """Choosing a backend, falling back, and what importing costs."""
 
-import os
-import subprocess
 import sys
 import warnings
-from pathlib import Path
 
 import pytest
 import torch
 
 import trollfn
+from tests.processes import run_python
 from trollfn._ops import backend as choosing
 
 CARD = torch.device("cuda", 0)
@@ -21,11 +19,6 @@ def _undecided(monkeypatch):
     choosing._triton_works.cache_clear()
     yield
     choosing._triton_works.cache_clear()
-
-
-def run_python(code):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    subprocess.run([sys.executable, "-c", code], check=True, env=environment, cwd=Path(__file__).parents[1])
 
 
 def test_the_switch(monkeypatch):
@@ -89,7 +82,8 @@ def test_tensor_operations_on_the_card(gpu, monkeypatch):
 
 def test_importing_and_calling_on_a_cpu_load_neither_triton_nor_dynamo():
     run_python(
+        "-c",
         "import sys, torch; before = set(sys.modules); import trollfn;"
         "x = torch.ones(9, requires_grad=True); trollfn.ewm_mean(trollfn.rolling_std(x, 3), 0.5).sum().backward();"
-        "assert not {'triton', 'torch._dynamo', 'trollfn_kernels'} & (set(sys.modules) - before)"
+        "assert not {'triton', 'torch._dynamo', 'trollfn_kernels'} & (set(sys.modules) - before)",
     )
