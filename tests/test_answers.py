@@ -155,6 +155,18 @@ def test_a_tensor_out_of_range_gives_nan_from_there_on(form, bad, backend):
         assert gradient.isfinite().all()
 
 
+@each_case(family="ewm")
+@pytest.mark.parametrize("steps", [1, 14], ids=["per series", "per step"])
+def test_a_fill_value_does_not_hide_a_decay_out_of_range(case, steps, backend):
+    x, y = backend.put(*gappy(2, 2, 14, missing=0))
+    alpha = x.new_full((2, steps), 0.3)
+    alpha[1, steps // 7] = 1.5
+    options = {"min_periods": 5, "fill_value": 7.0}
+    want = case.expected(x, y, alpha=0.3, **options)
+    want[1, steps // 7 :] = math.nan
+    assert_matches(case(x, y, alpha=alpha, **options), want, 1e-9)
+
+
 @each_case(family="lag")
 @pytest.mark.parametrize("periods", [0, 3, -2, 12, -40, 10**30])
 def test_any_lag(case, periods, backend):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 NAN, INF = math.nan, math.inf
+CPU_CHUNK = 2**18  # elements: fewer fit the cache better, and more spread Python's cost further
 
 
 def widest(device: torch.device) -> torch.dtype:
@@ -15,6 +16,10 @@ def widest(device: torch.device) -> torch.dtype:
 
 def is_finite(x: Tensor) -> Tensor:
     return x.abs() < INF  # Half the passes of `Tensor.isfinite`.
+
+
+def as_number(flags: Tensor, dtype: torch.dtype) -> Tensor:
+    return flags.to(torch.uint8).to(dtype)  # On a CPU these two casts vectorise, and the direct one does not.
 
 
 def is_capturing(x: Tensor) -> bool:
@@ -75,20 +80,20 @@ def is_summable(coefficient: Tensor, dtype: torch.dtype) -> Tensor:
     return coefficient.abs() < (1e300 if dtype == torch.float64 else 1e35)
 
 
-def answer(value: Tensor, defined: Tensor | None, present: Tensor, fill_value: float) -> Tensor:
+def answer(value: Tensor, defined: Tensor | None, present: Tensor, fill_value: Tensor | float) -> Tensor:
     """NaN where undefined and `fill_value` where absent. Neither passes a gradient back."""
     if defined is not None:
         value = value.where(defined, NAN)
     return value.where(present, fill_value)
 
 
-def in_chunks(tensors: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK) -> Iterator[Sequence[Tensor]]:
     """Slices of whole series, few enough that a formula's temporaries stay in a CPU's cache or a card's memory.
 
     The first tensor has the full shape, and the others broadcast against it.
     """
     first = tensors[0]
-    limit = 2**18 if first.device.type == "cpu" else 2**24
+    limit = on_cpu if first.device.type == "cpu" else 2**24
     axis = next((axis for axis, size in enumerate(first.shape[:-1]) if size > 1), None)
     if axis is None or first.numel() <= limit:
         yield tensors
@@ -97,4 +102,5 @@ def in_chunks(tensors: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
     rows = max(1, limit * size // first.numel())
     for start in range(0, size, rows):
         count = min(rows, size - start)
-        yield from in_chunks([each if each.shape[axis] == 1 else each.narrow(axis, start, count) for each in tensors])
+        chunk = [each if each.shape[axis] == 1 else each.narrow(axis, start, count) for each in tensors]
+        yield from in_chunks(chunk, on_cpu)

@@ -19,7 +19,9 @@ import torch
 from torch import Tensor
 
 from trollfn._tensor.basics import (
+    NAN,
     answer,
+    as_number,
     correlation,
     correlation_slopes,
     is_finite,
@@ -51,14 +53,17 @@ class Chain:
         self.name, self.options, self.links = name, options, links
         self.products = _PRODUCTS.get(name, ((0, 0),))
         self.valid = functools.reduce(torch.logical_and, [is_finite(each) for each in series])
-        self.taken = self.valid.to(dtype)
+        self.taken = as_number(self.valid, dtype)
         self.series = [each.where(self.valid, 0).to(dtype) for each in series]
         in_range = (alpha > 0) & (alpha <= 1)
-        self.sound = in_range if alpha.shape[-1] == 1 else links.tally("spoilt", (~in_range).to(dtype)) == 0
+        sound = in_range if alpha.shape[-1] == 1 else links.tally("spoilt", (~in_range).to(dtype)) == 0
         self.alpha = alpha.where(in_range, 0.5).to(dtype)
         self.decay = 1 - self.alpha
         self.new = 1.0 if options.adjust else self.alpha
-        self.present = (links.tally("count", self.taken) >= options.min_periods) | ~self.sound
+        # From an alpha out of range onwards, no count is enough, and the fill is NaN.
+        one_if_sound = torch.ones_like(sound, dtype=dtype).where(sound, NAN)
+        self.present = links.tally("count", self.taken) >= options.min_periods * one_if_sound
+        self.fill_value = options.fill_value * one_if_sound
 
     def _before(self, name: str, a: Tensor, b: Tensor) -> Tensor:
         return self.links.previous(self.links.forward(name, a, b))
@@ -103,30 +108,29 @@ class Chain:
         return self.links.forward("pairs", p * p, 2 * p * q)
 
     @cached_property
-    def variance(self) -> tuple[Tensor, Tensor]:
+    def variance(self) -> tuple[Tensor, Tensor | None]:
         """Or the covariance; and where it is defined."""
-        return (self.moments[0], self.sound) if self.options.bias else ratio(self.moments[0], self.pairs)
+        return (self.moments[0], None) if self.options.bias else ratio(self.moments[0], self.pairs)
 
     @cached_property
-    def value(self) -> tuple[Tensor, Tensor]:
-        """And where it is defined."""
+    def value(self) -> tuple[Tensor, Tensor | None]:
+        """And where it is defined (None for everywhere)."""
         if self.name == "sum":
-            return self.links.forward("total", self.kept, self.series[0]), self.sound
+            return self.links.forward("total", self.kept, self.series[0]), None
         if self.name == "mean":
-            return self.links.forward("total", self.shares[0], self.shares[1] * self.series[0]), self.sound
+            return self.links.forward("total", self.shares[0], self.shares[1] * self.series[0]), None
         if self.name == "corr":
-            value, defined = correlation(*self.moments)
-        else:
-            value, defined = self.variance
+            return correlation(*self.moments)
+        value, defined = self.variance
         if self.name == "std":
             value = root(value)
         if self.name == "zscore":
             value, spread = over_spread(self.shares[0] * self.surprises[0], root(value) + self.options.eps)
-            defined = defined & spread & self.valid
-        return value, defined & self.sound
+            defined = spread & self.valid if defined is None else spread & self.valid & defined
+        return value, defined
 
     def result(self) -> Tensor:
-        return answer(*self.value, self.present, self.options.fill_value)
+        return answer(*self.value, self.present, self.fill_value)
 
     def _slopes(self, acc_dtype: torch.dtype) -> tuple[list[Tensor], Tensor, Tensor]:
         """The value's derivatives by the co-moments, by P, and by x's distance from its mean."""
@@ -148,7 +152,8 @@ class Chain:
 
     def pull_back(self, grad: Tensor, learns: bool, acc_dtype: torch.dtype) -> list[Tensor]:
         """The gradient by each series, and if it `learns`, by alpha at each step."""
-        grad = grad.to(self.taken.dtype).where(self.present & self.value[1], 0)
+        defined = self.value[1]
+        grad = grad.to(self.taken.dtype).where(self.present if defined is None else self.present & defined, 0)
         if self.name == "sum":
             by_sum = self.links.transposed(self.kept, grad)
             by_series = [by_sum.where(self.valid, 0)]

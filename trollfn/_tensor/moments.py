@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import shifted
+from trollfn._tensor.basics import as_number, shifted
 from trollfn._tensor.scans import Leaves, running_sum
 
 Reduce = Callable[..., Leaves]  # as `extents.Sliding.reduce`
@@ -120,7 +120,7 @@ def _running_pairs(leaves: Leaves) -> list[Tensor]:
 
 def of_windows(x: Tensor, valid: Tensor, reduce: Reduce, order: int) -> Moments:
     """`x` is finite everywhere."""
-    return Moments(*reduce(merge, [valid.to(x.dtype), x], running=lambda each: _running(each, order)))
+    return Moments(*reduce(merge, [as_number(valid, x.dtype), x], running=lambda each: _running(each, order)))
 
 
 class CoMoments(NamedTuple):
@@ -137,4 +137,4 @@ class CoMoments(NamedTuple):
 
 
 def of_window_pairs(x: Tensor, y: Tensor, valid: Tensor, reduce: Reduce) -> CoMoments:
-    return CoMoments(*reduce(_merge_pairs, [valid.to(x.dtype), x, y], running=_running_pairs))
+    return CoMoments(*reduce(_merge_pairs, [as_number(valid, x.dtype), x, y], running=_running_pairs))
