@@ -1,6 +1,6 @@
 """The ops behind the rolling and expanding quantiles and ranks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,12 @@ from trollfn._ops.registration import Op, define, pulled_back
 from trollfn._ops.windows import LIMITS, WINDOWS, Limit, Limits, compact, windows_of, with_windows
 from trollfn._tensor import order as tensor_ops
 from trollfn._tensor.extents import Ranges, extent_of
+from trollfn._tensor.sample import Windows
+
+
+def _in_chunks(tensors: Sequence[Tensor], limits: Limits, *window: Any) -> Iterator[tuple[Sequence[Tensor], Windows]]:
+    """Small ones on a CPU: a walk down the tree keeps many temporaries, each larger than its input."""
+    return with_windows(tensors, limits, *window, on_cpu=2**14 * torch.get_num_threads())
 
 
 def _rows(x: Tensor) -> Tensor:
@@ -44,7 +50,7 @@ def _write_quantiles(output: Tensor, x: Tensor, *arguments: Any) -> None:
 
         quantiles([_rows(each) for each in outputs], _rows(x), qs, interpolation, _kernel_options(x, limits, *window))
         return
-    for (series, *chunks), windows in with_windows([x, *outputs], limits, *window):
+    for (series, *chunks), windows in _in_chunks([x, *outputs], limits, *window):
         for chunk, result in zip(chunks, tensor_ops.quantiles(series, qs, interpolation, windows), strict=True):
             chunk.copy_(result)
 
@@ -65,7 +71,7 @@ def _write_gradient(output: Tensor, grad: Tensor, x: Tensor, *arguments: Any) ->
         quantile_gradient(_rows(total), rows, _rows(x), qs, interpolation, _kernel_options(x, limits, *window))
         output.copy_(total)
         return
-    for (chunk, series, *grad_chunks), windows in with_windows([output, x, *grads], limits, *window):
+    for (chunk, series, *grad_chunks), windows in _in_chunks([output, x, *grads], limits, *window):
         chunk.copy_(tensor_ops.quantile_gradient(grad_chunks, series, qs, interpolation, windows))
 
 
@@ -76,7 +82,7 @@ def _write_ranks(output: Tensor, x: Tensor, *arguments: Any) -> None:
 
         ranks(_rows(output), _rows(x), method, ascending, pct, _kernel_options(x, limits, *window))
         return
-    for (chunk, series), windows in with_windows([output, x], limits, *window):
+    for (chunk, series), windows in _in_chunks([output, x], limits, *window):
         chunk.copy_(tensor_ops.ranks(series, method, ascending, pct, windows))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from trollfn._tensor.basics import in_chunks, unexpanded
+from trollfn._tensor.basics import CPU_CHUNK, in_chunks, unexpanded
 from trollfn._tensor.extents import Ranges, extent_of
 from trollfn._tensor.sample import Windows
 
@@ -28,14 +28,16 @@ def windows_of(limits: Limits, before: int, after: int, *rules: Any) -> Windows:
     return Windows(extent_of(before, after, *limits), before, *rules)
 
 
-def with_windows(tensors: Sequence[Tensor], limits: Limits, *window: Any) -> Iterator[tuple[Sequence[Tensor], Windows]]:
+def with_windows(
+    tensors: Sequence[Tensor], limits: Limits, *window: Any, on_cpu: int = CPU_CHUNK
+) -> Iterator[tuple[Sequence[Tensor], Windows]]:
     """`in_chunks`, and each chunk's windows."""
     windows = windows_of(compact(limits), *window)
     extent = windows.extent
     if not isinstance(extent, Ranges):
-        yield from ((chunk, windows) for chunk in in_chunks(tensors))
+        yield from ((chunk, windows) for chunk in in_chunks(tensors, on_cpu))
         return
     if extent.low.device.type == "cpu":  # Here it costs no sync, and short segments then take fewer rounds.
         extent = extent.tightened()
-    for *chunk, low, high in in_chunks([*tensors, extent.low, extent.high]):
+    for *chunk, low, high in in_chunks([*tensors, extent.low, extent.high], on_cpu):
         yield chunk, windows._replace(extent=extent._replace(low=low, high=high))

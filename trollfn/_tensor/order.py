@@ -24,6 +24,7 @@ class _Sections:
         window = max(before + after + 1, 1)
         self.levels = max(min(3 * window, length) - 1, 1).bit_length()
         size = 1 << self.levels
+        self.slot_dtype = torch.int32 if size < 2**31 else torch.int64
         origin, self.stride = (0, length) if size >= length else (-before, size - window + 1)
         self.length, self.count = length, -(-length // self.stride)
         self.starts = origin + self.stride * torch.arange(self.count, device=sample.position.device)[:, None]
@@ -48,29 +49,35 @@ class _Sections:
         `goes_up(level, count)` chooses the upper half, given how many of the window's values lie below it.
         Returns the leaf's rank, how many of the window's values lie below it, and whether it is one of them.
         """
-        slot = torch.arange(self.sorted.shape[-1], device=self.sorted.device)
-        ranks = self.offsets.scatter(-1, self.offsets, slot.expand_as(self.offsets))
-        low, high = (end.tile(searches).expand(*ranks.shape[:-1], -1) for end in (self.low, self.high))
+        size = self.sorted.shape[-1]
+        slot = torch.arange(size, dtype=self.slot_dtype, device=self.sorted.device)
+        ranks = self.offsets.to(slot.dtype).scatter(-1, self.offsets, slot.expand_as(self.offsets))
+        low, high = (end.to(slot.dtype).tile(searches).expand(*ranks.shape[:-1], -1) for end in (self.low, self.high))
         leaf = below = torch.zeros_like(low)
-        half = len(slot) // 2  # The ranks are a permutation, so each bit is set in exactly half of them.
+        half = size // 2  # The ranks are a permutation, so each bit is set in exactly half of them.
+
+        def landing(zeros: Tensor, ones: Tensor, up: Tensor) -> Tensor:
+            """A slot's place one level down, from the bits before it. On a CPU this vectorises, unlike `where`."""
+            return zeros.addcmul(up, ones + half - zeros)
+
         for level in reversed(range(self.levels)):
             bit = (ranks >> level) & 1
-            ones = torch.nn.functional.pad(bit.cumsum(-1), (1, 0))
-            ones_low, ones_high = ones.gather(-1, low), ones.gather(-1, high)
+            ones = torch.nn.functional.pad(bit.cumsum(-1, dtype=slot.dtype), (1, 0))
+            ones_low, ones_high = ones.gather(-1, low.long()), ones.gather(-1, high.long())
             low, high = low - ones_low, high - ones_high
-            counted = below + (high - low)
-            up = goes_up(level, counted)
-            below, leaf = counted.where(up, below), leaf + leaf + up
-            low, high = (ones_low + half).where(up, low), (ones_high + half).where(up, high)
+            lower = high - low
+            up = goes_up(level, below + lower).to(slot.dtype)
+            below, leaf = below.addcmul(up, lower), up.add(leaf, alpha=2)
+            low, high = landing(low, ones_low, up), landing(high, ones_high, up)
             if level:
-                ranks = ranks.scatter(-1, (ones[..., :-1] + half).where(bit == 1, slot - ones[..., :-1]), ranks)
+                ranks = ranks.scatter(-1, landing(slot - ones[..., :-1], ones[..., :-1], bit).long(), ranks)
         return leaf, below, high - low
 
     def positions_of(self, ks: Sequence[Tensor]) -> list[Tensor]:
         """Where each window's k-th smallest value is, for each k."""
-        k = torch.cat([self.grouped(each) for each in ks], -1)
+        k = torch.cat([self.grouped(each) for each in ks], -1).to(self.slot_dtype)
         leaf = self.descend(len(ks), lambda _, counted: k >= counted)[0]
-        position = (self.offsets.gather(-1, leaf) + self.starts).clamp(0, self.length - 1)
+        position = (self.offsets.gather(-1, leaf.long()) + self.starts).clamp(0, self.length - 1)
         return [self.ungrouped(each) for each in position.split(self.stride, -1)]
 
     def standing(self, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,8 +85,8 @@ class _Sections:
         grouped, ordered = self.grouped(values).contiguous(), self.sorted.contiguous()
         ends = torch.cat(
             [torch.searchsorted(ordered, grouped), torch.searchsorted(ordered, grouped, right=True) - 1], -1
-        )
-        _, below, at_leaf = self.descend(2, lambda level, _: (ends >> level) & 1 == 1)
+        ).to(self.slot_dtype)
+        _, below, at_leaf = self.descend(2, lambda level, _: (ends >> level) & 1)
         return self.ungrouped(below[..., : self.stride]), self.ungrouped((below + at_leaf)[..., self.stride :])
 
 
