@@ -15,7 +15,7 @@ from trollfn._tensor.sample import Windows
 
 
 def _in_chunks(tensors: Sequence[Tensor], limits: Limits, *window: Any) -> Iterator[tuple[Sequence[Tensor], Windows]]:
-    """Small ones on a CPU: a walk down the tree keeps many temporaries, each larger than its input."""
+    """Small for each CPU thread: a walk down the tree keeps many temporaries, each larger than its input."""
     return with_windows(tensors, limits, *window, on_cpu=2**15 * torch.get_num_threads())
 
 

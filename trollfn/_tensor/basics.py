@@ -80,6 +80,11 @@ def is_summable(coefficient: Tensor, dtype: torch.dtype) -> Tensor:
     return coefficient.abs() < (1e300 if dtype == torch.float64 else 1e35)
 
 
+def where_defined(mask: Tensor, defined: Tensor | None) -> Tensor:
+    """`mask`, within `defined`, which is None for everywhere."""
+    return mask if defined is None else mask & defined
+
+
 def answer(value: Tensor, defined: Tensor | None, present: Tensor, fill_value: Tensor | float) -> Tensor:
     """NaN where undefined and `fill_value` where absent. Neither passes a gradient back."""
     if defined is not None:

@@ -29,6 +29,7 @@ from trollfn._tensor.basics import (
     over_spread,
     ratio,
     root,
+    where_defined,
     widest,
 )
 from trollfn._tensor.links import Links
@@ -56,7 +57,7 @@ class Chain:
         self.taken = as_number(self.valid, dtype)
         self.series = [each.where(self.valid, 0).to(dtype) for each in series]
         in_range = (alpha > 0) & (alpha <= 1)
-        sound = in_range if alpha.shape[-1] == 1 else links.tally("spoilt", (~in_range).to(dtype)) == 0
+        sound = in_range if alpha.shape[-1] == 1 else links.tally("spoilt", as_number(~in_range, dtype)) == 0
         self.alpha = alpha.where(in_range, 0.5).to(dtype)
         self.decay = 1 - self.alpha
         self.new = 1.0 if options.adjust else self.alpha
@@ -126,7 +127,7 @@ class Chain:
             value = root(value)
         if self.name == "zscore":
             value, spread = over_spread(self.shares[0] * self.surprises[0], root(value) + self.options.eps)
-            defined = spread & self.valid if defined is None else spread & self.valid & defined
+            defined = where_defined(spread & self.valid, defined)
         return value, defined
 
     def result(self) -> Tensor:
@@ -152,8 +153,7 @@ class Chain:
 
     def pull_back(self, grad: Tensor, learns: bool, acc_dtype: torch.dtype) -> list[Tensor]:
         """The gradient by each series, and if it `learns`, by alpha at each step."""
-        defined = self.value[1]
-        grad = grad.to(self.taken.dtype).where(self.present if defined is None else self.present & defined, 0)
+        grad = grad.to(self.taken.dtype).where(where_defined(self.present, self.value[1]), 0)
         if self.name == "sum":
             by_sum = self.links.transposed(self.kept, grad)
             by_series = [by_sum.where(self.valid, 0)]

@@ -36,7 +36,7 @@ class Moments(NamedTuple):
             raise ValueError(f"Moments.of: order must be 2, 3 or 4, got {order!r}")
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         valid, zero = x.isfinite(), torch.zeros_like(x)
-        return cls(valid.to(x.dtype), x.where(valid, 0), *[zero] * order)
+        return cls(as_number(valid, x.dtype), x.where(valid, 0), *[zero] * order)
 
 
 class _Weights:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import answer, is_finite
+from trollfn._tensor.basics import answer, is_finite, where_defined
 from trollfn._tensor.extents import Extent
 from trollfn._tensor.moments import CoMoments, Moments, of_window_pairs, of_windows
 from trollfn._tensor.scans import Combine, Leaves, Scan
@@ -94,15 +94,11 @@ class Sample:
         return of_window_pairs(self.x, self.y, self.valid, self.reduce)
 
     def untainted(self, defined: Tensor | None) -> Tensor | None:
-        if not self.windows.propagate:
-            return defined
-        whole = self.count == self.size
-        return whole if defined is None else whole & defined
+        return where_defined(self.count == self.size, defined) if self.windows.propagate else defined
 
     def answer(self, value: Tensor, defined: Tensor | None, by_size: bool = False) -> Tensor:
         return answer(value, self.untainted(defined), self.present(by_size), self.windows.fill_value)
 
     def passes(self, defined: Tensor | None) -> Tensor:
         """Which outputs pass a gradient back."""
-        defined = self.untainted(defined)
-        return self.present() if defined is None else self.present() & defined
+        return where_defined(self.present(), self.untainted(defined))

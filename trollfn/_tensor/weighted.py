@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from trollfn._tensor import window_values
-from trollfn._tensor.basics import is_finite, shifted, widest
+from trollfn._tensor.basics import as_number, is_finite, shifted, widest
 from trollfn._tensor.sample import Sample, Windows
 
 
@@ -28,7 +28,7 @@ def _value(sample: Sample, weights: Tensor, normalise: bool) -> tuple[Tensor, Te
     total = _weighted_total(sample.x, weights, sample)
     if not normalise:
         return total, total == total, torch.ones_like(total)
-    weight = _weighted_total(sample.valid.to(total.dtype), weights, sample)
+    weight = _weighted_total(as_number(sample.valid, total.dtype), weights, sample)
     divisor = weight.where(weight != 0, 1)
     return total / divisor, (weight != 0) & (total == total), divisor
 

@@ -9,7 +9,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import INF, NAN, correlation, is_finite, over_spread, ratio, root, shifted, taken
+from trollfn._tensor.basics import (
+    INF,
+    NAN,
+    as_number,
+    correlation,
+    is_finite,
+    over_spread,
+    ratio,
+    root,
+    shifted,
+    taken,
+    where_defined,
+)
 from trollfn._tensor.moments import Moments
 from trollfn._tensor.sample import Sample
 from trollfn._tensor.scans import Leaves
@@ -34,8 +46,7 @@ def total(sample: Sample, _: Parameters) -> Value:
 
 def mean(sample: Sample, parameters: Parameters) -> Value:
     value, defined = total(sample, parameters)
-    occupied = sample.count > 0
-    return value / sample.count.clamp(min=1), occupied if defined is None else occupied & defined
+    return value / sample.count.clamp(min=1), where_defined(sample.count > 0, defined)
 
 
 def product_of(sample: Sample, factors: Tensor) -> Tensor:
@@ -52,7 +63,7 @@ def prod(sample: Sample, _: Parameters) -> Value:
 def ramp_sums(sample: Sample) -> tuple[Tensor, Tensor]:
     """Σ weight and Σ weight x, where a window's oldest position weighs 1."""
     zero = torch.zeros_like(sample.x)
-    leaves = [sample.valid.to(zero.dtype), sample.position.expand_as(zero), sample.x, zero, zero]
+    leaves = [as_number(sample.valid, zero.dtype), sample.position.expand_as(zero), sample.x, zero, zero]
     n, oldest, sums, rises, risen = sample.reduce(_merge_ramps, leaves)
     least = (oldest - sample.position + (sample.windows.before + 1)).to(n.dtype)
     return least * n + rises, (least * sums + risen).where(is_finite(sums), sums)
