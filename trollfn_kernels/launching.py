@@ -19,6 +19,9 @@ from trollfn_kernels.static import Tile
 Strides = tuple[int, ...]
 Item = TypeVar("Item")
 
+# No loop here is pipelined, and overflow is checked only in Triton's debug mode. Preparing for them takes time.
+QUICK_COMPILE = {"num_stages": 1, "sanitize_overflow": False}
+
 
 def cdiv(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
@@ -127,7 +130,7 @@ def _plan(
     bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
     band = cdiv(tiles_wide, bands)
     grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
-    options = {"num_warps": 1} | ({"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {})
+    options = {"num_warps": 1, **QUICK_COMPILE} | ({"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {})
     return _Plan(kernel, options, device, grid, regrouped(layouts, *groups), place)
 
 

@@ -21,7 +21,7 @@ from trollfn_kernels import registers, tuning
 from trollfn_kernels.arithmetic import is_finite
 from trollfn_kernels.engines import sorting
 from trollfn_kernels.engines.sorting import RUN, RUN_BITS
-from trollfn_kernels.launching import cdiv
+from trollfn_kernels.launching import QUICK_COMPILE, cdiv
 
 _LARGEST_IN_REGISTERS = 8192
 
@@ -89,11 +89,16 @@ def _flip(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _key(value: tl.tensor, offset: tl.tensor, PROPAGATE: tl.constexpr) -> tl.tensor:
-    """All 32 bits of the value and 16 of the offset, as a float64's digits: it compares faster than an int64."""
+def _ordinal(value: tl.tensor, PROPAGATE: tl.constexpr) -> tl.tensor:
+    """An unsigned integer of the same order, or the greatest if the value is missing."""
     valid = value == value if PROPAGATE else is_finite(value)
-    ordered = tl.where(valid, _flip(value.to(tl.int32, bitcast=True)) ^ -(2**31), -1).to(tl.uint32)
-    return ((ordered.to(tl.int64) << 16) | offset | (1 << 62)).to(tl.float64, bitcast=True)
+    return tl.where(valid, _flip(value.to(tl.int32, bitcast=True)) ^ -(2**31), -1).to(tl.uint32)
+
+
+@triton.jit
+def _key(ordinal: tl.tensor, offset: tl.tensor) -> tl.tensor:
+    """All 32 bits of the value and 16 of the offset, as a float64's digits: it compares faster than an int64."""
+    return ((ordinal.to(tl.int64) << 16) | offset | (1 << 62)).to(tl.float64, bitcast=True)
 
 
 @triton.jit
@@ -113,12 +118,10 @@ def _write_level(
 
 
 @triton.jit
-def _write_slots(pointer: tl.tensor, columns: tl.tuple, total: tl.tensor) -> None:
-    THREADS: tl.constexpr = columns[0].shape[0]
+def _write_slots(pointer: tl.tensor, block: tl.tensor, total: tl.tensor) -> None:
+    THREADS: tl.constexpr = block.shape[0]
     thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)[:, None]
-    registers.store(
-        pointer + thread * RUN + tl.arange(0, RUN)[None, :], registers.from_columns(columns), thread < total
-    )
+    registers.store(pointer + thread * RUN + tl.arange(0, RUN)[None, :], block, thread < total)
 
 
 @triton.jit(do_not_specialize=["row_stride", "length", "count", "per_series", "stride", "origin", "levels"])
@@ -137,6 +140,7 @@ def sort_kernel(
     levels: tl.tensor,
     PROPAGATE: tl.constexpr,
     THREADS: tl.constexpr,
+    NET: tl.constexpr,
 ) -> None:
     """Sort by value to get ranks. Then merge sort the ranks back by position: each round gives a level."""
     threads = 1 << (levels - RUN_BITS)
@@ -149,28 +153,26 @@ def sort_kernel(
     position = start[:, None] + offset
     pointers = (x + (section // per_series) * row_stride)[:, None] + position
     block = registers.load(pointers, exists[:, None] & (position >= 0) & (position < length), float("nan"))
-    columns = registers.to_columns(block)
-    keys = []
-    for k in tl.static_range(RUN):
-        keys = keys + [_key(columns[k].to(tl.float32), lane * RUN + k, PROPAGATE)]
-    keys = [key.to(tl.int64, bitcast=True) for key in sorting.sort(keys, threads)]
+    ordinals = registers.to_columns(_ordinal(block.to(tl.float32), PROPAGATE))
+    first = lane * RUN
+    keys = sorting.sort([_key(ordinals[k], first | k) for k in NET.slots], threads, NET)
+    keys = [key.to(tl.int64, bitcast=True) for key in keys]
     ordered = [(key >> 16).to(tl.int32) for key in keys]
-    ranks = []  # From the top bit: position, rank, whether missing.
-    for k in tl.static_range(RUN):
-        ranks = ranks + [(keys[k].to(tl.int32) << 16) | ((lane * RUN + k) << 1) | (ordered[k] == -1).to(tl.int32)]
+    # From the top bit: position, rank, whether missing.
+    ranks = [(keys[k].to(tl.int32) << 16) | ((first | k) << 1) | (ordered[k] == -1).to(tl.int32) for k in NET.slots]
     total = count.to(tl.int64) * threads
-    _write_slots(values, [_flip(each ^ -(2**31)).to(tl.float32, bitcast=True) for each in ordered], total)
+    _write_slots(values, _flip(registers.from_columns(ordered) ^ -(2**31)).to(tl.float32, bitcast=True), total)
     if offsets is not None:
-        _write_slots(offsets, [(each >> 16).to(tl.int16) for each in ranks], total)
-    ranks = sorting.sort_in_thread(ranks)
+        _write_slots(offsets, registers.from_columns([(each >> 16).to(tl.int16) for each in ranks]), total)
+    ranks = sorting.sort_in_thread(ranks, NET)
     sets = [1 << ((ranks[0] >> 1) & (RUN - 1))]
     for k in tl.static_range(1, RUN):
         sets = sets + [sets[k - 1] | (1 << ((ranks[k] >> 1) & (RUN - 1)))]
-    _write_slots(leaves, sets, total)
+    _write_slots(leaves, registers.from_columns(sets), total)
     tree = level_of(tree, section, levels, RUN_BITS)
     level = RUN_BITS + 0 * levels
     while level < levels:
-        ranks = sorting.merge_threads(ranks, 1 << (level - RUN_BITS))
+        ranks = sorting.merge_threads(ranks, 1 << (level - RUN_BITS), NET)
         _write_level(tree, level, ranks, level + 1, threads, exists)
         level += 1
     _write_level(tree, levels, ranks, 0, threads, exists)
@@ -245,7 +247,9 @@ def build(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool) ->
         *geometry,
         propagate,
         threads,
+        sorting.NETWORK,
         num_warps=threads // tuning.WARP,
+        **QUICK_COMPILE,
     )
     return Index(values, offsets, tree, leaves)
 
