@@ -11,7 +11,7 @@ from torch import Tensor
 from trollfn_kernels.engines.recurrence import PLAIN, recur
 from trollfn_kernels.formulas import affine, ewm, ewm_gradients, ewm_parts
 from trollfn_kernels.launching import Launch, exactly, in_pieces, regrouped, replay_or
-from trollfn_kernels.static import Recurrence, in_segments
+from trollfn_kernels.static import ByParts, Recurrence, in_segments
 
 _SQUARE, _CROSS = ((0, 0),), ((0, 1),)
 _STATISTICS = {
@@ -55,12 +55,12 @@ class _Passes(NamedTuple):
 
 
 @functools.cache
-def _by_parts(series: int, products: tuple[tuple[int, int], ...]) -> tuple[Recurrence, Recurrence]:
-    what, count, first = ewm.Weighted(series, products), len(products), 2 + series
-    summary = Recurrence(ewm_parts.summary, (0, 0, *(0, 1) * series, *[1] * (count + 2)), has_rate=True, details=what)
-    lags = (0,) * (series + count + 3 + first) + (1,) * first
-    levels = (0,) * series + (1,) * count + (0,)
-    return summary, Recurrence(ewm_parts.combination, levels, padding=0.0, lags=lags, details=what)
+def _by_parts(series: int, products: tuple[tuple[int, int], ...]) -> ByParts:
+    what, fields = ewm.Weighted(series, products), series + len(products) + 1
+    summary = Recurrence(ewm_parts.summary, (0,) * (2 + series) + (1,) * (fields + 1), has_rate=True, details=what)
+    levels, lags = (0,) * series + (1,) * len(products) + (0,), (0,) * (2 + fields) + (0, 1) * series
+    combination = Recurrence(ewm_parts.combination, levels, padding=0.0, lags=lags, details=what)
+    return ByParts(summary, combination, reads=(2, 2, 3, 3)[: 2 * series])  # The links of the last values.
 
 
 @functools.cache
@@ -68,7 +68,7 @@ def _passes(name: str, learns: bool) -> _Passes:
     what = dataclasses.replace(_STATISTICS[name], learns=learns)
     forward = functools.partial(Recurrence, has_rate=True, details=what)
     backward = functools.partial(forward, reverse=True, padding=0.0)
-    weights, surprises = (0, 0), (0, 1) * what.series
+    weights, surprises = (0, 0), (0,) * what.series + (1,) * what.series
     if name == "sum":
         return _Passes(
             forward(ewm.total, weights), forward(ewm.total_trace, weights), backward(ewm_gradients.total, (0,)), 1

@@ -64,6 +64,11 @@ class Tile(Static):
     def steps(self) -> tl.tuple:
         return indices(self.run)
 
+    @functools.cached_property
+    def of_runs(self) -> "Tile":
+        """The same threads, with each run as one step."""
+        return dataclasses.replace(self, run=1)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class State(Static):
@@ -149,9 +154,7 @@ class Recurrence(Static):
     lags: for each input, how many steps back it is read. Empty for none.
     details: constants that only the body looks at.
     segmented: one more input, which the body does not get, is nonzero where a segment starts. No link crosses there.
-    by_parts: two recurrences that do the work of all dry runs after the first. One has these links and one more,
-        and its maps of level 1 summarise a part. The other runs over the parts, and outputs the ends of the links
-        above level 0. Its inputs are the last link's factor, those maps' offsets, and the ends of level 0, twice.
+    by_parts: a way to do the work of all dry runs after the first in one.
     """
 
     body: Jitted
@@ -162,7 +165,7 @@ class Recurrence(Static):
     lags: tuple[int, ...] = ()
     details: Static | None = None
     segmented: bool = False
-    by_parts: "tuple[Recurrence, Recurrence] | None" = None
+    by_parts: "ByParts | None" = None
 
     @property
     def links(self) -> int:
@@ -172,6 +175,20 @@ class Recurrence(Static):
         if self.segmented and index == inputs - 1:
             return -self.reverse  # Going back, a link restarts at the step before a segment's first.
         return self.lags[index] if self.lags else 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ByParts(Static):
+    """For a recurrence whose links of level 0 come first.
+
+    summary: has the same links and one more. Its maps of level 1 summarise a part.
+    combination: runs over the parts, and outputs the ends of the links above level 0. Its inputs are the added
+        link's factor and offset, the other maps' offsets, and the ends of the links that it `reads`.
+    """
+
+    summary: Recurrence
+    combination: Recurrence
+    reads: tuple[int, ...]
 
 
 Described = TypeVar("Described", Formula, Recurrence)

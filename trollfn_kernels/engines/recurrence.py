@@ -227,12 +227,10 @@ def _ends_of_parts(recurrence: Recurrence, run: Callable[..., object], like: Ten
         run(recurrence, factors[:links] + offsets[:links], ends, level)
         _scan_maps(recurrence, *planes[:, :links])
     if by_parts:
-        summary, combination = by_parts
-        run(summary, factors + offsets, ends, 1)
-        first = [link for link in range(links) if recurrence.levels[link] == 0]
-        later = [link for link in range(links) if link not in first]
-        given = [factors[links], *(offsets[link] for link in [*later, links]), *(ends[link] for link in first * 2)]
-        recur(combination, [ends[link] for link in later], given, torch.float64)
+        run(by_parts.summary, factors + offsets, ends, 1)
+        later = slice(recurrence.levels.count(0), links)
+        given = [factors[links], offsets[links], *offsets[later], *(ends[link] for link in by_parts.reads)]
+        recur(by_parts.combination, ends[later], given, torch.float64)
     return ends
 
 

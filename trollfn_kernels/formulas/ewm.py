@@ -112,20 +112,37 @@ def weight_links(
 
 
 @triton.jit
-def _surprises(
-    x: tl.tuple, valid: tl.tuple, p: tl.tuple, q: tl.tuple, carries: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
-) -> tl.tuple:
-    """Two links that give dx: the last valid value, and how far it lies above the mean."""
+def changes_of(x: tl.tuple, valid: tl.tuple, carry: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr) -> tl.tuple:
+    """The link that holds the last valid value: how far each step moves it, and the carry."""
     taken = [each.to(TILE.acc) for each in valid]
     kept = [tl.where(valid[k], x[k], 0.0) for k in TILE.steps]
-    last, _, held = advance([1 - each for each in taken], taken, kept, carries[0], SELF, TILE)
-    change = [tl.where(valid[k], x[k] - last[k], 0.0) for k in TILE.steps]
-    above, _, offset = advance(p, q, [p[k] * change[k] for k in TILE.steps], carries[1], SELF, TILE)
-    return [change[k] + above[k] for k in TILE.steps], [held, offset]
+    last, _, carry = advance([1 - each for each in taken], taken, kept, carry, SELF, TILE)
+    return [tl.where(valid[k], x[k] - last[k], 0.0) for k in TILE.steps], carry
 
 
 @triton.jit
-def moment_links(
+def _surprises(
+    inputs: tl.tuple,
+    valid: tl.tuple,
+    p: tl.tuple,
+    q: tl.tuple,
+    carries: tl.tuple,
+    SELF: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Each series' dx, and the carries of the links that give it: the last values, and how far above the mean."""
+    SERIES: tl.constexpr = SELF.details.series
+    surprises, held, offsets = [], [], []
+    for i in tl.static_range(SERIES):
+        change, last = changes_of(inputs[1 + i], valid, carries[i], SELF, TILE)
+        above, _, offset = advance(p, q, [p[k] * change[k] for k in TILE.steps], carries[SERIES + i], SELF, TILE)
+        surprises = surprises + [[change[k] + above[k] for k in TILE.steps]]
+        held, offsets = held + [last], offsets + [offset]
+    return surprises, held + offsets
+
+
+@triton.jit
+def _moment_links(
     inputs: tl.tuple,
     valid: tl.tuple,
     p: tl.tuple,
@@ -135,10 +152,8 @@ def moment_links(
     TILE: tl.constexpr,
 ) -> tl.tuple:
     """The remaining links: each series' dx, each co-moment and P (both as [before, after]), and the carries."""
-    surprises, moments, new = [], [], []
-    for series in tl.static_range(tl.constexpr(SELF.details.series)):
-        dx, two = _surprises(inputs[1 + series], valid, p, q, carries[len(new) :], SELF, TILE)
-        surprises, new = surprises + [dx], new + two
+    surprises, new = _surprises(inputs, valid, p, q, carries, SELF, TILE)
+    moments = []
     for index in tl.static_range(len(SELF.details.products)):
         dx, dy = surprises[SELF.details.products[index][0]], surprises[SELF.details.products[index][1]]
         link = advance(p, q, [p[k] * q[k] * dx[k] * dy[k] for k in TILE.steps], carries[len(new)], SELF, TILE)
@@ -201,8 +216,8 @@ def mean_trace(
     valid, count, weight, p, q, new = weight_links(inputs, carries, options, SELF, TILE)
     planes = [[_status(valid[k], count[k], options) for k in TILE.steps], weight]
     if SELF.details.learns:
-        dx, two = _surprises(inputs[1], valid, p, q, carries[2:], SELF, TILE)
-        planes, new = planes + [dx], new + two
+        surprises, two = _surprises(inputs, valid, p, q, carries[2:], SELF, TILE)
+        planes, new = planes + surprises, new + two
     return planes, new
 
 
@@ -221,7 +236,7 @@ def of_moments(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     valid, count, _, p, q, first = weight_links(inputs, carries, options, SELF, TILE)
-    surprises, moments, pairs, new = moment_links(inputs, valid, p, q, carries[2:], SELF, TILE)
+    surprises, moments, pairs, new = _moment_links(inputs, valid, p, q, carries[2:], SELF, TILE)
     results = []
     for k in tl.static_range(len(TILE.steps)):
         now = [moment[1][k] for moment in moments]
@@ -253,7 +268,7 @@ def moments_trace(
 ) -> tl.tuple:
     """Status, weight, each dx and `_cotangents`; to learn alpha, also the co-moments and P before each step."""
     valid, count, weight, p, q, first = weight_links(inputs, carries, options, SELF, TILE)
-    surprises, moments, pairs, new = moment_links(inputs, valid, p, q, carries[2:], SELF, TILE)
+    surprises, moments, pairs, new = _moment_links(inputs, valid, p, q, carries[2:], SELF, TILE)
     cotangents = []
     for k in tl.static_range(len(TILE.steps)):
         now = [moment[1][k] for moment in moments]
