@@ -169,6 +169,29 @@ def test_order_statistics_need_little_scratch_memory(case, window, gpu):
     assert torch.cuda.max_memory_allocated() - before <= 1.5 * x.nbytes
 
 
+@each_case("rolling_mean", "rolling_std", "rolling_corr")
+def test_time_windows_need_little_scratch_memory(case, gpu):
+    x, y = torch.randn(2, 10_000, 10_000, device=gpu.device)
+    options = case.timed(torch.randint(3, (10_000,), device=gpu.device).cumsum(0), 200)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    result = case(x, y, **options)
+    assert torch.cuda.max_memory_allocated() - before <= 1.5 * x.nbytes
+    rows = [0, 2511, 2512, 9999]
+    assert_matches(result[rows], case(x[rows], y[rows], **options), 1e-5)
+
+
+@each_case("rolling_std", "rolling_median")
+@pytest.mark.parametrize("shape", [(1, 1, 40), (2, 1, 40), (1, 3, 40)], ids=["shared", "other axis", "cut axis"])
+def test_time_windows_in_pieces(case, shape, kernels, monkeypatch):
+    """Pieces that share their times share the work on them, and the others must not."""
+    monkeypatch.setattr("trollfn_kernels.launching.SMALLEST_PIECE", 100)
+    x, times = gappy(2, 3, 40, dtype=torch.float32), torch.randint(4, shape).cumsum(-1)
+    got = case(kernels.put(x), **case.timed(kernels.put(times), 30))
+    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
+    assert_matches(got, case(x, **case.timed(times, 30)), 1e-5)
+
+
 @each_case("rolling_std", "rolling_corr")
 def test_time_first_needs_little_scratch_memory(case, gpu):
     x, y = torch.randn(2, 10_000, 4000, device=gpu.device)

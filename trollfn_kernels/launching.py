@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 
 # No loop here is pipelined, and overflow is checked only in Triton's debug mode. Preparing for them takes time.
 QUICK_COMPILE = {"num_stages": 1, "sanitize_overflow": False}
+SMALLEST_PIECE = 2**23  # elements: enough to fill a card
 
 
 def cdiv(numerator: int, denominator: int) -> int:
@@ -130,7 +131,9 @@ def _plan(
     bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
     band = cdiv(tiles_wide, bands)
     grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
-    options = {"num_warps": 1, **QUICK_COMPILE} | ({"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {})
+    options = {"num_warps": 1, **QUICK_COMPILE} | (
+        {"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {}
+    )
     return _Plan(kernel, options, device, grid, regrouped(layouts, *groups), place)
 
 
@@ -168,10 +171,10 @@ def empty_like(tensor: Tensor, dtype: torch.dtype, length: int | None = None) ->
 def in_pieces(tensors: Sequence[Tensor], scratch_ratio: float) -> Iterator[Sequence[Tensor]]:
     """Slices of `tensors` along their longest batch axis, each needing scratch of about the first tensor's size.
 
-    `scratch_ratio` is the scratch that a slice needs, over its own size. Slices stay large enough to fill a card.
+    `scratch_ratio` is the scratch that a slice needs, over its own size.
     """
     batch = tensors[0].shape[:-1]
-    count = min(math.ceil(scratch_ratio), tensors[0].numel() >> 23, max(batch, default=1))
+    count = min(math.ceil(scratch_ratio), tensors[0].numel() // SMALLEST_PIECE, max(batch, default=1))
     if count <= 1:
         yield tensors
         return

@@ -16,8 +16,8 @@ from torch import Tensor
 from trollfn_kernels import registers, tiles, tuning
 from trollfn_kernels.engines import scan, states
 from trollfn_kernels.engines.scan import Options
-from trollfn_kernels.launching import cdiv, empty_like, launch
-from trollfn_kernels.static import Formula
+from trollfn_kernels.launching import cdiv, in_pieces, launch, regrouped
+from trollfn_kernels.static import Formula, Tile
 
 _VALUE_BITS, _STATE_BITS = 3, 2  # A block's size. A state costs several times as much to take in as a value.
 
@@ -164,17 +164,12 @@ def coarsen_kernel(
     tiles.store_one(coarse[1], place, first + last, last, exists, TILE)
 
 
-def _coarsened(bounds: Sequence[Tensor], bits: int, count: int) -> list[Tensor]:
-    """Bounds that many series share are worked on once. A sum that no range has is left an empty range."""
-    batch = bounds[0].shape[:-1]
-    once = tuple(
-        slice(1 if a == b == 0 else None) for a, b in zip(*(each.stride()[:-1] for each in bounds), strict=True)
-    )
-    bounds = [each[once] for each in bounds]
+def _coarsened(bounds: Sequence[Tensor], bits: int, count: int) -> Sequence[Tensor]:
+    """A sum that no range has is left an empty range."""
     coarse = bounds[0].new_zeros((2, *bounds[0].shape[:-1], count)).unbind()
     tile, length = tuning.ranges_tile(coarse[0], torch.float32, 2), bounds[0].shape[-1]
     launch(coarsen_kernel, tile, cdiv(length, tile.span), (coarse, bounds), length, bits)
-    return [each.expand(*batch, count) for each in coarse]
+    return coarse
 
 
 def _launch(formula: Formula, groups: Sequence[Sequence[Tensor]], bits: int, options: Options, index: tl.dtype) -> None:
@@ -185,6 +180,39 @@ def _launch(formula: Formula, groups: Sequence[Sequence[Tensor]], bits: int, opt
     launch(range_kernel, tile, cdiv(length, part_length), groups, *arguments)
 
 
+def _reduce_level(
+    formula: Formula,
+    groups: Sequence[Sequence[Tensor]],
+    bounds: list[Sequence[Tensor]],
+    level: int,
+    options: Options,
+    whole: Tile,
+    few: int,
+) -> None:
+    """`groups` are the outputs, inputs and sides. `bounds` has each level's, and gains those that it lacks."""
+    like, steps = groups[0][0], groups[1][0].shape[-1]
+    bits = _STATE_BITS if level else _VALUE_BITS
+    middles: list[Tensor] = []
+    if level == 0 or steps > few:
+        blocks = cdiv(steps, 1 << bits)
+        totals = scan.state_planes(formula.kinds, like, whole, blocks)
+        _launch(scan.summary(formula), (totals, groups[1], (), (), ()), bits, options, whole.index)
+        middles = scan.state_planes(formula.kinds, like, whole, 2 * blocks + 1)
+        if len(bounds) == level + 1:
+            bounds.append(_coarsened(bounds[level], bits, 2 * blocks + 1))
+        above = (middles, totals, ())
+        _reduce_level(scan.of_states(formula), above, bounds, level + 1, Options(options.acc_dtype), whole, few)
+    expanded = [each.expand(like.shape) for each in bounds[level]]
+    _launch(formula, (*groups, expanded, middles), bits, options, whole.index)
+
+
+def _once(bounds: Sequence[Tensor]) -> list[Tensor]:
+    """Without the repeats of bounds that many series share."""
+    strides = zip(*(each.stride()[:-1] for each in bounds), strict=True)
+    index = tuple(slice(1 if low == high == 0 else None) for low, high in strides)
+    return [each[index] for each in bounds]
+
+
 def reduce_ranges(
     formula: Formula,
     outputs: Sequence[Tensor],
@@ -192,19 +220,14 @@ def reduce_ranges(
     sides: Sequence[Tensor],
     bounds: Sequence[Tensor],
     options: Options,
-    series: Tensor | None = None,
 ) -> None:
-    """If the inputs are the states of blocks, `series` is like the outputs that they are for in the end."""
-    like, steps = outputs[0], inputs[0].shape[-1]
-    series = like if series is None else series
-    whole = tuning.ranges_tile(series, options.acc_dtype, len(formula.kinds))
-    bits = _STATE_BITS if formula.read is None else _VALUE_BITS
-    middles: list[Tensor] = []
-    if formula.read is not None or steps > tuning.few_states(series.shape[-1]):
-        blocks = cdiv(steps, 1 << bits)
-        totals = scan.state_planes(formula.kinds, like, whole, blocks)
-        _launch(scan.summary(formula), (totals, inputs, (), (), ()), bits, options, whole.index)
-        middles = [empty_like(plane, plane.dtype, 2 * blocks + 1) for plane in totals]
-        coarse = _coarsened(bounds, bits, 2 * blocks + 1)
-        reduce_ranges(scan.of_states(formula), middles, totals, (), coarse, Options(options.acc_dtype), series)
-    _launch(formula, (outputs, inputs, sides, bounds, middles), bits, options, whole.index)
+    whole = tuning.ranges_tile(outputs[0], options.acc_dtype, len(formula.kinds))
+    few = tuning.few_states(outputs[0].shape[-1])
+    # A block has a total and two middles: over all levels, at most half a state for each value.
+    scratch = len(formula.kinds) * options.acc_dtype.itemsize / 2 / inputs[0].element_size()
+    levels: list[Sequence[Tensor]] = []
+    for pieces in in_pieces([*outputs, *inputs, *sides, *bounds], 2 * scratch):
+        *groups, own = regrouped(pieces, outputs, inputs, sides, bounds)
+        if not levels or any(a.data_ptr() != b.data_ptr() for a, b in zip(own, levels[0], strict=True)):
+            levels = [_once(own)]
+        _reduce_level(formula, groups, levels, 0, options, whole, few)

@@ -137,7 +137,8 @@ def state_planes(kinds: str, like: Tensor, tile: Tile, length: int | None = None
         "f": torch.float64 if tile.acc == tl.float64 else torch.float32,
         "i": torch.int64 if tile.index == tl.int64 else torch.int32,
     }
-    return [empty_like(like, dtypes[kind], length) for kind in kinds]
+    first = empty_like(like, dtypes[kinds[0]], length)
+    return [first, *(empty_like(first, dtypes[kind]) for kind in kinds[1:])]
 
 
 def totals(
