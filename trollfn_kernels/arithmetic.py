@@ -46,6 +46,15 @@ def choose(condition: tl.tensor, a: tl.tuple, b: tl.tuple) -> tl.tuple:
 
 
 @triton.jit
+def first_valid(items: tl.tuple, FIELDS: tl.constexpr) -> tl.tuple:
+    """Of items [valid, ...], the next FIELDS fields of the first that is valid, or zeros."""
+    found = [tl.zeros_like(field) for field in items[0][1 : 1 + FIELDS]]
+    for k in tl.static_range(len(items) - 1, -1, -1):
+        found = choose(items[k][0], items[k][1 : 1 + FIELDS], found)
+    return found
+
+
+@triton.jit
 def greater_of(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     """The maximum, or NaN if either is NaN."""
     return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)

@@ -3,7 +3,7 @@
 All tensors are [series, time], with time contiguous, and the outputs dense.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -54,11 +54,10 @@ class _Piece(NamedTuple):
     geometry: tuple[Any, ...]
 
 
-def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = False) -> Iterator[_Piece]:
-    """Index the first tensor a few series at a time, so that the index stays under half the input.
-
-    Delete each piece before asking for the next.
-    """
+def _with_index(
+    answer: Callable[[_Piece], None], tensors: Sequence[Tensor], options: Options, with_offsets: bool = False
+) -> None:
+    """Index the first tensor a few series at a time, so that the index stays under half the input."""
     length = tensors[0].shape[1]
     before, after = min(options.before, length), min(options.after, length)
     sections = sections_for(length, before, after)
@@ -81,7 +80,7 @@ def _indexed(tensors: Sequence[Tensor], options: Options, with_offsets: bool = F
             grid = (len(piece[0]) * cdiv(length, tuning.QUERY_BLOCK),)
             bounds = tuple((bound, bound.stride(0)) for bound in piece[len(tensors) :])
             own = piece[: len(tensors)]
-            yield _Piece(own, build(own[0], sections, options.propagate, with_offsets), grid, (bounds, *geometry))
+            answer(_Piece(own, build(own[0], sections, options.propagate, with_offsets), grid, (bounds, *geometry)))
 
 
 def _query(
@@ -106,17 +105,19 @@ def _query(
 
 
 def quantiles(outputs: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, options: Options) -> None:
-    for piece in _indexed([x, *outputs], options):
+    def answer(piece: _Piece) -> None:
         for q, output in zip(qs, piece.tensors[1:], strict=True):
             _query(piece, [output], None, q, interpolation, options)
-        del piece
+
+    _with_index(answer, [x, *outputs], options)
 
 
 def quantile_gradient(
     total: Tensor, grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, options: Options
 ) -> None:
     """Add each quantile's cotangent to `total`, at the one or two positions that it selected."""
-    for piece in _indexed([x, total, *grads], options, with_offsets=True):
+
+    def answer(piece: _Piece) -> None:
         part = piece.tensors[1]
         for q, grad in zip(qs, piece.tensors[2:], strict=True):
             if not torch.are_deterministic_algorithms_enabled():
@@ -127,11 +128,12 @@ def quantile_gradient(
             _query(piece, planes, None, q, interpolation, options)
             for positions, weights in zip(planes[::2], planes[1::2], strict=True):
                 scatter_add(part, positions, grad * weights)
-        del piece
+
+    _with_index(answer, [x, total, *grads], options, with_offsets=True)
 
 
 def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, options: Options) -> None:
-    for piece in _indexed([x, output], options):
+    def answer(piece: _Piece) -> None:
         series, result = piece.tensors
         wavelet_query.rank_kernel[piece.grid](
             result,
@@ -149,4 +151,5 @@ def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, op
             tuning.QUERY_BLOCK,
             num_warps=tuning.QUERY_WARPS,
         )
-        del piece
+
+    _with_index(answer, [x, output], options)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from trollfn_kernels import tiles
-from trollfn_kernels.arithmetic import choose, zero_unless
+from trollfn_kernels.arithmetic import choose, first_valid, zero_unless
 
 
 class Here(NamedTuple):
@@ -127,10 +127,7 @@ def running(state: tl.tuple, items: tl.tuple, FORMULA: tl.constexpr, TILE: tl.co
     """`state` after each of `items` in turn."""
     ANCHORS: tl.constexpr = 0 if FORMULA.read is None or FORMULA.segmented else FORMULA.state.anchors
     if ANCHORS > 0:
-        anchors = [tl.zeros_like(anchor) for anchor in state[1 : 1 + ANCHORS]]
-        for k in tl.static_range(len(items) - 1, -1, -1):
-            anchors = choose(items[k][0], items[k][1 : 1 + ANCHORS], anchors)
-        state = _anchored(state, anchors)
+        state = _anchored(state, first_valid(items, ANCHORS))
     states = []
     for k in tl.static_range(len(items)):
         state = _push(state, items[k], FORMULA.state.push_at(k), FORMULA, TILE)

@@ -39,15 +39,19 @@ class Sections(NamedTuple):
         return self.size.bit_length() - 1
 
     @property
+    def stored_levels(self) -> int:
+        return self.levels + 1 - int(RUN_BITS.value)
+
+    @property
     def bytes_per_series(self) -> int:
         """Of a float32 series' index: a value and a set for each slot, and two bits of each stored level."""
-        return self.per_series * self.size * (32 + self.levels + 1 - int(RUN_BITS.value)) // 4
+        return self.per_series * self.size * (32 + 32 + 2 * self.stored_levels) // 8
 
 
 class Index(NamedTuple):
     values: Tensor  # [sections, size], sorted
     offsets: Tensor | None  # where in its section each sorted value came from
-    tree: Tensor  # [sections, levels - 4, size / 32 + 1] entries
+    tree: Tensor  # [sections, stored levels, size / 32 + 1] entries
     leaves: Tensor  # [sections, size] sets
 
 
@@ -226,7 +230,7 @@ def partition_kernel(
 def build(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool) -> Index:
     """The index of a [series, time] tensor whose time axis is contiguous."""
     count = x.shape[0] * sections.per_series
-    shape = (count, sections.levels + 1 - RUN_BITS.value, sections.size // RUN.value + 1)
+    shape = (count, sections.stored_levels, sections.size // RUN.value + 1)
     if sections.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
         return _build_in_memory(x, sections, propagate, with_offsets, x.new_zeros(shape, dtype=torch.int64))
     tree = x.new_empty(shape, dtype=torch.int64)

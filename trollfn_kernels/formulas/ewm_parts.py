@@ -10,13 +10,21 @@ A summary lists how far each series' last value lies above its mean, the co-mome
 import triton
 import triton.language as tl
 
+from trollfn_kernels.arithmetic import first_valid
 from trollfn_kernels.engines.recurrence import advance
+from trollfn_kernels.engines.states import backwards
 from trollfn_kernels.formulas.ewm import changes_of, shares, weight_links
 
 
 @triton.jit
 def _entering(
-    p: tl.tuple, q: tl.tuple, own: tl.tuple, changes: tl.tuple, carries: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
+    p: tl.tuple,
+    q: tl.tuple,
+    own: tl.tuple,
+    changes: tl.tuple,
+    carries: tl.tuple,
+    SELF: tl.constexpr,
+    TILE: tl.constexpr,
 ) -> tl.tuple:
     """A link for each field of a summary, where each step has its `own`, and moves the last values by `changes`."""
     PRODUCTS: tl.constexpr = SELF.details.products
@@ -58,9 +66,7 @@ def _of_run(series: tl.tuple, valid: tl.tuple, weights: tl.tuple, SELF: tl.const
     PRODUCTS: tl.constexpr = SELF.details.products
     lasts, own, deviations = [], [], []
     for i in tl.static_range(len(series)):
-        last = tl.zeros_like(weights[0])
-        for k in tl.static_range(len(weights)):
-            last = tl.where(valid[k], series[i][k], last)
+        last = first_valid(backwards([[valid[k], series[i][k]] for k in TILE.steps], TILE), 1)[0]
         below = [tl.where(valid[k], last - series[i][k], 0.0) for k in TILE.steps]
         lasts, own = lasts + [last], own + [_dot(weights, below)]
         deviations = deviations + [[own[i] - each for each in below]]

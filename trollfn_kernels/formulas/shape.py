@@ -11,6 +11,7 @@ import triton.language as tl
 
 from trollfn_kernels.arithmetic import (
     divide_by,
+    first_valid,
     invert_power_of_two,
     is_summable,
     nan_unless,
@@ -89,9 +90,8 @@ def _push_centred(state: tl.tuple, item: tl.tuple) -> tl.tuple:
 def _fold(items: tl.tuple) -> tl.tuple:
     """One pass finds the mean and the unit, so that the second need not change either."""
     nothing = _empty(tl.zeros_like(items[0][1]), None)
-    count, anchor, largest, total = nothing[:4]
-    for k in tl.static_range(len(items) - 1, -1, -1):
-        anchor = tl.where(items[k][0], items[k][1], anchor)
+    count, _, largest, total = nothing[:4]
+    anchor = first_valid(items, 1)[0]
     for k in tl.static_range(len(items)):
         valid, x = items[k]
         count += valid.to(x.dtype)
