@@ -160,16 +160,20 @@ def accumulator(function: str, acc_dtype: object, dtype: torch.dtype) -> torch.d
 def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
     """The shape that the tensors broadcast to. They must share a device."""
     (first_name, first), *others = tensors.items()
-    shape = list(first.shape)
+    shape: Sequence[int] = first.shape
     for name, other in others:
         if other.device != first.device:
             raise wrong_value(function, name, f"on {first.device}, as {first_name} is", str(other.device))
-        shape = [1] * (other.ndim - len(shape)) + shape
-        for back in range(1, other.ndim + 1):
-            if shape[-back] == 1:
-                shape[-back] = other.shape[-back]
-            elif other.shape[-back] != 1 and other.shape[-back] != shape[-back]:
+        sizes = other.shape
+        if sizes == shape:
+            continue
+        wider = [1] * (len(sizes) - len(shape)) + list(shape)
+        for back in range(1, len(sizes) + 1):
+            if wider[-back] == 1:
+                wider[-back] = sizes[-back]
+            elif sizes[-back] != 1 and sizes[-back] != wider[-back]:
                 raise wrong_value(
                     function, name, f"broadcastable against {first_name}'s shape {tuple(first.shape)}", other
                 )
+        shape = tuple(wider)
     return shape

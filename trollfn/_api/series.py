@@ -1,5 +1,6 @@
 """Turning a call's tensors into an op's, and the op's result back."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -69,6 +70,11 @@ def _working_dtype(tensors: list[Tensor], dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
+def _conformed(x: Tensor, dtype: torch.dtype, shape: Sequence[int], axis: int) -> Tensor:
+    x = x if x.dtype == dtype else x.to(dtype)
+    return time_last(x if x.shape == shape else x.expand(shape), axis)
+
+
 def prepare(
     function: str,
     named: dict[str, Tensor],
@@ -88,15 +94,9 @@ def prepare(
         parameters = {**(parameters or {}), "times": times}
     if segments is not None:
         parameters = {**(parameters or {}), "segments": checks.segments(function, segments)}
-    if len(named) > 1 or parameters:
-        shape = checks.common_shape(function, {**named, **(parameters or {})})
-        axis = checks.axis(function, dim, len(shape), next(iter(named)))
-    else:
-        shape, axis = None, checks.axis(function, dim, tensors[0].ndim, next(iter(named)))
-    tensors = [each if each.dtype == working else each.to(working) for each in tensors]
-    if shape is not None:
-        tensors = [each if list(each.shape) == shape else each.expand(shape) for each in tensors]
-    series = Series([time_last(each, axis) for each in tensors], axis, dtype, acc_dtype)
+    shape = checks.common_shape(function, {**named, **parameters} if parameters else named)
+    axis = checks.axis(function, dim, len(shape), next(iter(named)))
+    series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
     if times is None and segments is None:
         return series
     times, segments = (None if each is None else series.along_time(series.aligned(each)) for each in (times, segments))
