@@ -100,7 +100,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
     if row.backward:
         want = list(torch.autograd.grad(want, sample, _sampled(cotangent, row)))
     contenders: dict[str, Contender] = {
-        "trollfn": (lambda: row.call(*inputs, dim=row.data.dim, **labels), lambda result: result)
+        "trollfn": (row.bound(*inputs, dim=row.data.dim, **labels), lambda result: result)
     }
     contenders |= {
         name: PEERS[name](row, inputs) for name in row.peers if timed or not (row.backward or name == "unfold")

@@ -105,6 +105,7 @@ def _sections(gpu: Record, cpu: Record, factors: Record, startup: Record, accura
             {
                 "import": lambda record: f"{record['import']:.2f} s",
                 "first call": lambda record: f"{record['first call']:.1f} s",
+                "of which starting Triton": lambda record: f"{record['starting Triton']:.1f} s",
                 "kernels for windows 4 to 1000": lambda record: str(record["kernels for windows"]),
                 "more for 106 lengths": lambda record: str(record["more for lengths"]),
             },

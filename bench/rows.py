@@ -1,7 +1,8 @@
 """What is measured: a row is one statistic on one input."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -69,6 +70,10 @@ class Row(NamedTuple):
         return {"segments": (draws < 1e-3).cumsum(-1)}
 
     def call(self, *inputs: Tensor, dim: int, **labels: Tensor) -> Any:
+        return self.bound(*inputs, dim=dim, **labels)()
+
+    def bound(self, *inputs: Tensor, dim: int, **labels: Tensor) -> Callable[[], Any]:
+        """The call with its arguments worked out, so that a small call's time is its own."""
         function = getattr(trollfn, self.function)
         options: dict[str, Any] = {"quantile": {"q": 0.9}, "stats": {"stats": ("mean", "std", "min", "max")}}.get(
             self.name, {}
@@ -77,7 +82,7 @@ class Row(NamedTuple):
             options |= {"window": self.window * (_SECOND if "times" in labels else 1), "min_periods": self.min_periods}
         if self.family == "ewm":
             options |= {"halflife": self.window * _SECOND // 3} if "times" in labels else {"span": self.window}
-        return function(*inputs, dim=dim, **options, **labels)
+        return functools.partial(function, *inputs, dim=dim, **options, **labels)
 
 
 def _panel() -> Iterator[Row]:

@@ -22,6 +22,7 @@ _LENGTHS = (*range(1000, 1100), 2000, 4096, 7777, 10_000, 50_000, 123_457)
 def _measure(family: str, name: str) -> dict[str, Any]:
     start = time.perf_counter()
     from bench.rows import Data, Row  # This imports trollfn.
+    from trollfn._ops.backend import backend_for
 
     record = {"function": f"{family}_{name}", "import": time.perf_counter() - start}
     row = Row("", family, name, data=Data((2000, 10_000)))
@@ -34,6 +35,8 @@ def _measure(family: str, name: str) -> dict[str, Any]:
 
         torch.cuda.synchronize()
         start = time.perf_counter()
+        backend_for(inputs[0].device)  # A call's first step: it loads Triton, which compiles an empty kernel.
+        record["starting Triton"] = time.perf_counter() - start
         row.call(*inputs, dim=-1)
         torch.cuda.synchronize()
         record["first call"] = time.perf_counter() - start

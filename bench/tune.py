@@ -65,11 +65,7 @@ def _candidates(table: str, engine: str, words: int) -> list[int]:
 def _time(trial: tuple[str, str, int, int, Row]) -> float:
     table, engine, words, value, row = trial
     inputs = [each.requires_grad_(row.backward) for each in row.inputs("cuda")]
-    labels = row.labels("cuda")
-
-    def forward() -> torch.Tensor:
-        return row.call(*inputs, dim=-1, **labels)
-
+    forward = row.bound(*inputs, dim=-1, **row.labels("cuda"))
     call = with_backward(forward, inputs, torch.ones_like(inputs[0])) if row.backward else forward
     entries = _TABLES[table][engine]
     usual, entries[words] = entries[words], value
