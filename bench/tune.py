@@ -10,8 +10,8 @@ import torch
 
 from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import Data, Row
-from trollfn_kernels.launching import remembered
 from trollfn_kernels.measured import REGISTERS, RUNS
+from trollfn_kernels.plans import remembered
 
 _DOUBLE = Data(dtype="float64")
 

@@ -64,7 +64,7 @@ def test_any_other_error_is_raised_and_turns_nothing_off(kernels, monkeypatch):
     x = kernels.put(torch.ones(14, dtype=torch.float64))
     if not kernels.interpreted:
         monkeypatch.delenv("TROLLFN_BACKEND")
-    monkeypatch.setattr("trollfn_kernels.engines.window.launch", fail)
+    monkeypatch.setattr("trollfn_kernels.plans._launch", fail)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="broken kernel"):
             trollfn.rolling_mean(x, 5)

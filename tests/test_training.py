@@ -76,10 +76,10 @@ def test_vmap_over_alphas_is_one_op_on_one_copy_of_x():
 
 
 def test_vmap_over_alphas_launches_no_more_kernels(kernels, monkeypatch):
-    from trollfn_kernels.engines import recurrence
+    from trollfn_kernels import plans
 
-    launches, launch = [], recurrence.launch
-    monkeypatch.setattr(recurrence, "launch", lambda *arguments: launches.append(1) or launch(*arguments))
+    launches, launch = [], plans._launch
+    monkeypatch.setattr(plans, "_launch", lambda *arguments: launches.append(1) or launch(*arguments))
     x, alphas = kernels.put(gappy(4), torch.linspace(0.1, 0.9, 64))
     vmap(lambda alpha: trollfn.ewm_mean(x, alpha))(alphas)
     assert len(launches) == 1

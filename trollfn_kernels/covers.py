@@ -1,14 +1,11 @@
 """Which positions each output covers, and so which engine serves it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
-
-from torch import Tensor
 
 from trollfn_kernels.engines.ranges import reduce_ranges
 from trollfn_kernels.engines.scan import Options
 from trollfn_kernels.engines.window import reduce_windows, together
-from trollfn_kernels.launching import exactly, replay_or
+from trollfn_kernels.launching import Group, Plan
 from trollfn_kernels.static import Formulas, in_segments
 
 
@@ -21,25 +18,18 @@ class Cover(NamedTuple):
 
     before: int
     after: int
-    limits: Sequence[Tensor] = ()
+    limits: Group = ()
 
-    def reduce(
-        self,
-        formulas: Formulas,
-        outputs: Sequence[Tensor],
-        inputs: Sequence[Tensor],
-        sides: Sequence[Tensor],
-        options: Options,
-    ) -> None:
+    def within(self, limits: Group) -> "Cover":
+        return Cover(self.before, self.after, limits)
+
+    def reduce(self, formulas: Formulas, outputs: Group, inputs: Group, sides: Group, options: Options) -> Plan:
         if len(self.limits) == 2:
             edges = formulas.output_edges
             for index, formula in enumerate(formulas.each):
-                reduce_ranges(formula, outputs[edges[index] : edges[index + 1]], inputs, sides, self.limits, options)
+                own = outputs[edges[index] : edges[index + 1]]
+                yield from reduce_ranges(formula, own, inputs, sides, self.limits, options)
             return
         if self.limits:
             formulas = together(*map(in_segments, formulas.each))
-        replay_or(
-            lambda: reduce_windows(formulas, outputs, [*inputs, *self.limits], sides, self.before, self.after, options),
-            [*outputs, *inputs, *self.limits, *sides],
-            (formulas, len(inputs), len(sides), self.before, self.after, exactly(options)),
-        )
+        yield from reduce_windows(formulas, outputs, [*inputs, *self.limits], sides, self.before, self.after, options)

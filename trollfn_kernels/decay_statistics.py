@@ -2,15 +2,15 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from trollfn_kernels import plans
 from trollfn_kernels.engines.recurrence import PLAIN, recur
 from trollfn_kernels.formulas import affine, ewm, ewm_gradients, ewm_parts
-from trollfn_kernels.launching import Launch, exactly, in_pieces, regrouped, replay_or
+from trollfn_kernels.launching import Group, Plan, in_pieces, scratch_like
 from trollfn_kernels.static import ByParts, Recurrence, in_segments
 
 _SQUARE, _CROSS = ((0, 0),), ((0, 1),)
@@ -35,16 +35,11 @@ class Options(NamedTuple):
     eps: float
     fill_value: float
 
-    def run(
-        self, recurrence: Recurrence, outputs: Sequence[Tensor], inputs: Sequence[Tensor], cuts: Sequence[Tensor]
-    ) -> None:
-        def work() -> Launch | None:
-            flags = ewm.as_flags(self.adjust, self.ignore_na, self.bias)
-            numbers = (float(self.min_periods), self.eps, self.fill_value)
-            which = in_segments(recurrence) if cuts else recurrence
-            return recur(which, outputs, [*inputs, *cuts], self.acc_dtype, flags, numbers, self.alpha)
-
-        replay_or(work, [*outputs, *inputs, *cuts], (recurrence, len(outputs), len(cuts), exactly(self)))
+    def plan(self, recurrence: Recurrence, outputs: Group, inputs: Group, cuts: Group) -> Plan:
+        flags = ewm.as_flags(self.adjust, self.ignore_na, self.bias)
+        numbers = (float(self.min_periods), self.eps, self.fill_value)
+        which = in_segments(recurrence) if cuts else recurrence
+        return recur(which, outputs, [*inputs, *cuts], self.acc_dtype, flags, numbers, self.alpha)
 
 
 class _Passes(NamedTuple):
@@ -86,42 +81,37 @@ def _passes(name: str, learns: bool) -> _Passes:
     return _Passes(chain(ewm.of_moments), chain(ewm.moments_trace), gradient, planes)
 
 
-def ewm_statistic(
-    output: Tensor, name: str, inputs: Sequence[Tensor], cuts: Sequence[Tensor], options: Options
-) -> None:
+def ewm_statistic(output: Tensor, name: str, inputs: Group, cuts: Group, options: Options) -> None:
     """`inputs` are alpha, unless the options have it, and the series. `cuts` has at most one tensor, of bytes."""
-    options.run(_passes(name, False).value, [output], inputs, cuts)
+    value = _passes(name, False).value
+    plans.run(functools.partial(options.plan, value), ([output], inputs, cuts), (value, plans.exactly(options)))
 
 
-def ewm_gradients_of(
-    outputs: Sequence[Tensor],
-    grad: Tensor,
-    name: str,
-    inputs: Sequence[Tensor],
-    cuts: Sequence[Tensor],
-    options: Options,
-) -> None:
+def ewm_gradients_of(outputs: Group, grad: Tensor, name: str, inputs: Group, cuts: Group, options: Options) -> None:
     """Write the gradient by each series, and by alpha at each step if there is one more output."""
     what = _STATISTICS[name]
     passes = _passes(name, len(outputs) > what.series)
-    ratio = passes.planes * options.acc_dtype.itemsize / grad.element_size() / 2
-    for grad_piece, *pieces in in_pieces([grad, *inputs, *outputs, *cuts], ratio):
-        given, results, their_cuts = regrouped(pieces, inputs, outputs, cuts)
-        dtypes = [torch.uint8] + [options.acc_dtype] * passes.planes
-        planes = [torch.empty_like(results[0], dtype=dtype) for dtype in dtypes]
-        early, late = ([grad_piece], []) if what.products else ([], [grad_piece])
-        options.run(passes.trace, planes, [*given, *early], their_cuts)
-        options.run(passes.gradient, results, [*given[: -what.series], *planes, *late], their_cuts)
-        del planes
+
+    def plan(*groups: Group) -> Plan:
+        ratio = passes.planes * options.acc_dtype.itemsize / grad.element_size() / 2
+        for grads, given, results, their_cuts in in_pieces(groups, ratio):
+            planes = [scratch_like(results[0], dtype) for dtype in [torch.uint8] + [options.acc_dtype] * passes.planes]
+            early, late = (grads, ()) if what.products else ((), grads)
+            yield from options.plan(passes.trace, planes, [*given, *early], their_cuts)
+            yield from options.plan(passes.gradient, results, [*given[: -what.series], *planes, *late], their_cuts)
+
+    plans.run(plan, ([grad], inputs, outputs, cuts), (passes, plans.exactly(options)))
 
 
-def affine_scan(output: Tensor, inputs: Sequence[Tensor], reverse: bool, acc_dtype: torch.dtype) -> None:
+def _run(recurrence: Recurrence, outputs: Group, inputs: Group, acc_dtype: torch.dtype) -> None:
+    plans.run(functools.partial(recur, recurrence, acc_dtype=acc_dtype), (outputs, inputs), (recurrence, acc_dtype))
+
+
+def affine_scan(output: Tensor, inputs: Group, reverse: bool, acc_dtype: torch.dtype) -> None:
     """`inputs` are a, b, and perhaps the initial value, repeated in time."""
-    recur(PLAIN[reverse], [output], inputs, acc_dtype)
+    _run(PLAIN[reverse], [output], inputs, acc_dtype)
 
 
-def affine_gradients(
-    outputs: Sequence[Tensor], inputs: Sequence[Tensor], reverse: bool, acc_dtype: torch.dtype
-) -> None:
+def affine_gradients(outputs: Group, inputs: Group, reverse: bool, acc_dtype: torch.dtype) -> None:
     """From the cotangent, a, the result and perhaps the initial value: the gradients by b, and perhaps by a."""
-    recur(affine.GRADIENT[reverse], outputs, inputs, acc_dtype)
+    _run(affine.GRADIENT[reverse], outputs, inputs, acc_dtype)

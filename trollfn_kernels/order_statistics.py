@@ -76,10 +76,9 @@ def _with_index(
     )
     scratch = sections.bytes_per_series / (length * tensors[0].element_size())
     with torch.cuda.device_of(tensors[0]):
-        for piece in in_pieces([*tensors, *options.bounds], 2.1 * scratch):
-            grid = (len(piece[0]) * cdiv(length, tuning.QUERY_BLOCK),)
-            bounds = tuple((bound, bound.stride(0)) for bound in piece[len(tensors) :])
-            own = piece[: len(tensors)]
+        for own, their_bounds in in_pieces([tensors, options.bounds], 2.1 * scratch):
+            grid = (len(own[0]) * cdiv(length, tuning.QUERY_BLOCK),)
+            bounds = tuple((bound, bound.stride(0)) for bound in their_bounds)
             answer(_Piece(own, build(own[0], sections, options.propagate, with_offsets), grid, (bounds, *geometry)))
 
 

@@ -39,6 +39,11 @@ def most_registers(formulas: Formulas, acc_dtype: torch.dtype) -> int | None:
     return next((limit for most, limit in REGISTERS[kind].items() if words <= most), None) if kind else None
 
 
+def index_dtype(length: int) -> torch.dtype:
+    """For positions, with room to add a window to them."""
+    return torch.int64 if length >= 2**29 else torch.int32
+
+
 def tile_for(
     output: Tensor,
     acc_dtype: torch.dtype,
@@ -73,12 +78,12 @@ def _tile_for(
     if across:
         few = width <= 16 or (walks and shape[:-1].numel() < WARP * PROGRAMS // 4)
         series = 4 if width <= 4 else 8 if few else WARP
-        if walks and strides[-1] % 16:  # Triton then reads each value alone, and a longer run spills its addresses.
+        if walks and strides[-1] % 16:  # Triton then reads each value alone, and runs of 16 take half as long again.
             steps, run = min(steps, 8), min(run, 8)
     else:
         lanes = next_power_of_two(length) // steps
         series = 1 if lanes >= WARP // 2 or width == 1 else 4 if lanes >= WARP // 8 else 16
-    index = index or ("int64" if length >= 2**29 else "int32")
+    index = index or ("int64" if index_dtype(length) == torch.int64 else "int32")
     return _tile(series, WARP // series * steps // run, run, across, acc_dtype, index)
 
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn_kernels import tuning
+from trollfn_kernels import plans, tuning
 from trollfn_kernels.covers import Cover
 from trollfn_kernels.engines.scan import Options, state_planes
 from trollfn_kernels.engines.scatter import scatter_add
 from trollfn_kernels.engines.window import together
 from trollfn_kernels.formulas import pairs, polynomials, reading, selections, shape, spread, sums
-from trollfn_kernels.launching import in_pieces, regrouped
+from trollfn_kernels.launching import Group, Plan, in_pieces, scratch_like
 from trollfn_kernels.static import Formula, Formulas, Jitted, State
 
 
@@ -86,7 +86,7 @@ def _formula(read: Jitted, state: State, *finishes: Jitted) -> Formula:
 
 
 @functools.cache
-def _plan(names: tuple[str, ...], series: int) -> tuple[Formulas, list[int]]:
+def _formulas_for(names: tuple[str, ...], series: int) -> tuple[Formulas, list[int]]:
     """One formula for each state that the statistics need, and the order in which they give their outputs."""
     groups: dict[tuple[Jitted, State], list[int]] = {}
     for index, name in enumerate(names):
@@ -95,20 +95,20 @@ def _plan(names: tuple[str, ...], series: int) -> tuple[Formulas, list[int]]:
     return together(*formulas), [index for group in groups.values() for index in group]
 
 
-def window_statistics(
-    names: Sequence[str], outputs: Sequence[Tensor], inputs: Sequence[Tensor], cover: Cover, options: Options
-) -> None:
-    formulas, order = _plan(tuple(names), len(inputs))
-    cover.reduce(formulas, [outputs[index] for index in order], inputs, (), options)
+def _reduce(formulas: Formulas, outputs: Group, inputs: Group, cover: Cover, options: Options) -> None:
+    def plan(results: Group, series: Group, limits: Group) -> Plan:
+        return cover.within(limits).reduce(formulas, results, series, (), options)
+
+    plans.run(plan, (outputs, inputs, cover.limits), (formulas, cover[:2], plans.exactly(options)))
+
+
+def window_statistics(names: Sequence[str], outputs: Group, inputs: Group, cover: Cover, options: Options) -> None:
+    formulas, order = _formulas_for(tuple(names), len(inputs))
+    _reduce(formulas, [outputs[index] for index in order], inputs, cover, options)
 
 
 def window_gradients(
-    name: str,
-    outputs: Sequence[Tensor],
-    grad: Tensor,
-    inputs: Sequence[Tensor],
-    covers: Sequence[Cover],
-    options: Options,
+    name: str, outputs: Group, grad: Tensor, inputs: Group, covers: Sequence[Cover], options: Options
 ) -> None:
     """Write the gradient by each input. A statistic is computed again, so nothing need be saved but its inputs.
 
@@ -116,37 +116,43 @@ def window_gradients(
     """
     cover, holders = covers
     statistic = _look_up(name, len(inputs))
-    if statistic.gradient is None or statistic.coefficients is None:
+    if statistic.gradient is None:
         _selection_gradient(_STATISTICS[_CONTESTS.get(name, name)], outputs[0], grad, inputs[0], cover, options)
         return
+    options = options._replace(fill_value=0.0)
+    plan = functools.partial(_gradient_plan, statistic, cover, holders, options)
+    settings = (statistic, cover[:2], holders[:2], options)
+    plans.run(plan, ([grad], inputs, outputs, cover.limits, holders.limits), settings)
+
+
+def _gradient_plan(statistic: _Statistic, cover: Cover, holders: Cover, options: Options, *groups: Group) -> Plan:
+    assert statistic.gradient is not None
     first = together(_formula(statistic.read, statistic.state, statistic.coefficients))
     second = together(statistic.gradient)
-    options = options._replace(fill_value=0.0)
+    (grad,), inputs, outputs, covered, held = groups
     if statistic.gradient is _DIVIDED:
         population = min(cover.before + cover.after + 1, grad.shape[-1])
         dtype = torch.uint8 if population < 2**8 else torch.int16 if population < 2**15 else options.acc_dtype
-        divisor = torch.empty_like(outputs[0], dtype=dtype)
-        cover.reduce(first, [divisor], inputs, (), options)
-        holders.reduce(second, outputs, [grad, divisor], inputs, options)
+        divisor = scratch_like(outputs[0], dtype)
+        yield from cover.within(covered).reduce(first, [divisor], inputs, (), options)
+        yield from holders.within(held).reduce(second, outputs, [grad, divisor], inputs, options)
         return
     fields = len(statistic.gradient.state.kinds)
     kinds = statistic.gradient.state.kinds + "f" * min(statistic.direct, len(inputs))
     tile = tuning.tile_for(outputs[0], options.acc_dtype, 1)
     ratio = len(kinds) * options.acc_dtype.itemsize / grad.element_size() / 2
-    for grad_piece, *pieces in in_pieces([grad, *inputs, *outputs, *cover.limits, *holders.limits], ratio):
-        series, results, covered, held = regrouped(pieces, inputs, outputs, cover.limits, holders.limits)
+    for grads, series, results, covered, held in in_pieces(groups, ratio):
         planes = state_planes(kinds, results[0], tile)
-        cover._replace(limits=covered).reduce(first, planes, series, [grad_piece], options)
-        holders._replace(limits=held).reduce(second, results, planes[:fields], series + planes[fields:], options)
-        del planes
+        yield from cover.within(covered).reduce(first, planes, series, grads, options)
+        yield from holders.within(held).reduce(second, results, planes[:fields], [*series, *planes[fields:]], options)
 
 
 def _selection_gradient(
     contest: _Statistic, output: Tensor, grad: Tensor, x: Tensor, cover: Cover, options: Options
 ) -> None:
-    (positions,) = state_planes("i", output, tuning.tile_for(output, options.acc_dtype, 1))
+    positions = torch.empty_like(output, dtype=tuning.index_dtype(output.shape[-1]))
     formula = _formula(contest.read, contest.state, selections.winner_position)
-    cover.reduce(together(formula), [positions], [x], (), options._replace(fill_value=-1.0))
+    _reduce(together(formula), [positions], [x], cover, options._replace(fill_value=-1.0))
     total = output.zero_() if output.dtype == options.acc_dtype else torch.zeros_like(output, dtype=options.acc_dtype)
     scatter_add(total, positions, grad)
     output.copy_(total)

@@ -16,7 +16,7 @@ from torch import Tensor
 from trollfn_kernels import registers, tiles, tuning
 from trollfn_kernels.engines import scan, states
 from trollfn_kernels.engines.scan import Options
-from trollfn_kernels.launching import cdiv, in_pieces, launch, regrouped
+from trollfn_kernels.launching import Group, Launch, Plan, Zeroed, cdiv, in_pieces, scratch
 from trollfn_kernels.static import Formula, Tile
 
 _VALUE_BITS, _STATE_BITS = 3, 2  # A block's size. A state costs several times as much to take in as a value.
@@ -164,49 +164,45 @@ def coarsen_kernel(
     tiles.store_one(coarse[1], place, first + last, last, exists, TILE)
 
 
-def _coarsened(bounds: Sequence[Tensor], bits: int, count: int) -> Sequence[Tensor]:
-    """A sum that no range has is left an empty range."""
-    coarse = bounds[0].new_zeros((2, *bounds[0].shape[:-1], count)).unbind()
-    tile, length = tuning.ranges_tile(coarse[0], torch.float32, 2), bounds[0].shape[-1]
-    launch(coarsen_kernel, tile, cdiv(length, tile.span), (coarse, bounds), length, bits)
-    return coarse
-
-
-def _launch(formula: Formula, groups: Sequence[Sequence[Tensor]], bits: int, options: Options, index: tl.dtype) -> None:
+def _launch(formula: Formula, groups: Sequence[Group], bits: int, options: Options, index: tl.dtype) -> Launch:
     like, steps = groups[0][0], groups[1][0].shape[-1]
     tile = tuning.ranges_tile(like, options.acc_dtype, len(formula.kinds), index)
     part_length, length = tuning.RANGE_WALK * tile.span, like.shape[-1]
     arguments = (part_length, length, steps, *options.numbers, formula, options.propagate, bits)
-    launch(range_kernel, tile, cdiv(length, part_length), groups, *arguments)
+    return Launch(range_kernel, tile, cdiv(length, part_length), groups, arguments)
+
+
+def _coarsen(levels: list[Group], bits: int, count: int) -> Plan:
+    """Add the next level's bounds. A sum that no range has is left an empty range."""
+    fine = levels[-1]
+    *batch, length = fine[0].shape
+    yield Zeroed(coarse := scratch((2, *batch, count), fine[0].dtype))
+    levels.append(coarse.unbind())
+    tile = tuning.ranges_tile(coarse[0], torch.float32, 2)
+    yield Launch(coarsen_kernel, tile, cdiv(length, tile.span), (levels[-1], fine), (length, bits))
 
 
 def _reduce_level(
-    formula: Formula,
-    groups: Sequence[Sequence[Tensor]],
-    bounds: list[Sequence[Tensor]],
-    level: int,
-    options: Options,
-    whole: Tile,
-    few: int,
-) -> None:
-    """`groups` are the outputs, inputs and sides. `bounds` has each level's, and gains those that it lacks."""
+    formula: Formula, groups: Sequence[Group], levels: list[Group], level: int, options: Options, whole: Tile
+) -> Plan:
+    """`groups` are the outputs, inputs and sides. `levels` are the bounds of each level, as far as they are known."""
     like, steps = groups[0][0], groups[1][0].shape[-1]
     bits = _STATE_BITS if level else _VALUE_BITS
     middles: list[Tensor] = []
-    if level == 0 or steps > few:
+    if level == 0 or steps > tuning.few_states(levels[0][0].shape[-1]):
         blocks = cdiv(steps, 1 << bits)
         totals = scan.state_planes(formula.kinds, like, whole, blocks)
-        _launch(scan.summary(formula), (totals, groups[1], (), (), ()), bits, options, whole.index)
+        yield _launch(scan.summary(formula), (totals, groups[1], (), (), ()), bits, options, whole.index)
+        if len(levels) == level + 1:
+            yield from _coarsen(levels, bits, 2 * blocks + 1)
         middles = scan.state_planes(formula.kinds, like, whole, 2 * blocks + 1)
-        if len(bounds) == level + 1:
-            bounds.append(_coarsened(bounds[level], bits, 2 * blocks + 1))
-        above = (middles, totals, ())
-        _reduce_level(scan.of_states(formula), above, bounds, level + 1, Options(options.acc_dtype), whole, few)
-    expanded = [each.expand(like.shape) for each in bounds[level]]
-    _launch(formula, (*groups, expanded, middles), bits, options, whole.index)
+        plain = Options(options.acc_dtype)
+        yield from _reduce_level(scan.of_states(formula), (middles, totals, ()), levels, level + 1, plain, whole)
+    bounds = [each.expand(like.shape) for each in levels[level]]
+    yield _launch(formula, (*groups, bounds, middles), bits, options, whole.index)
 
 
-def _once(bounds: Sequence[Tensor]) -> list[Tensor]:
+def _once(bounds: Group) -> Group:
     """Without the repeats of bounds that many series share."""
     strides = zip(*(each.stride()[:-1] for each in bounds), strict=True)
     index = tuple(slice(1 if low == high == 0 else None) for low, high in strides)
@@ -214,20 +210,12 @@ def _once(bounds: Sequence[Tensor]) -> list[Tensor]:
 
 
 def reduce_ranges(
-    formula: Formula,
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    sides: Sequence[Tensor],
-    bounds: Sequence[Tensor],
-    options: Options,
-) -> None:
+    formula: Formula, outputs: Group, inputs: Group, sides: Group, bounds: Group, options: Options
+) -> Plan:
     whole = tuning.ranges_tile(outputs[0], options.acc_dtype, len(formula.kinds))
-    few = tuning.few_states(outputs[0].shape[-1])
     # A block has a total and two middles: over all levels, at most half a state for each value.
-    scratch = len(formula.kinds) * options.acc_dtype.itemsize / 2 / inputs[0].element_size()
-    levels: list[Sequence[Tensor]] = []
-    for pieces in in_pieces([*outputs, *inputs, *sides, *bounds], 2 * scratch):
-        *groups, own = regrouped(pieces, outputs, inputs, sides, bounds)
-        if not levels or any(a.data_ptr() != b.data_ptr() for a, b in zip(own, levels[0], strict=True)):
-            levels = [_once(own)]
-        _reduce_level(formula, groups, levels, 0, options, whole, few)
+    ratio = len(formula.kinds) * options.acc_dtype.itemsize / 2 / inputs[0].element_size()
+    by_start: dict[tuple[int, ...], list[Group]] = {}  # Pieces that share their bounds coarsen them once.
+    for *groups, own in in_pieces([outputs, inputs, sides, bounds], 2 * ratio):
+        levels = by_start.setdefault(tuple(int(each.storage_offset()) for each in own), [_once(own)])
+        yield from _reduce_level(formula, groups, levels, 0, options, whole)

@@ -9,7 +9,7 @@ every link, and scanning the maps gives each part's starting values. A link's ma
 it depends on start right, so there is one dry run for each level of the chain, unless it can go `by_parts`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 import triton
@@ -19,8 +19,8 @@ from torch import Tensor
 from trollfn_kernels import tiles, tuning
 from trollfn_kernels.engines.scan import tiles_per_part
 from trollfn_kernels.engines.states import backwards, scalars
-from trollfn_kernels.launching import Launch, cdiv, launch
-from trollfn_kernels.static import Recurrence, in_segments
+from trollfn_kernels.launching import Group, Launch, Plan, Zeroed, cdiv, scratch
+from trollfn_kernels.static import Recurrence
 
 
 @triton.jit
@@ -206,46 +206,50 @@ def _plain(
     return [y], [carry]
 
 
-PLAIN = {reverse: Recurrence(_plain, (0,), reverse=reverse, padding=0.0) for reverse in (False, True)}
+@triton.jit
+def _cut_at_zeros(
+    inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, options: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """For the maps of a segmented recurrence, in which a factor of 0 stands for a cut."""
+    return _plain(inputs, where, [carries[0][:3] + [_cuts([a == 0 for a in inputs[0]], TILE)]], options, SELF, TILE)
 
 
-def _scan_maps(recurrence: Recurrence, factors: Tensor, offsets: Tensor, ends: Tensor) -> None:
-    plain = PLAIN[recurrence.reverse]
-    if not recurrence.segmented:
-        recur(plain, [ends], [factors, offsets], torch.float64)
-        return
-    cuts = (factors == 0).view(torch.uint8)
-    recur(in_segments(plain), [ends], [factors, offsets, cuts.roll(int(plain.reverse), -1)], torch.float64)
+PLAIN = {reverse: Recurrence(_plain, (0,), reverse, padding=0.0) for reverse in (False, True)}
+_CUT = {reverse: Recurrence(_cut_at_zeros, (0,), reverse, padding=0.0, segmented=True) for reverse in (False, True)}
 
 
-def _ends_of_parts(recurrence: Recurrence, run: Callable[..., object], like: Tensor, parts: int) -> Sequence[Tensor]:
-    """Each link's value at the end of each part."""
+def _scan_maps(recurrence: Recurrence, factors: Tensor, offsets: Tensor, ends: Tensor) -> Plan:
+    if recurrence.segmented:  # The last input only holds the place of the cuts.
+        return recur(_CUT[recurrence.reverse], [ends], [factors, offsets, factors], torch.float64)
+    return recur(PLAIN[recurrence.reverse], [ends], [factors, offsets], torch.float64)
+
+
+def _ends_of_parts(recurrence: Recurrence, launch: Callable[..., Launch], planes: Tensor) -> Plan:
+    """The planes are each part's factors and offsets, and the values at its end: for each link and one more."""
     links, by_parts = recurrence.links, None if recurrence.segmented else recurrence.by_parts
-    planes = like.new_zeros((3, links + 1, *like.shape[:-1], parts), dtype=torch.float64)
-    factors, offsets, ends = (planes[index].unbind() for index in range(3))
+    factors, offsets, ends = (each.unbind() for each in planes)
     for level in range(1 if by_parts else max(recurrence.levels) + 1):
-        run(recurrence, factors[:links] + offsets[:links], ends, level)
-        _scan_maps(recurrence, *planes[:, :links])
+        yield launch(recurrence, factors[:links] + offsets[:links], ends, level)
+        yield from _scan_maps(recurrence, *planes[:, :links])
     if by_parts:
-        run(by_parts.summary, factors + offsets, ends, 1)
+        yield launch(by_parts.summary, factors + offsets, ends, 1)
         later = slice(recurrence.levels.count(0), links)
         given = [factors[links], offsets[links], *offsets[later], *(ends[link] for link in by_parts.reads)]
-        recur(by_parts.combination, ends[later], given, torch.float64)
-    return ends
+        yield from recur(by_parts.combination, ends[later], given, torch.float64)
 
 
 def recur(
     recurrence: Recurrence,
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
+    outputs: Group,
+    inputs: Group,
     acc_dtype: torch.dtype,
     flags: int = 0,
     numbers: tuple[float, float, float] = (0.0, 0.0, 0.0),
     rate: float | None = None,
-) -> Launch | None:
+) -> Plan:
     """`flags` and `numbers` (min_periods, a parameter, the fill value) reach the body as its options.
 
-    A `rate` given as a number stands in for the first input. Returns the launch, if one was enough.
+    A `rate` given as a number stands in for the first input.
     """
     like = outputs[0]
     length = like.shape[-1]
@@ -254,11 +258,13 @@ def recur(
     part_tiles = tiles_per_part(like, tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)
 
-    def run(which: Recurrence, results: Sequence[Tensor], starts: Sequence[Tensor], dry: int | None) -> Launch:
+    def launch(which: Recurrence, results: Group, starts: Group, dry: int | None) -> Launch:
         arguments = (part_tiles, length, flags, *numbers, rate or 0.0, which, rate is None, dry)
-        return launch(recurrence_kernel, tile, parts, (results, inputs, starts), *arguments)
+        return Launch(recurrence_kernel, tile, parts, (results, inputs, starts), arguments)
 
-    if parts == 1:
-        return run(recurrence, outputs, (), None)
-    run(recurrence, outputs, _ends_of_parts(recurrence, run, like, parts), None)
-    return None
+    ends: Group = ()
+    if parts > 1:
+        yield Zeroed(planes := scratch((3, recurrence.links + 1, *like.shape[:-1], parts), torch.float64))
+        yield from _ends_of_parts(recurrence, launch, planes)
+        ends = planes[2].unbind()
+    yield launch(recurrence, outputs, ends, None)

@@ -6,7 +6,6 @@ totals each part, this same engine scans the totals, and each part starts from t
 """
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -17,7 +16,7 @@ from torch import Tensor
 from trollfn_kernels import tiles, tuning
 from trollfn_kernels.arithmetic import choose
 from trollfn_kernels.engines import states
-from trollfn_kernels.launching import Launch, cdiv, empty_like, launch
+from trollfn_kernels.launching import Group, Launch, Plan, cdiv, scratch_like
 from trollfn_kernels.static import Formula, Jitted, State, Tile
 
 _LONGEST_CARRY = 64  # in tiles
@@ -132,25 +131,23 @@ def of_states(formula: Formula) -> Formula:
 
 
 def state_planes(kinds: str, like: Tensor, tile: Tile, length: int | None = None) -> list[Tensor]:
-    """A tensor for each field of a state."""
+    """A scratch tensor for each field of a state."""
     dtypes = {
         "f": torch.float64 if tile.acc == tl.float64 else torch.float32,
         "i": torch.int64 if tile.index == tl.int64 else torch.int32,
     }
-    first = empty_like(like, dtypes[kinds[0]], length)
-    return [first, *(empty_like(first, dtypes[kind]) for kind in kinds[1:])]
+    return [scratch_like(like, dtypes[kind], length) for kind in kinds]
 
 
 def totals(
-    formula: Formula, inputs: Sequence[Tensor], like: Tensor, tile: Tile, part_tiles: int, origin: int, options: Options
-) -> list[Tensor]:
-    """The state of each stretch of `part_tiles` tiles from `origin` on, laid out as `like` is."""
+    formula: Formula, inputs: Group, like: Tensor, tile: Tile, part_tiles: int, origin: int, options: Options
+) -> Launch:
+    """It outputs the state of each stretch of `part_tiles` tiles from `origin` on, laid out as `like` is."""
     length = like.shape[-1]
     parts = cdiv(length - origin, part_tiles * tile.span)
     planes = state_planes(formula.kinds, like, tile, parts)
     arguments = (part_tiles, origin or None, length, *options.numbers, summary(formula), options.propagate, False, True)
-    launch(scan_kernel, tile, parts, (planes, inputs, (), ()), *arguments)
-    return planes
+    return Launch(scan_kernel, tile, parts, (planes, inputs, (), ()), arguments)
 
 
 def tiles_per_part(like: Tensor, tile: Tile, longest: int) -> int:
@@ -163,14 +160,13 @@ def tiles_per_part(like: Tensor, tile: Tile, longest: int) -> int:
 
 def scan(
     formula: Formula,
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    sides: Sequence[Tensor],
+    outputs: Group,
+    inputs: Group,
+    sides: Group,
     options: Options,
     reverse: bool = False,
     index: tl.dtype | None = None,
-) -> Launch | None:
-    """Returns the launch, if one was enough."""
+) -> Plan:
     like = outputs[0]
     tile = tuning.tile_for(like, options.acc_dtype, tuning.run_length("scan", formula, options.acc_dtype), index=index)
     length = like.shape[-1]
@@ -178,9 +174,8 @@ def scan(
     parts = cdiv(length, part_tiles * tile.span)
     carries: list[Tensor] = []
     if parts > 1:
-        each = totals(formula, inputs, like, tile, part_tiles, 0, options)
-        carries = [torch.empty_like(plane) for plane in each]
-        scan(of_states(formula), carries, each, (), Options(options.acc_dtype), reverse, tile.index)
+        yield (first := totals(formula, inputs, like, tile, part_tiles, 0, options))
+        carries = state_planes(formula.kinds, like, tile, parts)
+        yield from scan(of_states(formula), carries, first.outputs, (), Options(options.acc_dtype), reverse, tile.index)
     arguments = (part_tiles, None, length, *options.numbers, formula, options.propagate, reverse, False)
-    last = launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), *arguments)
-    return None if carries else last
+    yield Launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), arguments)

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from trollfn_kernels import tiles, tuning
+from trollfn_kernels import plans, tiles, tuning
 from trollfn_kernels.engines.states import fetch_all, unpack_all
-from trollfn_kernels.launching import cdiv, launch
+from trollfn_kernels.launching import Group, Launch, Plan, cdiv
 
 
 @triton.jit(do_not_specialize=["width", "band", "parts"])
@@ -35,11 +35,15 @@ def scatter_kernel(
         streak = tl.where(ends, 0.0, streak)
 
 
+def _plan(totals: Group, inputs: Group) -> Plan:
+    tile = tuning.tile_for(totals[0], totals[0].dtype, tuning.run_for("scan", 3))
+    length = totals[0].shape[-1]
+    yield Launch(scatter_kernel, tile, cdiv(length, tile.span), (totals, inputs), (length,))
+
+
 def scatter_add(total: Tensor, positions: Tensor, grad: Tensor) -> None:
     """total[positions] += grad along time, where a negative position adds nothing."""
     if torch.are_deterministic_algorithms_enabled():
         total.scatter_add_(-1, positions.clamp(min=0).long(), grad.to(total.dtype).where(positions >= 0, 0))
         return
-    tile = tuning.tile_for(total, total.dtype, tuning.run_for("scan", 3))
-    length = total.shape[-1]
-    launch(scatter_kernel, tile, cdiv(length, tile.span), ([total], [positions, grad]), length)
+    plans.run(_plan, ([total], [positions, grad]), _plan)

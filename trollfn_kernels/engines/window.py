@@ -11,9 +11,8 @@ cannot change one bit of its result.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Generator
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -22,7 +21,7 @@ from trollfn_kernels import tiles, tuning
 from trollfn_kernels.arithmetic import choose
 from trollfn_kernels.engines import scan, states
 from trollfn_kernels.engines.scan import Options
-from trollfn_kernels.launching import Launch, cdiv, in_pieces, launch, regrouped
+from trollfn_kernels.launching import Group, Launch, Plan, Zeroed, cdiv, in_pieces
 from trollfn_kernels.static import Formula, Formulas, Tile
 
 
@@ -175,25 +174,23 @@ def together(*formulas: Formula) -> Formulas:
 
 def reduce_windows(
     formulas: Formulas,
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    sides: Sequence[Tensor],
+    outputs: Group,
+    inputs: Group,
+    sides: Group,
     before: int,
     after: int,
     options: Options,
     index: tl.dtype | None = None,
-) -> Launch | None:
-    """Write the formulas' outputs over the windows [t - before, t + after], cut off at the series' ends.
-
-    Returns the launch, if one was enough.
-    """
+) -> Plan:
+    """Write the formulas' outputs over the windows [t - before, t + after], cut off at the series' ends."""
     like = outputs[0]
     length = like.shape[-1]
     before, after = min(before, length), min(after, length)
     if before + after < 0:
         before, after = length, -length  # An empty window is one that lies wholly before the series.
     if len(formulas.each) == 1 and min(before, after) == 0 and max(before, after) == length:
-        return scan.scan(formulas.each[0], outputs, inputs, sides, options, before == 0, index)
+        yield from scan.scan(formulas.each[0], outputs, inputs, sides, options, before == 0, index)
+        return
     window = before + after + 1
     ahead = before == 0 and after > 0
     block = 1 << (window.bit_length() - 1)
@@ -206,29 +203,28 @@ def reduce_windows(
     arguments = (lead, window, lanes, length, *options.numbers, formulas, options.propagate, ahead)
     parts = cdiv(length, tile.span)
     if block <= tile.span:
-        return launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), *arguments, registers=registers)
+        yield Launch(window_kernel, tile, parts, (outputs, inputs, sides, ()), arguments, registers)
+        return
     # Each block has a total and a middle, and so do the levels above. Keep them under half the input.
     scratch = 2.5 * formulas.field_edges[-1] * options.acc_dtype.itemsize / tile.span / inputs[0].element_size()
-    for pieces in in_pieces([*outputs, *inputs, *sides], 2 * scratch):
-        groups = regrouped(pieces, outputs, inputs, sides)
-        middles = _middles(formulas, groups[1], pieces[0], tile, window, after + ahead, options)
-        launch(window_kernel, tile, parts, (*groups, middles), *arguments, registers=registers)
-        del middles
-    return None
+    for groups in in_pieces([outputs, inputs, sides], 2 * scratch):
+        middles: list[Tensor] = []
+        for formula in formulas.each:
+            middles += yield from _middles(formula, groups[1], groups[0][0], tile, window, after + ahead, options)
+        yield Launch(window_kernel, tile, parts, (*groups, middles), arguments, registers)
 
 
 def _middles(
-    formulas: Formulas, inputs: Sequence[Tensor], like: Tensor, tile: Tile, window: int, lead: int, options: Options
-) -> list[Tensor]:
+    formula: Formula, inputs: Group, like: Tensor, tile: Tile, window: int, lead: int, options: Options
+) -> Generator[Launch | Zeroed, None, list[Tensor]]:
     """For each tile of outputs, the state of the whole blocks between its tail and its head, `lead` steps ahead."""
     # The blocks line up with the heads, and reach back to cover the first values.
     origin = -(-lead % tile.span)
     head = (lead - origin) // tile.span
-    middles = []
-    for formula in formulas.each:
-        totals = scan.totals(formula, inputs, like, tile, 1, origin, options)
-        planes = [torch.empty_like(plane) for plane in totals]
-        above, before = together(scan.of_states(formula)), window // tile.span - 1 - head
-        reduce_windows(above, planes, totals, (), before, head - 1, Options(options.acc_dtype), tile.index)
-        middles += planes
+    yield (totals := scan.totals(formula, inputs, like, tile, 1, origin, options))
+    middles = scan.state_planes(formula.kinds, like, tile, totals.parts)
+    above, before = together(scan.of_states(formula)), window // tile.span - 1 - head
+    yield from reduce_windows(
+        above, middles, totals.outputs, (), before, head - 1, Options(options.acc_dtype), tile.index
+    )
     return middles
