@@ -192,6 +192,23 @@ def test_time_windows_in_pieces(case, shape, kernels, monkeypatch):
     assert_matches(got, case(x, **case.timed(times, 30)), 1e-5)
 
 
+@each_case("rolling_corr", "ewm_corr")
+@pytest.mark.parametrize("timed", [False, True], ids=["plain", "timed"])
+def test_a_repeated_call_reads_its_own_tensors(case, timed, kernels, monkeypatch):
+    """It replays the launches of the first, in which both series were one tensor."""
+    first, x, y = (gappy(2, 40, dtype=torch.float32) for _ in range(3))
+    earlier, times = (torch.randint(1, 4, (40,)).cumsum(-1) for _ in range(2))
+
+    def options(times):
+        return case.timed(times, 30) if timed else case.options(12)
+
+    both = kernels.put(first)
+    case(both, both, **options(kernels.put(earlier)))
+    got = case(*kernels.put(x, y), **options(kernels.put(times)))
+    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
+    assert_matches(got, case(x.double(), y.double(), **options(times)).float(), 1e-4)
+
+
 @each_case("rolling_std", "rolling_corr")
 def test_time_first_needs_little_scratch_memory(case, gpu):
     x, y = torch.randn(2, 10_000, 4000, device=gpu.device)
