@@ -133,6 +133,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
         "window": row.window,
         "data": str(row.data),
         **({"along": row.along} if row.along else {}),
+        **({"backward": True} if row.backward and row.table != "training" else {}),
         "copy": seconds(lambda: target.copy_(inputs[0].detach()), device) if timed else None,
         "results": results,
     }

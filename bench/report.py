@@ -96,6 +96,15 @@ def _sections(gpu: Record, cpu: Record, factors: Record, startup: Record, accura
         "rolling": _pivot(table("rolling"), "function", "window", _with_peers),
         "scans": _listed(table("scans"), {"input": lambda record: record["data"], "copies": _with_peers}),
         "training": _listed(table("training"), cost),
+        "own": _listed(
+            table("own"),
+            {
+                "with": lambda record: " and ".join(
+                    filter(None, [record.get("along"), "backward" * ("backward" in record)])
+                )
+            }
+            | cost,
+        ),
         "shapes": _pivot(table("shapes"), "data", "function", _copies),
         "long windows": _listed(table("long windows"), cost),
         "irregular": _beside_plain(table("irregular")),

@@ -13,6 +13,14 @@ import trollfn
 _SECOND = 10**9
 
 
+def _merge_rallies(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Of the lowest value, the highest, and the largest rise from a value to a later one. It does not commute."""
+    return old[0].minimum(new[0]), old[1].maximum(new[1]), old[2].maximum(new[2]).maximum(new[1] - old[0])
+
+
+RALLY = trollfn.Statistic(lambda x: (x, x, torch.zeros_like(x)), _merge_rallies, lambda state: state[2])
+
+
 class Data(NamedTuple):
     """Random walks about 10,000, with 1% NaN."""
 
@@ -48,7 +56,7 @@ class Row(NamedTuple):
 
     @property
     def series(self) -> int:
-        return 2 if self.name in ("cov", "corr", "affine_scan") else 1
+        return 3 if self.name == "reduce" else 2 if self.name in ("cov", "corr", "affine_scan") else 1
 
     @property
     def min_periods(self) -> int:
@@ -75,6 +83,10 @@ class Row(NamedTuple):
     def bound(self, *inputs: Tensor, dim: int, **labels: Tensor) -> Callable[[], Any]:
         """The call with its arguments worked out, so that a small call's time is its own."""
         function = getattr(trollfn, self.function)
+        if self.name == "reduce":
+            return functools.partial(function, _merge_rallies, inputs, self.window, dim=dim)
+        if self.name == "statistic":
+            function = functools.partial(function, RALLY)
         options: dict[str, Any] = {"quantile": {"q": 0.9}, "stats": {"stats": ("mean", "std", "min", "max")}}.get(
             self.name, {}
         )
@@ -91,7 +103,7 @@ def _panel() -> Iterator[Row]:
             peers = ("torchrolling", "unfold") if name in ("mean", "max", "std") else ("torchrolling",)
             yield Row("rolling", "rolling", name, window, peers=peers)
         yield Row("scans", "expanding", name)
-    for name in ("zscore", "decay_linear", "linregress", "stats", "argmax"):
+    for name in ("zscore", "decay_linear", "linregress", "stats", "argmax", "prod"):
         yield from (Row("rolling", "rolling", name, window) for window in (5, 20, 200, 1000))
     for name in ("median", "quantile", "rank"):
         peers = () if name == "rank" else ("torchrolling",)
@@ -108,6 +120,16 @@ def _training() -> Iterator[Row]:
         yield Row("training", "rolling", name, backward=True, peers=("torchrolling",))
     for name in ("mean", "var", "corr"):
         yield Row("training", "ewm", name, backward=True, peers=("torchrolling",))
+
+
+def _own() -> Iterator[Row]:
+    for name in ("statistic", "max_drawdown"):
+        yield from (Row("own", family, name) for family in ("rolling", "expanding"))
+        yield Row("own", "rolling", name, along="times")
+    yield Row("own", "rolling", "reduce")
+    yield from (Row("own", family, "statistic", backward=True) for family in ("rolling", "expanding"))
+    yield Row("own", "rolling", "statistic", backward=True, along="times")
+    yield Row("own", "rolling", "max_drawdown", backward=True)
 
 
 SHAPES = (
@@ -152,7 +174,7 @@ def gpu_rows() -> list[Row]:
         Row("small", family, name, 20, Data((32, 256)), peers=("torchrolling",))
         for family, name in (("rolling", "mean"), ("rolling", "std"), ("rolling", "corr"), ("ewm", "mean"))
     ]
-    return [*_panel(), *_training(), *_shapes(), *_irregular(), *small]
+    return [*_panel(), *_training(), *_own(), *_shapes(), *_irregular(), *small]
 
 
 def cpu_rows() -> list[Row]:

@@ -1,4 +1,4 @@
-"""Measure the launch tables on this GPU, and print them as the text of trollfn_kernels/measured.py."""
+"""Measure the launch tables on this GPU, and print them as the text of trollfn_kernels/triton/measured.py."""
 
 import argparse
 import copy
@@ -10,8 +10,8 @@ import torch
 
 from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import Data, Row
-from trollfn_kernels.measured import REGISTERS, RUNS
-from trollfn_kernels.plans import remembered
+from trollfn_kernels.triton.measured import REGISTERS, RUNS
+from trollfn_kernels.triton.plans import remembered
 
 _DOUBLE = Data(dtype="float64")
 
@@ -34,6 +34,7 @@ _DECIDING = {
     ("RUNS", "window gradient", 3): _rolling("std", backward=True),
     ("RUNS", "window gradient", 6): _rolling("kurt", backward=True),
     ("RUNS", "window gradient", 7): _rolling("corr", backward=True),
+    ("RUNS", "window adjoint", 4): _rolling("statistic", backward=True),
     ("RUNS", "scan", 2): [Row("", "expanding", "mean")],
     ("RUNS", "scan", 4): [Row("", "expanding", "std")],
     ("RUNS", "scan", 8): [Row("", "expanding", "corr")],
@@ -59,7 +60,9 @@ def _candidates(table: str, engine: str, words: int) -> list[int]:
     if table == "REGISTERS":
         return [128, 168, 255]  # Each lets one more program share a scheduler than the next.
     # Longer runs than these cannot stay in registers.
-    return [run for run in (4, 8, 16) if run * words <= (64 if "gradient" in engine else 160)]
+    return [
+        run for run in (4, 8, 16) if run * words <= (32 if "adjoint" in engine else 64 if "gradient" in engine else 160)
+    ]
 
 
 def _time(trial: tuple[str, str, int, int, Row]) -> float:

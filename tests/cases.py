@@ -38,6 +38,7 @@ STATISTICS = [
     *(Statistic(name, series=series) for name in trollfn.Regression._fields for series in (1, 2)),
     *(Statistic(name, exact=True) for name in ("min", "max", "first", "last")),
     *(Statistic(name, variants=TIES, exact=True, counts=True) for name in ("argmin", "argmax")),
+    Statistic("max_drawdown", variants=({}, {"relative": True})),
     Statistic("quantile", variants=QUANTILES),
     Statistic("rank", variants=RANKS, counts=True),
     Statistic("nunique", exact=True, counts=True),

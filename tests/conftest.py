@@ -101,7 +101,7 @@ def _seeded():
 def _forgotten_launches():
     """A test may change the tuning."""
     if HAS_TRITON:
-        from trollfn_kernels.plans import remembered
+        from trollfn_kernels.triton.plans import remembered
 
         remembered.cache_clear()
 

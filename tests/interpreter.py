@@ -1,4 +1,4 @@
-"""Making Triton's interpreter usable: it mends one crash, spares repeated work, and reshapes the tiles."""
+"""Making Triton's interpreter quick: it spares repeated work, and reshapes the tiles."""
 
 import dataclasses
 import warnings
@@ -12,23 +12,11 @@ from triton.runtime import interpreter
 def prepare():
     np.seterr(all="ignore")
     warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton")
-    _let_scalars_index()
     _patch_the_language_once()
     _build_each_type_once()
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)  # Its result is never read.
     _widen_the_tiles()
-
-
-def _let_scalars_index():
-    """NumPy 2.4 no longer turns an array of one element into an int, which `range` needs here."""
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patch_tensor_and_index(tensor, scope):
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-    interpreter._patch_lang_tensor = patch_tensor_and_index
 
 
 def _patch_the_language_once():
@@ -79,7 +67,7 @@ def _build_each_type_once():
 
 def _widen_the_tiles():
     """The interpreter's time goes by the steps of a run and the number of programs, and hardly by their width."""
-    from trollfn_kernels import tuning
+    from trollfn_kernels.triton import tuning
 
     tuning.WARP = 128
     tuning.run_for = lambda engine, words: 2

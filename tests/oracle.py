@@ -138,6 +138,25 @@ def decay_linear(w):
     return (weights * w.x).sum() / weights.sum()
 
 
+def max_drawdown(w, relative=False):
+    """Of equal falls, that to the earliest trough from its oldest peak."""
+    if relative and (w.x <= 0).any():
+        return None
+    largest, peak = w.x.new_zeros(()), w.x[0]
+    for value in w.x[1:]:
+        if value < peak:
+            fall = (
+                (peak - value) / peak
+                if relative and peak.isfinite()
+                else w.x.new_ones(())
+                if relative
+                else peak - value
+            )
+            largest = fall if fall > largest else largest
+        peak = value if value > peak else peak
+    return largest
+
+
 OF_NOTHING = {"count": 0.0, "sum": 0.0, "prod": 1.0, "nunique": 0.0, "weighted_sum": 0.0}
 DEFINITIONS = {
     "count": lambda w: len(w.x),
@@ -157,7 +176,7 @@ DEFINITIONS = {
         each.__name__: each
         for each in (
             *(var, std, sem, zscore, skew, kurt, cov, corr, slope, intercept, r2, residual),
-            *(quantile, rank, weighted_sum, weighted_mean, decay_linear),
+            *(quantile, rank, weighted_sum, weighted_mean, decay_linear, max_drawdown),
         )
     },
 }

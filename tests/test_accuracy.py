@@ -74,7 +74,7 @@ def test_float32_moments_of_long_series(case, fast_backend, monkeypatch):
 
 @pytest.mark.parametrize("gap", [0, 5])
 def test_kurt_when_each_run_starts_with_an_outlier(gap, kernels, monkeypatch):
-    monkeypatch.setattr("trollfn_kernels.tuning.run_for", lambda engine, words: 16)  # As on a GPU.
+    monkeypatch.setattr("trollfn_kernels.triton.tuning.run_for", lambda engine, words: 16)  # As on a GPU.
     x = torch.randn(128, 16) * 0.7
     x[:, :gap], x[:, gap] = math.nan, 2.5
 

@@ -8,6 +8,7 @@ import torch
 import trollfn
 from tests.cases import BY_ID, CASES
 from tests.processes import run_python
+from tests.test_own import OPERATIONS
 
 
 def with_gradient(call, *shape, dtype=torch.float32):
@@ -24,6 +25,11 @@ def every_formula():
         with_gradient(lambda x, name=name: BY_ID[f"ewm_{name}"](x, x, alpha=x), 200)
     with_gradient(lambda x: trollfn.affine_scan(x, x, initial=x[0], reverse=True), 200)
     with_gradient(trollfn.expanding_sum, 200)
+    for operations in OPERATIONS.values():
+        statistic = trollfn.Statistic(
+            lambda x: (x, -x), lambda old, new: new, lambda state, f=operations: sum(f(*state))
+        )
+        with_gradient(lambda x, statistic=statistic: trollfn.rolling_statistic(statistic, x, 1), 200)
     with_gradient(lambda x: trollfn.expanding_linregress(x, segments=torch.arange(200) // 9).residual, 200)
     with_gradient(lambda x: trollfn.rolling_max(x, 5, times=torch.arange(200)), 200)
     with_gradient(lambda x: trollfn.rolling_quantile(x, 5, 0.5, interpolation="lower"), 200, dtype=torch.float64)
@@ -38,7 +44,7 @@ def every_path():
     trollfn.rolling_median(torch.zeros(20_000), 1000)
     trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
     steps = torch.arange(700)
-    for name in ("rolling_std", "rolling_median", "ewm_var"):
+    for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)
 
@@ -57,6 +63,7 @@ def test_compiles(target, calls):
         "sort_kernel",
         "rank_kernel",
         "range_kernel",
+        "pull_kernel",
     }
     assert engines <= set(run_python("-m", "tests.test_ahead_of_time", target, calls).split())
 
@@ -64,7 +71,7 @@ def test_compiles(target, calls):
 def test_the_disk_cache_does_not_depend_on_the_order_of_first_use():
     pytest.importorskip("triton")
     code = (
-        "from trollfn_kernels.order_statistics import wavelet_query as q;"
+        "from trollfn_kernels.triton.order_statistics import wavelet_query as q;"
         "print(sorted(kernel.cache_key for kernel in [q.quantile_kernel, q.rank_kernel][::{}]))"
     )
     assert run_python("-c", code.format(1)) == run_python("-c", code.format(-1))
@@ -72,7 +79,7 @@ def test_the_disk_cache_does_not_depend_on_the_order_of_first_use():
 
 if __name__ == "__main__":
     from bench.compiled import compile_instead_of_running
-    from trollfn_kernels import tuning
+    from trollfn_kernels.triton import tuning
 
     tuning.run_for = lambda engine, words: 2  # Compile time goes by the steps of a run.
     compile_instead_of_running(sys.argv[1], lambda kernel, seconds: print(kernel.name))

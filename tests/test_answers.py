@@ -17,7 +17,7 @@ ENGINE_CASES = ("mean", "max", "std", "kurt", "corr", "median")
 
 
 def test_the_table_covers_every_statistic():
-    apart = {"rolling_apply", "rolling_reduce", "rolling_stats"}
+    apart = {"rolling_apply", "rolling_reduce", "rolling_stats", "rolling_statistic", "expanding_statistic"}
     public = {name for name in trollfn.__all__ if name.startswith(("rolling_", "expanding_", "ewm_"))}
     assert public - apart <= {case.function_name for case in CASES}
 
@@ -76,7 +76,7 @@ def test_windows_across_tiles(case, spans, backend):
 @each_case(*(f"expanding_{name}" for name in ENGINE_CASES), "ewm_sum", "ewm_mean", "ewm_zscore", "ewm_corr", "bfill")
 def test_scans_in_parts(case, backend, monkeypatch):
     if backend.name == "triton":
-        monkeypatch.setattr("trollfn_kernels.tuning.SHORT_WALK", 2)
+        monkeypatch.setattr("trollfn_kernels.triton.tuning.SHORT_WALK", 2)
     length = int(3.1 * backend.span)
     x, y = gappy(length), gappy(length)
     x[backend.span - 9 : 2 * backend.span + 9] = math.nan
@@ -87,7 +87,7 @@ def test_scans_in_parts(case, backend, monkeypatch):
 @pytest.mark.parametrize(("adjust", "ignore_na"), [(True, False), (False, True)])
 def test_ewm_moments_in_parts(adjust, ignore_na, kernels, monkeypatch):
     """The first part is empty, the second starts with a spike, and the third has one value."""
-    monkeypatch.setattr("trollfn_kernels.tuning.SHORT_WALK", 2)
+    monkeypatch.setattr("trollfn_kernels.triton.tuning.SHORT_WALK", 2)
     span = kernels.span
     x, y = gappy(2, int(4.1 * span)) + 1e6
     x[: span + 1], x[2 * span : 3 * span] = math.nan, math.nan
@@ -142,7 +142,7 @@ def test_other_forms_of_decay(form, to_alpha, backend):
 
 @pytest.mark.parametrize(
     ("form", "bad"),
-    [("alpha", 0.0), ("alpha", 1.5), ("com", -1.0), ("span", 0.5), ("halflife", 0.0), ("alpha", math.nan)],
+    [("alpha", -0.1), ("alpha", 1.5), ("com", -1.0), ("span", 0.5), ("halflife", 0.0), ("alpha", math.nan)],
 )
 def test_a_tensor_out_of_range_gives_nan_from_there_on(form, bad, backend):
     x = backend.put(gappy(2, 14, missing=0))
@@ -183,7 +183,7 @@ def test_fills_without_a_limit(case, backend):
 @pytest.mark.parametrize("spans", [0.01, 0.2, 3.1])
 def test_affine_scan(reverse, spans, backend, monkeypatch):
     if backend.name == "triton":
-        monkeypatch.setattr("trollfn_kernels.tuning.SHORT_WALK", 2)
+        monkeypatch.setattr("trollfn_kernels.triton.tuning.SHORT_WALK", 2)
     length = max(1, int(spans * backend.span))
     a, b, initial = gappy(length, missing=0) * 0.95, gappy(2, length, missing=0), torch.randn(2, dtype=torch.float64)
     cotangent = torch.randn(2, length)
@@ -243,3 +243,9 @@ def test_the_gradient_reaches_the_weights(case, backend):
     )
     for pair in zip(got, want, strict=True):
         assert_matches(*pair, 1e-9)
+
+
+@each_case("rolling_max_drawdown", "expanding_max_drawdown")
+def test_relative_drawdown_of_prices(case, backend):
+    prices = gappy(2, 40).abs()
+    check_against_oracle(case, backend, prices, None, **case.options(9, relative=True))

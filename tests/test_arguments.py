@@ -14,6 +14,7 @@ X = torch.randn(3, 8)
 GOOD = {
     **{"x": X, "y": X, "a": X, "b": X, "elems": X, "window": 3, "size": 3, "block": 3, "q": 0.5, "alpha": 0.5},
     **{"weights": torch.ones(3), "stats": ("mean",), "combine": "sum", "fn": lambda windows: windows.sum(-1)},
+    "statistic": trollfn.Statistic(lambda x: x, torch.add, lambda total: total),
 }
 NOT_TENSORS = [(TypeError, [1.0, 2.0]), (TypeError, np.ones(8)), (TypeError, X.to_sparse())]
 NOT_REAL = [*NOT_TENSORS, (TypeError, X.to(torch.complex64))]
@@ -28,10 +29,12 @@ BAD = {
         for name in ("window", "size", "block", "step", "limit")
     },
     **{name: [*NOT_INTEGERS, (ValueError, -1)] for name in ("min_periods", "ddof")},
-    **dict.fromkeys(["center", "adjust", "ignore_na", "bias", "ascending", "pct", "reverse"], NOT_FLAGS),
+    **dict.fromkeys(["center", "adjust", "ignore_na", "bias", "ascending", "pct", "reverse", "relative"], NOT_FLAGS),
     **dict.fromkeys(["closed", "nan_policy", "interpolation", "method", "ties", "mode", "combine"], NOT_CHOICES),
     "times": [*NOT_REAL, (TypeError, X > 0), (ValueError, torch.arange(5))],
     "segments": [*NOT_TENSORS, (TypeError, X), (ValueError, torch.arange(5))],
+    "statistic": [(TypeError, torch.add)],
+    "dtype": [(TypeError, "float64"), (ValueError, torch.bool), (ValueError, torch.int64)],
     "periods": NOT_INTEGERS,
     "dim": [*NOT_INTEGERS, (ValueError, 2), (ValueError, -3)],
     "fill_value": [(TypeError, None), (TypeError, "0"), (TypeError, True), (ValueError, 1e300), (ValueError, 10**400)],

@@ -1,6 +1,6 @@
 """Choosing a backend, falling back, and what importing costs."""
 
-import sys
+import re
 import warnings
 
 import pytest
@@ -41,20 +41,50 @@ def assert_warns_once(reason):
     assert reason in str(warning.message)
 
 
-def test_without_triton_it_warns_once(monkeypatch):
-    monkeypatch.setitem(sys.modules, "triton", None)
-    assert_warns_once("Triton is not installed")
+@pytest.mark.parametrize(
+    "hidden", ["sys.modules['triton'] = None", "sys.path[:0] = sys.argv[1:]"], ids=["none", "stray"]
+)
+def test_without_triton_it_warns(hidden, tmp_path):
+    (tmp_path / "triton").mkdir()
+    (tmp_path / "triton/__init__.py").touch()
+    code = (
+        f"import sys, torch, warnings; from trollfn._ops import backend; {hidden};"
+        "warnings.showwarning = lambda message, *rest: print(message); print(backend.backend_for(torch.device('cuda')))"
+    )
+    assert re.fullmatch(r"trollfn: Triton is not installed .*\ntensor\n", run_python("-c", code, tmp_path))
 
 
-def test_a_card_that_triton_cannot_compile_for_warns_once(monkeypatch):
-    probe = pytest.importorskip("trollfn_kernels.probe")
+@pytest.mark.parametrize(
+    "error", [RuntimeError("no C compiler"), AssertionError("libcuda.so cannot be found"), PermissionError("the cache")]
+)
+def test_a_triton_that_cannot_compile_warns_once(error, monkeypatch):
+    probe = pytest.importorskip("trollfn_kernels.triton.probe")
 
-    def refuse(**options):
-        raise RuntimeError("unsupported card")
+    def refuse(*arguments, **options):
+        raise error
 
-    monkeypatch.setattr(probe._nothing, "warmup", refuse)
+    monkeypatch.setattr(probe._add_one, "warmup", refuse)
     monkeypatch.setattr(torch.cuda, "device", torch.device)
-    assert_warns_once("unsupported card")
+    assert_warns_once(str(error))
+
+
+def test_the_probe_tells_a_card_that_is_too_old():
+    pytest.importorskip("triton")
+    code = (
+        "import torch; from bench import compiled; from trollfn._ops.backend import _triton_works as works;"
+        "torch.cuda.device = torch.device; compiled.TARGETS['old'] = compiled.GPUTarget('cuda', 60, 32);"
+        "compiled.compile_instead_of_running('{}', lambda *kernel: None); print(works(torch.device('cuda')))"
+    )
+    assert [run_python("-c", code.format(target)).split()[-1] for target in ("sm_80", "old")] == ["True", "False"]
+
+
+def test_the_interpreter_works_as_the_manual_says():
+    pytest.importorskip("triton")
+    code = (
+        "import os; os.environ.update(TROLLFN_BACKEND='triton', TRITON_INTERPRET='1'); import torch, trollfn;"
+        "x = torch.arange(4.0); print([f(x, 2)[-1].item() for f in (trollfn.rolling_sum, trollfn.rolling_median)])"
+    )
+    assert run_python("-c", code) == "[5.0, 2.5]\n"
 
 
 def test_any_other_error_is_raised_and_turns_nothing_off(kernels, monkeypatch):
@@ -64,7 +94,7 @@ def test_any_other_error_is_raised_and_turns_nothing_off(kernels, monkeypatch):
     x = kernels.put(torch.ones(14, dtype=torch.float64))
     if not kernels.interpreted:
         monkeypatch.delenv("TROLLFN_BACKEND")
-    monkeypatch.setattr("trollfn_kernels.plans._launch", fail)
+    monkeypatch.setattr("trollfn_kernels.triton.plans._launch", fail)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="broken kernel"):
             trollfn.rolling_mean(x, 5)

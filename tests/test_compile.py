@@ -5,10 +5,12 @@ import io
 import pytest
 import torch
 from torch.func import grad, jvp, vmap
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import trollfn
 from tests.cases import assert_matches, each_case, gappy, gradients
+from tests.test_own import COMPOSED
 from tests.test_transforms import FUNCTIONS, every_function, loss_of, sample
 
 
@@ -52,6 +54,7 @@ def test_one_graph_across_lengths_and_windows(case):
     [
         lambda x, size: trollfn.rolling_mean(x, size, min_periods=size - 2, center=True, closed="both", step=2, dim=0),
         lambda x, size: trollfn.rolling_stats(x, size, ("mean", "max"))["max"],
+        lambda x, size: trollfn.rolling_statistic(COMPOSED, x, size),
         lambda x, size: trollfn.affine_scan(0.5, x, initial=1.0, reverse=True),
         lambda x, size: trollfn.windows(x, size, 2) * 2,
         lambda x, size: trollfn.rolling_apply(lambda each: each.sum(-1), x, size),
@@ -69,12 +72,20 @@ def test_one_graph_for_the_other_functions(call):
     assert_one_graph(call, calls)
 
 
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float64], ids=str)
+def test_one_graph_across_float_windows_of_times(dtype):
+    times = torch.tensor([0, 1, 3, 4, 6, 13, 14, 15, 17], dtype=dtype)
+    calls = [(gappy(2, 9), window) for window in (2.5, 3.0, 7.25)]
+    assert_one_graph(lambda x, window: trollfn.rolling_sum(x, window, times=times), calls)
+
+
 def test_inductor(native):
     def features(x, y, alpha):
         parts = [
             trollfn.rolling_std(x, 5, min_periods=2, dim=0),
             trollfn.rolling_corr(x, y, 5, min_periods=3, dim=0),
             trollfn.rolling_quantile(x, 5, [0.2, 0.8], dim=0).sum(0),
+            trollfn.rolling_statistic(COMPOSED, x, 5, min_periods=2, dim=0),
             trollfn.ewm_zscore(x, alpha, dim=0),
             trollfn.ewm_mean(trollfn.diff(x, dim=0), halflife=3.0, dim=0),
             trollfn.affine_scan(alpha, y.nan_to_num(0), dim=0),
@@ -143,6 +154,8 @@ class Recorder(TorchDispatchMode):
         lambda x, y: sum(trollfn.rolling_stats(x, 3, ("std", "max", "count")).values()),
         lambda x, y: trollfn.rolling_quantile(x, 3, [0.2, 0.7]),
         lambda x, y: trollfn.expanding_rank(x),
+        lambda x, y: trollfn.rolling_statistic(COMPOSED, x, 3, min_periods=1),
+        lambda x, y: x * trollfn.diff((9 * y).long(), fill_value=0.0),
         lambda x, y: trollfn.rolling_weighted_mean(x, y[0, :3]),
         lambda x, y: trollfn.ewm_cov(x, y, span=y[0] ** 2 + 2, min_periods=2),
         lambda x, y: trollfn.affine_scan(x, y, initial=x[:, 0]),
@@ -157,13 +170,12 @@ def test_opcheck(call):
     calls = [(op, arguments) for op, arguments in recorder.calls if op.namespace == "trollfn"]
     assert calls
     for op, arguments in calls:
-        forward = not any(each in op.name() for each in ("backward", "time_windows", "elapsed"))
-        arguments = [
-            each.detach().clone().requires_grad_(forward and each.is_floating_point())
-            if isinstance(each, torch.Tensor)
-            else each
-            for each in arguments
-        ]
+        forward = not any(each in op.name() for each in ("backward", "time_windows", "elapsed", "integer"))
+        arguments = pytree.tree_map_only(
+            torch.Tensor,
+            lambda each, forward=forward: each.detach().clone().requires_grad_(forward and each.is_floating_point()),
+            list(arguments),
+        )
         # opcheck takes NaN as unequal to itself, so these have only results that are defined.
         arguments = [0.0 if isinstance(each, float) and each != each else each for each in arguments]
         torch.library.opcheck(op, arguments)

@@ -7,6 +7,7 @@ from torch.overrides import TorchFunctionMode
 
 import trollfn
 from tests.cases import assert_matches, gappy
+from tests.processes import run_python
 from trollfn._ops import registration
 
 OP = "trollfn::window_statistics"
@@ -19,7 +20,7 @@ def mean(x):
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_a_plain_call_takes_the_shortcut(mode, native):
     with mode():
-        assert registration._is_unobserved([native.put(gappy(9))])
+        assert registration.is_unobserved([native.put(gappy(9))])
 
 
 def test_the_profiler_sees_the_op():
@@ -63,3 +64,12 @@ def test_a_lazily_negated_view_is_resolved(backend):
 def test_a_meta_tensor_gives_only_a_shape():
     result = mean(torch.empty(2, 10**12, device="meta"))
     assert (result.shape, result.is_meta) == ((2, 10**12), True)
+
+
+def test_a_first_call_on_a_tensor_subclass():
+    """Its formulas are traced there, while torch keeps its functions from reaching any subclass."""
+    run_python(
+        "-c",
+        "import torch, trollfn; Mine = type('Mine', (torch.Tensor,), {}); x = torch.arange(4.0).as_subclass(Mine);"
+        "assert trollfn.rolling_var(x, 2)[-1] == trollfn.ewm_var(x[:2], 0.5)[-1] == 0.5",
+    )

@@ -26,9 +26,10 @@ def tensor(values, dtype):
 @pytest.mark.parametrize("hard", HARD, ids=lambda hard: hard["id"])
 def test_hard_input(hard, backend):
     inputs = [tensor(values, dtype_of(hard)).to(backend.device) for values in hard["inputs"]]
-    options = {key: getattr(torch, value) if key == "acc_dtype" else value for key, value in hard["kwargs"].items()}
-    if "times" in hard:
-        options["times"] = torch.tensor(hard["times"], device=backend.device)
+    options = {key: getattr(torch, value) if key.endswith("dtype") else value for key, value in hard["kwargs"].items()}
+    options |= {
+        key: torch.tensor(hard[key], device=backend.device) for key in ("times", "segments", "weights") if key in hard
+    }
     got = getattr(trollfn, hard["fn"])(*inputs, **options).double().cpu()
     want = tensor(hard["expected"], torch.float64)
     torch.testing.assert_close(got, want, rtol=hard["rtol"], atol=hard["atol"], equal_nan=True, msg=hard["why"])

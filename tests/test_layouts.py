@@ -185,7 +185,7 @@ def test_time_windows_need_little_scratch_memory(case, gpu):
 @pytest.mark.parametrize("shape", [(1, 1, 40), (2, 1, 40), (1, 3, 40)], ids=["shared", "other axis", "cut axis"])
 def test_time_windows_in_pieces(case, shape, kernels, monkeypatch):
     """Pieces that share their times share the work on them, and the others must not."""
-    monkeypatch.setattr("trollfn_kernels.launching.SMALLEST_PIECE", 100)
+    monkeypatch.setattr("trollfn_kernels.triton.launching.SMALLEST_PIECE", 100)
     x, times = gappy(2, 3, 40, dtype=torch.float32), torch.randint(4, shape).cumsum(-1)
     got = case(kernels.put(x), **case.timed(kernels.put(times), 30))
     monkeypatch.setenv("TROLLFN_BACKEND", "tensor")

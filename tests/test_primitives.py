@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from torch.utils import _pytree as pytree
 
 import trollfn
 from tests.cases import assert_matches, gappy
@@ -80,3 +81,99 @@ def test_an_empty_set_is_the_identity_of_chan_merge():
     none = trollfn.Moments.of(torch.tensor(math.nan))
     torch.testing.assert_close(trollfn.chan_merge(none, some), some, rtol=0, atol=0)
     torch.testing.assert_close(trollfn.chan_merge(some, none), some, rtol=0, atol=0)
+
+
+def mixed(a, b):
+    """An affine map, which does not commute; an integer that a float would round; and a flag."""
+    return {
+        "map": (a["map"][0] * b["map"][0], b["map"][0] * a["map"][1] + b["map"][1]),
+        "sum": a["sum"] + b["sum"],
+        "any": a["any"] | b["any"],
+    }
+
+
+PRIMITIVES = {
+    "scan": trollfn.associative_scan,
+    "reversed scan": functools.partial(trollfn.associative_scan, reverse=True),
+    "windows": functools.partial(trollfn.rolling_reduce, window=11),
+    "blocks": functools.partial(trollfn.block_prefix_suffix, block=7),
+}
+
+
+def launches_of(call, monkeypatch):
+    """How many kernels it runs. Its results must be those of tensor operations."""
+    from trollfn_kernels.triton import plans
+
+    launches, launch = [], plans._launch
+    monkeypatch.setattr(plans, "_launch", lambda *arguments: (launches.append(1), launch(*arguments)))
+    got = call()
+    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
+    torch.testing.assert_close(got, call(), equal_nan=True)
+    return len(launches)
+
+
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_an_elementwise_combine_is_fused(name, kernels, monkeypatch):
+    a, b, whole = kernels.put(gappy(40, 3, missing=0), gappy(40, 3, missing=0.01), torch.randint(2**55, (40, 3)))
+
+    def call():
+        leaves = [each.clone().requires_grad_() for each in (a, b)]
+        result = PRIMITIVES[name](mixed, {"map": tuple(leaves), "sum": whole, "any": whole % 9 == 0}, dim=0)
+        floats = [each for each in pytree.tree_leaves(result) if each.is_floating_point()]
+        return result, torch.autograd.grad(sum(each.nansum() for each in floats), leaves[1])
+
+    assert launches_of(call, monkeypatch) > 0
+
+
+@pytest.mark.parametrize("combine", ["sum", "max", trollfn.chan_merge])
+def test_the_librarys_own_combines_are_fused(combine, kernels, monkeypatch):
+    x = kernels.put(gappy(2, 40, missing=0.02))
+    elems = x if isinstance(combine, str) else trollfn.Moments.of(x, 3)
+
+    def call():
+        result = trollfn.rolling_reduce(combine, elems, 6)
+        return result if isinstance(combine, str) else (result.mean + result.residual, result.m2, result.m3)
+
+    assert launches_of(call, monkeypatch) > 0
+
+
+ONE = torch.tensor(1.0)
+
+
+@pytest.mark.filterwarnings("error:.*tensor operations")
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda a, b: a + b * ONE,
+        lambda a, b: torch.stack([a, b]).sum(0),
+        lambda a, b: torch.hypot(a, b),
+        lambda a, b: a + b + torch.zeros(a.shape, device=a.device),
+        lambda a, b: (a[None] + b[None])[0],
+    ],
+)
+def test_any_other_combine_works_without_a_warning(combine, compiled, kernels, monkeypatch):
+    torch._dynamo.reset()
+    x = kernels.put(gappy(2, 9, missing=0))
+    function = (
+        torch.compile(trollfn.rolling_reduce, fullgraph=True, backend="eager") if compiled else trollfn.rolling_reduce
+    )
+    assert launches_of(lambda: function(combine, x, 4), monkeypatch) == 0
+
+
+def test_a_combine_may_branch_on_values(kernels, monkeypatch):
+    x = kernels.put(gappy(2, 9, missing=0))
+    assert (
+        launches_of(lambda: trollfn.associative_scan(lambda a, b: a if a.isnan().any() else a + b, x), monkeypatch) == 0
+    )
+
+
+def test_a_fused_combine_compiles(kernels, monkeypatch):
+    torch._dynamo.reset()
+    x = kernels.put(gappy(2, 2, 9, missing=0))
+    function = torch.compile(
+        lambda x: trollfn.rolling_reduce(lambda a, b: (a[0] * b[0], b[0] * a[1] + 1.0 * b[1]), (x[0], x[1]), 4),
+        fullgraph=True,
+        backend="aot_eager",
+    )
+    assert launches_of(lambda: function(x), monkeypatch) > 0

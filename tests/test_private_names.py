@@ -1,41 +1,22 @@
-"""The private names of torch's that trollfn relies on. This file imports no trollfn, so it runs when that cannot."""
+"""The private names of torch's that trollfn relies on."""
 
-import pkgutil
 import re
 from pathlib import Path
 
-import pytest
-import torch
-
-NAMES = [
-    "torch._C._AutoDispatchBelowAutograd",
-    "torch._C._dispatch_keys",
-    "torch._C._dispatch_tls_local_include_set",
-    "torch._C._functorch.TransformType.Grad",
-    "torch._C._functorch.TransformType.Vmap",
-    "torch._C._functorch.get_interpreter_stack",
-    "torch._dynamo",
-    "torch._unpack_dual",
-    "torch.autograd.forward_ad._current_level",
-    "torch.autograd.profiler._is_profiler_enabled",
-    "torch.utils._pytree.tree_flatten",
-    "torch.DispatchKey.FuncTorchBatchedDecomposition",
-    "torch.DispatchKey.FuncTorchDynamicLayerFrontMode",
-    "torch.DispatchKeySet.raw_repr",
-]
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_torch_still_has(name):
-    try:
-        pkgutil.resolve_name(name)
-    except (AttributeError, ImportError):
-        pytest.fail(f"torch {torch.__version__} has no {name}. Find what replaced it, and mend trollfn's use of it.")
+from tests.processes import run_python
+from trollfn._torch_names import NAMES
 
 
 def test_the_list_is_whole():
-    source = "".join(path.read_text() for path in (Path(__file__).parents[1] / "trollfn").rglob("*.py"))
+    paths = (Path(__file__).parents[1] / "trollfn").rglob("*.py")
+    source = "".join(path.read_text() for path in paths if path.stem != "_torch_names")
     imported = " ".join(re.findall(r"^from torch\S* import .*", source, re.MULTILINE))
     dotted = " ".join(re.findall(r"\b(?:torch|forward_ad|profiler)\.[\w.]+", source))
-    used = set(re.findall(r"\b_[a-zA-Z]\w*", f"{imported} {dotted}"))
-    assert used == {part for name in NAMES for part in name.split(".") if part.startswith("_")}
+    used = set(re.findall(r"\b_[a-zA-Z]\w*", f"{imported} {dotted}")) | set(re.findall(r"pytree\.(tree_\w+)", source))
+    listed = {part for name in NAMES for part in name.split(".") if part.startswith(("_", "tree_"))}
+    assert used - {"_dynamo"} == listed  # trollfn only asks whether that one has been imported.
+
+
+def test_a_torch_that_lacks_one_gets_a_clear_message():
+    code = "import torch; del torch._C._dispatch_keys\ntry: import trollfn\nexcept ImportError as error: print(error)"
+    assert re.match(r"trollfn needs torch._C._dispatch_keys, which torch \S+ does not have", run_python("-c", code))

@@ -48,7 +48,7 @@ def test_any_lag(case, periods, fast_backend):
 @each_case("rolling_std", "rolling_median", "expanding_std", "bfill", "ewm_zscore")
 def test_segments_across_tiles_and_parts(case, backend, monkeypatch):
     if backend.name == "triton":
-        monkeypatch.setattr("trollfn_kernels.tuning.SHORT_WALK", 2)
+        monkeypatch.setattr("trollfn_kernels.triton.tuning.SHORT_WALK", 2)
     span = backend.span
     segments = torch.arange(5).repeat_interleave(torch.tensor([span // 2, 1, span // 2 - 1, 3 * span + 7, span]))
     x = gappy(len(segments))

@@ -242,3 +242,10 @@ def test_times_may_not_decrease_between_pieces():
     state = trollfn.stream(trollfn.ewm_mean, X, halflife=2, times=torch.arange(8))[1]
     with pytest.raises(ValueError, match="got 7 and then 5 at position 0"):
         trollfn.stream(trollfn.ewm_mean, X, halflife=2, times=torch.arange(8) + 5, state=state)
+
+
+@pytest.mark.parametrize(("fn", "argument"), [(trollfn.rolling_mean, "window"), (trollfn.diff, "periods")])
+@pytest.mark.parametrize("steps", [10**13, 10**30])
+def test_a_state_that_cannot_be_held_is_refused(fn, argument, steps, native):
+    with pytest.raises(ValueError, match=rf"stream: {argument} must be small enough .* needs [\d,.]+ GiB"):
+        trollfn.stream(fn, native.put(torch.ones(100, 3)), **{argument: steps})

@@ -76,7 +76,7 @@ def test_vmap_over_alphas_is_one_op_on_one_copy_of_x():
 
 
 def test_vmap_over_alphas_launches_no_more_kernels(kernels, monkeypatch):
-    from trollfn_kernels import plans
+    from trollfn_kernels.triton import plans
 
     launches, launch = [], plans._launch
     monkeypatch.setattr(plans, "_launch", lambda *arguments: launches.append(1) or launch(*arguments))

@@ -8,6 +8,7 @@ from torch.func import functionalize, grad, hessian, jacfwd, jacrev, jvp, vmap
 import trollfn
 from tests import oracle
 from tests.cases import BY_ID, CASES, EPOCH, assert_matches, gappy
+from tests.test_own import COMPOSED, by_loop
 
 LENGTH = 7
 
@@ -68,6 +69,10 @@ FUNCTIONS = {case.id: of_case(case) for case in CASES} | {
     "several quantiles": (
         lambda both: trollfn.expanding_quantile(both[0], [0.2, 0.7]).prod(0),
         lambda both: oracle.windowed("quantile", both[0], q=0.2) * oracle.windowed("quantile", both[0], q=0.7),
+    ),
+    "own statistic": (
+        lambda both: trollfn.rolling_statistic(COMPOSED, clean(both)[0], 3, min_periods=1),
+        lambda both: loop(by_loop, clean(both)[0], 3),
     ),
     "associative_scan": (
         lambda both: trollfn.associative_scan(torch.mul, clean(both)[0]),

@@ -1,5 +1,7 @@
 """Rolling, expanding and exponentially weighted statistics for PyTorch tensors, as pure functions."""
 
+from trollfn import _torch_names  # noqa: F401  (first, so that its message is the one seen)
+from trollfn import testing as testing
 from trollfn._api.apply import rolling_apply, windows
 from trollfn._api.backend import backend
 from trollfn._api.ewm import ewm_corr, ewm_cov, ewm_mean, ewm_std, ewm_sum, ewm_var, ewm_zscore
@@ -24,6 +26,7 @@ from trollfn._api.expanding_order import (
     expanding_first,
     expanding_last,
     expanding_max,
+    expanding_max_drawdown,
     expanding_median,
     expanding_min,
     expanding_nunique,
@@ -32,6 +35,7 @@ from trollfn._api.expanding_order import (
 )
 from trollfn._api.frames import Regression
 from trollfn._api.lags import bfill, diff, ffill, pct_change, shift
+from trollfn._api.own import Statistic, expanding_statistic, rolling_statistic
 from trollfn._api.primitives import affine_scan, associative_scan, block_prefix_suffix, chan_merge, rolling_reduce
 from trollfn._api.rolling_moments import (
     rolling_count,
@@ -52,6 +56,7 @@ from trollfn._api.rolling_order import (
     rolling_first,
     rolling_last,
     rolling_max,
+    rolling_max_drawdown,
     rolling_median,
     rolling_min,
     rolling_nunique,
@@ -61,11 +66,12 @@ from trollfn._api.rolling_order import (
 from trollfn._api.rolling_pairs import rolling_corr, rolling_cov, rolling_linregress
 from trollfn._api.rolling_weighted import rolling_decay_linear, rolling_mad, rolling_weighted_mean, rolling_weighted_sum
 from trollfn._api.stream import stream
-from trollfn._tensor.moments import Moments
+from trollfn._statistics.powers import Moments
 
 __all__ = [
     "Moments",
     "Regression",
+    "Statistic",
     "affine_scan",
     "associative_scan",
     "backend",
@@ -90,6 +96,7 @@ __all__ = [
     "expanding_last",
     "expanding_linregress",
     "expanding_max",
+    "expanding_max_drawdown",
     "expanding_mean",
     "expanding_median",
     "expanding_min",
@@ -99,6 +106,7 @@ __all__ = [
     "expanding_rank",
     "expanding_sem",
     "expanding_skew",
+    "expanding_statistic",
     "expanding_std",
     "expanding_sum",
     "expanding_var",
@@ -118,6 +126,7 @@ __all__ = [
     "rolling_linregress",
     "rolling_mad",
     "rolling_max",
+    "rolling_max_drawdown",
     "rolling_mean",
     "rolling_median",
     "rolling_min",
@@ -128,6 +137,7 @@ __all__ = [
     "rolling_reduce",
     "rolling_sem",
     "rolling_skew",
+    "rolling_statistic",
     "rolling_stats",
     "rolling_std",
     "rolling_sum",

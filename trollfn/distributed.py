@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.utils import _pytree as pytree
 
 from trollfn._ops import registration
 
@@ -43,7 +44,7 @@ def _placements(tensor: Tensor, first: Tensor, splits: Sequence[Shard | None], b
 
 
 def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> Any:
-    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    tensors = [each for each in pytree.tree_leaves(arguments) if isinstance(each, Tensor)]
     mesh = next(each.device_mesh for each in tensors if isinstance(each, DTensor))
     splits = _splits(tensors, mesh.ndim)
 
@@ -60,9 +61,7 @@ def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keyword
         placements = _placements(whole, tensors[0], splits, Partial())
         return DTensor.from_local(share, mesh, placements, shape=whole.shape, stride=whole.stride())
 
-    shares, wholes = (
-        op(*(part(each) if isinstance(each, Tensor) else each for each in arguments)) for part in (local, outline)
-    )
+    shares, wholes = (op(*pytree.tree_map_only(Tensor, part, arguments)) for part in (local, outline))
     return joined(shares, wholes) if isinstance(shares, Tensor) else type(shares)(map(joined, shares, wholes))
 
 

@@ -1,1 +1,1 @@
-"""trollfn's Triton kernels. Private: trollfn loads this package on first use, and nothing else should."""
+"""trollfn's compiled engines. Private: trollfn loads this package on first use, and nothing else should."""

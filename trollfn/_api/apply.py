@@ -9,8 +9,8 @@ from torch import Tensor
 
 from trollfn._api import checks, frames
 from trollfn._api.frames import Closed, NanPolicy
-from trollfn._tensor.basics import is_finite
 from trollfn._tensor.extents import Ranges, extent_of
+from trollfn._trace.intrinsics import is_finite
 
 _CHUNK = 2**22  # elements of the windows that `fn` gets at once
 _LONGEST_PADDING = 4096
@@ -56,24 +56,25 @@ def rolling_apply(
     """`fn` of each window. It gets a batch of windows, oldest value first, and reduces the last dimension.
 
     A window holds NaN for a missing value and beyond the ends of its series, so with `min_periods` below
-    `window`, `fn` should skip NaN. With `times`, NaN also pads the windows to one size. Where the result is
-    absent anyway, a window holds ones. `fn` is called on chunks of bounded size, though autograd keeps whatever
-    `fn` saves.
+    `window`, `fn` should skip NaN. That padding reaches at most the series' length or 4,096 positions, whichever
+    is more, on each side: a longer window is cut there, and loses only NaN. With `times`, NaN pads the windows to
+    the size of the fullest. Where the result is absent anyway, a window holds ones. `fn` is called on chunks of
+    bounded size, though autograd keeps whatever `fn` saves.
     """
     frame = frames.rolling(
         "rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
     checks.function_argument("rolling_apply", "fn", fn)
     series = frame.prepare({"x": x})
-    fill_value = checks.fill("rolling_apply", fill_value, series.dtype)
+    covered = frame.over(series)
     x, length = series.x, series.x.shape[-1]
     if x.numel() == 0:
         return series.restored(x.clone(), frame.step)
-    valid = x == x if frame.propagate else is_finite(x)
-    extent = extent_of(frame.before, frame.after, *frame.limits(series))
+    valid = x == x if covered.propagate else is_finite(x)
+    extent = extent_of(covered)
     count = extent.tally(valid)
-    size = extent.tally(torch.ones_like(valid)) if frame.propagate else count
-    present = size >= min(frame.min_periods, length + 1)
+    size = extent.tally(torch.ones_like(valid)) if covered.propagate else count
+    present = size >= min(covered.min_periods, length + 1)
     sound = (present & (count == size))[..., :: frame.step]
     reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
     before, after = min(extent.before, reach), min(extent.after, reach)
@@ -92,7 +93,7 @@ def rolling_apply(
         results.append(_reduced(fn, batch.where(sound[..., chunk, None], 1)))
         done += per_chunk
     result = torch.cat(results, -1).to(x.dtype).where(sound, nan)
-    return series.restored(result.where(present[..., :: frame.step], fill_value))
+    return series.restored(result.where(present[..., :: frame.step], covered.fill_value))
 
 
 def _reduced(fn: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:

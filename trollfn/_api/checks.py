@@ -30,7 +30,7 @@ def wrong_value(function: str, argument: str, allowed: str, value: object) -> Va
     return ValueError(f"{function}: {argument} must be {allowed}, got {_shown(value)}")
 
 
-def _is_integer(value: object) -> bool:
+def is_integer(value: object) -> bool:
     """NumPy calls a timedelta64 integral too, but reading it as one would drop its unit."""
     if isinstance(value, int):
         return not isinstance(value, bool)
@@ -40,7 +40,7 @@ def _is_integer(value: object) -> bool:
 def integer(function: str, argument: str, value: Any, least: int | None = None) -> int:
     """Any size is allowed, and those beyond `UNBOUNDED` behave as it does."""
     if type(value) is not int and not isinstance(value, torch.SymInt):
-        if not _is_integer(value):
+        if not is_integer(value):
             allowed = "an integer" if least is None else f"an integer of at least {least}"
             raise wrong_type(function, argument, allowed, value)
         value = int(value)
@@ -53,7 +53,7 @@ def integer(function: str, argument: str, value: Any, least: int | None = None) 
 def number(function: str, argument: str, value: Any, allowed: str = "a real number") -> float:
     if isinstance(value, float):
         return value
-    is_real = _is_integer(value) if isinstance(value, numbers.Integral) else isinstance(value, numbers.Real)
+    is_real = is_integer(value) if isinstance(value, numbers.Integral) else isinstance(value, numbers.Real)
     if not is_real and not isinstance(value, (torch.SymFloat, torch.SymInt)):
         raise wrong_type(function, argument, allowed, value)
     try:
@@ -98,11 +98,13 @@ def real_tensor(function: str, argument: str, value: object) -> Tensor:
 
 
 def times(function: str, value: object) -> Tensor:
-    """As int64 or float64, which hold every other dtype's values."""
+    """As int64, uint64 or float64, which hold every other dtype's values."""
     given = real_tensor(function, "times", value)
     if given.dtype == torch.bool:
         raise wrong_type(function, "times", "a tensor of integers or floats", given)
-    return given.detach().to(widest(given.device)) if given.is_floating_point() else given.long()
+    if given.is_floating_point():
+        return given.detach().to(widest(given.device))
+    return given if given.dtype == torch.uint64 else given.long()
 
 
 def segments(function: str, value: object) -> Tensor:
@@ -114,15 +116,16 @@ def segments(function: str, value: object) -> Tensor:
 
 def duration(function: str, argument: str, value: Any) -> float:
     """A span of time. An integer stays one, since a float would round nanoseconds."""
-    is_integer = _is_integer(value) or isinstance(value, torch.SymInt)
-    if is_integer:
+    is_whole = is_integer(value) or isinstance(value, torch.SymInt)
+    if is_whole:
         span: Any = value if isinstance(value, (int, torch.SymInt)) else int(value)
     else:
         span = number(function, argument, value, "a number in the units of times")
     if not span > 0:
         raise wrong_value(function, argument, "above 0", value)
-    longest = 2**63 - 1 if is_integer else 1e308
-    return longest if span > longest else span
+    if is_whole and span < 2**64:  # An op holds no greater integer, and no two integer times are further apart.
+        return span  # type: ignore[no-any-return]
+    return 1e308 if span > 1e308 else span * 1.0
 
 
 def axis(function: str, dim: object, ndim: int, of: str = "x") -> int:

@@ -5,7 +5,8 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api.decays import Decay, Rate
+from trollfn._api.decays import Rate, stated
+from trollfn._options import Decay
 
 
 def ewm_sum(
@@ -25,22 +26,9 @@ def ewm_sum(
     segments: Tensor | None = None,
 ) -> Tensor:
     """The sum so far, in which each value's weight shrinks by `1 - alpha` a step. `adjust` must be True."""
-    decay = Decay(
-        "ewm_sum",
-        alpha,
-        com,
-        span,
-        halflife,
-        min_periods,
-        adjust,
-        ignore_na,
-        dim,
-        fill_value,
-        acc_dtype,
-        times,
-        segments,
-    )
-    return decay.statistic("sum", {"x": x})
+    rate = stated("ewm_sum", alpha, com, span, halflife)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
+    return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
 def ewm_mean(
@@ -60,22 +48,9 @@ def ewm_mean(
     segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted mean."""
-    decay = Decay(
-        "ewm_mean",
-        alpha,
-        com,
-        span,
-        halflife,
-        min_periods,
-        adjust,
-        ignore_na,
-        dim,
-        fill_value,
-        acc_dtype,
-        times,
-        segments,
-    )
-    return decay.statistic("mean", {"x": x})
+    rate = stated("ewm_mean", alpha, com, span, halflife)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
+    return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
 def ewm_var(
@@ -96,22 +71,9 @@ def ewm_var(
     segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted variance, corrected for bias unless `bias`."""
-    decay = Decay(
-        "ewm_var",
-        alpha,
-        com,
-        span,
-        halflife,
-        min_periods,
-        adjust,
-        ignore_na,
-        dim,
-        fill_value,
-        acc_dtype,
-        times,
-        segments,
-    )
-    return decay.statistic("var", {"x": x}, bias)
+    rate = stated("ewm_var", alpha, com, span, halflife)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias)
+    return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
 def ewm_std(
@@ -132,22 +94,9 @@ def ewm_std(
     segments: Tensor | None = None,
 ) -> Tensor:
     """The square root of `ewm_var`."""
-    decay = Decay(
-        "ewm_std",
-        alpha,
-        com,
-        span,
-        halflife,
-        min_periods,
-        adjust,
-        ignore_na,
-        dim,
-        fill_value,
-        acc_dtype,
-        times,
-        segments,
-    )
-    return decay.statistic("std", {"x": x}, bias)
+    rate = stated("ewm_std", alpha, com, span, halflife)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias)
+    return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
 def ewm_zscore(
@@ -169,22 +118,9 @@ def ewm_zscore(
     segments: Tensor | None = None,
 ) -> Tensor:
     """`(x - ewm_mean) / (ewm_std + eps)`. NaN where `x` is missing or the divisor is 0."""
-    decay = Decay(
-        "ewm_zscore",
-        alpha,
-        com,
-        span,
-        halflife,
-        min_periods,
-        adjust,
-        ignore_na,
-        dim,
-        fill_value,
-        acc_dtype,
-        times,
-        segments,
-    )
-    return decay.statistic("zscore", {"x": x}, bias, eps)
+    rate = stated("ewm_zscore", alpha, com, span, halflife)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias, eps)
+    return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
 def ewm_cov(
@@ -206,22 +142,9 @@ def ewm_cov(
     segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted covariance, where both are valid. `x` and `y` broadcast."""
-    decay = Decay(
-        "ewm_cov",
-        alpha,
-        com,
-        span,
-        halflife,
-        min_periods,
-        adjust,
-        ignore_na,
-        dim,
-        fill_value,
-        acc_dtype,
-        times,
-        segments,
-    )
-    return decay.statistic("cov", {"x": x, "y": y}, bias)
+    rate = stated("ewm_cov", alpha, com, span, halflife)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias)
+    return rate.statistic({"x": x, "y": y}, decay, dim, acc_dtype, times)
 
 
 def ewm_corr(
@@ -242,19 +165,6 @@ def ewm_corr(
     segments: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted correlation, where both are valid. NaN while either is constant."""
-    decay = Decay(
-        "ewm_corr",
-        alpha,
-        com,
-        span,
-        halflife,
-        min_periods,
-        adjust,
-        ignore_na,
-        dim,
-        fill_value,
-        acc_dtype,
-        times,
-        segments,
-    )
-    return decay.statistic("corr", {"x": x, "y": y})
+    rate = stated("ewm_corr", alpha, com, span, halflife)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
+    return rate.statistic({"x": x, "y": y}, decay, dim, acc_dtype, times)

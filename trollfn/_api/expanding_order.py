@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import nan
 
+import torch
 from torch import Tensor
 
 from trollfn._api import frames
@@ -17,10 +18,14 @@ def expanding_min(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The minimum of the series so far. The gradient goes to the oldest of a tie."""
+    """The minimum of the series so far. The gradient goes to the oldest of a tie.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.expanding("expanding_min", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("min", x)
+    return frame.selection("min", x, dtype)
 
 
 def expanding_max(
@@ -31,10 +36,14 @@ def expanding_max(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The maximum of the series so far. The gradient goes to the oldest of a tie."""
+    """The maximum of the series so far. The gradient goes to the oldest of a tie.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.expanding("expanding_max", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("max", x)
+    return frame.selection("max", x, dtype)
 
 
 def expanding_argmin(
@@ -75,10 +84,14 @@ def expanding_first(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The oldest valid value of the series so far."""
+    """The oldest valid value of the series so far.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.expanding("expanding_first", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("first", x)
+    return frame.selection("first", x, dtype)
 
 
 def expanding_last(
@@ -89,10 +102,14 @@ def expanding_last(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The newest valid value of the series so far."""
+    """The newest valid value of the series so far.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.expanding("expanding_last", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("last", x)
+    return frame.selection("last", x, dtype)
 
 
 def expanding_median(
@@ -154,3 +171,21 @@ def expanding_nunique(
     """How many different values the series so far has."""
     frame = frames.expanding("expanding_nunique", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("nunique", x)
+
+
+def expanding_max_drawdown(
+    x: Tensor,
+    *,
+    relative: bool = False,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    segments: Tensor | None = None,
+) -> Tensor:
+    """The largest fall so far from a value to a later one, which is never negative.
+
+    With `relative` it is a share of the earlier value, and NaN from the first value that is not positive.
+    """
+    frame = frames.expanding("expanding_max_drawdown", min_periods, dim, nan_policy, fill_value, segments)
+    return frame.statistic(frames.drawdown_name(frame.function, relative), x)

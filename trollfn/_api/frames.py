@@ -6,13 +6,13 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._api import checks
+from trollfn._api import checks, integers
 from trollfn._api.series import Series, prepare
 from trollfn._ops.order import quantile_op, rank_op
 from trollfn._ops.statistics import is_count, window_op
-from trollfn._ops.times import time_windows_op
+from trollfn._ops.times import time_windows_op, varying_time_windows_op
 from trollfn._ops.weighted import weighted_op
-from trollfn._ops.windows import Limits
+from trollfn._options import Windows
 
 Closed = Literal["right", "left", "both", "neither"]
 NanPolicy = Literal["omit", "propagate"]
@@ -43,43 +43,73 @@ class Period(NamedTuple):
     center: bool
     closed: Closed
 
+    def bounds(self, function: str, series: Series) -> tuple[Tensor, Tensor]:
+        if torch.compiler.is_compiling() and isinstance(self.window, float) and _varies(self.window):
+            window = torch.ones((1,) * series.x.ndim, dtype=torch.float64, device="cpu") * self.window
+            return varying_time_windows_op(*series.clocks(), window, function, self.center, self.closed)  # type: ignore[no-any-return]
+        return time_windows_op(*series.clocks(), function, self.window, self.center, self.closed)  # type: ignore[no-any-return]
+
+
+def _varies(number: float) -> bool:
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # The compiler has loaded it.
+
+    return not has_static_value(number)
+
 
 class Frame(NamedTuple):
-    """The checked window options of a call to `function`.
-
-    Output t covers what lies in [t - before, t + after], in its own segment, and in its period.
-    """
+    """The checked window options of a call to `function`. With a `period`, its outputs cover only what lies in that."""
 
     function: str
-    before: int
-    after: int
-    min_periods: int
-    step: int
+    windows: Windows
     dim: int
-    propagate: bool
-    fill_value: float
-    segments: Tensor | None = None
+    step: int = 1
     period: Period | None = None
 
-    def prepare(self, named: dict[str, Tensor], acc_dtype: torch.dtype | None = None) -> Series:
+    def prepare(
+        self,
+        named: dict[str, Tensor],
+        acc_dtype: torch.dtype | None = None,
+        parameters: dict[str, Tensor] | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Series:
         times = None if self.period is None else self.period.times
-        return prepare(self.function, named, self.dim, acc_dtype, None, times, self.segments)
+        return prepare(self.function, named, self.dim, acc_dtype, parameters, times, self.windows.segments, dtype)
 
-    def limits(self, series: Series) -> Limits:
-        """This is work, so every check comes before it."""
-        if self.period is None:
-            return series.segments, None, None
-        return None, *time_windows_op(*series.clocks(), self.function, *self.period[1:])
-
-    def window(self, series: Series, counts_only: bool = False) -> tuple[int, int, int, bool, float]:
-        dtype = torch.promote_types(series.dtype, torch.float32) if counts_only else series.dtype
-        return (
-            self.before,
-            self.after,
-            self.min_periods,
-            self.propagate,
-            checks.fill(self.function, self.fill_value, dtype),
+    def _of_integers(self, series: Series) -> Windows:
+        """No integer is missing, and none can stand for the answer of an empty window."""
+        windows, period = self.windows, self.period
+        holds_own = windows.after >= 0 if period is None else period.center or period.closed in ("right", "both")
+        fill = integers.fill(self.function, windows.fill_value, series.dtype, windows.min_periods > 1 or not holds_own)
+        return windows._replace(
+            min_periods=max(windows.min_periods, 1),
+            propagate=False,
+            fill_value=float(fill - fill % 2**11),
+            eps=float(fill % 2**11),
+            segments=series.segments,
+            acc_dtype=series.acc_dtype,
         )
+
+    def over(self, series: Series, counts_only: bool = False, ddof: int = 0, eps: float = 0.0) -> Windows:
+        """What the ops take. Reading times is work, so every other check comes before this."""
+        if series.dtype.is_floating_point:
+            dtype = torch.promote_types(series.dtype, torch.float32) if counts_only else series.dtype
+            windows = self.windows._replace(
+                fill_value=checks.fill(self.function, self.windows.fill_value, dtype),
+                segments=series.segments,
+                acc_dtype=series.acc_dtype,
+                ddof=checks.integer(self.function, "ddof", ddof, 0),
+                eps=checks.epsilon(self.function, eps),
+            )
+        else:
+            windows = self._of_integers(series)
+        if self.period is None:
+            return windows
+        low, high = self.period.bounds(self.function, series)
+        return windows._replace(segments=None, low=low, high=high)
+
+    def selection(self, name: str, x: Tensor, dtype: torch.dtype | None) -> Tensor:
+        series = self.prepare({"x": x}, dtype=dtype)
+        return series.restored(window_op(series.x, None, [name], self.over(series))[0], self.step)
 
     def statistics(
         self,
@@ -90,10 +120,8 @@ class Frame(NamedTuple):
         eps: float = 0.0,
     ) -> list[Tensor]:
         series = self.prepare(named, acc_dtype)
-        options = (series.acc_dtype, checks.integer(self.function, "ddof", ddof, 0), checks.epsilon(self.function, eps))
         counts = [is_count(name) for name in names]
-        window = self.window(series, all(counts))
-        results = window_op(series.x, series.y, *self.limits(series), names, *options, *window)
+        results = window_op(series.x, series.y, names, self.over(series, all(counts), ddof, eps))
         return [series.restored(result, self.step, count) for result, count in zip(results, counts, strict=True)]
 
     def statistic(
@@ -130,16 +158,14 @@ class Frame(NamedTuple):
         checks.choice(
             self.function, "interpolation", interpolation, ("linear", "lower", "higher", "midpoint", "nearest")
         )
-        window = self.window(series)
-        result = quantile_op(series.x, *self.limits(series), qs, interpolation, *window)
+        result = quantile_op(series.x, qs, interpolation, self.over(series))
         return series.restored(result.movedim(-1, 0) if several else result.squeeze(-1), self.step)
 
     def rank(self, x: Tensor, method: RankMethod, ascending: bool, pct: bool) -> Tensor:
         series = self.prepare({"x": x})
         checks.choice(self.function, "method", method, ("average", "min", "max"))
         flags = checks.flag(self.function, "ascending", ascending), checks.flag(self.function, "pct", pct)
-        window = self.window(series, True)
-        return series.restored(rank_op(series.x, *self.limits(series), method, *flags, *window), self.step, True)
+        return series.restored(rank_op(series.x, method, *flags, self.over(series, True)), self.step, True)
 
     def weighted(self, x: Tensor, weights: Tensor, normalise: bool, acc_dtype: torch.dtype | None) -> Tensor:
         series = self.prepare({"x": x}, acc_dtype)
@@ -147,12 +173,15 @@ class Frame(NamedTuple):
             raise checks.wrong_value(self.function, "weights", f"on {x.device}, as x is", str(weights.device))
         weights = weights if weights.is_floating_point() else weights.to(series.acc_dtype)
         weights = weights[(None,) * (series.x.ndim - 1)]
-        result = weighted_op(series.x, weights, *self.limits(series), normalise, *self.window(series))
-        return series.restored(result, self.step)
+        return series.restored(weighted_op(series.x, weights, normalise, self.over(series)), self.step)
 
 
 def with_ties(function: str, name: str, ties: Ties) -> str:
     return f"{name}_{checks.choice(function, 'ties', ties, ('oldest', 'newest'))}"
+
+
+def drawdown_name(function: str, relative: bool) -> str:
+    return "relative_max_drawdown" if checks.flag(function, "relative", relative) else "max_drawdown"
 
 
 def _is_vector(array: object) -> bool:
@@ -178,18 +207,19 @@ def rolling(
 ) -> Frame:
     checks.choice(function, "closed", closed, ("right", "left", "both", "neither"))
     center = checks.flag(function, "center", center)
-    common = (checks.integer(function, "step", step, 1), dim, _propagates(function, nan_policy), fill_value, segments)
+    step, propagate = checks.integer(function, "step", step, 1), _propagates(function, nan_policy)
     size = 1 if times is not None else checks.integer(function, "window", window, 1)
     least = size if min_periods is None else checks.integer(function, "min_periods", min_periods, 0)
     if times is not None:
         period = Period(times, checks.duration(function, "window", window), center, closed)
-        return Frame(function, checks.UNBOUNDED, checks.UNBOUNDED if center else 0, least, *common, period)
+        windows = Windows(checks.UNBOUNDED, checks.UNBOUNDED if center else 0, least, propagate, fill_value, segments)
+        return Frame(function, windows, dim, step, period)
     if least > size:
         raise checks.wrong_value(function, "min_periods", f"at most the window, {window}", min_periods)
     ahead = (size - 1) // 2 if center else 0
     before = size - ahead - (0 if closed in ("left", "both") else 1)
     after = ahead - (1 if closed in ("left", "neither") else 0)
-    return Frame(function, before, after, least, *common)
+    return Frame(function, Windows(before, after, least, propagate, fill_value, segments), dim, step)
 
 
 def weighted(
@@ -216,4 +246,5 @@ def expanding(
     function: str, min_periods: int, dim: int, nan_policy: NanPolicy, fill_value: float, segments: Tensor | None
 ) -> Frame:
     least = checks.integer(function, "min_periods", min_periods, 0)
-    return Frame(function, checks.UNBOUNDED, 0, least, 1, dim, _propagates(function, nan_policy), fill_value, segments)
+    windows = Windows(checks.UNBOUNDED, 0, least, _propagates(function, nan_policy), fill_value, segments)
+    return Frame(function, windows, dim)

@@ -3,21 +3,36 @@
 from math import nan
 from typing import Literal
 
+import torch
 from torch import Tensor
 
-from trollfn._api import checks
+from trollfn._api import checks, integers
 from trollfn._api.frames import Frame
 from trollfn._api.series import prepare
-from trollfn._ops.lag import lag_op
+from trollfn._ops.lag import integer_lag_op, lag_op
+from trollfn._options import Windows
 
 
 def _lag(
-    function: str, kind: str, x: Tensor, periods: int, dim: int, fill_value: float, segments: Tensor | None
+    function: str,
+    kind: str,
+    x: Tensor,
+    periods: int,
+    dim: int,
+    fill_value: float,
+    segments: Tensor | None,
+    dtype: torch.dtype | None,
 ) -> Tensor:
     periods = checks.integer(function, "periods", periods)
-    series = prepare(function, {"x": x}, dim, segments=segments)
+    series = prepare(function, {"x": x}, dim, segments=segments, dtype=dtype)
+    if not series.dtype.is_floating_point:
+        fill = integers.fill(function, fill_value, series.dtype, kind != "clamp" and periods != 0)
+        return series.restored(integer_lag_op(series.x, series.segments, kind, periods, fill, torch.int64))
     fill_value = checks.fill(function, fill_value, series.dtype)
-    return series.restored(lag_op(series.x, series.segments, kind, periods, fill_value))
+    if x.is_floating_point() or kind in ("shift", "clamp"):
+        return series.restored(lag_op(series.x, series.segments, kind, periods, fill_value))
+    exact = series.aligned(integers.widened(x)).expand(series.x.shape)
+    return series.restored(integer_lag_op(exact, series.segments, kind, periods, fill_value, series.dtype))
 
 
 def shift(
@@ -28,35 +43,77 @@ def shift(
     fill_value: float = nan,
     mode: Literal["fill", "clamp"] = "fill",
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`x[t - periods]`. Off the end, mode "fill" gives `fill_value` and "clamp" repeats the edge value."""
+    """`x[t - periods]`. Off the end, mode "fill" gives `fill_value` and "clamp" repeats the edge value.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     kind = "clamp" if checks.choice("shift", "mode", mode, ("fill", "clamp")) == "clamp" else "shift"
-    return _lag("shift", kind, x, periods, dim, fill_value, segments)
+    return _lag("shift", kind, x, periods, dim, fill_value, segments, dtype)
 
 
 def diff(
-    x: Tensor, periods: int = 1, *, dim: int = -1, fill_value: float = nan, segments: Tensor | None = None
+    x: Tensor,
+    periods: int = 1,
+    *,
+    dim: int = -1,
+    fill_value: float = nan,
+    segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`x[t] - x[t - periods]`, in IEEE arithmetic: nothing is skipped or filled first."""
-    return _lag("diff", "diff", x, periods, dim, fill_value, segments)
+    """`x[t] - x[t - periods]`, in IEEE arithmetic: nothing is skipped or filled first.
+
+    Integers are subtracted exactly, and the difference is then rounded to `dtype`.
+    """
+    return _lag("diff", "diff", x, periods, dim, fill_value, segments, dtype)
 
 
 def pct_change(
-    x: Tensor, periods: int = 1, *, dim: int = -1, fill_value: float = nan, segments: Tensor | None = None
+    x: Tensor,
+    periods: int = 1,
+    *,
+    dim: int = -1,
+    fill_value: float = nan,
+    segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`x[t] / x[t - periods] - 1`, in IEEE arithmetic: nothing is skipped or filled first."""
-    return _lag("pct_change", "pct_change", x, periods, dim, fill_value, segments)
+    """`x[t] / x[t - periods] - 1`, in IEEE arithmetic: nothing is skipped or filled first.
+
+    Of integers it is their exact difference over the earlier one.
+    """
+    return _lag("pct_change", "pct_change", x, periods, dim, fill_value, segments, dtype)
 
 
 def _reach(function: str, limit: int | None) -> int:
     return checks.UNBOUNDED if limit is None else checks.integer(function, "limit", limit, 1)
 
 
-def ffill(x: Tensor, *, limit: int | None = None, dim: int = -1, segments: Tensor | None = None) -> Tensor:
-    """Replace each NaN by the last other value, if that is at most `limit` steps back. ±inf is a value."""
-    return Frame("ffill", _reach("ffill", limit), 0, 1, 1, dim, False, nan, segments).statistic("ffill", x)
+def ffill(
+    x: Tensor,
+    *,
+    limit: int | None = None,
+    dim: int = -1,
+    segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Replace each NaN by the last other value, if that is at most `limit` steps back. ±inf is a value.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
+    return Frame("ffill", Windows(_reach("ffill", limit), 0, 1, segments=segments), dim).selection("ffill", x, dtype)
 
 
-def bfill(x: Tensor, *, limit: int | None = None, dim: int = -1, segments: Tensor | None = None) -> Tensor:
-    """Replace each NaN by the next other value, if that is at most `limit` steps ahead. ±inf is a value."""
-    return Frame("bfill", 0, _reach("bfill", limit), 1, 1, dim, False, nan, segments).statistic("bfill", x)
+def bfill(
+    x: Tensor,
+    *,
+    limit: int | None = None,
+    dim: int = -1,
+    segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Replace each NaN by the next other value, if that is at most `limit` steps ahead. ±inf is a value.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
+    return Frame("bfill", Windows(0, _reach("bfill", limit), 1, segments=segments), dim).selection("bfill", x, dtype)

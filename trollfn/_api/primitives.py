@@ -9,10 +9,17 @@ from torch.utils import _pytree as pytree
 
 from trollfn._api import checks
 from trollfn._api.series import Series, float_dtype, time_last
+from trollfn._ops.backend import may_use_triton
 from trollfn._ops.primitives import affine_op, chan_merge_op
+from trollfn._ops.programs import program_op
+from trollfn._ops.registration import given
+from trollfn._options import Windows
+from trollfn._statistics import powers
+from trollfn._statistics.powers import Moments
 from trollfn._tensor import scans
-from trollfn._tensor.moments import Moments
 from trollfn._tensor.scans import Leaves
+from trollfn._trace.own import traced_combine
+from trollfn._trace.symbols import Symbol
 
 Tree = TypeVar("Tree")
 Combine = Callable[[Tree, Tree], Tree] | Literal["sum", "min", "max"]
@@ -54,26 +61,28 @@ def affine_scan(
 
 def chan_merge(a: Moments, b: Moments) -> Moments:
     """The moments of the union of two sets. It is associative and commutative, up to rounding."""
+    if isinstance(a, Moments) and isinstance(a.count, Symbol):  # Inside a formula that is being traced.
+        return Moments(*powers.chan_merge(given(*a), given(*b)))
     fields = []
     for name, moments in (("a", a), ("b", b)):
         if not isinstance(moments, Moments):
             raise checks.wrong_type("chan_merge", name, "a trollfn.Moments", moments)
         if moments.m4 is not None and moments.m3 is None:
             raise ValueError(f"chan_merge: {name} must have m3 if it has m4, got m3=None")
-        given = [*moments[:4], *(each for each in moments[4:] if each is not None)]
-        fields.append([checks.real_tensor("chan_merge", f"each field of {name}", each) for each in given])
+        held = [moments.count, moments.mean, moments.residual, moments.m2, *given(moments.m3, moments.m4)]
+        fields.append([checks.real_tensor("chan_merge", f"each field of {name}", each) for each in held])
     if len(fields[0]) != len(fields[1]):
         raise ValueError(
             f"chan_merge: a and b must have the same order, got {len(fields[0]) - 2} and {len(fields[1]) - 2}"
         )
     named = {
         f"{side}.{name}": each
-        for side, given in zip("ab", fields, strict=True)
-        for name, each in zip(Moments._fields, given, strict=False)
+        for side, held in zip("ab", fields, strict=True)
+        for name, each in zip(Moments._fields, held, strict=False)
     }
     checks.common_shape("chan_merge", named)
     dtype = torch.promote_types(float_dtype(*named.values()), torch.float32)
-    return Moments(*chan_merge_op(*([each.to(dtype) for each in given] for given in fields)))
+    return Moments(*chan_merge_op(*([each.to(dtype) for each in held] for held in fields)))
 
 
 class _Elements(Generic[Tree]):
@@ -107,11 +116,43 @@ class _Elements(Generic[Tree]):
 
     def tree(self, leaves: Leaves) -> Any:
         moved = [leaf.movedim(ours, theirs) for leaf, (ours, theirs) in zip(leaves, self._moves(leaves), strict=True)]
-        return pytree.tree_unflatten([None if each is None else moved.pop(0) for each in self._all], self._structure)
+        return self._unflattened(moved)
+
+    def _unflattened(self, leaves: Leaves) -> Any:
+        rest = list(leaves)
+        return pytree.tree_unflatten([None if each is None else rest.pop(0) for each in self._all], self._structure)
 
     def result(self, leaves: Leaves) -> Any:
         """Never the input itself, which a scan of one element would be."""
         return self.tree([new.clone() if new is old else new for new, old in zip(leaves, self.leaves, strict=True)])
+
+    def fused(self, windows: Windows, newer_first: bool = False) -> Tree | None:
+        """Each of `windows` combined by the kernels, unless there are none, or they cannot run this combine."""
+        first, floats = self.leaves[0], [each.dtype for each in self.leaves if each.is_floating_point()]
+        dtype = floats[0] if floats else torch.float32
+        alike = [each.shape == first.shape and each.device == first.device for each in self.leaves]
+        if not (
+            may_use_triton(first) and all(alike) and dtype in checks.FLOATS and all(each == dtype for each in floats)
+        ):
+            return None
+        real = torch.float64 if self._combine == "sum" else torch.promote_types(dtype, torch.float32)
+        dtypes = [real if each.is_floating_point() else each.dtype for each in self.leaves]
+        traced = traced_combine(self._swapped if newer_first else self._of_symbols, dtypes, real)
+        if traced is None or (isinstance(self._combine, str) and len(floats) < len(self.leaves)):
+            return None
+        inputs = [each.int() if each.dtype == torch.bool else each for each in self.leaves]
+        results = program_op(inputs, traced.text, traced.numbers, dtype, windows._replace(fill_value=0.0))
+        tree: Tree = self.tree([new.to(old.dtype) for new, old in zip(results, self.leaves, strict=True)])
+        return tree
+
+    def _of_symbols(self, a: Leaves, b: Leaves) -> Leaves:
+        if isinstance(self._combine, str):
+            return scans.merge_of(self._combine)(a, b)
+        merged, structure = pytree.tree_flatten(self._combine(self._unflattened(a), self._unflattened(b)))
+        return given(*merged) if structure == self._structure else []
+
+    def _swapped(self, a: Leaves, b: Leaves) -> Leaves:
+        return self._of_symbols(b, a)
 
     def _merge(self, a: Leaves, b: Leaves) -> Leaves:
         assert not isinstance(self._combine, str)
@@ -131,9 +172,15 @@ def associative_scan(combine: Combine[Tree], elems: Tree, *, reverse: bool = Fal
     `elems` is a pytree of tensors. `combine(a, b)` takes and returns such pytrees, with `a` the one met first.
     It must be associative, need not commute, and must treat `dim` and the dimensions before it as batch
     dimensions. It may also be "sum", "min" or "max".
+
+    On a GPU, an elementwise `combine` of leaves of one shape runs fused, as a `Statistic` does.
     """
     elements = _Elements("associative_scan", combine, elems, dim)
-    if checks.flag("associative_scan", "reverse", reverse):
+    reverse = checks.flag("associative_scan", "reverse", reverse)
+    windows = Windows(0, checks.UNBOUNDED) if reverse else Windows(checks.UNBOUNDED, 0)
+    if not isinstance(combine, str) and (fused := elements.fused(windows, reverse)) is not None:
+        return fused
+    if reverse:
         result: Tree = elements.result(scans.flipped(scans.scan(elements.combine, scans.flipped(elements.leaves))))
     else:
         result = elements.result(scans.scan(elements.combine, elements.leaves))
@@ -147,6 +194,12 @@ def block_prefix_suffix(combine: Combine[Tree], elems: Tree, block: int, *, dim:
     """
     elements = _Elements("block_prefix_suffix", combine, elems, dim)
     block = min(checks.integer("block_prefix_suffix", "block", block, 1), max(elements.leaves[0].shape[-1], 1))
+    first = elements.leaves[0]
+    blocks = (torch.arange(first.shape[-1], device=first.device) // block)[(None,) * (first.ndim - 1)]
+    if (heads := elements.fused(Windows(block - 1, 0, segments=blocks))) is not None and (
+        tails := elements.fused(Windows(0, block - 1, segments=blocks))
+    ) is not None:
+        return heads, tails
     prefix, suffix = scans.block_prefix_suffix(elements.combine, [leaf.clone() for leaf in elements.leaves], block)
     return elements.tree(prefix), elements.tree(suffix)
 
@@ -158,5 +211,7 @@ def rolling_reduce(combine: Combine[Tree], elems: Tree, window: int, *, dim: int
     """
     elements = _Elements("rolling_reduce", combine, elems, dim)
     window = checks.integer("rolling_reduce", "window", window, 1)
+    if (fused := elements.fused(Windows(window - 1, 0))) is not None:
+        return fused
     result: Tree = elements.result(scans.trailing(elements.combine, elements.leaves, window))
     return result

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import nan
 
+import torch
 from torch import Tensor
 
 from trollfn._api import frames
@@ -22,12 +23,16 @@ def rolling_min(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The minimum of each window. The gradient goes to the oldest of a tie."""
+    """The minimum of each window. The gradient goes to the oldest of a tie.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.rolling(
         "rolling_min", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("min", x)
+    return frame.selection("min", x, dtype)
 
 
 def rolling_max(
@@ -43,12 +48,16 @@ def rolling_max(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The maximum of each window. The gradient goes to the oldest of a tie."""
+    """The maximum of each window. The gradient goes to the oldest of a tie.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.rolling(
         "rolling_max", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("max", x)
+    return frame.selection("max", x, dtype)
 
 
 def rolling_argmin(
@@ -108,12 +117,16 @@ def rolling_first(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The oldest valid value of each window."""
+    """The oldest valid value of each window.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.rolling(
         "rolling_first", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("first", x)
+    return frame.selection("first", x, dtype)
 
 
 def rolling_last(
@@ -129,12 +142,16 @@ def rolling_last(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The newest valid value of each window."""
+    """The newest valid value of each window.
+
+    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    """
     frame = frames.rolling(
         "rolling_last", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("last", x)
+    return frame.selection("last", x, dtype)
 
 
 def rolling_median(
@@ -227,3 +244,28 @@ def rolling_nunique(
         "rolling_nunique", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
     return frame.statistic("nunique", x)
+
+
+def rolling_max_drawdown(
+    x: Tensor,
+    window: int | float,
+    *,
+    relative: bool = False,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
+) -> Tensor:
+    """The largest fall from a value to a later one in each window, which is never negative.
+
+    With `relative` it is a share of the earlier value, and NaN if the window holds a value that is not positive.
+    """
+    frame = frames.rolling(
+        "rolling_max_drawdown", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
+    return frame.statistic(frames.drawdown_name(frame.function, relative), x)

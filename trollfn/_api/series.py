@@ -6,12 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._api import checks
+from trollfn._api import checks, integers
 from trollfn._tensor.basics import widest
 
 
 class Series(NamedTuple):
-    """A call's series: of one float dtype and one shape, with time last. Nothing is copied but to cast."""
+    """A call's series: of one dtype and one shape, with time last. Nothing is copied but to cast.
+
+    They are floats, unless a result is to be of integers.
+    """
 
     tensors: list[Tensor]
     axis: int  # where time was
@@ -45,7 +48,9 @@ class Series(NamedTuple):
     def restored(self, result: Tensor, step: int = 1, is_count: bool = False) -> Tensor:
         if step != 1:
             result = result[..., ::step].clone()  # A view would keep every skipped output alive.
-        if self.x.dtype != self.dtype:
+        if not self.dtype.is_floating_point:
+            result = integers.from_int64(result, self.dtype)
+        elif self.x.dtype != self.dtype:
             result = result.to(torch.promote_types(self.dtype, torch.float32) if is_count else self.dtype)
         axis = self.axis - self.x.ndim
         return result if axis == -1 else result.movedim(-1, axis)
@@ -83,12 +88,20 @@ def prepare(
     parameters: dict[str, Tensor] | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Series:
-    """`parameters` take part in broadcasting only."""
+    """`parameters` take part in broadcasting only. `dtype` is the result's, if the call has one series and names it."""
     tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
-    dtype = float_dtype(*tensors)
-    working = _working_dtype(tensors, dtype)
-    acc_dtype = checks.accumulator(function, acc_dtype, working)
+    if dtype is None:
+        dtype = float_dtype(*tensors)
+        working = _working_dtype(tensors, dtype)
+    elif integers.result_dtype(function, dtype, tensors[0]).is_floating_point:
+        working = _working_dtype(tensors, torch.promote_types(float_dtype(*tensors), dtype))
+    else:
+        tensors, working = [integers.as_int64(tensors[0], dtype)], torch.int64
+    acc_dtype = checks.accumulator(
+        function, acc_dtype, working if working.is_floating_point else widest(tensors[0].device)
+    )
     if times is not None:
         times = checks.times(function, times)
         parameters = {**(parameters or {}), "times": times}

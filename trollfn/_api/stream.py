@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from trollfn._api import checks, pieces
+from trollfn._api import checks, own, pieces
 from trollfn._api.series import float_dtype
 
 Result = TypeVar("Result")
@@ -20,7 +20,7 @@ _NEEDS_EVERY_VALUE = ("expanding_median", "expanding_quantile", "expanding_rank"
 
 def _text(name: str, value: object) -> str:
     """An argument as the state records it. Tensors and functions may change from piece to piece."""
-    if isinstance(value, Tensor) or callable(value):
+    if isinstance(value, (Tensor, own.Statistic)) or callable(value):
         return "..."
     if isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0:
         return "[" + ", ".join([_text(name, each) for each in value]) + "]"  # type: ignore[attr-defined]
@@ -29,11 +29,15 @@ def _text(name: str, value: object) -> str:
 
 
 def _bound(
-    fn: Callable[..., Any], chunks: tuple[Tensor, ...], given: dict[str, Any]
+    fn: Callable[..., Any], chunks: tuple[Any, ...], given: dict[str, Any]
 ) -> tuple[dict[str, Tensor], pieces.Options, str]:
     """The series, every other argument, and a description of those that differ from their defaults."""
     parameters = inspect.signature(fn).parameters
     series = [name for name in parameters if name in ("x", "y")]
+    if "statistic" in parameters and chunks and isinstance(chunks[0], own.Statistic) and "statistic" not in given:
+        given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
+    if "statistic" in parameters and len(chunks) > 1:
+        chunks = (chunks,)
     if len(chunks) > len(series) or any(name in given for name in series[: len(chunks)]):
         raise TypeError(f"stream: {fn.__name__} takes {' and '.join(series)} as chunks, and the rest by keyword")
     given = {**given, **dict(zip(series, chunks, strict=False))}
@@ -44,12 +48,16 @@ def _bound(
     for name in parameters:
         if name not in options:
             raise TypeError(f"stream: {fn.__name__} needs the argument {name}")
-    named = {
-        name: checks.real_tensor(fn.__name__, name, options[name])
-        for name in series
-        if name not in defaults or options[name] is not None
-    }
     texts = {name: _text(name, options[name]) for name in sorted(given)}
+    if "statistic" in parameters:
+        named = own.named_series(fn.__name__, options["statistic"], options["x"])
+        texts |= {
+            "x": ", ".join(["..."] * len(named)),
+            "statistic": own.state_text(fn.__name__, options["statistic"], named),
+        }
+    else:
+        present = [name for name in series if name not in defaults or options[name] is not None]
+        named = {name: checks.real_tensor(fn.__name__, name, options[name]) for name in present}
     changed = [
         f"{name}={text}" for name, text in texts.items() if name not in defaults or text != _text(name, defaults[name])
     ]
@@ -70,13 +78,14 @@ def _obstacle(name: str, options: pieces.Options) -> str | None:
     return None
 
 
-def _steps_back(name: str, options: pieces.Options) -> int:
+def _steps_back(name: str, options: pieces.Options) -> tuple[str, int]:
+    """And the argument that says so."""
     if "weights" in options:
-        return max(checks.tensor(name, "weights", options["weights"]).numel(), 1)
+        return "weights", max(checks.tensor(name, "weights", options["weights"]).numel(), 1)
     if "periods" in options:
-        return max(checks.integer(name, "periods", options["periods"]), 1)
+        return "periods", max(checks.integer(name, "periods", options["periods"]), 1)
     argument = "window" if "window" in options else "limit"
-    return checks.integer(name, argument, options[argument], 1)
+    return argument, checks.integer(name, argument, options[argument], 1)
 
 
 def _stored(state: object, key: str) -> dict[str, Tensor] | None:
@@ -91,13 +100,13 @@ def _stored(state: object, key: str) -> dict[str, Tensor] | None:
 
 
 def stream(
-    fn: Callable[..., Result], /, *chunks: Tensor, state: State | None = None, **kwargs: Any
+    fn: Callable[..., Result], /, *chunks: Any, state: State | None = None, **kwargs: Any
 ) -> tuple[Result, State]:
     """`fn` over the next piece of a series: its result for this piece, and the state to pass with the next.
 
     `fn` is one of trollfn's functions that never look ahead: a rolling one, a lag, `ffill`, an exponential one,
-    or an expanding one other than median, quantile, rank and nunique. `chunks` are the pieces of its one or two
-    series, and `kwargs` its other arguments, with `times`, `segments` and any decay per step cut as the series is.
+    or an expanding one other than median, quantile, rank and nunique. `chunks` are the pieces of its series,
+    and `kwargs` its other arguments, with `times`, `segments` and any decay per step cut as the series is.
 
     The results, concatenated, equal one call to rounding. A piece may have any length. The state is a pytree of
     tensors whose shapes never change; an empty piece gives the first one. Gradients flow through it.
@@ -118,8 +127,10 @@ def stream(
     result: Any
     if name.startswith("ewm_"):
         result = pieces.exponential(name, named, options, memory)
+    elif name == "expanding_statistic":
+        result = pieces.expanding_own(name, named, options, memory)
     elif name.startswith("expanding_") or (name == "ffill" and options["limit"] is None):
         result = pieces.expanding(name, named, options, memory)
     else:
-        result = pieces.trailing(fn, named, options, memory, _steps_back(name, options))
+        result = pieces.trailing(fn, named, options, memory, *_steps_back(name, options))
     return result, {key: memory.kept}

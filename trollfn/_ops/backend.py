@@ -1,7 +1,6 @@
 """Choosing between the Triton kernels and tensor operations."""
 
 import functools
-import importlib.util
 import os
 import warnings
 from typing import Literal
@@ -13,15 +12,16 @@ _SWITCH = "TROLLFN_BACKEND"
 
 @functools.cache
 def _triton_works(device: torch.device) -> bool:
-    if importlib.util.find_spec("triton") is None:
-        obstacle: str | None = "Triton is not installed"
-    else:
-        from trollfn_kernels import probe
+    try:
+        from trollfn_kernels.triton import probe
 
-        obstacle = probe.obstacle(device)
-    if obstacle:
+        probe.compile_for(device)
+    except Exception as error:  # A missing driver, compiler or cache folder each raises a type of its own.
+        cause = "is not installed" if isinstance(error, ImportError) else f"cannot compile for {device}"
+        obstacle = f"Triton {cause} ({type(error).__name__}: {error})"
         warnings.warn(f"trollfn: {obstacle}. Using tensor operations, which are slower.", RuntimeWarning, stacklevel=2)
-    return not obstacle
+        return False
+    return True
 
 
 def backend_for(device: torch.device) -> Literal["triton", "tensor"]:
@@ -37,6 +37,12 @@ def backend_for(device: torch.device) -> Literal["triton", "tensor"]:
             f"trollfn: {_SWITCH}=triton needs a CUDA tensor or TRITON_INTERPRET=1, got a tensor on {device}"
         )
     return "triton"
+
+
+def may_use_triton(tensor: torch.Tensor) -> bool:
+    """Without asking whether Triton works, which torch.compile could not follow."""
+    choice = os.environ.get(_SWITCH)
+    return choice == "triton" or (tensor.is_cuda and choice != "tensor")
 
 
 def uses_triton(tensor: torch.Tensor) -> bool:

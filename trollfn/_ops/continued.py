@@ -1,52 +1,130 @@
-"""The ops behind `stream`'s expanding and exponential statistics. Each gives its results, and then what it carries."""
+"""The ops behind `stream`'s expanding and exponential statistics. Each gives its results, and then what it carries.
 
-from collections.abc import Sequence
-from typing import Any
+Position 0 of a piece holds a missing value, and stands for everything before it.
+"""
 
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
 from torch import Tensor
 
-from trollfn._ops.ewm import links_for
-from trollfn._ops.registration import define_composite, given
-from trollfn._ops.windows import WINDOWS, windows_of
+from trollfn._ops.ewm import RULES, recurrences, tensor_setting
+from trollfn._ops.programs import loaded_for, program_op
+from trollfn._ops.registration import define_composite, given, is_unobserved
+from trollfn._ops.windows import WINDOWS
+from trollfn._options import Decay, Windows
+from trollfn._statistics import chaining
+from trollfn._statistics.definitions import Definition
+from trollfn._statistics.reducing import NUMBERS, Setting, inputs_of, numbers_of, of_values
+from trollfn._statistics.registry import STATISTICS
+from trollfn._statistics.saved import Saving, resumed_links, saved_links
 from trollfn._tensor.basics import widest
-from trollfn._tensor.continued import ContinuedLinks, ContinuedSample
-from trollfn._tensor.ewm import Chain, Options
+from trollfn._tensor.extents import extent_of
+from trollfn._tensor.programs import Interpreter
+from trollfn._tensor.reductions import Formulas
 from trollfn._tensor.segments import cuts_of
-from trollfn._tensor.window_statistics import STATISTICS, reading_of
-from trollfn._tensor.window_values import Parameters
+from trollfn._trace import text
+from trollfn._trace.program import Program
+from trollfn._trace.reductions import Dtypes, Reduction
+from trollfn._trace.symbols import trace
+
+Tensors = Sequence[Tensor]
 
 
-def _expanding(
-    x: Tensor,
-    y: Tensor | None,
-    segments: Tensor | None,
-    carried: Sequence[Tensor],
-    names: Sequence[str],
-    ddof: int,
-    eps: float,
-    *window: Any,
+@functools.lru_cache(maxsize=1024)
+def _prepared(name: str | None, definitions: tuple[Definition, ...], setting: Setting) -> tuple[Reduction, Saving]:
+    reduction = of_values(definitions, setting)
+    return reduction, Saving(name, definitions[0], reduction, setting.propagate)
+
+
+@functools.lru_cache(maxsize=1024)
+def _program(conversion: Callable[[Tensors], Tensors], real: torch.dtype, dtypes: Dtypes) -> Program:
+    return trace(conversion, real, fields=dtypes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_combine(reduction: Reduction) -> str:
+    fields, real = reduction.fields, reduction.real
+    lift, finish = trace(list, real, series=fields), trace(list, real, state=fields)
+    return text.write(text.Formulas(real, fields, (), False, False, None, lift, reduction.program("merge"), finish))
+
+
+def _so_far(formulas: Formulas, states: Tensors, windows: Windows, numbers: Sequence[float]) -> Tensors:
+    reduction = formulas.reduction
+    if not (torch.compiler.is_compiling() and reduction.is_traced):
+        return extent_of(windows).reduce(formulas.merge, states, reduction.empty)
+    # As an op, the scan does not tie a graph to one length.
+    plain = Windows(windows.before, windows.after, segments=windows.segments)
+    return program_op(list(states), _as_combine(reduction), [0.0] * NUMBERS + [*numbers], reduction.real, plain)  # type: ignore[no-any-return]
+
+
+def carry_on(
+    reduction: Reduction, saving: Saving, inputs: Tensors, carried: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> list[Tensor]:
-    windows = windows_of([segments, None, None], *window)
-    reading = reading_of(STATISTICS[names[0]], x, windows, widest(x.device))
-    sample = ContinuedSample(given(x, y), windows, *reading, carried)
-    values = [STATISTICS[name].value(sample, Parameters(ddof, eps)) for name in names]
-    return [*(sample.answer(*value, by_size=names[0] == "count") for value in values), *sample.carried()]
+    """What is carried is the steps so far, and then what `saving` gives. At first it is empty."""
+    x = inputs[0]
+    differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, *carried])
+    interpreter = Interpreter(x.device, [*numbers_of(windows), *numbers], differentiable)
+    formulas = Formulas(reduction, interpreter)
+
+    def converted(conversion: Callable[[Tensors], Tensors], fields: Tensors) -> Tensors:
+        if reduction.is_traced:
+            conversion = functools.partial(
+                interpreter, _program(conversion, reduction.real, tuple(each.dtype for each in fields))
+            )
+        return [each.expand(*x.shape[:-1], 1) for each in conversion(fields)]
+
+    offsets = torch.arange(x.shape[-1], device=x.device)
+    position = offsets + carried[0] if carried else offsets
+    states = formulas.states(formulas.item(inputs, offsets > 0, position), x)
+    if carried:
+        earlier = converted(saving.resume, carried[1:])
+        states = [torch.cat([first, each[..., 1:]], -1) for first, each in zip(earlier, states, strict=True)]
+    states = _so_far(formulas, states, windows, numbers)
+    results = [each.expand_as(x) for each in formulas("finish", states, inputs, (), [position])]
+    ends = [position[-1], *converted(saving.save, [each[..., -1:] for each in states])]
+    return results + [
+        each.clone(memory_format=torch.contiguous_format) for each in ends
+    ]  # A view would keep the piece.
 
 
-def _ewm(
-    x: Tensor, y: Tensor | None, alpha: Tensor, segments: Tensor | None, carried: Tensor, name: str, *options: Any
-) -> tuple[Tensor, Tensor]:
-    links = ContinuedLinks(links_for(None if segments is None else cuts_of(segments)), carried)
-    return Chain(name, given(x, y), alpha, Options(*options), links).result(), links.carried()
+def _expanding(x: Tensor, y: Tensor | None, carried: Tensors, names: Sequence[str], windows: Windows) -> list[Tensor]:
+    series, real = given(x, y), widest(x.device)
+    setting = Setting(inputs_of(series, real), real, torch.int64, windows.propagate)
+    reduction, saving = _prepared(names[0], tuple(STATISTICS[name] for name in names), setting)
+    return carry_on(reduction, saving, series, carried, windows, ())
+
+
+def _own(inputs: Tensors, carried: Tensors, program: str, numbers: Sequence[float], windows: Windows) -> list[Tensor]:
+    loaded = loaded_for(inputs, program, numbers)
+    reduction, saving = _prepared(None, (loaded.definition,), loaded.setting(torch.int64, windows.propagate))
+    return carry_on(reduction, saving, inputs, carried, windows, numbers)
+
+
+def _ewm(x: Tensor, y: Tensor | None, alpha: Tensor, carried: Tensor, name: str, decay: Decay) -> tuple[Tensor, Tensor]:
+    inputs, links = given(alpha, x, y), resumed_links(carried)
+    differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, carried])
+    engine = recurrences(x, decay, differentiable, None if decay.segments is None else cuts_of(decay.segments), links)
+    (result,) = engine.outputs(chaining.of_values(tensor_setting(x, alpha, name, decay)), inputs)
+    return result, saved_links(links)
 
 
 continue_expanding_op = define_composite(
     "continue_expanding(Tensor x, Tensor? y, Tensor? segments, Tensor[] carried, str[] names, SymInt ddof, float eps,"
     f" {WINDOWS}) -> Tensor[]",
     _expanding,
+    Windows,
+)
+continue_program_op = define_composite(
+    f"continue_program(Tensor[] inputs, Tensor? segments, Tensor[] carried, str program, float[] numbers, {WINDOWS})"
+    " -> Tensor[]",
+    _own,
+    Windows,
 )
 continue_ewm_op = define_composite(
-    "continue_ewm(Tensor x, Tensor? y, Tensor alpha, Tensor? segments, Tensor carried, str name, SymInt min_periods,"
-    " bool adjust, bool ignore_na, bool bias, float eps, float fill_value) -> (Tensor, Tensor)",
+    f"continue_ewm(Tensor x, Tensor? y, Tensor alpha, Tensor? segments, Tensor carried, str name, {RULES})"
+    " -> (Tensor, Tensor)",
     _ewm,
+    Decay,
 )

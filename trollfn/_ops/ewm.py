@@ -9,106 +9,127 @@ from torch import Tensor
 from trollfn._ops.backend import uses_triton
 from trollfn._ops.primitives import affine_op
 from trollfn._ops.registration import Call, define, given, pulled_back, unused
+from trollfn._options import Decay
+from trollfn._statistics.chaining import Setting, gradient_of, numbers_of, of_values
 from trollfn._tensor.basics import in_chunks, unexpanded, widest
-from trollfn._tensor.ewm import Chain, Options
-from trollfn._tensor.links import CutLinks, Links
+from trollfn._tensor.chains import Recurrences
 from trollfn._tensor.segments import cuts_of
 
 _TENSORS = "Tensor x, Tensor? y, Tensor? alpha, Tensor? segments"
-_OPTIONS = (
-    "str name, float rate, ScalarType acc_dtype, SymInt min_periods, bool adjust, bool ignore_na, bool bias,"
-    " float eps, float fill_value"
-)
+RULES = "SymInt min_periods, bool adjust, bool ignore_na, bool bias, float eps, float fill_value"
+_OPTIONS = f"str name, float rate, ScalarType acc_dtype, {RULES}"
 
 
-def _as_tensor(alpha: Tensor | None, rate: float, x: Tensor) -> Tensor:
-    return torch.full((1,) * x.ndim, rate, dtype=widest(x.device), device=x.device) if alpha is None else alpha
+def _is_uneven(alpha: Tensor | None, decay: Decay) -> bool:
+    """Whether the newest value can weigh far less than the one before."""
+    return not decay.adjust and alpha is not None and bool(alpha.shape[-1] > 1)
 
 
-def links_for(cuts: Tensor | None = None) -> Links:
-    return Links(lambda a, b, reverse: affine_op(b, a, None, reverse)) if cuts is None else CutLinks(cuts)
+def tensor_setting(x: Tensor, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+    """In the widest float, because a float32 decay close to 1 is a noticeably different decay."""
+    real, flags = widest(x.device), (decay.adjust, decay.ignore_na, decay.bias)
+    return Setting(name, real, decay.acc_dtype, None if alpha is None else real, _is_uneven(alpha, decay), flags)
 
 
-def _chains(
-    tensors: Sequence[Tensor], x: Tensor, y: Tensor | None, alpha: Tensor | None, segments: Tensor | None, *options: Any
-) -> Iterator[tuple[Chain, Sequence[Tensor]]]:
-    """A chain for each chunk of the series, and that chunk of `tensors`."""
-    name, rate, _, *rules = options
-    series, cuts = given(x, y), [] if segments is None else [cuts_of(unexpanded(segments))]
-    for chunk in in_chunks([*tensors, *series, _as_tensor(alpha, rate, x), *cuts]):
-        inputs = list(chunk[len(tensors) :])
-        links = links_for(inputs.pop() if cuts else None)
-        yield Chain(name, inputs[:-1], inputs[-1], Options(*rules), links), chunk[: len(tensors)]
+def _kernel_setting(alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+    real = decay.acc_dtype
+    dtype = None if alpha is None else torch.promote_types(alpha.dtype, real)
+    return Setting(name, real, real, dtype, _is_uneven(alpha, decay))
 
 
-def _for_kernels(
-    x: Tensor, y: Tensor | None, alpha: Tensor | None, segments: Tensor | None, name: str, rate: float, *options: Any
-) -> tuple[str, list[Tensor], list[Tensor], Any]:
-    from trollfn_kernels.decay_statistics import Options
+def recurrences(
+    x: Tensor, decay: Decay, differentiable: bool, cuts: Tensor | None, carried: dict[str, Tensor] | None = None
+) -> Recurrences:
+    def affine(a: Tensor, b: Tensor) -> Any:
+        return affine_op(b, a, None, False)
 
-    cuts = [cuts_of(unexpanded(each)).view(torch.uint8).expand(x.shape) for each in given(segments)]
-    if alpha is None:
-        return name, given(x, y), cuts, Options(rate, *options)
-    return name, given(alpha.expand(x.shape), x, y), cuts, Options(None, *options)
+    return Recurrences(x.device, numbers_of(decay), differentiable, affine, cuts, carried)
 
 
-def _composite(x: Tensor, y: Tensor | None, alpha: Tensor | None, segments: Tensor | None, *options: Any) -> Tensor:
-    name, rate, _, *rules = options
-    links = links_for(None if segments is None else cuts_of(segments))
-    return Chain(name, given(x, y), _as_tensor(alpha, rate, x), Options(*rules), links).result().to(x.dtype)
+def _in_chunks(tensors: Sequence[Tensor], decay: Decay) -> Iterator[tuple[Sequence[Tensor], Recurrences]]:
+    cuts = [cuts_of(unexpanded(each)) for each in given(decay.segments)]
+    for chunk in in_chunks([*tensors, *cuts]):
+        yield chunk[: len(tensors)], recurrences(chunk[0], decay, False, chunk[-1] if cuts else None)
 
 
-def _write(output: Tensor, *arguments: Any) -> None:
+def _kernel_operands(x: Tensor, alpha: Tensor | None, decay: Decay) -> tuple[list[Tensor], list[Tensor]]:
+    """Alpha and the cuts, as far as there are any."""
+    cuts = [cuts_of(unexpanded(each)).view(torch.uint8).expand(x.shape) for each in given(decay.segments)]
+    return [] if alpha is None else [alpha.expand(x.shape)], cuts
+
+
+def _composite(x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> Tensor:
+    engine = recurrences(x, decay, True, None if decay.segments is None else cuts_of(decay.segments))
+    return engine.outputs(of_values(tensor_setting(x, alpha, name, decay)), given(alpha, x, y))[0].to(x.dtype)
+
+
+def _write(output: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> None:
     if uses_triton(output):
-        from trollfn_kernels.decay_statistics import ewm_statistic
+        from trollfn_kernels.triton import chains as kernels
 
-        ewm_statistic(output, *_for_kernels(*arguments))
+        alphas, cuts = _kernel_operands(x, alpha, decay)
+        chain = of_values(_kernel_setting(alpha, name, decay))
+        kernels.write(output, chain, alphas + given(x, y), cuts, decay.acc_dtype, numbers_of(decay))
         return
-    for chain, (chunk,) in _chains([output], *arguments):
-        chunk.copy_(chain.result())
+    chain = of_values(tensor_setting(x, alpha, name, decay))
+    for (chunk, *inputs), engine in _in_chunks(given(output, alpha, x, y), decay):
+        chunk.copy_(engine.outputs(chain, inputs)[0])
 
 
 def _backward(grads: Sequence[Tensor | None], call: Call) -> Sequence[Tensor | None]:
-    results: Sequence[Tensor] = _gradient_op(*grads, *call.arguments, call.needs_grad[2])
+    x, y, alpha, name, decay = call.arguments
+    results: Sequence[Tensor] = _gradient_op(*grads, x, y, alpha, name, call.needs_grad[2], decay)
     return results  # Autograd sums the gradient by alpha over the dimensions that it was broadcast along.
 
 
-def _acc_dtype(arguments: Sequence[Any]) -> torch.dtype:
-    return next(each for each in arguments if isinstance(each, torch.dtype))
-
-
-def _allocate_gradient(grad: Tensor, x: Tensor, y: Tensor | None, *rest: Any) -> tuple[Tensor, Tensor, Tensor]:
-    learns = rest[-1]
-    by_alpha = torch.empty_like(x, dtype=_acc_dtype(rest)) if learns else unused(x)
+def _allocate_gradient(
+    grad: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, learns: bool, decay: Decay
+) -> tuple[Tensor, Tensor, Tensor]:
+    by_alpha = torch.empty_like(x, dtype=decay.acc_dtype) if learns else unused(x)
     return torch.empty_like(x), unused(x) if y is None else torch.empty_like(y), by_alpha
 
 
-def _write_gradient(outputs: Sequence[Tensor], grad: Tensor, *rest: Any) -> None:
-    *arguments, learns = rest
-    outputs = [output for output in outputs if output.numel()]
+def _write_gradient(
+    outputs: Sequence[Tensor],
+    grad: Tensor,
+    x: Tensor,
+    y: Tensor | None,
+    alpha: Tensor | None,
+    name: str,
+    learns: bool,
+    decay: Decay,
+) -> None:
+    outputs, series = [output for output in outputs if output.numel()], given(x, y)
     if uses_triton(grad):
-        from trollfn_kernels.decay_statistics import ewm_gradients_of
+        from trollfn_kernels.triton import chains as kernels
 
-        ewm_gradients_of(outputs, grad, *_for_kernels(*arguments))
+        alphas, cuts = _kernel_operands(x, alpha, decay)
+        both = gradient_of(_kernel_setting(alpha, name, decay), learns)
+        kernels.write_gradients(outputs, both, grad, alphas, series, cuts, decay.acc_dtype, numbers_of(decay))
         return
-    for chain, (grad_chunk, *chunks) in _chains([grad, *outputs], *arguments):
-        for chunk, result in zip(chunks, chain.pull_back(grad_chunk, learns, _acc_dtype(rest)), strict=True):
-            chunk.copy_(result)
+    both, count = gradient_of(tensor_setting(x, alpha, name, decay), learns), len(outputs)
+    for (grad_chunk, *chunk), engine in _in_chunks(given(grad, *outputs, *series, alpha), decay):
+        inputs = chunk[count:]
+        results = engine.gradients(both, inputs[len(series) :], inputs[: len(series)], grad_chunk)
+        for output, result in zip(chunk[:count], results, strict=True):
+            output.copy_(result)
 
 
-def _composite_gradient(grad: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, *rest: Any) -> tuple[Any, ...]:
-    *others, learns = rest
+def _composite_gradient(
+    grad: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, learns: bool, decay: Decay
+) -> tuple[Any, ...]:
     alpha = alpha.expand(x.shape) if alpha is not None and learns else alpha
-    by_x, by_y, by_alpha, *_ = pulled_back(_composite, [grad], [x, y, alpha, *others])
+    by_x, by_y, by_alpha, *_ = pulled_back(_composite, [grad], [x, y, alpha, name, decay])
     return (
         by_x,
         unused(x) if y is None else by_y,
-        by_alpha.to(_acc_dtype(rest)) if by_alpha is not None and learns else unused(x),
+        by_alpha.to(decay.acc_dtype) if by_alpha is not None and learns else unused(x),
     )
 
 
 ewm_op = define(
     f"ewm_statistic({_TENSORS}, {_OPTIONS}) -> Tensor",
+    record=Decay,
     allocate=lambda x, *rest: torch.empty_like(x),
     write=_write,
     composite=_composite,
@@ -117,6 +138,7 @@ ewm_op = define(
 )
 _gradient_op = define(
     f"ewm_statistic_backward(Tensor grad, {_TENSORS}, {_OPTIONS}, bool learns) -> (Tensor, Tensor, Tensor)",
+    record=Decay,
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=_composite_gradient,

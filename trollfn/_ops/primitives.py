@@ -10,7 +10,8 @@ from torch import Tensor
 
 from trollfn._ops.backend import uses_triton
 from trollfn._ops.registration import Call, define, define_composite, given, unused
-from trollfn._tensor import moments, scans
+from trollfn._statistics.powers import chan_merge
+from trollfn._tensor import scans
 from trollfn._tensor.basics import in_chunks, shifted, widest
 
 
@@ -41,7 +42,7 @@ def _composite(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> T
 
 def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> None:
     if uses_triton(b):
-        from trollfn_kernels.decay_statistics import affine_scan
+        from trollfn_kernels.triton.chains import affine_scan
 
         affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
         return
@@ -53,8 +54,9 @@ def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse
 
 
 def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Tensor | None]:
-    _, a, initial, reverse = call.arguments
-    by_b, by_a = _gradient_op(*grads, a, call.output, initial, reverse, call.needs_grad[1])
+    b, a, initial, reverse = call.arguments
+    y = affine_op(b, a, initial, reverse) if call.needs_grad[1] else b  # Only the gradient by a reads its values.
+    by_b, by_a = _gradient_op(*grads, a, y, initial, reverse, call.needs_grad[1])
     first = slice(-1, None) if reverse else slice(1)
     if not call.needs_grad[2]:
         return [by_b, by_a]
@@ -86,7 +88,7 @@ def _write_gradient(
 ) -> None:
     outputs = outputs[: 1 + by_a]
     if uses_triton(y):
-        from trollfn_kernels.decay_statistics import affine_gradients
+        from trollfn_kernels.triton.chains import affine_gradients
 
         affine_gradients(outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y))
         return
@@ -100,7 +102,6 @@ affine_op = define(
     write=_write,
     composite=_composite,
     backward=_backward,
-    saves_output=True,
 )
 _gradient_op = define(
     "affine_scan_backward(Tensor grad, Tensor a, Tensor y, Tensor? initial, bool reverse, bool by_a)"
@@ -109,4 +110,4 @@ _gradient_op = define(
     write=_write_gradient,
     composite=_composite_gradient,
 )
-chan_merge_op = define_composite("chan_merge(Tensor[] a, Tensor[] b) -> Tensor[]", moments.merge)
+chan_merge_op = define_composite("chan_merge(Tensor[] a, Tensor[] b) -> Tensor[]", chan_merge)

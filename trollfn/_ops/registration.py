@@ -4,22 +4,25 @@
 So one `autograd.Function` is registered on two dispatch keys of the op. It serves reverse mode and vmap with
 fused ops. Forward mode runs the op's composite instead, which is plain tensor operations.
 
-Apart from its pytrees, every private name of torch's that trollfn relies on is in this file.
+The private names of torch's that this takes are listed in `_torch_names`.
 """
 
+import contextlib
 import functools
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
-from torch._C import _dispatch_keys, _dispatch_tls_local_include_set
+from torch._C import _dispatch_keys, _dispatch_tls_local_include_set, _SetExcludeDispatchKeyGuard
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad, profiler
+
+from trollfn._ops.schemas import Schema
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
 _UNDER_TORCH_FUNC = "FuncTorchDynamicLayerFrontMode"
@@ -40,12 +43,11 @@ FUSED_OPS: list[Any] = []  # Their tensors share batch dimensions, and no series
 class Call(NamedTuple):
     """What a backward rule knows of the forward call."""
 
-    arguments: tuple[Any, ...]
-    needs_grad: tuple[bool, ...]
-    output: Tensor | None
+    arguments: Sequence[Any]  # packed
+    needs_grad: tuple[bool, ...]  # for each tensor
 
 
-Backward = Callable[[Sequence[Tensor | None], Call], Sequence[Tensor | None]]
+Backward = Callable[[Sequence[Tensor | None], Call], Sequence[Any]]
 
 
 def _untraced(function: Op) -> Op:
@@ -90,6 +92,17 @@ def pulled_back(composite: Op, grads: Sequence[Tensor | None], arguments: Sequen
     return [results.get(index) for index in range(len(arguments))]
 
 
+@contextlib.contextmanager
+def recording_gradients() -> Iterator[None]:
+    """Autograd, inside an op's implementation, where the dispatcher has turned it off."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        for key in (torch.DispatchKey.AutogradFunctionality, torch.DispatchKey.ADInplaceOrView):
+            stack.enter_context(_SetExcludeDispatchKeyGuard(key, False))
+        stack.enter_context(torch.enable_grad())
+        yield
+
+
 def _batch_first(size: int, in_dims: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
     """vmap's dimension as one more batch dimension of every tensor."""
 
@@ -100,30 +113,29 @@ def _batch_first(size: int, in_dims: Sequence[Any], arguments: Sequence[Any]) ->
     return [batched(each, dim) if isinstance(each, Tensor) else each for each, dim in pairs]
 
 
-def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type[torch.autograd.Function]:
+def _rules(op: Op, schema: Schema, backward: Backward) -> type[torch.autograd.Function]:
     class Rules(torch.autograd.Function):
         @staticmethod
         def forward(*arguments: Any) -> tuple[Tensor, ...]:
             with below_autograd():
-                return _as_tuple(op(*arguments))
+                return _as_tuple(op(*schema.gathered(arguments)))
 
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
             ctx.set_materialize_grads(False)
-            ctx.static = inputs[tensors:]
-            ctx.save_for_backward(*inputs[:tensors], output[0] if saves_output else None)
+            ctx.static = inputs[-schema.others :]
+            ctx.save_for_backward(*inputs[: -schema.others])  # No output, so that those may be changed in place.
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-            *saved, output = ctx.saved_tensors
-            call = Call((*saved, *ctx.static), ctx.needs_input_grad, output)
-            results = backward(grads, call)[:tensors] if any(grad is not None for grad in grads) else ()
+            call = Call(schema.packed(schema.gathered((*ctx.saved_tensors, *ctx.static))), ctx.needs_input_grad)
+            results = schema.spread(backward(grads, call)) if any(grad is not None for grad in grads) else ()
             wanted = [result if needed else None for result, needed in zip(results, call.needs_grad, strict=False)]
-            return *wanted, *[None] * (len(call.arguments) - len(wanted))
+            return *wanted, *[None] * (len(call.needs_grad) - len(wanted))
 
         @staticmethod
         def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
-            outputs = _as_tuple(op(*_batch_first(info.batch_size, in_dims, arguments)))
+            outputs = _as_tuple(op(*schema.gathered(_batch_first(info.batch_size, in_dims, arguments))))
             return outputs, tuple(0 if output.ndim > 1 else None for output in outputs)  # The rest are `unused`.
 
     # `apply` works this out again on every call unless it is stored, which costs as much as a launch.
@@ -131,7 +143,7 @@ def _rules(op: Op, tensors: int, backward: Backward, saves_output: bool) -> type
     return Rules
 
 
-def _is_unobserved(tensors: Sequence[Tensor]) -> bool:
+def is_unobserved(tensors: Sequence[Tensor]) -> bool:
     """Whether no gradient, transform, mode, subclass, tracer or profiler has an interest in an op on `tensors`."""
     keys, records = _dispatch_tls_local_include_set().raw_repr(), torch.is_grad_enabled()
     for each in tensors:
@@ -142,101 +154,108 @@ def _is_unobserved(tensors: Sequence[Tensor]) -> bool:
     return not (keys & ~_INERT_KEYS or watched)
 
 
-def _with_shortcut(op: Op, run: Op, tensors: int) -> Op:
-    run = _untraced(run)
-
+def _taking_packed(op: Op, schema: Schema, shortcut: Op | None = None) -> Op:
     def call(*arguments: Any) -> Any:
-        if not torch.compiler.is_compiling():
-            present = given(*arguments[:tensors])
-            if not torch.overrides.has_torch_function(present) and _is_unobserved(present):
-                return run(*arguments)
-        return op(*arguments)
+        flat = schema.flat(arguments)
+        if shortcut is not None and not torch.compiler.is_compiling():
+            tensors = schema.tensors(flat)
+            if not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors):
+                return shortcut(*arguments)
+        return op(*flat)
 
     return call
 
 
-def _define_fused(schema: str, allocate: Op, write: Op) -> tuple[str, Op, Op]:
-    """The op's name, the op, and its implementation."""
-    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+def _taking_flat(function: Op, schema: Schema) -> Op:
+    return lambda *flat: function(*schema.packed(flat))
+
+
+def _is_empty(first: Tensor | Sequence[Tensor]) -> bool:
+    return not _as_tuple(first)[0].numel()
+
+
+def _define_fused(schema: Schema, allocate: Op, write: Op) -> tuple[str, Op, Op]:
+    """The op's name, the op, and its implementation on packed arguments."""
+    name = LIBRARY.define(schema.text, tags=(torch.Tag.pt2_compliant_tag,))
     op: Op = getattr(torch.ops.trollfn, name).default
 
     def run(*arguments: Any) -> Any:
         outputs = allocate(*arguments)
-        if arguments[0].numel():
-            write(outputs, *arguments)
-        else:
+        if _is_empty(arguments[0]):
             for output in _as_tuple(outputs):
                 output.zero_()  # The gradient by a parameter has elements even then.
+        else:
+            write(outputs, *arguments)
         return outputs
 
-    LIBRARY.impl(name, _untraced(run), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"trollfn::{name}", allocate, lib=LIBRARY)
+    LIBRARY.impl(name, _untraced(_taking_flat(run, schema)), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"trollfn::{name}", _taking_flat(allocate, schema), lib=LIBRARY)
     FUSED_OPS.append(op)
     return name, op, run
 
 
 def define(
-    schema: str,
+    text: str,
     *,
     allocate: Op,
     write: Op,
     composite: Op,
     backward: Backward | None = None,
-    saves_output: bool = False,
+    record: type | None = None,
     shortcut: bool = False,
 ) -> Op:
-    """An op whose tensors come first, and whose outputs have the first one's batch dimensions.
+    """An op whose outputs have its first tensor's batch dimensions. It and these functions take packed arguments.
 
     allocate(*arguments): the outputs, not yet written. It is also the fake implementation.
     write(outputs, *arguments): fills them in.
     composite(*arguments): the same outputs from tensor operations, whose every derivative is right.
-    backward(grads, call): the gradient by each tensor. By default it comes from the composite.
+    backward(grads, call): the gradient by each of the first arguments. By default it comes from the composite.
     shortcut: skip the dispatcher, a third of a small call, where it would do nothing. Only for an op that no
         composite calls, since inside a compiled graph it would not notice a tangent.
     """
+    schema = Schema(text, record)
     name, op, run = _define_fused(schema, allocate, write)
-    parameters, returns = schema.split("->")
-    tensors = parameters.count("Tensor")
-    single = returns.strip() == "Tensor"
 
-    def decomposed(*arguments: Any) -> Any:
-        return composite(*arguments) if arguments[0].numel() else run(*arguments)
+    def decomposed(*flat: Any) -> Any:
+        return (run if _is_empty(flat[0]) else composite)(*schema.packed(flat))
 
-    rules = _rules(
-        op, tensors, backward or (lambda grads, call: pulled_back(decomposed, grads, call.arguments)), saves_output
-    )
+    def by_composite(grads: Sequence[Tensor | None], call: Call) -> Sequence[Any]:
+        spread = schema.spread(schema.flat(call.arguments))
+        return schema.gathered(pulled_back(lambda *each: decomposed(*schema.gathered(each)), grads, spread))
 
-    def through_rules(*arguments: Any) -> Any:
-        outputs = rules.apply(*arguments)
-        return outputs[0] if single else outputs
+    rules = _rules(op, schema, backward or by_composite)
 
-    def under_autograd(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+    def through_rules(*flat: Any) -> Any:
+        outputs = rules.apply(*schema.spread(flat))
+        return outputs[0] if schema.is_single else outputs
+
+    def under_autograd(keys: torch.DispatchKeySet, *flat: Any) -> Any:
         needs_grad = False
-        for each in given(*arguments[:tensors]):
+        for each in schema.tensors(flat):
             # Level 0, because a compiled graph has no current level. The public wrapper takes five times as long.
             if torch._unpack_dual(each, 0)[1] is not None:
-                return decomposed(*arguments)
+                return decomposed(*flat)
             needs_grad |= each.requires_grad
         if needs_grad and torch.is_grad_enabled():
-            return through_rules(*arguments)
+            return through_rules(*flat)
         with below_autograd():
             # Plain tensors do not need a second trip through the dispatcher.
-            return run(*arguments) if keys.raw_repr() in _PLAIN_KEYS else op(*arguments)
+            return run(*schema.packed(flat)) if keys.raw_repr() in _PLAIN_KEYS else op(*flat)
 
-    def under_torch_func(*arguments: Any) -> Any:
+    def under_torch_func(*flat: Any) -> Any:
         fused = (TransformType.Grad, TransformType.Vmap)
         if forward_ad._current_level < 0 and all(each.key() in fused for each in get_interpreter_stack() or ()):
-            return through_rules(*arguments)
-        return decomposed(*arguments)
+            return through_rules(*flat)
+        return decomposed(*flat)
 
     LIBRARY.impl(name, _untraced(under_autograd), "Autograd", with_keyset=True)
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
-    return _with_shortcut(op, run, tensors) if shortcut else op
+    return _taking_packed(op, schema, _untraced(run) if shortcut else None)
 
 
-def define_constant(schema: str, *, allocate: Op, write: Op) -> Op:
+def define_constant(text: str, *, allocate: Op, write: Op) -> Op:
     """As `define`, for an op that is never differentiated: its tensors are integers, or detached."""
-    name, op, _ = _define_fused(schema, allocate, write)
+    name, op, _ = _define_fused(Schema(text), allocate, write)
 
     def under_vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
         return op(*_batch_first(info.batch_size, in_dims, arguments)), 0
@@ -245,10 +264,9 @@ def define_constant(schema: str, *, allocate: Op, write: Op) -> Op:
     return op
 
 
-def define_composite(schema: str, composite: Op) -> Op:
+def define_composite(text: str, composite: Op, record: type | None = None) -> Op:
     """An op that every transform sees through."""
-    name = LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    schema, name = Schema(text, record), LIBRARY.define(text, tags=(torch.Tag.pt2_compliant_tag,))
     for key in ("CompositeImplicitAutograd", _VMAP_DECOMPOSITION):
-        LIBRARY.impl(name, _untraced(composite), key)
-    op: Op = getattr(torch.ops.trollfn, name).default
-    return op
+        LIBRARY.impl(name, _untraced(_taking_flat(composite, schema)), key)
+    return _taking_packed(getattr(torch.ops.trollfn, name).default, schema)

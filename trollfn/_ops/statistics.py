@@ -1,132 +1,112 @@
-"""The op behind the rolling and expanding statistics, other than quantiles, ranks and weighted windows."""
+"""The op behind the built-in rolling and expanding statistics, other than quantiles, ranks and weighted windows."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import uses_triton
+from trollfn._ops import reducing
 from trollfn._ops.registration import Call, define, given, pulled_back, unused
-from trollfn._ops.windows import LIMITS, WINDOWS, Limit, Limits, compact, windows_of, with_windows
-from trollfn._tensor import window_statistics as tensor_ops
-from trollfn._tensor.extents import Ranges, within_segments
-from trollfn._tensor.segments import numbers_of
-from trollfn._tensor.window_values import Parameters
+from trollfn._ops.windows import LIMITS, WINDOWS, with_extents
+from trollfn._options import Windows
+from trollfn._statistics.definitions import Gradient
+from trollfn._statistics.reducing import Setting, gradient_of, grouped, inputs_of, numbers_of
+from trollfn._statistics.registry import STATISTICS
+from trollfn._tensor import unmerged
+from trollfn._tensor.extents import extent_of
+from trollfn._trace.reductions import Backward, Reduction, index_dtype
 
 _OPTIONS = f"ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
-_WITHOUT_KERNEL = {"mad", "nunique"}
+_UNMERGED = {"mad": unmerged.mad, "nunique": unmerged.nunique}  # Each comes alone in its call.
+_COUNTS = {"nunique", *(name for name, each in STATISTICS.items() if each.gradient is Gradient.ZERO)}
 
 
 def is_count(name: str) -> bool:
     """Whether a statistic is a count or a position: at least float32, with a gradient of zero."""
-    return tensor_ops.STATISTICS[name].gradient is None
+    return name in _COUNTS
 
 
 def _dtype(name: str, x: Tensor) -> torch.dtype:
-    return torch.promote_types(x.dtype, torch.float32) if is_count(name) else x.dtype
+    return torch.promote_types(x.dtype, torch.float32) if name in _COUNTS else x.dtype
 
 
-def _kernel_options(name: str, acc_dtype: torch.dtype, ddof: int, eps: float, before: int, _: int, *rules: Any) -> Any:
-    from trollfn_kernels.engines.scan import Options
-
-    min_periods, propagate, fill_value = rules
-    parameter = float(before + 1) if name == "decay_linear" else eps
-    return Options(acc_dtype, propagate, min_periods, ddof, parameter, fill_value)
+def _setting(series: Sequence[Tensor], windows: Windows) -> Setting:
+    x, real = series[0], windows.acc_dtype
+    return Setting(inputs_of(series, real), real, index_dtype(x.shape[-1]), windows.propagate)
 
 
-def _kernel_cover(x: Tensor, limits: Limits, before: int, after: int, holders: bool = False) -> Any:
-    """What each output covers, or with `holders`, which outputs cover each input."""
-    from trollfn_kernels.covers import Cover
-
-    segments, low, high = compact(limits)
-    if low is not None and high is not None:
-        ranges = Ranges(before, after, low, high)
-    elif segments is not None and (min(before, after) != 0):
-        ranges = within_segments(before, after, segments)
-    else:
-        before, after = (after, before) if holders else (before, after)
-        if segments is None:
-            return Cover(before, after)
-        # A window that ends at its own position can find its segment as the one with the greatest number.
-        numbers = numbers_of(segments)
-        return Cover(before, after, [(numbers if after == 0 else numbers[..., -1:] - numbers).expand(x.shape)])
-    before, after, *bounds = ranges.holders() if holders else ranges
-    return Cover(before, after, [each.expand(x.shape) for each in bounds])
+@functools.cache
+def _reductions(names: tuple[str, ...], setting: Setting, quickest: bool) -> tuple[tuple[Reduction, ...], list[int]]:
+    definitions = [STATISTICS[name] for name in names]
+    return grouped([each.quicker or each for each in definitions] if quickest else definitions, setting)
 
 
-def _allocate(
-    x: Tensor, y: Tensor | None, segments: Limit, low: Limit, high: Limit, names: Sequence[str], *options: Any
-) -> list[Tensor]:
+@functools.cache
+def _gradient(name: str, setting: Setting) -> Backward:
+    return gradient_of(STATISTICS[name], setting)
+
+
+def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
     return [torch.empty_like(x, dtype=_dtype(name, x)) for name in names]
 
 
-def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, *arguments: Any) -> None:
-    limits, (names, *options) = arguments[:3], arguments[3:]
-    acc_dtype, ddof, eps, *window = options
-    if uses_triton(x) and _WITHOUT_KERNEL.isdisjoint(names):
-        from trollfn_kernels.window_statistics import window_statistics
-
-        cover = _kernel_cover(x, limits, *window[:2])
-        window_statistics(names, outputs, given(x, y), cover, _kernel_options(names[0], *options))
+def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> None:
+    if names[0] in _UNMERGED:
+        for (output, chunk), extent in with_extents([*outputs, x], windows):
+            output.copy_(_UNMERGED[names[0]](chunk, windows, extent))
         return
-    for chunk, windows in with_windows([*outputs, *given(x, y)], limits, *window):
-        series = list(chunk[len(names) :])
-        results = tensor_ops.evaluate(names, series, windows, Parameters(ddof, eps), acc_dtype, False)
-        for output, result in zip(chunk, results, strict=False):
-            output.copy_(result)
+    series = given(x, y)
+    reductions, order = _reductions(tuple(names), _setting(series, windows), True)
+    reducing.write([outputs[index] for index in order], reductions, series, windows, numbers_of(windows))
 
 
-def _composite(x: Tensor, y: Tensor | None, *arguments: Any) -> list[Tensor]:
-    limits, (names, acc_dtype, ddof, eps, *window) = arguments[:3], arguments[3:]
-    windows = windows_of(limits, *window)
-    results = tensor_ops.evaluate(names, given(x, y), windows, Parameters(ddof, eps), acc_dtype, True)
-    return [result.to(_dtype(name, x)) for name, result in zip(names, results, strict=True)]
+def _composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
+    series, extent = given(x, y), extent_of(windows)
+    if names[0] in _UNMERGED:
+        return [_UNMERGED[names[0]](x, windows, extent).to(_dtype(names[0], x))]
+    reductions, order = _reductions(tuple(names), _setting(series, windows), False)
+    results = dict(zip(order, reducing.composite(reductions, series, extent, numbers_of(windows)), strict=True))
+    return [results[index].to(_dtype(name, x)) for index, name in enumerate(names)]
 
 
 def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Tensor | None]:
-    tensors, (names, *options) = call.arguments[:5], call.arguments[5:]
+    x, y, names, windows = call.arguments
     parts = [
-        _gradient_op(grad, *tensors, name, *options)
+        _gradient_op(grad, x, y, name, windows)
         for grad, name in zip(grads, names, strict=True)
         if grad is not None and not is_count(name)
     ]
     if not parts:
-        return [torch.zeros_like(tensors[0])]
+        return [torch.zeros_like(x)]
     return [sum(each[1:], each[0]) for each in zip(*parts, strict=True)]
 
 
-def _allocate_gradient(grad: Tensor, x: Tensor, y: Tensor | None, *options: Any) -> tuple[Tensor, Tensor]:
+def _allocate_gradient(grad: Tensor, x: Tensor, y: Tensor | None, name: str, windows: Windows) -> tuple[Tensor, Tensor]:
     return torch.empty_like(x), unused(x) if y is None else torch.empty_like(y)
 
 
-def _write_gradient(outputs: Sequence[Tensor], grad: Tensor, x: Tensor, y: Tensor | None, *arguments: Any) -> None:
-    limits, (name, *options) = arguments[:3], arguments[3:]
-    acc_dtype, ddof, eps, *window = options
-    series = given(x, y)
-    outputs = outputs[: len(series)]
-    if uses_triton(x) and name not in _WITHOUT_KERNEL:
-        from trollfn_kernels.window_statistics import window_gradients
-
-        covers = [_kernel_cover(x, limits, window[0], window[1], holders) for holders in (False, True)]
-        window_gradients(name, outputs, grad, series, covers, _kernel_options(name, *options))
+def _write_gradient(
+    outputs: Sequence[Tensor], grad: Tensor, x: Tensor, y: Tensor | None, name: str, windows: Windows
+) -> None:
+    if name == "mad":
+        for (output, grad_chunk, chunk), extent in with_extents([outputs[0], grad, x], windows):
+            output.copy_(unmerged.mad_gradient(grad_chunk, chunk, windows, extent))
         return
-    for (grad_chunk, *chunk), windows in with_windows([grad, *series, *outputs], limits, *window):
-        results = tensor_ops.pull_back(
-            name, grad_chunk, chunk[: len(series)], windows, Parameters(ddof, eps), acc_dtype
-        )
-        for output, result in zip(chunk[len(series) :], results, strict=True):
-            output.copy_(result)
+    series = given(x, y)
+    form = _gradient(name, _setting(series, windows))
+    reducing.write_gradients(outputs[: len(series)], form, [grad], series, windows, numbers_of(windows))
 
 
-def _composite_gradient(grad: Tensor, x: Tensor, y: Tensor | None, *arguments: Any) -> tuple[Any, Any]:
-    limits, (name, *options) = arguments[:3], arguments[3:]
-    by_x, by_y, *_ = pulled_back(_composite, [grad], [x, y, *limits, [name], *options])
+def _composite_gradient(grad: Tensor, x: Tensor, y: Tensor | None, name: str, windows: Windows) -> tuple[Any, Any]:
+    by_x, by_y, *_ = pulled_back(_composite, [grad], [x, y, [name], windows])
     return by_x, unused(x) if y is None else by_y
 
 
 window_op = define(
     f"window_statistics(Tensor x, Tensor? y, {LIMITS}, str[] names, {_OPTIONS}) -> Tensor[]",
+    record=Windows,
     allocate=_allocate,
     write=_write,
     composite=_composite,
@@ -135,6 +115,7 @@ window_op = define(
 )
 _gradient_op = define(
     f"window_statistic_backward(Tensor grad, Tensor x, Tensor? y, {LIMITS}, str name, {_OPTIONS}) -> (Tensor, Tensor)",
+    record=Windows,
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=_composite_gradient,

@@ -1,4 +1,4 @@
-"""The ops that read times, which are int64 or float64. Each refuses times out of order, in the name of `function`."""
+"""The ops that read times, of int64, uint64 or float64. Each refuses times out of order, in the name of `function`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -35,6 +35,15 @@ time_windows_op = define_constant(
     " -> (Tensor, Tensor)",
     allocate=_allocate_windows,
     write=_write_windows,
+)
+# A number that an op takes is a constant of a compiled graph. Here the window is a tensor of one value, on the CPU.
+varying_time_windows_op = define_constant(
+    "varying_time_windows(Tensor times, Tensor? segments, Tensor window, str function, bool center, str closed)"
+    " -> (Tensor, Tensor)",
+    allocate=_allocate_windows,
+    write=lambda outputs, times, segments, window, function, *rest: _write_windows(
+        outputs, times, segments, function, window.flatten()[0].item(), *rest
+    ),
 )
 elapsed_op = define_constant(
     "elapsed(Tensor times, Tensor? segments, str function, int first) -> Tensor",

@@ -1,43 +1,57 @@
-"""What the ops over windows share: the arguments that say which positions an output covers.
-
-Output t covers [t - before, t + after], within its own run of equal `segments`. If `low` and `high` are given it
-covers [low[t], high[t]) instead. All three are as long as the series, and their batch dimensions broadcast.
-"""
+"""What the ops over windows share: the parts of their schemas that spell out `Windows`, and what those cover."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
 
+from trollfn._options import Windows
 from trollfn._tensor.basics import CPU_CHUNK, in_chunks, unexpanded
-from trollfn._tensor.extents import Ranges, extent_of
-from trollfn._tensor.sample import Windows
+from trollfn._tensor.extents import Extent, Ranges, extent_of, within_segments
+from trollfn._tensor.segments import numbers_of
 
 LIMITS = "Tensor? segments, Tensor? low, Tensor? high"
 WINDOWS = "SymInt before, SymInt after, SymInt min_periods, bool propagate, float fill_value"
 
-Limit = Tensor | None
-Limits = Sequence[Limit]
+
+def compact(windows: Windows) -> Windows:
+    """Limits that many series share are worked on once."""
+    if windows.segments is None and windows.low is None:
+        return windows
+    limits = [None if each is None else unexpanded(each) for each in (windows.segments, windows.low, windows.high)]
+    return windows._replace(segments=limits[0], low=limits[1], high=limits[2])
 
 
-def compact(limits: Limits) -> list[Limit]:
-    return [None if each is None else unexpanded(each) for each in limits]
-
-
-def windows_of(limits: Limits, before: int, after: int, *rules: Any) -> Windows:
-    return Windows(extent_of(before, after, *limits), before, *rules)
-
-
-def with_windows(
-    tensors: Sequence[Tensor], limits: Limits, *window: Any, on_cpu: int = CPU_CHUNK
-) -> Iterator[tuple[Sequence[Tensor], Windows]]:
-    """`in_chunks`, and each chunk's windows."""
-    windows = windows_of(compact(limits), *window)
-    extent = windows.extent
+def with_extents(
+    tensors: Sequence[Tensor], windows: Windows, on_cpu: int = CPU_CHUNK
+) -> Iterator[tuple[Sequence[Tensor], Extent]]:
+    """`in_chunks`, and what each chunk's outputs cover."""
+    extent = extent_of(compact(windows))
     if not isinstance(extent, Ranges):
-        yield from ((chunk, windows) for chunk in in_chunks(tensors, on_cpu))
+        yield from ((chunk, extent) for chunk in in_chunks(tensors, on_cpu))
         return
     if extent.low.device.type == "cpu":  # Here it costs no sync, and short segments then take fewer rounds.
         extent = extent.tightened()
     for *chunk, low, high in in_chunks([*tensors, extent.low, extent.high], on_cpu):
-        yield chunk, windows._replace(extent=extent._replace(low=low, high=high))
+        yield chunk, extent._replace(low=low, high=high)
+
+
+def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Any:
+    """What each output covers, or with `holders`, which outputs cover each input."""
+    from trollfn_kernels.triton.covers import Cover
+
+    windows = compact(windows)
+    before, after, segments = windows.before, windows.after, windows.segments
+    if windows.low is not None and windows.high is not None:
+        ranges = Ranges(before, after, windows.low, windows.high)
+    elif segments is not None and (min(before, after) != 0):
+        ranges = within_segments(before, after, segments)
+    else:
+        before, after = (after, before) if holders else (before, after)
+        if segments is None:
+            return Cover(before, after)
+        # A window that ends at its own position can find its segment as the one with the greatest number.
+        numbers = numbers_of(segments)
+        return Cover(before, after, [(numbers if after == 0 else numbers[..., -1:] - numbers).expand(x.shape)])
+    ranges = ranges.holders() if holders else ranges
+    return Cover(ranges.before, ranges.after, [ranges.low.expand(x.shape), ranges.high.expand(x.shape)])

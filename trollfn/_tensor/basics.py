@@ -14,10 +14,6 @@ def widest(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
-def is_finite(x: Tensor) -> Tensor:
-    return x.abs() < INF  # Half the passes of `Tensor.isfinite`.
-
-
 def as_number(flags: Tensor, dtype: torch.dtype) -> Tensor:
     return flags.to(torch.uint8).to(dtype)  # On a CPU these two casts vectorise, and the direct one does not.
 
@@ -38,17 +34,18 @@ def taken(x: Tensor, positions: Tensor) -> Tensor:
     return x.expand(*batch, -1).gather(-1, positions.long().expand(*batch, -1))
 
 
+def padded(x: Tensor, front: int, back: int, fill: float = 0) -> Tensor:
+    """With more steps at each end, or fewer. Unlike `pad`, it does not round a large integer."""
+    if x.is_floating_point() or abs(fill) < 2**53:
+        return torch.nn.functional.pad(x, (front, back), value=fill)
+    return padded(x, front, back).where(padded(torch.ones_like(x, dtype=torch.bool), front, back), fill)
+
+
 def shifted(x: Tensor, periods: int, fill: float = 0) -> Tensor:
     """x[t - periods], and `fill` off the ends."""
     length = x.shape[-1]
     periods = max(-length, min(periods, length))
-    return torch.nn.functional.pad(x, (periods, -periods), value=fill)
-
-
-def root(square: Tensor) -> Tensor:
-    """The square root, with derivative 0 at 0."""
-    zero = square == 0
-    return square.masked_fill(zero, 1).sqrt().masked_fill(zero, 0)
+    return padded(x, periods, -periods, fill)
 
 
 def ratio(numerator: Tensor, denominator: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,39 +54,9 @@ def ratio(numerator: Tensor, denominator: Tensor) -> tuple[Tensor, Tensor]:
     return numerator / denominator.where(defined, 1), defined
 
 
-def over_spread(numerator: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
-    """As `ratio`, and undefined if the spread has overflowed, which would give a plausible 0."""
-    return ratio(numerator, spread.where(spread < INF, 0))
-
-
-def correlation(first: Tensor, second: Tensor, cross: Tensor) -> tuple[Tensor, Tensor]:
-    """From three co-moments, and where it is defined. Each root is taken alone, because their product can overflow."""
-    value, defined = ratio(cross, root(first) * root(second))
-    return value + (value.clamp(-1, 1) - value).detach(), defined & is_finite(first + second)
-
-
-def correlation_slopes(first: Tensor, second: Tensor, cross: Tensor) -> list[Tensor]:
-    """The derivatives of `correlation` by its three arguments."""
-    by_cross = first.rsqrt() * second.rsqrt()
-    half = -0.5 * cross * by_cross
-    return [half / first, half / second, by_cross]
-
-
-def is_summable(coefficient: Tensor, dtype: torch.dtype) -> Tensor:
-    """Finite in `dtype`, with room left to add many like it. One overflow would turn a whole gradient to NaN."""
-    return coefficient.abs() < (1e300 if dtype == torch.float64 else 1e35)
-
-
 def where_defined(mask: Tensor, defined: Tensor | None) -> Tensor:
     """`mask`, within `defined`, which is None for everywhere."""
     return mask if defined is None else mask & defined
-
-
-def answer(value: Tensor, defined: Tensor | None, present: Tensor, fill_value: Tensor | float) -> Tensor:
-    """NaN where undefined and `fill_value` where absent. Neither passes a gradient back."""
-    if defined is not None:
-        value = value.where(defined, NAN)
-    return value.where(present, fill_value)
 
 
 def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK) -> Iterator[Sequence[Tensor]]:

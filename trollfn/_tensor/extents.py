@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._options import Windows
 from trollfn._tensor import scans
 from trollfn._tensor.basics import is_capturing, shifted, taken
-from trollfn._tensor.scans import Combine, Leaves, Scan
+from trollfn._tensor.scans import Leaves, Merge
 from trollfn._tensor.segments import ends_of
 
 
@@ -18,10 +19,13 @@ class Sliding(NamedTuple):
     before: int
     after: int
 
-    def reduce(
-        self, combine: Combine, leaves: Leaves, nothing: Sequence[float] | None = None, running: Scan | None = None
-    ) -> Leaves:
-        return scans.sliding(combine, leaves, self.before, self.after, nothing, running)
+    def reduce(self, merge: Merge, leaves: Leaves, empty: Sequence[float]) -> Leaves:
+        if self.after == 0:
+            return scans.trailing(merge, leaves, self.before + 1)
+        return self.as_ranges(leaves[0]).reduce(merge, leaves, empty)
+
+    def as_ranges(self, like: Tensor) -> "Ranges":
+        return Ranges(self.before, self.after, *self.bounds(torch.arange(like.shape[-1], device=like.device)))
 
     def tally(self, flags: Tensor) -> Tensor:
         return scans.window_count(flags, self.before, self.after)
@@ -48,11 +52,9 @@ class Ranges(NamedTuple):
     low: Tensor
     high: Tensor
 
-    def reduce(
-        self, combine: Combine, leaves: Leaves, nothing: Sequence[float] | None = None, running: Scan | None = None
-    ) -> Leaves:
+    def reduce(self, merge: Merge, leaves: Leaves, empty: Sequence[float]) -> Leaves:
         longest = min(self.before + self.after + 1, self.low.shape[-1])
-        return scans.over_ranges(combine, leaves, self.low.long(), self.high.long(), longest, nothing, running)
+        return scans.over_ranges(merge, leaves, self.low.long(), self.high.long(), longest, empty)
 
     def tally(self, flags: Tensor) -> Tensor:
         total = torch.nn.functional.pad(flags, (1, 0)).cumsum(-1)
@@ -93,8 +95,10 @@ def within_segments(before: int, after: int, segments: Tensor) -> Ranges:
     return Ranges(before, after, torch.maximum(low, start), torch.minimum(high, stop))
 
 
-def extent_of(before: int, after: int, segments: Tensor | None, low: Tensor | None, high: Tensor | None) -> Extent:
+def extent_of(windows: Windows) -> Extent:
     """`low` and `high` come from times, and already keep to any segments. Only they may sync a device."""
-    if low is not None and high is not None:
-        return Ranges(before, after, low, high).tightened()
-    return Sliding(before, after) if segments is None else within_segments(before, after, segments)
+    if windows.low is not None and windows.high is not None:
+        return Ranges(windows.before, windows.after, windows.low, windows.high).tightened()
+    if windows.segments is None:
+        return Sliding(windows.before, windows.after)
+    return within_segments(windows.before, windows.after, windows.segments)

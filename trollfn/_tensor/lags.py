@@ -5,8 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import is_finite, shifted, taken
+from trollfn._tensor.basics import shifted, taken, widest
 from trollfn._tensor.segments import ends_of
+from trollfn._trace.intrinsics import is_finite
 
 
 def _pct_change(now: Tensor, then: Tensor) -> Tensor:
@@ -43,6 +44,26 @@ def evaluate(x: Tensor, segments: Tensor | None, kind: str, periods: int, fill_v
     else:
         value = then.where(then == then, then.detach())
     return value if kind == "clamp" else value.where(present, fill_value)
+
+
+def of_integers(x: Tensor, segments: Tensor | None, kind: str, periods: int, fill: float, dtype: torch.dtype) -> Tensor:
+    """x is of int64, or for a float result also of uint64."""
+    source, present = sources(x, segments, periods)
+    now = x.long()
+    value = then = taken(now, source)
+    if kind in _COMPARISONS and dtype.is_floating_point:
+        # The distance between two integers always fits a uint64.
+        falls = (now < then) ^ ((now ^ then) < 0) if x.dtype == torch.uint64 else now < then
+        size = (
+            torch.where(falls, then - now, now - then)
+            .view(torch.uint64)
+            .to(dtype if kind == "diff" else widest(x.device))
+        )
+        value = torch.where(falls, -size, size)
+        value = value if kind == "diff" else value / then.view(x.dtype).to(value.dtype)
+    elif kind == "diff":
+        value = now - then
+    return value if kind == "clamp" else value.where(present, fill)
 
 
 def write(output: Tensor, x: Tensor, segments: Tensor | None, kind: str, periods: int, fill_value: float) -> None:

@@ -10,8 +10,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import INF, is_finite, taken, widest
-from trollfn._tensor.sample import Sample, Windows
+from trollfn._options import Windows
+from trollfn._tensor.basics import INF, taken, widest
+from trollfn._tensor.extents import Extent
+from trollfn._tensor.sample import Sample
+from trollfn._trace.intrinsics import is_finite
 
 BLENDING = ("linear", "midpoint")
 _AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
@@ -29,7 +32,7 @@ class _Sections:
         self.length, self.count = length, -(-length // self.stride)
         self.starts = origin + self.stride * torch.arange(self.count, device=sample.position.device)[:, None]
         end = origin + (self.count - 1) * self.stride + size
-        keys = sample.raw[0].detach().where(sample.valid, INF)
+        keys = sample.raw.detach().where(sample.valid, INF)
         keys = torch.nn.functional.pad(keys, (-origin, end - length), value=INF).unfold(-1, size, self.stride)
         self.sorted, self.offsets = keys.sort(stable=True)
         bounds = sample.extent.bounds(sample.position)
@@ -90,8 +93,8 @@ class _Sections:
         return self.ungrouped(below[..., : self.stride]), self.ungrouped((below + at_leaf)[..., self.stride :])
 
 
-def _sample(x: Tensor, windows: Windows) -> Sample:
-    return Sample([x], windows, torch.promote_types(x.dtype, torch.float32), takes_infinity=windows.propagate)
+def _sample(x: Tensor, windows: Windows, extent: Extent) -> Sample:
+    return Sample(x, windows, extent, torch.promote_types(x.dtype, torch.float32), takes_infinity=windows.propagate)
 
 
 def _selections(sample: Sample, qs: Sequence[float], interpolation: str) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -115,15 +118,15 @@ def _blend(sample: Sample, lower: Tensor, upper: Tensor, fraction: Tensor) -> tu
     return value, (sample.count > 0) & (value == value)
 
 
-def quantiles(x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows) -> list[Tensor]:
-    sample = _sample(x, windows)
+def quantiles(x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows, extent: Extent) -> list[Tensor]:
+    sample = _sample(x, windows, extent)
     return [sample.answer(*_blend(sample, *selection)) for selection in _selections(sample, qs, interpolation)]
 
 
 def quantile_gradient(
-    grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows
+    grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows, extent: Extent
 ) -> Tensor:
-    sample = _sample(x, windows)
+    sample = _sample(x, windows, extent)
     total = torch.zeros_like(sample.x)
     for grad, (lower, upper, fraction) in zip(grads, _selections(sample, qs, interpolation), strict=True):
         grad = grad.where(sample.passes(_blend(sample, lower, upper, fraction)[1]), 0)
@@ -131,8 +134,8 @@ def quantile_gradient(
     return total
 
 
-def ranks(x: Tensor, method: str, ascending: bool, pct: bool, windows: Windows) -> Tensor:
-    sample = _sample(x.detach(), windows)
+def ranks(x: Tensor, method: str, ascending: bool, pct: bool, windows: Windows, extent: Extent) -> Tensor:
+    sample = _sample(x.detach(), windows, extent)
     # A window that ends before the output's position ranks its newest value.
     ranked = torch.minimum(sample.position, sample.extent.bounds(sample.position)[1] - 1).clamp(min=0)
     less, not_more = _Sections(sample).standing(taken(sample.x, ranked))

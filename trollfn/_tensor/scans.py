@@ -9,13 +9,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import taken, widest
+from trollfn._tensor.basics import padded, taken, widest
 
 Leaves = Sequence[Tensor]
 Merge = Callable[[Leaves, Leaves], Leaves]
 Named = Literal["sum", "min", "max"]
 Combine = Merge | Named
-Scan = Callable[[Leaves], Leaves]
 
 
 def running_sum(x: Tensor) -> Tensor:
@@ -123,27 +122,14 @@ def block_prefix_suffix(combine: Combine, leaves: Leaves, block: int) -> tuple[L
     return _from_blocks(scan(combine, blocks), length), _from_blocks(suffix, length)
 
 
-def _alone(leaves: Leaves, running: Scan | None) -> Leaves:
-    """Each element as a state of its own."""
-    return [state[..., 0] for state in running([leaf[..., None] for leaf in leaves])] if running else leaves
-
-
-def trailing(combine: Combine, leaves: Leaves, window: int, running: Scan | None = None) -> Leaves:
-    """Each window that ends at a position, combined: a block's suffix with the next block's prefix.
-
-    `running` replaces the scan, for states that are built faster than by merging, whose merge commutes, and to
-    which zeros add nothing.
-    """
+def trailing(combine: Combine, leaves: Leaves, window: int) -> Leaves:
+    """Each window that ends at a position, combined: a block's suffix with the next block's prefix."""
     length = leaves[0].shape[-1]
     if window >= length:
-        return running(leaves) if running else scan(combine, leaves)
+        return scan(combine, leaves)
     if window == 1:
-        return _alone(leaves, running)
+        return leaves
     blocks = _in_blocks(leaves, window, zeros=False)
-    if running:
-        # With empty suffixes where none is needed, both sides are dense and of one shape, and nothing is spliced.
-        earlier = [torch.nn.functional.pad(leaf, (-1, 1, 1, -1)) for leaf in blocks]
-        return _from_blocks(merge_of(combine)(flipped(running(flipped(earlier))), running(blocks)), length)
     prefix = scan(combine, blocks)
     # The last block is no window's first, and a window that fills a block needs no suffix.
     suffix = _suffix_scan(combine, [leaf[..., :-1, 1:] for leaf in blocks])
@@ -152,58 +138,30 @@ def trailing(combine: Combine, leaves: Leaves, window: int, running: Scan | None
     return _from_blocks(_joined([leaf[..., :1, :] for leaf in prefix], straddling, dim=-2), length)
 
 
-def sliding(
-    combine: Combine,
-    leaves: Leaves,
-    before: int,
-    after: int,
-    nothing: Sequence[float] | None = None,
-    running: Scan | None = None,
-) -> Leaves:
-    """A commuting `combine` over [t - before, t + after]. `nothing` is its identity, zeros by default."""
-    length = leaves[0].shape[-1]
-    before, after = min(before, length), min(after, length)
-    if before + after < 0:
-        before, after = length, -length  # An empty window is one that lies wholly before the series.
-    if after > before:
-        return flipped(sliding(combine, flipped(leaves), after, before, nothing, running))
-    if after != 0:
-        pad = (0, after) if after > 0 else (-after, after)
-        fills = nothing or [0] * len(leaves)
-        leaves = [torch.nn.functional.pad(leaf, pad, value=fill) for leaf, fill in zip(leaves, fills, strict=True)]
-    return _part(trailing(combine, leaves, before + after + 1, running), max(after, 0), None)
-
-
 def over_ranges(
-    combine: Combine,
-    leaves: Leaves,
-    low: Tensor,
-    high: Tensor,
-    longest: int,
-    nothing: Sequence[float] | None = None,
-    running: Scan | None = None,
+    merge: Merge, leaves: Leaves, low: Tensor, high: Tensor, longest: int, empty: Sequence[float]
 ) -> Leaves:
-    """`sliding` over any [low, high) of at most `longest` positions.
+    """Each [low, high) of at most `longest` positions, merged in order. Neither bound may move back.
 
-    Each round takes a range's odd ends, and halves the rest by merging neighbours.
+    A range is some whole pairs, and perhaps one more position at each end. The sum of its first and last pair tells
+    it from the other ranges' pairs, so those are a smaller problem of the same kind.
     """
-    merge, leaves = merge_of(combine), _alone(leaves, running)
-    fills = nothing or [0] * len(leaves)
-    total: Leaves = []
-    size = 1
-    while size <= max(longest, 1):
-        length = leaves[0].shape[-1]
-        leaves = [
-            torch.nn.functional.pad(leaf, (0, 2 - length % 2), value=fill)
-            for leaf, fill in zip(leaves, fills, strict=True)
-        ]
-        for end, position in ((low, low), (high, high - 1)):
-            position = position.where((end % 2 == 1) & (low < high), length)
-            piece = [taken(leaf, position) for leaf in leaves]
-            total = merge(total, piece) if total else piece
-        leaves = merge(_part(leaves, 0, None, 2), _part(leaves, 1, None, 2))
-        low, high, size = (low + 1) // 2, high // 2, 2 * size
-    return total
+    length = leaves[0].shape[-1]
+    leaves = [padded(leaf, 0, 2 - length % 2, nothing) for leaf, nothing in zip(leaves, empty, strict=True)]
+
+    def loose(bound: Tensor, position: Tensor) -> Leaves:
+        position = position.where((bound % 2 == 1) & (low < high), length)
+        return [taken(leaf, position) for leaf in leaves]
+
+    total = loose(low, low)
+    if longest > 1:
+        first, last = torch.broadcast_tensors((low + 1) // 2, high // 2)
+        sums = first + last
+        coarse = [sums.new_zeros(*sums.shape[:-1], length + 2).scatter(-1, sums, each) for each in (first, last)]
+        pairs = merge(_part(leaves, 0, None, 2), _part(leaves, 1, None, 2))
+        middles = over_ranges(merge, pairs, coarse[0], coarse[1], longest // 2, empty)
+        total = merge(total, [taken(leaf, sums) for leaf in middles])
+    return merge(total, loose(high, high - 1))
 
 
 def window_count(flags: Tensor, before: int, after: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""What times say about positions. They are int64 or float64, and integers are never rounded."""
+"""What times say about positions. They are int64, uint64 or float64, and integers are never rounded."""
 
 import math
 from fractions import Fraction
@@ -6,17 +6,23 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import is_capturing, is_finite, widest
+from trollfn._tensor.basics import is_capturing, widest
 from trollfn._tensor.segments import cuts_of, numbers_of
+from trollfn._trace.intrinsics import is_finite
 
 _LONGEST = 2**63 - 1
+
+
+def _signed(times: Tensor) -> Tensor:
+    """With the same order and differences. Torch has few operations on uint64."""
+    return times.long() ^ (-_LONGEST - 1) if times.dtype == torch.uint64 else times
 
 
 def require_order(function: str, times: Tensor, segments: Tensor | None, first: int = 0) -> None:
     """Syncs the device, so it comes after any other work has been queued. `first` is the position of times[0]."""
     if is_capturing(times):
         return
-    wrong = times[..., 1:] < times[..., :-1]
+    wrong = _signed(times[..., 1:]) < _signed(times[..., :-1])
     if segments is not None:
         wrong &= segments[..., 1:] == segments[..., :-1]
     if times.is_floating_point():
@@ -31,7 +37,7 @@ def require_order(function: str, times: Tensor, segments: Tensor | None, first: 
 
 def elapsed(times: Tensor, segments: Tensor | None) -> Tensor:
     """The time since the step before, as a float. 0 at the start of a series."""
-    gaps = torch.nn.functional.pad(times.diff(), (1, 0)).to(widest(times.device))
+    gaps = torch.nn.functional.pad(_signed(times).diff(), (1, 0)).to(widest(times.device))
     if not times.is_floating_point():
         gaps %= 2.0**64  # A difference of integers can wrap round.
     return gaps if segments is None else gaps.masked_fill(cuts_of(segments), 0)
@@ -42,13 +48,19 @@ def _furthest(times: Tensor, span: Fraction, closed: bool, direction: int) -> Te
     if times.is_floating_point():
         edge = times + direction * float(span)
         return edge if closed else edge.nextafter(times)
-    reach = min(math.floor(span) if closed else math.ceil(span) - 1, _LONGEST)
-    return times.clamp(max=_LONGEST - reach) + reach if direction > 0 else times.clamp(min=reach - _LONGEST - 1) - reach
+    reach = min(math.floor(span) if closed else math.ceil(span) - 1, 2 * _LONGEST + 1)
+    while reach > 0:  # It may take more than one int64.
+        step = min(reach, _LONGEST)
+        times = (
+            times.clamp(max=_LONGEST - step) + step if direction > 0 else times.clamp(min=step - _LONGEST - 1) - step
+        )
+        reach -= step
+    return times
 
 
 def windows(times: Tensor, segments: Tensor | None, window: float, center: bool, closed: str) -> tuple[Tensor, Tensor]:
     """Output t covers the positions [low[t], high[t]). It sees later duplicates of its own time only if centred."""
-    times = times.contiguous()
+    times = _signed(times).contiguous()
     length = times.shape[-1]
     if segments is not None:
         # Segments may overlap in time. By segment, and then by the rank of its time, every position is in order.

@@ -3,13 +3,15 @@
 import torch
 from torch import Tensor
 
-from trollfn._tensor import window_values
-from trollfn._tensor.basics import as_number, is_finite, shifted, widest
-from trollfn._tensor.sample import Sample, Windows
+from trollfn._options import Windows
+from trollfn._tensor.basics import as_number, shifted, widest
+from trollfn._tensor.extents import Extent
+from trollfn._tensor.sample import Sample
+from trollfn._trace.intrinsics import is_finite
 
 
-def _sample(x: Tensor, windows: Windows) -> Sample:
-    return Sample([x], windows, widest(x.device), takes_infinity=windows.propagate)
+def _sample(x: Tensor, windows: Windows, extent: Extent) -> Sample:
+    return Sample(x, windows, extent, widest(x.device), takes_infinity=windows.propagate)
 
 
 def _weight_at(weights: Tensor, sample: Sample, back: int) -> Tensor:
@@ -18,7 +20,7 @@ def _weight_at(weights: Tensor, sample: Sample, back: int) -> Tensor:
 
 def _weighted_total(values: Tensor, weights: Tensor, sample: Sample) -> Tensor:
     total = torch.zeros_like(values)
-    for back in window_values.offsets(sample):
+    for back in sample.offsets:
         total = torch.addcmul(total, sample.extent.lagged(values, back), _weight_at(weights, sample, back))
     return total
 
@@ -33,21 +35,23 @@ def _value(sample: Sample, weights: Tensor, normalise: bool) -> tuple[Tensor, Te
     return total / divisor, (weight != 0) & (total == total), divisor
 
 
-def evaluate(x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> Tensor:
-    sample = _sample(x, windows)
+def evaluate(x: Tensor, weights: Tensor, normalise: bool, windows: Windows, extent: Extent) -> Tensor:
+    sample = _sample(x, windows, extent)
     return sample.answer(*_value(sample, weights.to(sample.x.dtype), normalise)[:2])
 
 
-def pull_back(grad: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> list[Tensor]:
+def pull_back(
+    grad: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows, extent: Extent
+) -> list[Tensor]:
     """The gradient by x, and by each series' weights."""
-    sample = _sample(x, windows)
+    sample = _sample(x, windows, extent)
     weights = weights.to(sample.x.dtype)
     value, defined, divisor = _value(sample, weights, normalise)
     share = (grad / divisor).where(sample.passes(defined), 0)
     finite = is_finite(value)
     level = value.where(finite, 0) if normalise else 0
     by_x, by_weights = torch.zeros_like(share), share.new_zeros(*x.shape[:-1], weights.shape[-1])
-    for back in window_values.offsets(sample):
+    for back in sample.offsets:
         held = sample.extent.lagged(sample.valid, back)
         by_x.addcmul_(shifted(share.where(held, 0), -back), _weight_at(weights, sample, back))
         pull = share * (shifted(sample.x, back) - level)

@@ -1,0 +1,59 @@
+"""The argument `dtype`, and results that stay integers. Those are worked on as int64."""
+
+import torch
+from torch import Tensor
+
+from trollfn._api import checks
+
+_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+_SIGN = -(2**63)
+
+
+def result_dtype(function: str, dtype: object, x: Tensor) -> torch.dtype:
+    if not isinstance(dtype, torch.dtype):
+        raise checks.wrong_type(function, "dtype", "None or a torch.dtype", dtype)
+    if dtype in checks.FLOATS:
+        return dtype
+    if dtype not in _INTEGERS:
+        raise checks.wrong_value(function, "dtype", "float16, bfloat16, float32, float64 or an integer dtype", dtype)
+    if x.is_floating_point() or function == "pct_change":
+        reason = "x is of floats" if x.is_floating_point() else "a ratio is no integer"
+        raise checks.wrong_value(function, "dtype", f"a float dtype, as {reason}", dtype)
+    if function == "diff":
+        if dtype != torch.int64:
+            raise checks.wrong_value(function, "dtype", "torch.int64 or a float dtype, to hold a difference", dtype)
+    elif x.dtype != torch.bool:
+        given, wanted = torch.iinfo(x.dtype), torch.iinfo(dtype)
+        if wanted.min > given.min or wanted.max < given.max:
+            raise checks.wrong_value(function, "dtype", f"wide enough for every {x.dtype}", dtype)
+    return dtype
+
+
+def widened(x: Tensor) -> Tensor:
+    return x if x.dtype == torch.uint64 else x.long()
+
+
+def as_int64(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """For a result of `dtype`, in the same order. So for uint64, less 2^63."""
+    return x.long() ^ _SIGN if dtype == torch.uint64 else x.long()
+
+
+def from_int64(result: Tensor, dtype: torch.dtype) -> Tensor:
+    return (result ^ _SIGN if dtype == torch.uint64 else result).to(dtype)
+
+
+def fill(function: str, value: object, dtype: torch.dtype, can_be_absent: bool) -> int:
+    """In the form of `as_int64`."""
+    if isinstance(value, float) and (value != value or not can_be_absent):
+        if can_be_absent:
+            raise checks.wrong_value(
+                function, "fill_value", f"an integer, as an output of {dtype} can be absent", value
+            )
+        return 0
+    if not (checks.is_integer(value) or (isinstance(value, float) and value % 1 == 0)):
+        error = checks.wrong_value if isinstance(value, float) else checks.wrong_type
+        raise error(function, "fill_value", f"an integer, as dtype is {dtype}", value)
+    number: int = int(value)  # type: ignore[call-overload]
+    if not torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max:
+        raise checks.wrong_value(function, "fill_value", f"within the range of {dtype}", value)
+    return number + _SIGN if dtype == torch.uint64 else number

@@ -1,0 +1,225 @@
+"""A user's own statistic."""
+
+import contextlib
+import inspect
+import numbers
+import warnings
+from collections.abc import Callable, Sequence
+from math import nan
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from trollfn._api import checks, frames
+from trollfn._api.frames import Closed, Frame, NanPolicy
+from trollfn._api.series import Series
+from trollfn._ops import untraced
+from trollfn._ops.continued import continue_program_op
+from trollfn._ops.programs import program_op
+from trollfn._options import Windows
+from trollfn._trace.own import Functions, Traced, Unlawful, flattened, traced_statistic
+
+
+def _argument_counts(function: Callable[..., Any]) -> range:
+    try:
+        kinds = [(each.kind, each.default is each.empty) for each in inspect.signature(function).parameters.values()]
+    except ValueError:  # torch's own functions have no signature.
+        return range(1, checks.UNBOUNDED)
+    required = [is_required for kind, is_required in kinds if kind < inspect.Parameter.VAR_POSITIONAL]
+    is_open = any(kind == inspect.Parameter.VAR_POSITIONAL for kind, _ in kinds)
+    return range(sum(required), checks.UNBOUNDED if is_open else len(required) + 1)
+
+
+class Statistic:
+    """A statistic of your own, for `rolling_statistic` and `expanding_statistic`.
+
+    A *state* summarises some consecutive values. It is any pytree of tensors, such as a named tuple. The three
+    functions are elementwise torch code, and never have to deal with a missing value or an empty window.
+
+    Args:
+        lift: From one position's values, an argument for each series, to a state.
+        merge: From the states of two neighbouring stretches, the older first, to that of both. It must be associative.
+        finish: From a state to the result: a tensor, or a pytree of them.
+        commutes: Whether `merge` gives the same in either order. This only makes it faster.
+        empty: The state that `merge` leaves every other unchanged by, as a pytree of numbers. So does this.
+
+    Numbers in their closures are read once. A tensor in one broadcasts against the series, and keeps its gradient.
+    """
+
+    def __init__(
+        self,
+        lift: Callable[..., Any],
+        merge: Callable[[Any, Any], Any],
+        finish: Callable[[Any], Any],
+        *,
+        commutes: bool = False,
+        empty: Any = None,
+    ) -> None:
+        for name, function in (("lift", lift), ("merge", merge), ("finish", finish)):
+            checks.function_argument("Statistic", name, function)
+        if not all(each is None or isinstance(each, numbers.Real) for each in pytree.tree_leaves(empty)):
+            raise checks.wrong_type("Statistic", "empty", "a pytree of numbers", empty)
+        self._functions = Functions(lift, merge, finish, checks.flag("Statistic", "commutes", commutes), empty)
+        self._traces: dict[tuple[int, torch.dtype], Traced] = {}
+        self._has_warned = False
+        self._counts = range(1, checks.UNBOUNDED) if torch.compiler.is_compiling() else _argument_counts(lift)
+        if not torch.compiler.is_compiling():
+            with contextlib.suppress(Unlawful):  # A call reports any fault, under its own name.
+                for real in (torch.float32, torch.float64):
+                    self._traced(max(self._counts.start, 1), real)
+
+    def _require_arguments(self, count: int) -> None:
+        if not self._counts.start <= count < self._counts.stop:
+            raise Unlawful(f"lift must take an argument for each of the {count} series. Pass several series as a tuple")
+
+    def _traced(self, count: int, real: torch.dtype) -> Traced:
+        if (count, real) in self._traces:
+            return self._traces[count, real]
+        traced = traced_statistic(self._functions, count, real)
+        # What the functions compute from a captured tensor belongs to one call's graph.
+        if not traced.captured and not torch.compiler.is_compiling():
+            self._traces[count, real] = traced
+        return traced
+
+    def _warn_once(self, function: str, obstacle: str) -> None:
+        if not torch.compiler.is_compiling() and not self._has_warned:
+            self._has_warned = True
+            message = f"{function}: the statistic uses {obstacle}, so it runs on tensor operations, which are slower."
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+class Fused(NamedTuple):
+    """A call whose statistic has been traced. Its `inputs` are the series, and then the captured tensors."""
+
+    series: Series
+    windows: Windows
+    inputs: list[Tensor]
+    traced: Traced
+
+    def _tree(self, outputs: Sequence[Tensor]) -> Any:
+        assert self.traced.outputs is not None
+        return self.traced.outputs.filled(outputs)
+
+    def whole(self) -> Any:
+        return self._tree(
+            program_op(self.inputs, self.traced.text, self.traced.numbers, self.series.x.dtype, self.windows)
+        )
+
+    def continued(self, inputs: list[Tensor], carried: list[Tensor], windows: Windows) -> tuple[Any, Sequence[Tensor]]:
+        assert self.traced.outputs is not None
+        outputs = continue_program_op(inputs, carried, self.traced.text, self.traced.numbers, windows)
+        count = sum(self.traced.outputs.is_tensor)
+        return self._tree(outputs[:count]), outputs[count:]
+
+
+class Unfused(NamedTuple):
+    """The same for a statistic that could not be."""
+
+    series: Series
+    windows: Windows
+    inputs: list[Tensor]
+    reducer: untraced.Reducer
+
+    def whole(self) -> Any:
+        return self.reducer.whole(self.inputs, self.windows, self.series.x.dtype)
+
+    def continued(self, inputs: list[Tensor], carried: list[Tensor], windows: Windows) -> tuple[Any, Sequence[Tensor]]:
+        return self.reducer.continued(inputs, carried, windows)
+
+
+def named_series(function: str, statistic: object, x: object) -> dict[str, Tensor]:
+    if not isinstance(statistic, Statistic):
+        raise checks.wrong_type(function, "statistic", "a trollfn.Statistic", statistic)
+    if not isinstance(x, (tuple, list)):
+        return {"x": checks.real_tensor(function, "x", x)}
+    if not x:
+        raise checks.wrong_value(function, "x", "a tensor, or a tuple of at least one", x)
+    names = ["x"] if len(x) == 1 else [f"x[{index}]" for index in range(len(x))]
+    return {name: checks.real_tensor(function, name, each) for name, each in zip(names, x, strict=True)}
+
+
+def state_text(function: str, statistic: Statistic, named: dict[str, Tensor]) -> str:
+    """All that a stream's state records of a statistic."""
+    try:
+        statistic._require_arguments(len(named))
+        fields = statistic._traced(len(named), torch.float32).fields
+        if not fields:
+            series = [each.detach().float() for each in torch.broadcast_tensors(*named.values())]
+            fields = len(flattened("lift", statistic._functions.lift(*series))[0])
+    except Unlawful as error:
+        raise ValueError(f"{function}: the statistic's {error}") from None
+    return f"{fields} fields"
+
+
+def _as_input(captured: Tensor, series: Series) -> Tensor:
+    captured = captured.to(series.x.device, series.acc_dtype if captured.is_floating_point() else torch.int64)
+    return series.aligned(captured).expand(series.x.shape)
+
+
+def prepared(
+    frame: Frame, statistic: Statistic, named: dict[str, Tensor], acc_dtype: torch.dtype | None
+) -> Fused | Unfused:
+    series = frame.prepare(named, acc_dtype)
+    try:
+        statistic._require_arguments(len(named))
+        traced = statistic._traced(len(named), series.acc_dtype)
+        if traced.obstacle is not None:
+            inputs = [each.to(series.acc_dtype) for each in series.tensors]
+            reducer = untraced.Reducer(statistic._functions, inputs, series.axis, frame.windows.propagate)
+            statistic._warn_once(frame.function, traced.obstacle)
+            return Unfused(series, frame.over(series), inputs, reducer)
+    except Unlawful as error:
+        raise ValueError(f"{frame.function}: the statistic's {error}") from None
+    if captured := {f"captured tensor {index}": each for index, each in enumerate(traced.captured) if each.ndim}:
+        series = frame.prepare(named, acc_dtype, captured)
+    return Fused(
+        series, frame.over(series), series.tensors + [_as_input(each, series) for each in traced.captured], traced
+    )
+
+
+def _restored(call: Fused | Unfused, step: int) -> Any:
+    return pytree.tree_map(lambda each: None if each is None else call.series.restored(each, step), call.whole())
+
+
+def rolling_statistic(
+    statistic: Statistic,
+    x: Tensor | Sequence[Tensor],
+    window: int | float,
+    *,
+    min_periods: int | None = None,
+    center: bool = False,
+    closed: Closed = "right",
+    step: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | None = None,
+) -> Any:
+    """Your own `Statistic` of each window, in the structure that its `finish` returns.
+
+    `x` is a tensor, or a tuple of tensors that broadcast. A position is missing if any of them is missing there.
+    """
+    frame = frames.rolling(
+        "rolling_statistic", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    )
+    return _restored(prepared(frame, statistic, named_series(frame.function, statistic, x), acc_dtype), frame.step)
+
+
+def expanding_statistic(
+    statistic: Statistic,
+    x: Tensor | Sequence[Tensor],
+    *,
+    min_periods: int = 1,
+    dim: int = -1,
+    nan_policy: NanPolicy = "omit",
+    fill_value: float = nan,
+    acc_dtype: torch.dtype | None = None,
+    segments: Tensor | None = None,
+) -> Any:
+    """Your own `Statistic` of the series so far. `x` is as in `rolling_statistic`."""
+    frame = frames.expanding("expanding_statistic", min_periods, dim, nan_policy, fill_value, segments)
+    return _restored(prepared(frame, statistic, named_series(frame.function, statistic, x), acc_dtype), 1)

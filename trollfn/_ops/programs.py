@@ -1,0 +1,157 @@
+"""The op behind a user's own statistic or combine, whose formulas come as the text of `_trace.text`.
+
+Its inputs have one shape: the series, and then the captured tensors. `numbers` are those that the formulas mention,
+and `dtype` is that of the float outputs.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._ops import reducing
+from trollfn._ops.registration import Call, define, pulled_back, unused
+from trollfn._ops.windows import LIMITS, WINDOWS
+from trollfn._options import Windows
+from trollfn._statistics.definitions import Definition
+from trollfn._statistics.reducing import NUMBERS, Setting, numbers_of, of_values
+from trollfn._statistics.replayed import definition_of, numbers_in
+from trollfn._tensor.extents import extent_of
+from trollfn._trace import text
+from trollfn._trace.reductions import Derived, Reduction, index_dtype
+
+Tensors = Sequence[Tensor]
+_OPTIONS = f"{LIMITS}, str program, float[] numbers, ScalarType dtype, {WINDOWS}"
+
+
+class Loaded(NamedTuple):
+    formulas: text.Formulas
+    definition: Definition
+    numbers: int
+
+    def setting(self, index: torch.dtype, propagate: bool) -> Setting:
+        inputs = self.formulas.series + self.formulas.captured
+        return Setting(inputs, self.formulas.real, index, propagate, NUMBERS + self.numbers)
+
+
+@functools.lru_cache(maxsize=1024)
+def _loaded(program: str) -> Loaded:
+    formulas = text.read(program)
+    return Loaded(formulas, definition_of(formulas), numbers_in(formulas))
+
+
+def loaded_for(inputs: Tensors, program: str, numbers: Sequence[float]) -> Loaded:
+    """The program, once it is known to fit the other arguments. All three may come from a file."""
+    loaded = _loaded(program)
+    floats = [dtype.is_floating_point for dtype in loaded.formulas.series + loaded.formulas.captured]
+    if floats != [each.is_floating_point() for each in inputs] or len(numbers) < loaded.numbers:
+        raise ValueError("trollfn: the program of a statistic is malformed: it does not fit its inputs and numbers")
+    if any(each.shape != inputs[0].shape for each in inputs[1:]):
+        raise ValueError("trollfn: the inputs of a statistic's program must have one shape")
+    return loaded
+
+
+@functools.lru_cache(maxsize=1024)
+def _reduction(program: str, index: torch.dtype, propagate: bool) -> Reduction:
+    loaded = _loaded(program)
+    return of_values([loaded.definition], loaded.setting(index, propagate))
+
+
+def _prepared(
+    inputs: Tensors, program: str, numbers: Sequence[float], windows: Windows
+) -> tuple[Reduction, list[float]]:
+    reduction = _reduction(program, index_dtype(inputs[0].shape[-1]), windows.propagate)
+    return reduction, [*numbers_of(windows), *numbers][: reduction.numbers]
+
+
+def _dtypes(inputs: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype) -> list[torch.dtype]:
+    return [
+        dtype if each.is_floating_point else each
+        for each in loaded_for(inputs, program, numbers).formulas.finish.dtypes
+    ]
+
+
+def _allocate(inputs: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows) -> Tensors:
+    return [torch.empty_like(inputs[0], dtype=each) for each in _dtypes(inputs, program, numbers, dtype)]
+
+
+def _write(
+    outputs: Tensors, inputs: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
+) -> None:
+    reduction, numbers = _prepared(inputs, program, numbers, windows)
+    reducing.write(outputs, (reduction,), inputs, windows, numbers)
+
+
+def _composite(
+    inputs: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
+) -> Tensors:
+    dtypes = _dtypes(inputs, program, numbers, dtype)
+    reduction, numbers = _prepared(inputs, program, numbers, windows)
+    results = reducing.composite([reduction], inputs, extent_of(windows), numbers)
+    return [result.to(each) for result, each in zip(results, dtypes, strict=True)]
+
+
+def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Tensors]:
+    inputs, program, numbers, dtype, windows = call.arguments
+    cotangents = [
+        torch.zeros_like(inputs[0], dtype=dtype) if grad is None else grad
+        for grad, each in zip(grads, _dtypes(inputs, program, numbers, dtype), strict=True)
+        if each.is_floating_point
+    ]
+    return [_gradient_op([*inputs, *cotangents], program, numbers, dtype, windows)]
+
+
+def _split(tensors: Tensors, program: str) -> tuple[Tensors, Tensors]:
+    """The inputs, and the cotangents of the float outputs."""
+    count = len(tensors) - sum(dtype.is_floating_point for dtype in _loaded(program).formulas.finish.dtypes)
+    return tensors[:count], tensors[count:]
+
+
+def _allocate_gradient(
+    tensors: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
+) -> Tensors:
+    inputs = _split(tensors, program)[0]
+    loaded_for(inputs, program, numbers)
+    return [
+        torch.empty_like(inputs[0], dtype=each.dtype) if each.is_floating_point() else unused(each) for each in inputs
+    ]
+
+
+def _write_gradient(
+    outputs: Tensors, tensors: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
+) -> None:
+    inputs, grads = _split(tensors, program)
+    reduction, numbers = _prepared(inputs, program, numbers, windows)
+    floats = [each for each in outputs if each.is_floating_point()]
+    reducing.write_gradients(floats, Derived(reduction), grads, inputs, windows, numbers)
+
+
+def _composite_gradient(
+    tensors: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
+) -> Tensors:
+    inputs, grads = _split(tensors, program)
+
+    def floats(*series: Tensor) -> Tensors:
+        return [each for each in _composite(series, program, numbers, dtype, windows) if each.is_floating_point()]
+
+    results = pulled_back(floats, grads, inputs)
+    return [unused(each) if result is None else result for each, result in zip(inputs, results, strict=True)]
+
+
+program_op = define(
+    f"window_program(Tensor[] inputs, {_OPTIONS}) -> Tensor[]",
+    record=Windows,
+    allocate=_allocate,
+    write=_write,
+    composite=_composite,
+    backward=_backward,
+)
+_gradient_op = define(
+    f"window_program_backward(Tensor[] tensors, {_OPTIONS}) -> Tensor[]",
+    record=Windows,
+    allocate=_allocate_gradient,
+    write=_write_gradient,
+    composite=_composite_gradient,
+)

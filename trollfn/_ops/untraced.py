@@ -1,0 +1,41 @@
+"""What stands in for the ops where a user's statistic has no program: plain tensor operations, which autograd sees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn._ops import reducing
+from trollfn._ops.continued import carry_on
+from trollfn._options import Windows
+from trollfn._statistics.reducing import Setting, numbers_of, of_values, summary_of
+from trollfn._statistics.saved import UNTRACED, Saving
+from trollfn._statistics.untraced import Untraced
+from trollfn._tensor.extents import extent_of
+from trollfn._trace.own import Functions
+
+
+class Reducer:
+    """For one call, whose series have time last, where the user has it at `axis`."""
+
+    def __init__(self, functions: Functions, series: Sequence[Tensor], axis: int, propagate: bool) -> None:
+        untraced, real = Untraced(functions, series, axis, propagate), series[0].dtype
+        definition, setting = untraced.definition, Setting((real,) * len(series), real, torch.int64, propagate)
+        self._reduction = of_values([definition], setting, untraced.sample(summary_of(definition, setting)))
+        self._saving, self._outputs = Saving(UNTRACED, definition, self._reduction, propagate), untraced.outputs
+
+    def whole(self, series: Sequence[Tensor], windows: Windows, dtype: torch.dtype) -> Any:
+        if series[0].numel() == 0:
+            return self._outputs.filled([series[0].to(dtype, copy=True) for _ in self._outputs.is_tensor])
+        outputs = reducing.composite([self._reduction], series, extent_of(windows), numbers_of(windows))
+        return self._outputs.filled([each.to(dtype) for each in outputs])
+
+    def continued(
+        self, series: Sequence[Tensor], carried: Sequence[Tensor], windows: Windows
+    ) -> tuple[Any, Sequence[Tensor]]:
+        outputs, count = (
+            carry_on(self._reduction, self._saving, series, carried, windows, ()),
+            sum(self._outputs.is_tensor),
+        )
+        return self._outputs.filled(outputs[:count]), outputs[count:]

@@ -1,0 +1,46 @@
+"""The records that carry a call's checked options from the public function to the engines.
+
+An op's schema spells out the fields that it needs under the same names, and the rest keep their defaults.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Windows(NamedTuple):
+    """What each output of a rolling or expanding call covers, and what it needs to have an answer.
+
+    Output t covers [t - before, t + after], within its own run of equal `segments`. If `low` and `high` are given it
+    covers [low[t], high[t]) instead. All three are as long as the series, and their batch dimensions broadcast.
+
+    An absent output that is an integer gets `fill_value + eps`, since one float cannot hold every int64.
+    """
+
+    before: int
+    after: int
+    min_periods: int = 0
+    propagate: bool = False
+    fill_value: float = math.nan
+    segments: Tensor | None = None
+    low: Tensor | None = None
+    high: Tensor | None = None
+    acc_dtype: torch.dtype = torch.float32
+    ddof: int = 0
+    eps: float = 0.0
+
+
+class Decay(NamedTuple):
+    """How an exponentially weighted call weighs the past. `rate` is alpha, unless the call has a tensor of those."""
+
+    min_periods: int
+    adjust: bool
+    ignore_na: bool
+    fill_value: float
+    segments: Tensor | None = None
+    bias: bool = False
+    eps: float = 0.0
+    acc_dtype: torch.dtype = torch.float64
+    rate: float = 0.0

@@ -1,0 +1,106 @@
+"""From an exponentially weighted statistic to the chains that engines take."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from trollfn._options import Decay
+from trollfn._statistics import exponential_parts as parts
+from trollfn._statistics.exponential import STATISTICS, Rules, Steps, Weighted
+from trollfn._statistics.exponential_gradients import gradients_of, notes_of
+from trollfn._trace.chains import Chain, InParts, TwoChains
+from trollfn._trace.program import Program
+from trollfn._trace.reductions import Values
+from trollfn._trace.symbols import trace
+
+
+class Setting(NamedTuple):
+    """What a call's chains depend on. Their inputs start with alpha, unless that is a number."""
+
+    name: str
+    real: torch.dtype  # of the arithmetic
+    acc_dtype: torch.dtype  # that a gradient has to fit
+    alpha: torch.dtype | None  # None for a number
+    uneven: bool  # as `Steps` has it
+    flags: tuple[bool, bool, bool] | None = None  # adjust, ignore_na and bias, if they are not to be read at run time
+
+    @property
+    def statistic(self) -> Weighted:
+        return STATISTICS[self.name]
+
+
+def numbers_of(decay: Decay) -> Rules:
+    return Rules(decay.adjust, decay.ignore_na, decay.bias, decay.min_periods, decay.eps, decay.fill_value, decay.rate)
+
+
+def _traced(setting: Setting, formula: Callable[..., Values], dtypes: Sequence[torch.dtype]) -> Program:
+    """`formula` takes alpha, the other inputs and the rules."""
+
+    def flat(inputs: Values, numbers: Values) -> Values:
+        rules = Rules(*numbers)
+        flags = [rules.adjust != 0, rules.ignore_na != 0, rules.bias != 0]
+        if setting.flags is not None:
+            flags = [torch.full_like(flags[0], each) for each in setting.flags]
+        rules = rules._replace(adjust=flags[0], ignore_na=flags[1], bias=flags[2])
+        return formula(None, inputs, rules) if setting.alpha is None else formula(inputs[0], inputs[1:], rules)
+
+    wide = torch.float64 if setting.flags is None else setting.real
+    numbers = Rules(*[setting.real] * len(Rules._fields))._replace(alpha=wide)
+    return trace(flat, setting.real, inputs=[*([setting.alpha] if setting.alpha else []), *dtypes], numbers=numbers)
+
+
+def _forward(setting: Setting, formula: Callable[[Steps, Values], Values], more: int = 0) -> Program:
+    count = setting.statistic.series
+
+    def of_inputs(alpha: Any, inputs: Values, rules: Rules) -> Values:
+        return formula(Steps(setting.statistic, inputs[:count], alpha, rules, setting.uneven), inputs[count:])
+
+    return _traced(setting, of_inputs, [setting.real] * (count + more))
+
+
+@functools.cache
+def _in_parts(setting: Setting) -> InParts | None:
+    statistic, real = setting.statistic, setting.real
+    if not statistic.products or setting.uneven:
+        return None
+    steps, given = _forward(setting, lambda steps, _: parts.of_step(steps)), parts.given_to_parts(statistic)
+    size = len(steps.results)
+
+    def of_run(inputs: Values) -> Values:
+        return parts.of_run(statistic, [inputs[at : at + size] for at in range(0, len(inputs), size)])
+
+    def fold(run: int) -> Program:
+        return trace(of_run, real, inputs=steps.dtypes * run)
+
+    runs = trace(lambda inputs, _: parts.over_runs(statistic, inputs), real, inputs=fold(1).dtypes, numbers=())
+    wide = [torch.float64] * len(given)
+    combination = trace(lambda inputs, _: parts.over_parts(statistic, inputs), torch.float64, inputs=wide, numbers=())
+    return InParts(steps, fold, runs, combination, given)
+
+
+@functools.cache
+def of_values(setting: Setting) -> Chain:
+    """Its inputs are the series."""
+    return Chain(_forward(setting, lambda steps, _: steps.answer()), in_parts=_in_parts(setting))
+
+
+@functools.cache
+def gradient_of(setting: Setting, learns: bool) -> TwoChains:
+    """The outputs are the gradient by each series, and if it `learns`, by alpha at each step."""
+    early, structures = bool(setting.statistic.products), []
+
+    def first(steps: Steps, more: Values) -> Values:
+        leaves, structure = pytree.tree_flatten(notes_of(steps, more[0] if early else None, learns, setting.acc_dtype))
+        structures.append(structure)
+        return leaves
+
+    def second(alpha: Any, inputs: Values, rules: Rules) -> Values:
+        notes, grad = (inputs, None) if early else (inputs[:-1], inputs[-1])
+        return gradients_of(setting.statistic, pytree.tree_unflatten(notes, structures[0]), alpha, grad, rules, learns)
+
+    notes = _forward(setting, first, early)
+    backward = _traced(setting, second, [*notes.dtypes, *[setting.real] * (not early)])
+    return TwoChains(Chain(notes, in_parts=_in_parts(setting)), Chain(backward, reverse=True, padding=0.0), early)

@@ -1,0 +1,198 @@
+"""From definitions to the reductions that engines take.
+
+The rules that all statistics share are here: which positions count, and which outputs are absent or undefined.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from trollfn._options import Windows
+from trollfn._statistics.arithmetic import added, all_finite, zero_unless
+from trollfn._statistics.counted import counted
+from trollfn._statistics.definitions import Definition, Divided, Gradient, Here, Numbers, Polynomial
+from trollfn._trace.intrinsics import one_over
+from trollfn._trace.reductions import Backward, Derived, Dtypes, Place, Reduction, Scattered, Summary, TwoPasses, Values
+
+NUMBERS = len(Numbers._fields)
+
+
+class Setting(NamedTuple):
+    """What a call's programs depend on, beside its statistic."""
+
+    inputs: Dtypes
+    real: torch.dtype
+    index: torch.dtype  # type: ignore[assignment]
+    propagate: bool
+    numbers: int = NUMBERS  # A user's own come after `Numbers`.
+
+
+def inputs_of(series: Sequence[Tensor], real: torch.dtype) -> Dtypes:
+    return tuple([real if each.is_floating_point() else each.dtype for each in series])
+
+
+def numbers_of(windows: Windows) -> Numbers:
+    return Numbers(windows.min_periods, windows.fill_value, windows.ddof, windows.eps, windows.before + 1)
+
+
+def _counts_nans(definition: Definition, setting: Setting) -> bool:
+    return setting.propagate and not definition.is_ieee
+
+
+def summary_of(definition: Definition, setting: Setting) -> Summary:
+    """With a count as its first field."""
+    summary = definition.summary
+    if len(setting.inputs) < definition.series:
+        summary = summary._replace(placed=True)
+    if definition.counts:
+        return summary
+    if not _counts_nans(definition, setting):
+        return counted(summary, setting.real)
+
+    def holds_nan(values: Values) -> Tensor:
+        return functools.reduce(operator.or_, [each != each for each in values[: definition.series]])
+
+    return counted(summary._replace(empty=None), setting.real, holds_nan)
+
+
+class _Window(NamedTuple):
+    """One output's window, as a finish sees it."""
+
+    view: Any
+    here: Here
+    present: Tensor
+    sound: Tensor | None  # whether it has the values that the statistic needs, and no NaN; None for always
+
+
+def _opened(definition: Definition, view: Any, place: Place) -> _Window:
+    count, numbers = pytree.tree_leaves(view)[0], Numbers(*place.numbers[:NUMBERS])
+    conditions = [] if definition.takes_nothing else [count > 0]
+    if not definition.counts:
+        view, conditions = view.inner, conditions + [nans == 0 for nans in view.nans]
+    sound = functools.reduce(operator.and_, conditions) if conditions else None
+    return _Window(view, Here(count, place.own, place.position, numbers), count >= numbers.min_periods, sound)
+
+
+def _answer(value: Tensor, window: _Window, nan_is_a_value: bool) -> Tensor:
+    """NaN where undefined, and the fill value where absent. Neither passes a gradient back."""
+    numbers = window.here.numbers
+    if not value.dtype.is_floating_point:
+        return value.where(window.present, numbers.fill_value.to(value.dtype) + numbers.eps.to(value.dtype))
+    value = value if nan_is_a_value else value.where(value == value, value.detach())
+    value = value if window.sound is None else value.where(window.sound, math.nan)
+    return value.where(window.present, numbers.fill_value.to(value.dtype))
+
+
+def _reduction(
+    definition: Definition, setting: Setting, outputs: Callable[[_Window, Place], Values], **more: Any
+) -> Reduction:
+    def admits(inside: Tensor, values: Values) -> Tensor:
+        if setting.propagate or definition.usable is None:
+            return inside
+        usable = definition.usable(values[: definition.series])
+        return usable if setting.inputs[0].is_floating_point else inside  # Floats are NaN outside the series.
+
+    return Reduction(
+        summary_of(definition, setting),
+        setting.inputs,
+        setting.real,
+        setting.index,
+        admits,
+        lambda view, place: outputs(_opened(definition, view, place), place),
+        numbers=setting.numbers,
+        still=1 + _counts_nans(definition, setting),
+        **more,
+    )
+
+
+def of_values(definitions: Sequence[Definition], setting: Setting, sample: Any = None) -> Reduction:
+    """The outputs of definitions that differ only in their finish."""
+
+    def outputs(window: _Window, place: Place) -> Values:
+        values = pytree.tree_leaves([each.finish(window.view, window.here) for each in definitions])
+        return [_answer(value, window, definitions[0].usable is None) for value in values]
+
+    return _reduction(definitions[0], setting, outputs, sample=sample)
+
+
+def grouped(definitions: Sequence[Definition], setting: Setting) -> tuple[tuple[Reduction, ...], list[int]]:
+    """One reduction for each summary that the definitions need, and the order in which they give the outputs."""
+    groups: dict[Definition, list[int]] = {}
+    for index, each in enumerate(definitions):
+        groups.setdefault(each._replace(finish=None, gradient=None, quicker=None), []).append(index)  # type: ignore[arg-type]
+    reductions = tuple(of_values([definitions[index] for index in group], setting) for group in groups.values())
+    return reductions, [index for group in groups.values() for index in group]
+
+
+def _passes(window: _Window) -> Tensor:
+    return window.present if window.sound is None else window.present & window.sound
+
+
+def _over_holders(sums: Summary, inputs: Dtypes, setting: Setting, finish: Any, sides: Dtypes) -> Reduction:
+    def admits(inside: Tensor, values: Values) -> Tensor:
+        return torch.ones_like(inside)  # Zeros add nothing.
+
+    return Reduction(
+        sums, inputs, setting.real, setting.index, admits, finish, sides=sides, numbers=setting.numbers, padding=0.0
+    )
+
+
+def _unless_missing(gradients: Values, series: Values, takes_infinity: bool) -> Values:
+    """If NaN propagates, no window that holds one has passed anything."""
+    return gradients if takes_infinity else zero_unless(all_finite(series), list(gradients))
+
+
+def _divided(definition: Definition, form: Divided, setting: Setting) -> TwoPasses:
+    def divisor(window: _Window, place: Place) -> Values:
+        return [form.divisor(window.view, window.here).where(_passes(window), 0)]
+
+    def finish(total: Tensor, place: Place) -> Values:
+        return _unless_missing([total], place.sides, setting.propagate)
+
+    sums = Summary(lambda grad, divisor: torch.where(divisor > 0, grad * one_over(divisor), 0), added, commutes=True)
+    second = _over_holders(sums, (setting.real,) * 2, setting, finish, setting.inputs)
+    return TwoPasses(_reduction(definition, setting, divisor), second, divisors=True)
+
+
+def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> TwoPasses:
+    count, sizes = len(setting.inputs), []
+
+    def terms(window: _Window, place: Place) -> Values:
+        polynomial, direct = form.terms(definition.finish, window.view, window.here, place.sides[0])
+        sizes.append(len(pytree.tree_leaves(polynomial)))
+        return zero_unless(_passes(window), pytree.tree_leaves([polynomial, direct]))  # type: ignore[no-any-return]
+
+    def finish(polynomial: Any, place: Place) -> Values:
+        series, direct = place.sides[:count], place.sides[count:]
+        gradients = list(form.at(polynomial, *series, *[place.position] * first.summary.placed))[:count]
+        gradients = added(gradients, list(direct)) if direct else gradients
+        return _unless_missing(gradients, series, setting.propagate and form.takes_infinity)
+
+    first = _reduction(definition, setting, terms, sides=(setting.real,))
+    planes = first.program("finish").dtypes
+    return TwoPasses(
+        first, _over_holders(form.sums, planes[: sizes[0]], setting, finish, setting.inputs + planes[sizes[0] :])
+    )
+
+
+def gradient_of(definition: Definition, setting: Setting) -> Backward:
+    form = definition.gradient
+    if isinstance(form, Divided):
+        return _divided(definition, form, setting)
+    if isinstance(form, Polynomial):
+        return _polynomial(definition, form, setting)
+    if form is Gradient.SELECTED:
+        return Scattered(
+            _reduction(definition, setting, lambda window, _: [window.view.position.where(_passes(window), -1)])
+        )
+    reduction = of_values([definition], setting)
+    finish = reduction.program("finish")
+    if form is not Gradient.DERIVED or finish.reads("own") or finish.reads("where"):
+        raise NotImplementedError("trollfn: no gradient can be derived for a finish that looks at its own position")
+    return Derived(reduction)

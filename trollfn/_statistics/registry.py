@@ -1,0 +1,35 @@
+"""The rolling and expanding statistics that have a mergeable state. Exported programs store these names."""
+
+from trollfn._statistics import drawdown, pairs, selections, shape, spread, sums
+
+STATISTICS = {
+    "count": sums.COUNT,
+    "sum": sums.SUM,
+    "mean": sums.MEAN,
+    "prod": sums.PROD,
+    "decay_linear": sums.DECAY_LINEAR,
+    "var": spread.VAR,
+    "std": spread.STD,
+    "sem": spread.SEM,
+    "zscore": spread.ZSCORE,
+    "skew": shape.SKEW,
+    "kurt": shape.KURT,
+    "cov": pairs.COV,
+    "corr": pairs.CORR,
+    "slope": pairs.SLOPE,
+    "intercept": pairs.INTERCEPT,
+    "r2": pairs.R2,
+    "residual": pairs.RESIDUAL,
+    "min": selections.MIN,
+    "max": selections.MAX,
+    "argmin_oldest": selections.ARGMIN_OLDEST,
+    "argmin_newest": selections.ARGMIN_NEWEST,
+    "argmax_oldest": selections.ARGMAX_OLDEST,
+    "argmax_newest": selections.ARGMAX_NEWEST,
+    "first": selections.FIRST,
+    "last": selections.LAST,
+    "bfill": selections.BFILL,
+    "ffill": selections.FFILL,
+    "max_drawdown": drawdown.MAX_DRAWDOWN,
+    "relative_max_drawdown": drawdown.RELATIVE_MAX_DRAWDOWN,
+}

@@ -1,0 +1,171 @@
+"""How a stream writes down the state of an expanding or exponential statistic. It is a format: see docs/streams.md.
+
+Moments are kept as `Moments`, so the states that the engines use are free to change.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from trollfn._statistics import pairs, powers, selections, shape, sums
+from trollfn._statistics.arithmetic import is_summable, with_exponent
+from trollfn._statistics.counted import Counted
+from trollfn._statistics.definitions import Definition
+from trollfn._statistics.powers import Moments, Powers
+from trollfn._trace.reductions import Reduction, Values
+
+LINKS = (
+    *("spoilt", "count", "weight", "total", "pairs", "last 0", "above 0", "last 1", "above 1"),
+    *("moment 00", "moment 11", "moment 01"),
+)
+
+
+def resumed_links(saved: Tensor) -> dict[str, Tensor]:
+    links = dict(zip(LINKS, saved.split(1, -1), strict=True))
+    return links | {"count": links["count"].detach().masked_fill(links["spoilt"] > 0, math.nan)}
+
+
+def saved_links(links: dict[str, Tensor]) -> Tensor:
+    count = links["count"]
+    return torch.cat(
+        list((links | {"spoilt": count.isnan().to(count.dtype), "count": count.nan_to_num(0)}).values()), -1
+    )
+
+
+class Saved(NamedTuple):
+    count: Tensor  # type: ignore[assignment]
+    size: Tensor
+    selected: Tensor
+    summary: Values
+
+
+class _Form(NamedTuple):
+    save: Callable[[Any, Saved], Saved]  # from a state, and what is saved of any state
+    resume: Callable[[Saved, Any], Any]  # with any state, for its structure and dtypes
+
+
+def _as_moments(sums: Powers) -> Moments:
+    return powers.as_moments(powers.not_empty(sums))._replace(count=sums.count)
+
+
+def _of_moments(order: int) -> _Form:
+    def save(state: Any, saved: Saved) -> Saved:
+        return saved._replace(summary=_as_moments(state if order == 2 else state.unscaled())[: 2 + order])  # type: ignore[arg-type]
+
+    def resume(saved: Saved, like: Any) -> Any:
+        unsaved = [torch.zeros_like(saved.summary[0])] * (order == 3)
+        state = powers.from_moments(Moments(saved.count, *saved.summary[1:], *unsaved))
+        return state if order == 2 else shape.in_a_unit(state)
+
+    return _Form(save, resume)
+
+
+def _save_pair(pair: pairs.Pair, saved: Saved) -> Saved:
+    x, y, xy = pairs.as_co_moments(pair._replace(x=powers.not_empty(pair.x)))
+    return saved._replace(summary=[pair.x.count, x.mean, x.residual, y.mean.to(xy.dtype), y.residual, x.m2, y.m2, xy])
+
+
+def _resume_pair(saved: Saved, like: pairs.Pair) -> pairs.Pair:
+    _, mean_x, residual_x, mean_y, residual_y, xx, yy, xy = saved.summary
+    anchor_y = mean_y.to(like.anchor_y.dtype)  # It may be a position.
+    x = powers.from_moments(Moments(saved.count, mean_x, residual_x, xx))
+    y = powers.from_moments(Moments(saved.count, anchor_y, residual_y + (mean_y - anchor_y), yy))
+    return pairs.pair_of(x, y, xy + x.sums[0] * y.sums[0] / saved.count.clamp(min=1))
+
+
+def _save_product(product: sums.Product, saved: Saved) -> Saved:
+    """The power of two is set aside only if the product would leave the range."""
+    others = with_exponent(product.factor, product.exponent)
+    aside = product.exponent.where(~(is_summable(others) & is_summable(others.reciprocal())), 0)
+    value = with_exponent(product.null * product.factor, product.exponent - aside)
+    return saved._replace(selected=aside.to(value.dtype), summary=[value])
+
+
+def _resume_product(saved: Saved, like: sums.Product) -> sums.Product:
+    product = sums.product_of_one(saved.summary[0])
+    return product._replace(exponent=product.exponent + saved.selected.long())
+
+
+def _of_winner(sign: int, newest: bool, by_key: bool = False) -> _Form:
+    def save(winner: selections.Winner, saved: Saved) -> Saved:
+        summary = [
+            sign * winner.value if sign else torch.zeros_like(winner.value),
+            -winner.position if newest else winner.position,
+        ]
+        return saved._replace(selected=winner.value, summary=summary)
+
+    def resume(saved: Saved, like: Any) -> selections.Winner:
+        key, order = saved.summary
+        return selections.Winner(sign * key if by_key else saved.selected, order.abs())
+
+    return _Form(save, resume)
+
+
+def _filled(like: Any, fields: Values) -> Any:
+    leaves, structure = pytree.tree_flatten(like)
+    if len(leaves) != len(fields):
+        raise ValueError(f"stream: state must hold {len(leaves)} fields for this statistic, got {len(fields)}")
+    return pytree.tree_unflatten([field.to(leaf.dtype) for field, leaf in zip(fields, leaves, strict=True)], structure)
+
+
+_FIELD_BY_FIELD = _Form(
+    lambda state, saved: saved._replace(summary=pytree.tree_leaves(state)),
+    lambda saved, like: _filled(like, saved.summary),
+)
+UNTRACED = "untraced"  # the name of a user's statistic that has no program. It is saved as one that has.
+_FORMS = {
+    UNTRACED: _Form(
+        lambda state, saved: saved._replace(summary=state.fields),
+        lambda saved, like: like._replace(filled=saved.size, fields=_filled(like.fields, saved.summary)),
+    ),
+    "count": _Form(lambda total, saved: saved._replace(count=total), lambda saved, like: saved.count),
+    "prod": _Form(_save_product, _resume_product),
+    **dict.fromkeys(("var", "std", "sem", "zscore"), _of_moments(2)),
+    "skew": _of_moments(3),
+    "kurt": _of_moments(4),
+    **dict.fromkeys(("cov", "corr", "slope"), _Form(_save_pair, _resume_pair)),
+    "min": _of_winner(-1, newest=False),
+    "max": _of_winner(1, newest=False),
+    "first": _of_winner(0, newest=False),
+    **dict.fromkeys(("last", "ffill"), _of_winner(0, newest=True)),
+    **{
+        f"arg{extreme}_{ties}": _of_winner(sign, ties == "newest", by_key=True)
+        for extreme, sign in (("min", -1), ("max", 1))
+        for ties in ("oldest", "newest")
+    },
+}
+
+
+class Saving:
+    """A reduction's state to and from the fields of `Saved`, end to end. `name` is None for a user's statistic."""
+
+    def __init__(self, name: str | None, definition: Definition, reduction: Reduction, propagate: bool) -> None:
+        self._form = _FORMS.get(name or "", _FIELD_BY_FIELD)
+        self._definition, self._reduction, self._propagate = definition, reduction, propagate
+
+    def save(self, fields: Values) -> Values:
+        state, size = self._reduction.tree(fields), fields[0]
+        inner, nans = (state, ()) if self._definition.counts else (state.inner, state.nans)
+        saved = self._form.save(inner, Saved(functools.reduce(torch.sub, nans, size), size, torch.zeros_like(size), ()))
+        return [saved.count.long(), saved.size.long(), saved.selected, *saved.summary]
+
+    def resume(self, given: Sequence[Tensor]) -> Values:
+        reduction, definition = self._reduction, self._definition
+        count, size = (each.to(reduction.real) for each in given[:2])
+        size = size if self._propagate or definition.usable is None else count
+        like = reduction.tree([torch.zeros_like(size, dtype=dtype) for dtype in reduction.fields])
+        summary = given[3:]
+        if self._propagate and definition.is_ieee:  # The first release left NaN out of the summary.
+            summary = [each.where(count == size, math.nan) if each.is_floating_point() else each for each in summary]
+        if definition.counts:
+            state = self._form.resume(Saved(size, size, given[2], summary), like)
+        else:
+            inner = self._form.resume(Saved(count, size, given[2], summary), like.inner)
+            state = Counted(size, (size - count,) * len(like.nans), inner)
+        pairs = zip(pytree.tree_leaves(state), reduction.empty, strict=True)
+        return [each.where(size > 0, nothing) for each, nothing in pairs]

@@ -1,0 +1,35 @@
+"""The private names of torch's that trollfn relies on. Importing this makes sure that they are there."""
+
+import pkgutil
+
+import torch
+
+NAMES = [
+    "torch._C._AutoDispatchBelowAutograd",
+    "torch._C._EnableTorchFunction",
+    "torch._C._SetExcludeDispatchKeyGuard",
+    "torch._C._dispatch_keys",
+    "torch._C._dispatch_tls_local_include_set",
+    "torch._C._functorch.TransformType.Grad",
+    "torch._C._functorch.TransformType.Vmap",
+    "torch._C._functorch.get_interpreter_stack",
+    "torch._unpack_dual",
+    "torch.autograd.forward_ad._current_level",
+    "torch.autograd.profiler._is_profiler_enabled",
+    *(
+        f"torch.utils._pytree.tree_{name}"
+        for name in ("flatten", "leaves", "map", "map_only", "structure", "unflatten")
+    ),
+    "torch.DispatchKey.FuncTorchBatchedDecomposition",
+    "torch.DispatchKey.FuncTorchDynamicLayerFrontMode",
+    "torch.DispatchKeySet.raw_repr",
+]
+
+for _name in NAMES:
+    try:
+        pkgutil.resolve_name(f"torch:{_name.removeprefix('torch.')}")
+    except AttributeError:
+        raise ImportError(
+            f"trollfn needs {_name}, which torch {torch.__version__} does not have."
+            " Upgrade trollfn, or install a torch that its README lists."
+        ) from None

@@ -1,0 +1,106 @@
+"""The program form: a list of typed, elementwise steps with no branch. A backend is a table of its operations."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+Value = TypeVar("Value")
+
+DTYPES = (torch.bool, torch.int32, torch.int64, torch.float32, torch.float64)  # in the order of their promotion
+_INTEGERS, _FLOATS = DTYPES[1:3], DTYPES[3:]
+
+
+class Signature(NamedTuple):
+    """An operation takes `arity` operands of one dtype, among `dtypes`. It gives that dtype, unless it `compares`."""
+
+    arity: int
+    dtypes: tuple[torch.dtype, ...]
+    compares: bool = False
+
+
+def _each(names: str, signature: Signature) -> dict[str, Signature]:
+    return dict.fromkeys(names.split(), signature)
+
+
+# These mean what torch's functions of the same names do, in their derivatives too.
+TORCH_OPERATIONS = {
+    **_each("neg abs", Signature(1, DTYPES[1:])),
+    **_each("add sub mul floor_divide remainder minimum maximum clamp_min clamp_max", Signature(2, DTYPES[1:])),
+    **_each("sqrt rsqrt exp expm1 log log1p tanh sigmoid sin cos floor", Signature(1, _FLOATS)),
+    **_each("div pow logaddexp", Signature(2, _FLOATS)),
+    **_each("lt le gt ge eq ne", Signature(2, DTYPES[1:], compares=True)),
+    **_each("bitwise_not", Signature(1, DTYPES[:3])),
+    **_each("bitwise_and bitwise_or bitwise_xor", Signature(2, DTYPES[:3])),
+    **_each("bitwise_left_shift bitwise_right_shift", Signature(2, _INTEGERS)),
+    **_each("detach", Signature(1, DTYPES)),
+}
+# `intrinsics` says what these mean.
+INTRINSICS = {
+    **_each("one_over", Signature(1, _FLOATS)),
+    **_each("divide_by divide_finite_by share_of tidied", Signature(2, _FLOATS)),
+}
+OPERATIONS = TORCH_OPERATIONS | INTRINSICS
+
+
+class Step(NamedTuple):
+    """One value, from those of earlier steps. Beside `OPERATIONS` there are:
+
+    argument: `detail` is a group and an index in it. The value given there is cast to `dtype`.
+    constant: `detail` is its value.
+    zero: a 0 whose product with anything is 0, even with NaN. It lets terms that do not apply drop out.
+    where, cast, reinterpret: as `torch.where`, `Tensor.to` and `Tensor.view(dtype)`.
+    link, tally, before: the recurrences of `chains`. They alone are not elementwise.
+    """
+
+    operation: str
+    dtype: torch.dtype
+    operands: tuple[int, ...] = ()
+    detail: Any = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Program:
+    """A function of named groups of values, which gives the values of the steps listed in `results`."""
+
+    groups: tuple[str, ...]
+    steps: tuple[Step, ...]
+    results: tuple[int, ...]
+
+    @property
+    def dtypes(self) -> tuple[torch.dtype, ...]:
+        return tuple(self.steps[index].dtype for index in self.results)
+
+    def reads(self, group: str) -> dict[int, torch.dtype]:
+        """The arguments of `group` that it uses, each with the widest dtype that it wants them in."""
+        arguments = [step for step in self.steps if step.operation == "argument" and step.detail[0] == group]
+        return {step.detail[1]: step.dtype for step in sorted(arguments, key=lambda step: DTYPES.index(step.dtype))}
+
+    def walk(self, visit: Callable[[Step, list[Value]], Value]) -> list[Value]:
+        """The results, where `visit` gives a step's value from its operands'."""
+        values: list[Value] = []
+        for step in self.steps:
+            values.append(visit(step, [values[index] for index in step.operands]))
+        return [values[index] for index in self.results]
+
+
+def needed(steps: Sequence[Step], roots: Iterable[int]) -> list[int]:
+    """The steps that `roots` depend on, and themselves, in order."""
+    wanted = set(roots)
+    for index in reversed(range(len(steps))):
+        if index in wanted:
+            wanted.update(steps[index].operands)
+    return sorted(wanted)
+
+
+def as_constant(value: float, dtype: torch.dtype) -> float:
+    """`value` as `dtype` holds it. For an integer dtype, an infinity stands for the end of its range."""
+    if dtype.is_floating_point:
+        return float(value)
+    if dtype == torch.bool:
+        return bool(value)
+    if value in (math.inf, -math.inf):
+        return torch.iinfo(dtype).max if value > 0 else torch.iinfo(dtype).min
+    return int(value)

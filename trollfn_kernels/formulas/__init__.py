@@ -1,1 +1,0 @@
-"""States, and the formulas that turn them into statistics and gradients. Nothing here touches memory."""

@@ -1,0 +1,287 @@
+"""Building the select engine's index: a wavelet tree over the ranks of each section of a series.
+
+A section is a power of two of positions, and neighbouring sections overlap so that every window lies in one.
+Its values are ranked, ties by position and missing values last. Level l of the tree lists the section's ranks
+in nodes of 2^(l+1) neighbouring ranks, each node in order of position, and keeps bit l of each. One more level
+says which positions are missing. A level is stored 32 bits to an entry, each with the count of ones up to its
+end, and closes with an empty entry.
+
+The five lowest levels are not stored. A leaf of 32 ranks has a set for each slot instead: a bit for each rank
+up to that slot. The difference of two is the set of the ranks between them.
+"""
+
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trollfn_kernels.triton import registers, tuning
+from trollfn_kernels.triton.arithmetic import is_finite
+from trollfn_kernels.triton.engines import sorting
+from trollfn_kernels.triton.engines.sorting import RUN, RUN_BITS
+from trollfn_kernels.triton.launching import COMPILE_OPTIONS, cdiv
+
+_LARGEST_IN_REGISTERS = 8192
+
+
+class Sections(NamedTuple):
+    """Section j covers `size` positions from origin + j * stride, and answers for `stride` outputs."""
+
+    size: int
+    stride: int
+    origin: int
+    per_series: int
+
+    @property
+    def levels(self) -> int:
+        return self.size.bit_length() - 1
+
+    @property
+    def stored_levels(self) -> int:
+        return self.levels + 1 - int(RUN_BITS.value)
+
+    @property
+    def bytes_per_series(self) -> int:
+        """Of a float32 series' index: a value and a set for each slot, and two bits of each stored level."""
+        return self.per_series * self.size * (32 + 32 + 2 * self.stored_levels) // 8
+
+
+class Index(NamedTuple):
+    values: Tensor  # [sections, size], sorted
+    offsets: Tensor | None  # where in its section each sorted value came from
+    tree: Tensor  # [sections, stored levels, size / 32 + 1] entries
+    leaves: Tensor  # [sections, size] sets
+
+
+def sections_for(length: int, before: int, after: int) -> Sections:
+    window = max(before + after + 1, 1)
+    size = tuning.section_size(window, length)
+    if size >= length:
+        return Sections(size, length, 0, 1)
+    stride = size - window + 1
+    return Sections(size, stride, -before, cdiv(length, stride))
+
+
+@triton.jit
+def popcount(word: tl.tensor) -> tl.tensor:
+    """The number of ones. LLVM knows this form, and emits the card's instruction."""
+    bits = word.to(tl.uint32)
+    bits -= (bits >> 1) & 0x55555555
+    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
+    return ((((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
+
+
+@triton.jit
+def level_of(tree: tl.tensor, section: tl.tensor, levels: tl.tensor, level: tl.tensor) -> tl.tensor:
+    """Where a level's entries begin. The missing level is number `levels`."""
+    row = section.to(tl.int64) * (levels + 1 - RUN_BITS) + (level - RUN_BITS)
+    return tree + row * ((1 << (levels - RUN_BITS)) + 1)
+
+
+@triton.jit
+def ones_before(level: tl.tensor, slot: tl.tensor) -> tl.tensor:
+    entry = tl.load(level + (slot.to(tl.uint32) >> 5))
+    return (entry >> 32).to(tl.int32) - popcount(entry.to(tl.uint32) >> (slot & 31).to(tl.uint32))
+
+
+@triton.jit
+def _flip(bits: tl.tensor) -> tl.tensor:
+    """Float bits as integers of the same order. It is its own inverse."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@triton.jit
+def _ordinal(value: tl.tensor, PROPAGATE: tl.constexpr) -> tl.tensor:
+    """An unsigned integer of the same order, or the greatest if the value is missing."""
+    valid = value == value if PROPAGATE else is_finite(value)
+    return tl.where(valid, _flip(value.to(tl.int32, bitcast=True)) ^ -(2**31), -1).to(tl.uint32)
+
+
+@triton.jit
+def _key(ordinal: tl.tensor, offset: tl.tensor) -> tl.tensor:
+    """All 32 bits of the value and 16 of the offset, as a float64's digits: it compares faster than an int64."""
+    return ((ordinal.to(tl.int64) << 16) | offset | (1 << 62)).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def _write_level(
+    tree: tl.tensor, level: tl.tensor, keys: tl.tuple, bit: tl.tensor, threads: tl.tensor, exists: tl.tensor
+) -> None:
+    word = tl.zeros_like(keys[0]).to(tl.uint32)
+    for k in tl.static_range(RUN):
+        word |= ((keys[k] >> bit) & 1).to(tl.uint32) << k
+    thread = tl.arange(0, word.shape[0])
+    lane = thread & (threads - 1)
+    # Earlier sections in this program are half ones. That is untrue of the missing level, which is only differenced.
+    ones = (tl.cumsum(popcount(word), 0) - (thread - lane) * (RUN // 2)).to(tl.int64) << 32
+    entry = tree + (level - RUN_BITS) * (threads + 1) + lane
+    registers.store(entry, ones | word.to(tl.int64), exists)
+    registers.store(entry + 1, ones, exists & (lane == threads - 1))
+
+
+@triton.jit
+def _write_slots(pointer: tl.tensor, block: tl.tensor, total: tl.tensor) -> None:
+    THREADS: tl.constexpr = block.shape[0]
+    thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)[:, None]
+    registers.store(pointer + thread * RUN + tl.arange(0, RUN)[None, :], block, thread < total)
+
+
+@triton.jit(do_not_specialize=["row_stride", "length", "count", "per_series", "stride", "origin", "levels"])
+def sort_kernel(
+    values: tl.tensor,
+    offsets: tl.tensor,
+    tree: tl.tensor,
+    leaves: tl.tensor,
+    x: tl.tensor,
+    row_stride: tl.int64,
+    length: tl.tensor,
+    count: tl.tensor,
+    per_series: tl.tensor,
+    stride: tl.tensor,
+    origin: tl.tensor,
+    levels: tl.tensor,
+    PROPAGATE: tl.constexpr,
+    THREADS: tl.constexpr,
+    NET: tl.constexpr,
+) -> None:
+    """Sort by value to get ranks. Then merge sort the ranks back by position: each round gives a level."""
+    threads = 1 << (levels - RUN_BITS)
+    thread = tl.program_id(0).to(tl.int64) * THREADS + tl.arange(0, THREADS)
+    section = (thread >> (levels - RUN_BITS)).to(tl.int32)
+    lane = (thread & (threads - 1)).to(tl.int32)
+    exists = section < count
+    start = (section % per_series).to(length.dtype) * stride + origin
+    offset = lane[:, None] * RUN + tl.arange(0, RUN)[None, :]
+    position = start[:, None] + offset
+    pointers = (x + (section // per_series) * row_stride)[:, None] + position
+    block = registers.load(pointers, exists[:, None] & (position >= 0) & (position < length), float("nan"))
+    ordinals = registers.to_columns(_ordinal(block.to(tl.float32), PROPAGATE))
+    first = lane * RUN
+    keys = sorting.sort([_key(ordinals[k], first | k) for k in NET.slots], threads, NET)
+    keys = [key.to(tl.int64, bitcast=True) for key in keys]
+    ordered = [(key >> 16).to(tl.int32) for key in keys]
+    # From the top bit: position, rank, whether missing.
+    ranks = [(keys[k].to(tl.int32) << 16) | ((first | k) << 1) | (ordered[k] == -1).to(tl.int32) for k in NET.slots]
+    total = count.to(tl.int64) * threads
+    _write_slots(values, _flip(registers.from_columns(ordered) ^ -(2**31)).to(tl.float32, bitcast=True), total)
+    if offsets is not None:
+        _write_slots(offsets, registers.from_columns([(each >> 16).to(tl.int16) for each in ranks]), total)
+    ranks = sorting.sort_in_thread(ranks, NET)
+    sets = [1 << ((ranks[0] >> 1) & (RUN - 1))]
+    for k in tl.static_range(1, RUN):
+        sets = sets + [sets[k - 1] | (1 << ((ranks[k] >> 1) & (RUN - 1)))]
+    _write_slots(leaves, registers.from_columns(sets), total)
+    tree = level_of(tree, section, levels, RUN_BITS)
+    level = RUN_BITS + 0 * levels
+    while level < levels:
+        ranks = sorting.merge_threads(ranks, 1 << (level - RUN_BITS), NET)
+        _write_level(tree, level, ranks, level + 1, threads, exists)
+        level += 1
+    _write_level(tree, levels, ranks, 0, threads, exists)
+
+
+@triton.jit(do_not_specialize=["words", "bit", "levels", "level"])
+def pack_kernel(
+    tree: tl.tensor,
+    keys: tl.tensor,
+    words: tl.tensor,
+    bit: tl.tensor,
+    levels: tl.tensor,
+    level: tl.tensor,
+    WORDS: tl.constexpr,
+) -> None:
+    """Write one bit of each key as a level, with each entry's own count of ones."""
+    word = tl.program_id(0).to(tl.int64) * WORDS + tl.arange(0, WORDS)
+    k = tl.arange(0, RUN)[None, :]
+    bits = (tl.load(keys + word[:, None] * RUN + k, word[:, None] < words, 0).to(tl.int64) >> bit) & 1
+    entry = level_of(tree, word >> (levels - RUN_BITS), levels, level) + (word & ((1 << (levels - RUN_BITS)) - 1))
+    tl.store(entry, tl.sum((bits << k) + (bits << 32), 1), word < words)
+
+
+@triton.jit(do_not_specialize=["count"])
+def leaves_kernel(leaves: tl.tensor, ranks: tl.tensor, count: tl.tensor, LEAVES: tl.constexpr) -> None:
+    leaf = tl.program_id(0).to(tl.int64) * LEAVES + tl.arange(0, LEAVES)[:, None]
+    at = leaf * RUN + tl.arange(0, RUN)[None, :]
+    tl.store(leaves + at, tl.cumsum(1 << (tl.load(ranks + at, leaf < count, 0) & (RUN - 1)), 1), leaf < count)
+
+
+@triton.jit(do_not_specialize=["levels", "level"])
+def partition_kernel(
+    below: tl.tensor,
+    ranks: tl.tensor,
+    tree: tl.tensor,
+    slots: tl.tensor,
+    levels: tl.tensor,
+    level: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """List the ranks as the level below does."""
+    at = tl.minimum(tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK), slots - 1)
+    rank = tl.load(ranks + at)
+    slot = (at & ((1 << levels) - 1)).to(tl.int32)
+    entries = level_of(tree, at >> levels, levels, level)
+    node = slot & -(2 << level)
+    ones = ones_before(entries, slot) - node // 2
+    tl.store(below + (at - slot) + tl.where(((rank >> level) & 1) == 1, node + (1 << level) + ones, slot - ones), rank)
+
+
+def build(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool) -> Index:
+    """The index of a [series, time] tensor whose time axis is contiguous."""
+    count = x.shape[0] * sections.per_series
+    shape = (count, sections.stored_levels, sections.size // RUN.value + 1)
+    if sections.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
+        return _build_in_memory(x, sections, propagate, with_offsets, x.new_zeros(shape, dtype=torch.int64))
+    tree = x.new_empty(shape, dtype=torch.int64)
+    values = x.new_empty((count, sections.size), dtype=torch.float32)
+    leaves = torch.empty_like(values, dtype=torch.int32)
+    offsets = torch.empty_like(values, dtype=torch.int16) if with_offsets else None
+    threads = max(tuning.WARP, sections.size // RUN.value)
+    grid = (cdiv(values.numel(), threads * RUN.value),)
+    geometry = (count, sections.per_series, sections.stride, sections.origin, sections.levels)
+    sort_kernel[grid](
+        values,
+        offsets,
+        tree,
+        leaves,
+        x,
+        x.stride(0),
+        x.shape[1],
+        *geometry,
+        propagate,
+        threads,
+        sorting.NETWORK,
+        num_warps=threads // tuning.WARP,
+        **COMPILE_OPTIONS,
+    )
+    return Index(values, offsets, tree, leaves)
+
+
+def _build_in_memory(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool, tree: Tensor) -> Index:
+    """For keys or sections too large for registers: a library sort, then a stable partition for each level."""
+    size, levels = sections.size, sections.levels
+    nan = float("nan")
+    covered = (sections.per_series - 1) * sections.stride + size
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    # Every missing value becomes the one NaN that sorts last.
+    x = x.nan_to_num(nan, *((torch.inf, -torch.inf) if propagate else (nan, nan)))
+    x = torch.nn.functional.pad(x, (-sections.origin, covered + sections.origin - x.shape[1]), value=nan)
+    x = x.unfold(1, size, sections.stride).reshape(-1, size)
+    values, offsets = x.sort(stable=True)
+    ranks = torch.empty_like(offsets, dtype=torch.int32)
+    ranks.scatter_(1, offsets, torch.arange(size, dtype=torch.int32, device=x.device).expand_as(ranks))
+    below, words = torch.empty_like(ranks), ranks.numel() // RUN.value
+
+    def write_level(keys: Tensor, bit: int, level: int) -> None:
+        pack_kernel[(cdiv(words, 64),)](tree, keys, words, bit, levels, level, 64)
+        counts = tree.view(torch.int32)[:, level - RUN_BITS.value, 1::2]
+        counts.copy_(counts.cumsum(1))
+
+    write_level(x.isnan().view(torch.uint8), 0, levels)
+    for level in reversed(range(RUN_BITS.value, levels)):
+        write_level(ranks, level, level)
+        partition_kernel[(cdiv(ranks.numel(), 1024),)](below, ranks, tree, ranks.numel(), levels, level, 1024)
+        ranks, below = below, ranks
+    leaves_kernel[(cdiv(words, 64),)](below, ranks, words, 64)
+    return Index(values, offsets if with_offsets else None, tree, below)

@@ -1,0 +1,16 @@
+"""Written by `python -m bench.tune` on an NVIDIA H100 80GB HBM3."""
+
+# For each engine: the steps that a thread takes, by the most registers that one step keeps busy.
+RUNS = {
+    "window": {2: 16, 4: 16, 7: 16, 8: 16, 16: 8},
+    "window coefficients": {4: 8, 7: 8, 8: 4},
+    "window gradient": {1: 8, 3: 4, 6: 4, 7: 4},
+    "window adjoint": {4: 8},
+    "scan": {2: 16, 4: 16, 8: 16, 16: 8},
+    "recurrence": {2: 16, 3: 16, 4: 16, 7: 16, 10: 8, 14: 8},
+}
+# For two kinds of window call: the registers that a thread may have, by the same measure.
+REGISTERS = {
+    "several": {10: 168},
+    "segments": {3: 168, 5: 168},
+}

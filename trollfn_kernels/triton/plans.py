@@ -1,0 +1,165 @@
+"""Carrying out plans. Planning a launch takes longer than many kernels do, so each kind of call is planned once."""
+
+import dataclasses
+import functools
+import math
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+
+from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, Launch, Plan, Zeroed, cdiv, coalesce, regrouped
+from trollfn_kernels.triton.static import Tile
+
+_ALIGNMENT = 16  # bytes: Triton specialises a kernel on it
+_DRESS = 2**48 + 3
+
+
+class _Operand(NamedTuple):
+    """A place in one of the call's tensors, or of the scratch tensors, which are numbered after them."""
+
+    tensor: int
+    offset: int  # in bytes
+
+
+@dataclasses.dataclass
+class _Variant:
+    """A kernel with its integer arguments. They decide the compiled kernel, and Triton's own lookup is slow."""
+
+    kernel: Any
+    options: dict[str, int]
+    grid: tuple[int, int, int]
+    layouts: list[list[tuple[Any, ...]]]  # for each group, each operand's strides
+    place: tuple[Any, ...]
+    compiled: Any = None
+
+
+class _Step(NamedTuple):
+    variant: _Variant
+    operands: list[_Operand]
+    numbers: int | None
+    arguments: tuple[object, ...]
+    allocates: list[tuple[int, int, torch.dtype, bool]]  # each one's number, size, dtype, and whether it is zeroed
+    frees: list[int]
+
+
+def _is_for_nvidia(kernel: Any) -> bool:
+    return (
+        isinstance(kernel, triton.JITFunction) and triton.runtime.driver.active.get_current_target().backend == "cuda"
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _variant(
+    kernel: Any,
+    registers: int | None,
+    constants: Hashable,
+    device: int,
+    tile: Tile,
+    parts: int,
+    batch: tuple[int, ...],
+    *groups: Any,
+) -> _Variant:
+    sizes, layouts = coalesce(batch, tuple(strides for group in groups for strides, *_ in group))
+    width, outer = sizes[0], sizes[1:]
+    tiles_wide = cdiv(width, tile.series)
+    bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
+    band = cdiv(tiles_wide, bands)
+    grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
+    limit = {"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {}
+    return _Variant(kernel, {"num_warps": 1, **COMPILE_OPTIONS, **limit}, grid, regrouped(layouts, *groups), place)
+
+
+def _step(launch: Launch, operands: list[_Operand], tensors: Sequence[Tensor]) -> _Step:
+    """Scratch tensors are aligned."""
+    views = [view for group in launch.groups for view in group]
+    addresses = [(tensors[number].data_ptr() if number < len(tensors) else 0) + offset for number, offset in operands]
+    described = [(view.stride(), view.dtype, at % _ALIGNMENT) for view, at in zip(views, addresses, strict=True)]
+    settings = (
+        launch.registers,
+        launch.arguments,
+        tensors[0].get_device(),
+        launch.tile,
+        launch.parts,
+        views[0].shape[:-1],
+    )
+    variant = _variant(launch.kernel, *settings, *map(tuple, regrouped(described, *launch.groups)))
+    return _Step(variant, operands, launch.numbers, (*variant.place, *launch.arguments, launch.tile), [], [])
+
+
+def _steps(plan: Callable[..., Plan], groups: Sequence[Group], tensors: Sequence[Tensor]) -> list[_Step]:
+    stand_ins = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device="meta") for each in tensors]
+    numbers = {each.untyped_storage(): number for number, each in enumerate(stand_ins)}
+    steps, zeroed, last_users = [], set(), {}
+    for item in plan(*regrouped(stand_ins, *groups)):
+        if isinstance(item, Zeroed):
+            zeroed.add(item.tensor.untyped_storage())
+            continue
+        operands, allocates = [], []
+        for view in (view for group in item.groups for view in group):
+            if (storage := view.untyped_storage()) not in numbers:
+                allocates.append((len(numbers), storage.nbytes() // view.itemsize, view.dtype, storage in zeroed))
+                numbers[storage] = len(numbers)
+            operands.append(_Operand(numbers[storage], int(view.storage_offset()) * view.itemsize))
+            last_users[numbers[storage]] = len(steps)
+        steps.append(_step(item, operands, tensors)._replace(allocates=allocates))
+    for number, user in last_users.items():
+        if number >= len(tensors):
+            steps[user].frees.append(number)
+    return steps
+
+
+def _pointer(tensor: Tensor, offset: int) -> Tensor:
+    return tensor.as_strided((), (), tensor.storage_offset() + offset // tensor.itemsize) if offset else tensor
+
+
+def _launch(step: _Step, held: dict[int, Tensor], numbers: tuple[Any, ...]) -> None:
+    variant, compiled = step.variant, step.variant.compiled
+    if compiled:  # It takes addresses as they are, where it would ask the driver about each tensor.
+        pointers: Any = iter([held[number].data_ptr() + offset for number, offset in step.operands])
+    else:
+        pointers = iter([_pointer(held[number], offset) for number, offset in step.operands])
+    operands = [tuple([(next(pointers), *layout) for layout in group]) for group in variant.layouts]
+    if step.numbers is not None:
+        operands.append(numbers[: step.numbers])
+    if compiled:
+        compiled(*operands, *step.arguments)
+    elif compiled := variant.kernel[variant.grid](*operands, *step.arguments, **variant.options):
+        variant.compiled = compiled[variant.grid]
+
+
+@functools.lru_cache(maxsize=1024)
+def remembered(*call: Hashable) -> list[_Step]:
+    """Where `run` keeps a call's steps."""
+    return []
+
+
+@functools.lru_cache(maxsize=1024)
+def _encoded(packed: bytes) -> tuple[tuple[int, int], ...]:
+    """Each float64 as its two halves, dressed so that Triton sees an int64 with nothing to specialise on.
+
+    Inside a tuple, it would round a float to float32.
+    """
+    return tuple((low << 8 | _DRESS, high << 8 | _DRESS) for low, high in struct.iter_unpack("II", packed))
+
+
+def run(plan: Callable[..., Plan], groups: Sequence[Group], settings: Hashable, numbers: Sequence[float] = ()) -> None:
+    """Launch what `plan(*groups)` yields. The tensors have one shape, and `settings` are all else it depends on."""
+    encoded = _encoded(struct.pack(f"{len(numbers)}d", *numbers))
+    tensors = [tensor for group in groups for tensor in group]
+    first, device = tensors[0], tensors[0].get_device()
+    described = tuple([(each.stride(), each.dtype, each.data_ptr() % _ALIGNMENT) for each in tensors])
+    steps = remembered(device, first.shape, tuple(map(len, groups)), described, settings)
+    held = dict(enumerate(tensors))
+    with torch.cuda.device(device):
+        if not steps:
+            steps[:] = _steps(plan, groups, tensors)
+        for step in steps:
+            for number, size, dtype, zeroed in step.allocates:
+                held[number] = first.new_zeros(size, dtype=dtype) if zeroed else first.new_empty(size, dtype=dtype)
+            _launch(step, held, encoded)
+            for number in step.frees:
+                del held[number]

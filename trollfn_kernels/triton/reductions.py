@@ -1,0 +1,101 @@
+"""Running reductions, and their gradients. All tensors have one shape."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
+from trollfn_kernels.triton import plans
+from trollfn_kernels.triton.covers import Cover
+from trollfn_kernels.triton.engines.range_adjoint import pull_ranges
+from trollfn_kernels.triton.engines.scatter import scatter_add
+from trollfn_kernels.triton.engines.window_adjoint import pull_windows
+from trollfn_kernels.triton.formulas import adjoint_of, formula_of
+from trollfn_kernels.triton.launching import Group, Plan, in_pieces, scratch_like
+from trollfn_kernels.triton.static import Formulas, together
+
+
+def _formulas_of(*reductions: Reduction) -> Formulas:
+    return together(*map(formula_of, reductions))
+
+
+def write(
+    outputs: Group, reductions: tuple[Reduction, ...], inputs: Group, cover: Cover, numbers: Sequence[float]
+) -> None:
+    def plan(results: Group, series: Group, limits: Group) -> Plan:
+        return cover.within(limits).reduce(_formulas_of(*reductions), results, series, ())
+
+    plans.run(plan, (outputs, inputs, cover.limits), (reductions, cover.before, cover.after), numbers)
+
+
+def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -> Plan:
+    first, second, real = _formulas_of(form.first), _formulas_of(form.second), form.first.real
+    (grad,), inputs, outputs, covered, held = groups
+    if form.divisors:
+        population = min(cover.before + cover.after + 1, grad.shape[-1])
+        divisor = scratch_like(
+            outputs[0], torch.uint8 if population < 2**8 else torch.int16 if population < 2**15 else real
+        )
+        yield from cover.within(covered).reduce(first, [divisor], inputs, ())
+        yield from holders.within(held).reduce(second, outputs, [grad, divisor], inputs)
+        return
+    dtypes, count = form.first.program("finish").dtypes, len(form.second.inputs)
+    for grads, series, results, covered, held in in_pieces(
+        groups, len(dtypes) * real.itemsize / grad.element_size() / 2
+    ):
+        planes = [scratch_like(results[0], dtype) for dtype in dtypes]
+        yield from cover.within(covered).reduce(first, planes, series, grads)
+        yield from holders.within(held).reduce(second, results, planes[:count], [*series, *planes[count:]])
+
+
+def _zeroed(output: Tensor, real: torch.dtype) -> Tensor:
+    """To add a gradient up in: the output itself, if that is wide enough."""
+    return output.zero_() if output.itemsize >= real.itemsize else torch.zeros_like(output, dtype=real)
+
+
+def _scattered(
+    output: Tensor, form: Scattered, grad: Tensor, inputs: Group, cover: Cover, numbers: Sequence[float]
+) -> None:
+    positions = torch.empty_like(output, dtype=form.positions.index)
+    write([positions], (form.positions,), inputs, cover, numbers)
+    total = _zeroed(output, form.positions.real)
+    scatter_add(total, positions, grad)
+    output.copy_(total)
+
+
+def _derived(
+    outputs: Group, reduction: Reduction, grads: Group, inputs: Group, cover: Cover, numbers: Sequence[float]
+) -> None:
+    if not (grads and reduction.moving_fields):
+        for output in outputs:
+            output.zero_()
+    elif cover.has_bounds:
+        totals = [_zeroed(output, reduction.real) for output in outputs]
+        plan = functools.partial(pull_ranges, adjoint_of(reduction))
+        plans.run(plan, (totals, grads, inputs, cover.limits), (pull_ranges, reduction), numbers)
+        for output, total in zip(outputs, totals, strict=True):
+            output.copy_(total)
+    else:
+        plan = functools.partial(pull_windows, adjoint_of(reduction), cover.before, cover.after)
+        plans.run(
+            plan, (outputs, grads, inputs, cover.limits), (pull_windows, reduction, cover.before, cover.after), numbers
+        )
+
+
+def write_gradients(
+    outputs: Group, form: Backward, grads: Group, inputs: Group, cover: Cover, holders: Cover, numbers: Sequence[float]
+) -> None:
+    """A statistic is computed again, so nothing need be saved but its inputs.
+
+    `holders` are the outputs that cover each input, which only two passes look at.
+    """
+    if isinstance(form, Derived):
+        _derived(outputs, form.reduction, grads, inputs, cover, numbers)
+    elif isinstance(form, Scattered):
+        _scattered(outputs[0], form, grads[0], inputs, cover, numbers)
+    else:
+        plan = functools.partial(_two_passes, form, cover, holders)
+        settings = (form, cover.before, cover.after, holders.before, holders.after)
+        plans.run(plan, (grads, inputs, outputs, cover.limits, holders.limits), settings, numbers)

@@ -1,0 +1,109 @@
+"""Which tile a launch uses."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from trollfn._trace.reductions import index_dtype
+from trollfn_kernels.triton.launching import coalesce, next_power_of_two
+from trollfn_kernels.triton.measured import REGISTERS, RUNS
+from trollfn_kernels.triton.static import DTYPES, Formula, Formulas, Tile
+
+WARP = 32
+# Enough programs to hide memory latency on a large card. With far fewer, a scan splits its series in time.
+PROGRAMS = 4096
+SHORT_WALK = 16  # A scan of this many tiles is not worth splitting.
+
+
+def run_for(engine: str, words: int) -> int:
+    """How many steps a thread takes, if each step keeps `words` registers busy."""
+    for most, run in RUNS[engine].items():
+        if words <= most:
+            return run
+    return 4
+
+
+def run_length(engine: str, formula: Formula, inputs: int = 0) -> int:
+    """A window kernel holds each of its `inputs` three times."""
+    if formula.role == "states":
+        return 4  # Merging stored states is a small part of any call, so keep it quick to compile.
+    return run_for(engine, max(formula.words, 3 * inputs * formula.real.itemsize // 4))
+
+
+def most_registers(formulas: Formulas) -> int | None:
+    """Given segments or several formulas, the compiler takes so many registers that too few programs fit."""
+    first = formulas.each[0]
+    kind = "several" if len(formulas.each) > 2 else "segments" if first.segmented and first.role != "gradient" else None
+    words = sum(formula.words for formula in formulas.each)
+    return next((limit for most, limit in REGISTERS[kind].items() if words <= most), None) if kind else None
+
+
+def tile_for(
+    output: Tensor,
+    acc_dtype: torch.dtype,
+    run: int,
+    longest_run: int | None = None,
+    index: torch.dtype | None = None,
+    walks: bool = False,
+) -> Tile:
+    """The tile that reads a tensor laid out like `output` in order.
+
+    With `longest_run`, a thread takes several short runs. If a program `walks` its series from end to end,
+    it takes few of them, so that there are enough programs.
+    """
+    return _tile_for(output.shape, output.stride(), acc_dtype, run, min(run, longest_run or run), index, walks)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tile_for(
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    acc_dtype: torch.dtype,
+    steps: int,
+    run: int,
+    index: torch.dtype | None,
+    walks: bool,
+) -> Tile:
+    (width, *_), ((_, series_stride, *_),) = coalesce(shape[:-1], (strides,))
+    length = shape[-1]
+    across = width > 1 and series_stride < strides[-1]
+    if across:
+        few = width <= 16 or (walks and shape[:-1].numel() < WARP * PROGRAMS // 4)
+        series = 4 if width <= 4 else 8 if few else WARP
+        if walks and strides[-1] % 16:  # Triton then reads each value alone, and runs of 16 take half as long again.
+            steps, run = min(steps, 8), min(run, 8)
+    else:
+        lanes = next_power_of_two(length) // steps
+        series = 1 if lanes >= WARP // 2 or width == 1 else 4 if lanes >= WARP // 8 else 16
+    index = index or index_dtype(length)
+    return _tile(series, WARP // series * steps // run, run, across, acc_dtype, index)
+
+
+@functools.cache
+def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: torch.dtype) -> Tile:
+    return Tile(series, lanes, run, across, DTYPES[acc_dtype], DTYPES[index])
+
+
+# The tiles that one program of the range engine takes. A card starts only about one program a nanosecond.
+RANGE_WALK = 4
+
+
+def few_states(length: int) -> int:
+    """So few that a range may merge them one by one: even the longest ranges then add 8 merges to an output."""
+    return min(math.isqrt(16 * length), 512)
+
+
+def ranges_tile(output: Tensor, words: int, index: torch.dtype | None = None) -> Tile:
+    """Neighbouring threads take neighbouring outputs, whose reads overlap. Each takes two, if its state is small."""
+    return tile_for(output, torch.float32, 2 if words <= 4 else 1, 1, index)
+
+
+QUERY_BLOCK, QUERY_WARPS = 256, 4
+
+
+def section_size(window: int, length: int) -> int:
+    """Longer sections overlap less, and cost more to sort and to search."""
+    size = next_power_of_two(2 * window if window > 256 else 4 * window)
+    return max(WARP, min(size, next_power_of_two(length)))
