@@ -103,7 +103,7 @@ def _panel() -> Iterator[Row]:
             peers = ("torchrolling", "unfold") if name in ("mean", "max", "std") else ("torchrolling",)
             yield Row("rolling", "rolling", name, window, peers=peers)
         yield Row("scans", "expanding", name)
-    for name in ("zscore", "decay_linear", "linregress", "stats", "argmax", "prod"):
+    for name in ("zscore", "decay_linear", "linregress", "stats", "argmax"):
         yield from (Row("rolling", "rolling", name, window) for window in (5, 20, 200, 1000))
     for name in ("median", "quantile", "rank"):
         peers = () if name == "rank" else ("torchrolling",)

@@ -115,6 +115,8 @@ class Stated(NamedTuple):
         series = prepare(function, named, dim, acc_dtype, parameters, times, decay.segments)
         if times is not None and form != "halflife":
             raise ValueError(f"{function}: with times, the decay must be a halflife in their units, got {form}")
+        convert = _FORMS[form].to_alpha if times is None else lambda halflife: halflife
+        rate = _converted(function, form, value, convert, series.x.device)
         decay = Decay(
             min_periods=max(checks.integer(function, "min_periods", decay.min_periods, 0), 1),
             adjust=adjust,
@@ -124,9 +126,8 @@ class Stated(NamedTuple):
             bias=checks.flag(function, "bias", decay.bias),
             eps=checks.epsilon(function, decay.eps),
             acc_dtype=series.acc_dtype,
+            rate=0.0 if isinstance(rate, Tensor) or times is not None else rate,
         )
-        convert = _FORMS[form].to_alpha if times is None else lambda halflife: halflife
-        rate = _converted(function, form, value, convert, series.x.device)
         return series, series.aligned(rate) if isinstance(rate, Tensor) else rate, decay
 
     def statistic(
@@ -137,7 +138,7 @@ class Stated(NamedTuple):
             halved = halvings(elapsed_op(*series.clocks(), self.function, 0), rate)
             rate = alpha_after(since_last_value(halved, series.tensors) if saves_up_gaps(decay) else halved, rate)
             decay = with_times(decay)
-        alpha, decay = (rate, decay) if isinstance(rate, Tensor) else (None, decay._replace(rate=rate))
+        alpha = rate if isinstance(rate, Tensor) else None
         return series.restored(ewm_op(series.x, series.y, alpha, self.function.removeprefix("ewm_"), decay))
 
 

@@ -156,12 +156,11 @@ def is_unobserved(tensors: Sequence[Tensor]) -> bool:
 
 def _taking_packed(op: Op, schema: Schema, shortcut: Op | None = None) -> Op:
     def call(*arguments: Any) -> Any:
-        flat = schema.flat(arguments)
         if shortcut is not None and not torch.compiler.is_compiling():
-            tensors = schema.tensors(flat)
+            tensors = schema.tensors_in_packed(arguments)
             if not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors):
                 return shortcut(*arguments)
-        return op(*flat)
+        return op(*schema.flat(arguments))
 
     return call
 
@@ -171,7 +170,7 @@ def _taking_flat(function: Op, schema: Schema) -> Op:
 
 
 def _is_empty(first: Tensor | Sequence[Tensor]) -> bool:
-    return not _as_tuple(first)[0].numel()
+    return not (first if isinstance(first, Tensor) else first[0]).numel()
 
 
 def _define_fused(schema: Schema, allocate: Op, write: Op) -> tuple[str, Op, Op]:

@@ -47,3 +47,8 @@ class Schema:
 
     def tensors(self, flat: Sequence[Any]) -> list[Tensor]:
         return [each for each in self.spread(flat)[: -self.others] if each is not None]
+
+    def tensors_in_packed(self, packed: Sequence[Any]) -> list[Tensor]:
+        """For an op that has a record, and no list."""
+        values = (*packed[:-1], *packed[-1])
+        return [values[at] for at in self._sources[: -self.others] if values[at] is not None]

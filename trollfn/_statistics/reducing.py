@@ -34,7 +34,7 @@ class Setting(NamedTuple):
 
 
 def inputs_of(series: Sequence[Tensor], real: torch.dtype) -> Dtypes:
-    return tuple([real if each.is_floating_point() else each.dtype for each in series])
+    return (real if series[0].is_floating_point() else series[0].dtype,) * len(series)
 
 
 def numbers_of(windows: Windows) -> Numbers:
