@@ -143,7 +143,7 @@ class Stated(NamedTuple):
 
 
 def stated(function: str, alpha: Rate, com: Rate, span: Rate, halflife: Rate) -> Stated:
-    rates = zip(_FORMS, (alpha, com, span, halflife), strict=True)
+    rates = (("alpha", alpha), ("com", com), ("span", span), ("halflife", halflife))
     given = [Stated(function, form, value) for form, value in rates if value is not None]
     if len(given) != 1:
         got = " and ".join(each.form for each in given) or "none"

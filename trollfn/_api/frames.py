@@ -93,12 +93,17 @@ class Frame(NamedTuple):
         """What the ops take. Reading times is work, so every other check comes before this."""
         if series.dtype.is_floating_point:
             dtype = torch.promote_types(series.dtype, torch.float32) if counts_only else series.dtype
-            windows = self.windows._replace(
-                fill_value=checks.fill(self.function, self.windows.fill_value, dtype),
-                segments=series.segments,
+            asked, function = self.windows, self.function
+            windows = Windows(  # `_replace` takes twice as long, which a small call notices.
+                asked.before,
+                asked.after,
+                asked.min_periods,
+                asked.propagate,
+                checks.fill(function, asked.fill_value, dtype),
+                series.segments,
                 acc_dtype=series.acc_dtype,
-                ddof=checks.integer(self.function, "ddof", ddof, 0),
-                eps=checks.epsilon(self.function, eps),
+                ddof=checks.integer(function, "ddof", ddof, 0),
+                eps=checks.epsilon(function, eps),
             )
         else:
             windows = self._of_integers(series)

@@ -54,7 +54,7 @@ def _in_chunks(tensors: Sequence[Tensor], decay: Decay) -> Iterator[tuple[Sequen
 
 def _kernel_operands(x: Tensor, alpha: Tensor | None, decay: Decay) -> tuple[list[Tensor], list[Tensor]]:
     """Alpha and the cuts, as far as there are any."""
-    cuts = [cuts_of(unexpanded(each)).view(torch.uint8).expand(x.shape) for each in given(decay.segments)]
+    cuts = [] if decay.segments is None else [cuts_of(unexpanded(decay.segments)).view(torch.uint8).expand(x.shape)]
     return [] if alpha is None else [alpha.expand(x.shape)], cuts
 
 
@@ -65,7 +65,7 @@ def _composite(x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, dec
 
 def _write(output: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> None:
     if uses_triton(output):
-        from trollfn_kernels.triton import chains as kernels
+        import trollfn_kernels.triton.chains as kernels
 
         alphas, cuts = _kernel_operands(x, alpha, decay)
         chain = of_values(_kernel_setting(alpha, name, decay))
@@ -101,7 +101,7 @@ def _write_gradient(
 ) -> None:
     outputs, series = [output for output in outputs if output.numel()], given(x, y)
     if uses_triton(grad):
-        from trollfn_kernels.triton import chains as kernels
+        import trollfn_kernels.triton.chains as kernels
 
         alphas, cuts = _kernel_operands(x, alpha, decay)
         both = gradient_of(_kernel_setting(alpha, name, decay), learns)

@@ -29,7 +29,7 @@ def write(
     outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> None:
     if uses_triton(inputs[0]):
-        from trollfn_kernels.triton import reductions as kernels
+        import trollfn_kernels.triton.reductions as kernels
 
         kernels.write(outputs, reductions, inputs, kernel_cover(inputs[0], windows), numbers)
         return
@@ -63,7 +63,7 @@ def write_gradients(
     """By each float input, from the cotangent of each float output."""
     x = inputs[0]
     if uses_triton(x):
-        from trollfn_kernels.triton import reductions as kernels
+        import trollfn_kernels.triton.reductions as kernels
 
         cover = kernel_cover(x, windows)
         # The range engine adds a derived gradient up atomically.

@@ -25,6 +25,7 @@ class Schema:
         self._fields = {name: at for at, name in enumerate(names) if name in fields}
         own = [name for name in names if name not in fields]
         self._sources = [[*own, *fields].index(name) for name in names]
+        self._tensor_sources = self._sources[: -self.others]
 
     def packed(self, flat: Sequence[Any]) -> Sequence[Any]:
         if self._record is None:
@@ -51,4 +52,4 @@ class Schema:
     def tensors_in_packed(self, packed: Sequence[Any]) -> list[Tensor]:
         """For an op that has a record, and no list."""
         values = (*packed[:-1], *packed[-1])
-        return [values[at] for at in self._sources[: -self.others] if values[at] is not None]
+        return [values[at] for at in self._tensor_sources if values[at] is not None]

@@ -32,14 +32,14 @@ class _Variant:
     kernel: Any
     options: dict[str, int]
     grid: tuple[int, int, int]
-    layouts: list[list[tuple[Any, ...]]]  # for each group, each operand's strides
+    layouts: Sequence[tuple[Any, ...]]  # each operand's strides
     place: tuple[Any, ...]
     compiled: Any = None
 
 
 class _Step(NamedTuple):
     variant: _Variant
-    operands: list[_Operand]
+    groups: list[list[tuple[int, int, tuple[Any, ...]]]]  # each `_Operand`, and then its strides
     numbers: int | None
     arguments: tuple[object, ...]
     allocates: list[tuple[int, int, torch.dtype, bool]]  # each one's number, size, dtype, and whether it is zeroed
@@ -70,7 +70,7 @@ def _variant(
     band = cdiv(tiles_wide, bands)
     grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
     limit = {"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {}
-    return _Variant(kernel, {"num_warps": 1, **COMPILE_OPTIONS, **limit}, grid, regrouped(layouts, *groups), place)
+    return _Variant(kernel, {"num_warps": 1, **COMPILE_OPTIONS, **limit}, grid, layouts, place)
 
 
 def _step(launch: Launch, operands: list[_Operand], tensors: Sequence[Tensor]) -> _Step:
@@ -87,7 +87,9 @@ def _step(launch: Launch, operands: list[_Operand], tensors: Sequence[Tensor]) -
         views[0].shape[:-1],
     )
     variant = _variant(launch.kernel, *settings, *map(tuple, regrouped(described, *launch.groups)))
-    return _Step(variant, operands, launch.numbers, (*variant.place, *launch.arguments, launch.tile), [], [])
+    placed = [(*operand, layout) for operand, layout in zip(operands, variant.layouts, strict=True)]
+    arguments = (*variant.place, *launch.arguments, launch.tile)
+    return _Step(variant, regrouped(placed, *launch.groups), launch.numbers, arguments, [], [])
 
 
 def _steps(plan: Callable[..., Plan], groups: Sequence[Group], tensors: Sequence[Tensor]) -> list[_Step]:
@@ -119,10 +121,15 @@ def _pointer(tensor: Tensor, offset: int) -> Tensor:
 def _launch(step: _Step, held: dict[int, Tensor], numbers: tuple[Any, ...]) -> None:
     variant, compiled = step.variant, step.variant.compiled
     if compiled:  # It takes addresses as they are, where it would ask the driver about each tensor.
-        pointers: Any = iter([held[number].data_ptr() + offset for number, offset in step.operands])
+        operands: list[Any] = [
+            tuple([(held[number].data_ptr() + offset, *layout) for number, offset, layout in group])
+            for group in step.groups
+        ]
     else:
-        pointers = iter([_pointer(held[number], offset) for number, offset in step.operands])
-    operands = [tuple([(next(pointers), *layout) for layout in group]) for group in variant.layouts]
+        operands = [
+            tuple([(_pointer(held[number], offset), *layout) for number, offset, layout in group])
+            for group in step.groups
+        ]
     if step.numbers is not None:
         operands.append(numbers[: step.numbers])
     if compiled:
@@ -148,7 +155,7 @@ def _encoded(packed: bytes) -> tuple[tuple[int, int], ...]:
 
 def run(plan: Callable[..., Plan], groups: Sequence[Group], settings: Hashable, numbers: Sequence[float] = ()) -> None:
     """Launch what `plan(*groups)` yields. The tensors have one shape, and `settings` are all else it depends on."""
-    encoded = _encoded(struct.pack(f"{len(numbers)}d", *numbers))
+    encoded = _encoded(struct.pack("d" * len(numbers), *numbers))
     tensors = [tensor for group in groups for tensor in group]
     first, device = tensors[0], tensors[0].get_device()
     described = tuple([(each.stride(), each.dtype, each.data_ptr() % _ALIGNMENT) for each in tensors])
