@@ -9,6 +9,7 @@ nav:
   - index.md
   - semantics.md
   - migrating.md
+  - own.md
   - irregular.md
   - streams.md
   - transforms.md

@@ -18,6 +18,7 @@ PRINTS = {
     "discounted_returns": re.escape("[[1.5, 1.0, 2.0, 3.5, 5.0], [0.25, 0.5, 1.0, 2.0, 4.0]]"),
     "larger_than_memory": r"\Aspike at 7,500,001\nread 10,000,000 values",
     "learn_halflife": r"half-life 12\.00",
+    "own_statistic": r"sharpness 0\.70",
     "per_sample_gradients": re.escape("{'weights': (64, 3), 'span': (64,)}"),
 }
 

@@ -111,7 +111,7 @@ def expanding_sem(
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
 ) -> Tensor:
-    """The standard error of the mean of the series so far: `std / sqrt(count)`."""
+    """The standard error of the mean of the series so far: `std / sqrt(n)`, of its n valid values."""
     frame = frames.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value, segments)
     return frame.statistic("sem", x, acc_dtype, ddof)
 

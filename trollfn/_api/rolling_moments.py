@@ -159,7 +159,7 @@ def rolling_sem(
     times: Tensor | None = None,
     segments: Tensor | None = None,
 ) -> Tensor:
-    """The standard error of the mean of each window: `std / sqrt(count)`."""
+    """The standard error of the mean of each window: `std / sqrt(n)`, of its n valid values."""
     frame = frames.rolling(
         "rolling_sem", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
