@@ -154,7 +154,7 @@ def max_drawdown(w, relative=False):
             )
             largest = fall if fall > largest else largest
         peak = value if value > peak else peak
-    return largest
+    return largest if largest.isfinite() else largest.detach()
 
 
 OF_NOTHING = {"count": 0.0, "sum": 0.0, "prod": 1.0, "nunique": 0.0, "weighted_sum": 0.0}

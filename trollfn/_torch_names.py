@@ -16,10 +16,7 @@ NAMES = [
     "torch._unpack_dual",
     "torch.autograd.forward_ad._current_level",
     "torch.autograd.profiler._is_profiler_enabled",
-    *(
-        f"torch.utils._pytree.tree_{name}"
-        for name in ("flatten", "leaves", "map", "map_only", "structure", "unflatten")
-    ),
+    *(f"torch.utils._pytree.tree_{name}" for name in ("flatten", "leaves", "map", "map_only", "unflatten")),
     "torch.DispatchKey.FuncTorchBatchedDecomposition",
     "torch.DispatchKey.FuncTorchDynamicLayerFrontMode",
     "torch.DispatchKeySet.raw_repr",

@@ -249,6 +249,8 @@ def define(
 
     LIBRARY.impl(name, _untraced(under_autograd), "Autograd", with_keyset=True)
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
+    if schema.starts_with_list:  # `is_grads_batched` loops over the batch for other ops, but cannot for these.
+        LIBRARY.impl(name, _untraced(decomposed), "Batched")
     return _taking_packed(op, schema, _untraced(run) if shortcut else None)
 
 

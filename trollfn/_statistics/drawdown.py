@@ -28,7 +28,10 @@ def _summary(fall: Callable[[Tensor, Tensor], Tensor]) -> Summary:
     return Summary(lambda x: Drawdown(x, x, torch.zeros_like(x)), merge, empty=(-math.inf, math.inf, 0))
 
 
-MAX_DRAWDOWN = Definition(_summary(lambda high, low: high - low), lambda state, here: state.fall)
+MAX_DRAWDOWN = Definition(
+    _summary(lambda high, low: high - low),
+    lambda state, here: state.fall.where(state.fall < math.inf, math.inf),  # An infinite fall passes nothing back.
+)
 RELATIVE_MAX_DRAWDOWN = Definition(
     _summary(lambda high, low: torch.where(high < math.inf, (high - low) / high, 1)),
     lambda state, here: nan_unless(state.low > 0, state.fall),
