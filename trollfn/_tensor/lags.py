@@ -37,7 +37,7 @@ def passes(kind: str, now: Tensor, then: Tensor) -> Tensor:
 def evaluate(x: Tensor, segments: Tensor | None, kind: str, periods: int, fill_value: float) -> Tensor:
     """With derivatives that never meet a NaN."""
     source, present = sources(x, segments, periods)
-    then = taken(x, source)
+    then = taken(x.to(torch.promote_types(x.dtype, torch.float32)), source).to(x.dtype)  # A gradient adds up there.
     if kind in _COMPARISONS:
         compare, sound = _COMPARISONS[kind], passes(kind, x, then)
         value = compare(x.where(sound, 1), then.where(sound, 1)).where(sound, compare(x, then).detach())
@@ -88,6 +88,7 @@ def write(output: Tensor, x: Tensor, segments: Tensor | None, kind: str, periods
 def pull_back(grad: Tensor, x: Tensor, segments: Tensor | None, kind: str, periods: int) -> Tensor:
     source, present = sources(x, segments, periods)
     if kind == "clamp":
+        grad = grad.to(torch.promote_types(grad.dtype, torch.float32))  # The edge adds up many.
         return torch.zeros_like(grad).scatter_add_(-1, source.expand_as(grad), grad).where(x == x, 0)
     if kind == "shift":
         return shifted(grad.where(present, 0), -periods).where(x == x, 0)
