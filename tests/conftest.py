@@ -57,14 +57,14 @@ class Backend(NamedTuple):
 
 def _use(name, monkeypatch):
     monkeypatch.setenv("TROLLFN_BACKEND", name)
-    if name == "tensor":
-        return Backend(name, "cpu", False, 64)
+    if name != "triton":
+        return Backend(name, "cpu", False, 64 if name == "tensor" else 256)
     if not HAS_TRITON:
         pytest.skip("Triton is not installed")
     return Backend(name, "cuda", False, 512) if GPU else Backend(name, "cpu", True, 256)
 
 
-@pytest.fixture(params=["tensor", "triton"])
+@pytest.fixture(params=["tensor", "llvm", "triton"])
 def backend(request, monkeypatch):
     return _use(request.param, monkeypatch)
 
@@ -77,10 +77,10 @@ def kernels(monkeypatch):
 @pytest.fixture
 def native(monkeypatch):
     """What this machine runs by default, for tests that are too large for the interpreter."""
-    return _use("triton" if GPU else "tensor", monkeypatch)
+    return _use("triton" if GPU else "llvm", monkeypatch)
 
 
-@pytest.fixture(params=["tensor", "triton"] if GPU else ["tensor"])
+@pytest.fixture(params=["tensor", "llvm", "triton"] if GPU else ["tensor", "llvm"])
 def fast_backend(request, monkeypatch):
     return _use(request.param, monkeypatch)
 

@@ -1,17 +1,15 @@
 """Asking which backend runs."""
 
-from typing import Literal
-
 from torch import Tensor
 
 from trollfn._api import checks
-from trollfn._ops.backend import backend_for
+from trollfn._ops.backend import Backend, backend_for
 
 
-def backend(x: Tensor) -> Literal["triton", "tensor"]:
-    """Which backend computes the statistics of `x`: Triton kernels, or tensor operations.
+def backend(x: Tensor) -> Backend:
+    """Which backend computes the statistics of `x`: Triton kernels, kernels that LLVM compiles, or tensor operations.
 
-    By default, Triton for a CUDA tensor. The environment variable `TROLLFN_BACKEND`, read on every call,
-    forces "triton" or "tensor".
+    By default "triton" for a CUDA tensor, "llvm" for a CPU tensor, and "tensor" for any other. The environment
+    variable `TROLLFN_BACKEND`, read on every call, forces one of them.
     """
     return backend_for(checks.tensor("backend", "x", x).device)

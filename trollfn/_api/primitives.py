@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 from trollfn._api import checks
 from trollfn._api.series import Series, float_dtype, time_last
-from trollfn._ops.backend import may_use_triton
+from trollfn._ops.backend import may_use_kernels
 from trollfn._ops.primitives import affine_op, chan_merge_op
 from trollfn._ops.programs import program_op
 from trollfn._ops.registration import given
@@ -132,7 +132,7 @@ class _Elements(Generic[Tree]):
         dtype = floats[0] if floats else torch.float32
         alike = [each.shape == first.shape and each.device == first.device for each in self.leaves]
         if not (
-            may_use_triton(first) and all(alike) and dtype in checks.FLOATS and all(each == dtype for each in floats)
+            may_use_kernels(first) and all(alike) and dtype in checks.FLOATS and all(each == dtype for each in floats)
         ):
             return None
         real = torch.float64 if self._combine == "sum" else torch.promote_types(dtype, torch.float32)
@@ -173,7 +173,7 @@ def associative_scan(combine: Combine[Tree], elems: Tree, *, reverse: bool = Fal
     It must be associative, need not commute, and must treat `dim` and the dimensions before it as batch
     dimensions. It may also be "sum", "min" or "max".
 
-    On a GPU, an elementwise `combine` of leaves of one shape runs fused, as a `Statistic` does.
+    An elementwise `combine` of leaves of one shape runs fused, as a `Statistic` does.
     """
     elements = _Elements("associative_scan", combine, elems, dim)
     reverse = checks.flag("associative_scan", "reverse", reverse)

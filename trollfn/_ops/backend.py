@@ -1,13 +1,20 @@
-"""Choosing between the Triton kernels and tensor operations."""
+"""Choosing between the Triton kernels, the CPU's compiled engines and tensor operations."""
 
 import functools
+import importlib
 import os
 import warnings
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
+Backend = Literal["triton", "llvm", "tensor"]
 _SWITCH = "TROLLFN_BACKEND"
+
+
+def _warn(obstacle: str, error: Exception) -> None:
+    message = f"trollfn: {obstacle} ({type(error).__name__}: {error}). Using tensor operations, which are slower."
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 @functools.cache
@@ -18,32 +25,50 @@ def _triton_works(device: torch.device) -> bool:
         probe.compile_for(device)
     except Exception as error:  # A missing driver, compiler or cache folder each raises a type of its own.
         cause = "is not installed" if isinstance(error, ImportError) else f"cannot compile for {device}"
-        obstacle = f"Triton {cause} ({type(error).__name__}: {error})"
-        warnings.warn(f"trollfn: {obstacle}. Using tensor operations, which are slower.", RuntimeWarning, stacklevel=2)
+        _warn(f"Triton {cause}", error)
         return False
     return True
 
 
-def backend_for(device: torch.device) -> Literal["triton", "tensor"]:
-    choice = os.environ.get(_SWITCH) or "auto"
+@functools.cache
+def _llvm_works() -> bool:
+    try:
+        from trollfn_kernels.llvm import machine
+
+        machine.probe()
+    except Exception as error:  # Its library may not load, or the system may forbid executable memory.
+        _warn("llvmlite cannot run here", error)
+        return False
+    return True
+
+
+def backend_for(device: torch.device) -> Backend:
+    choice, kind = os.environ.get(_SWITCH) or "auto", device.type
     if choice == "auto":
-        return "triton" if device.type == "cuda" and _triton_works(device) else "tensor"
+        if kind == "cpu":
+            return "llvm" if _llvm_works() else "tensor"
+        return "triton" if kind == "cuda" and _triton_works(device) else "tensor"
     if choice == "tensor":
         return "tensor"
+    if choice == "llvm":
+        if kind != "cpu":
+            raise ValueError(f"trollfn: {_SWITCH}=llvm needs a CPU tensor, got a tensor on {device}")
+        return "llvm"
     if choice != "triton":
-        raise ValueError(f"trollfn: {_SWITCH} must be 'auto', 'triton' or 'tensor', got {choice!r}")
-    if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        raise ValueError(f"trollfn: {_SWITCH} must be 'auto', 'triton', 'llvm' or 'tensor', got {choice!r}")
+    if kind != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
         raise ValueError(
             f"trollfn: {_SWITCH}=triton needs a CUDA tensor or TRITON_INTERPRET=1, got a tensor on {device}"
         )
     return "triton"
 
 
-def may_use_triton(tensor: torch.Tensor) -> bool:
-    """Without asking whether Triton works, which torch.compile could not follow."""
-    choice = os.environ.get(_SWITCH)
-    return choice == "triton" or (tensor.is_cuda and choice != "tensor")
+@functools.cache
+def engines(backend: Backend, module: str) -> Any:
+    """A module of a compiled backend, which is loaded on first use."""
+    return importlib.import_module(f"trollfn_kernels.{backend}.{module}")
 
 
-def uses_triton(tensor: torch.Tensor) -> bool:
-    return backend_for(tensor.device) == "triton"
+def may_use_kernels(tensor: torch.Tensor) -> bool:
+    """Without asking whether their compiler works, which torch.compile could not follow."""
+    return (tensor.is_cuda or tensor.is_cpu) and os.environ.get(_SWITCH) != "tensor"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from trollfn._ops.ewm import RULES, recurrences, tensor_setting
+from trollfn._ops.ewm import RULES, recurrences, wide_setting
 from trollfn._ops.programs import loaded_for, program_op
 from trollfn._ops.registration import define_composite, given, is_unobserved
 from trollfn._ops.windows import WINDOWS
@@ -106,7 +106,7 @@ def _ewm(x: Tensor, y: Tensor | None, alpha: Tensor, carried: Tensor, name: str,
     inputs, links = given(alpha, x, y), resumed_links(carried)
     differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, carried])
     engine = recurrences(x, decay, differentiable, None if decay.segments is None else cuts_of(decay.segments), links)
-    (result,) = engine.outputs(chaining.of_values(tensor_setting(x, alpha, name, decay)), inputs)
+    (result,) = engine.outputs(chaining.of_values(wide_setting(x, alpha, name, decay)), inputs)
     return result, saved_links(links)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import uses_triton
+from trollfn._ops.backend import Backend, backend_for, engines
 from trollfn._ops.primitives import affine_op
 from trollfn._ops.registration import Call, define, given, pulled_back, unused
 from trollfn._options import Decay
@@ -25,13 +25,15 @@ def _is_uneven(alpha: Tensor | None, decay: Decay) -> bool:
     return not decay.adjust and alpha is not None and bool(alpha.shape[-1] > 1)
 
 
-def tensor_setting(x: Tensor, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+def wide_setting(x: Tensor, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
     """In the widest float, because a float32 decay close to 1 is a noticeably different decay."""
     real, flags = widest(x.device), (decay.adjust, decay.ignore_na, decay.bias)
     return Setting(name, real, decay.acc_dtype, None if alpha is None else real, _is_uneven(alpha, decay), flags)
 
 
-def _kernel_setting(alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+def _setting(backend: Backend, x: Tensor, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+    if backend != "triton":
+        return wide_setting(x, alpha, name, decay)
     real = decay.acc_dtype
     dtype = None if alpha is None else torch.promote_types(alpha.dtype, real)
     return Setting(name, real, real, dtype, _is_uneven(alpha, decay))
@@ -60,18 +62,17 @@ def _kernel_operands(x: Tensor, alpha: Tensor | None, decay: Decay) -> tuple[lis
 
 def _composite(x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> Tensor:
     engine = recurrences(x, decay, True, None if decay.segments is None else cuts_of(decay.segments))
-    return engine.outputs(of_values(tensor_setting(x, alpha, name, decay)), given(alpha, x, y))[0].to(x.dtype)
+    return engine.outputs(of_values(wide_setting(x, alpha, name, decay)), given(alpha, x, y))[0].to(x.dtype)
 
 
 def _write(output: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> None:
-    if uses_triton(output):
-        import trollfn_kernels.triton.chains as kernels
-
+    backend = backend_for(x.device)
+    setting = _setting(backend, x, alpha, name, decay)
+    chain = of_values(setting)
+    if backend != "tensor":
         alphas, cuts = _kernel_operands(x, alpha, decay)
-        chain = of_values(_kernel_setting(alpha, name, decay))
-        kernels.write(output, chain, alphas + given(x, y), cuts, decay.acc_dtype, numbers_of(decay))
+        engines(backend, "chains").write(output, chain, alphas + given(x, y), cuts, setting.real, numbers_of(decay))
         return
-    chain = of_values(tensor_setting(x, alpha, name, decay))
     for (chunk, *inputs), engine in _in_chunks(given(output, alpha, x, y), decay):
         chunk.copy_(engine.outputs(chain, inputs)[0])
 
@@ -100,14 +101,14 @@ def _write_gradient(
     decay: Decay,
 ) -> None:
     outputs, series = [output for output in outputs if output.numel()], given(x, y)
-    if uses_triton(grad):
-        import trollfn_kernels.triton.chains as kernels
-
+    backend = backend_for(x.device)
+    setting = _setting(backend, x, alpha, name, decay)
+    both, count = gradient_of(setting, learns), len(outputs)
+    if backend != "tensor":
         alphas, cuts = _kernel_operands(x, alpha, decay)
-        both = gradient_of(_kernel_setting(alpha, name, decay), learns)
-        kernels.write_gradients(outputs, both, grad, alphas, series, cuts, decay.acc_dtype, numbers_of(decay))
+        kernels = engines(backend, "chains")
+        kernels.write_gradients(outputs, both, grad, alphas, series, cuts, setting.real, numbers_of(decay))
         return
-    both, count = gradient_of(tensor_setting(x, alpha, name, decay), learns), len(outputs)
     for (grad_chunk, *chunk), engine in _in_chunks(given(grad, *outputs, *series, alpha), decay):
         inputs = chunk[count:]
         results = engine.gradients(both, inputs[len(series) :], inputs[: len(series)], grad_chunk)

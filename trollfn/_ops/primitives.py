@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import uses_triton
+from trollfn._ops.backend import backend_for, engines
 from trollfn._ops.registration import Call, define, define_composite, given, unused
+from trollfn._statistics.chaining import affine
 from trollfn._statistics.powers import chan_merge
 from trollfn._tensor import scans
-from trollfn._tensor.basics import in_chunks, shifted, widest
+from trollfn._tensor.basics import in_chunks, padded, shifted, widest
 
 
 def _expanded(like: Tensor, *tensors: Tensor | None) -> list[Tensor]:
@@ -24,7 +25,8 @@ def _acc_dtype(x: Tensor) -> torch.dtype:
 
 
 def _is_first(like: Tensor, reverse: bool) -> Tensor:
-    return torch.arange(like.shape[-1], device=like.device) == (like.shape[-1] - 1 if reverse else 0)
+    first = torch.ones(1, dtype=torch.bool, device=like.device)
+    return padded(first, like.shape[-1] - 1, 0) if reverse else padded(first, 0, like.shape[-1] - 1)
 
 
 def _forward_form(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> tuple[Tensor, Tensor]:
@@ -41,10 +43,13 @@ def _composite(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> T
 
 
 def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> None:
-    if uses_triton(b):
-        from trollfn_kernels.triton.chains import affine_scan
-
-        affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
+    backend = backend_for(b.device)
+    if backend == "triton":
+        engines(backend, "chains").affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
+        return
+    if backend == "llvm":
+        inputs = _expanded(b, _is_first(b, reverse), a, b, initial)
+        engines(backend, "chains").write(output, affine(reverse, initial is not None), inputs, (), torch.float64, ())
         return
     for chunk, *inputs in in_chunks(given(output, b, a, initial)):
         factors, y = _forward_form(inputs[0], inputs[1], None if initial is None else inputs[2], reverse)
@@ -87,10 +92,8 @@ def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
 ) -> None:
     outputs = outputs[: 1 + by_a]
-    if uses_triton(y):
-        from trollfn_kernels.triton.chains import affine_gradients
-
-        affine_gradients(outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y))
+    if backend_for(y.device) == "triton":
+        engines("triton", "chains").affine_gradients(outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y))
         return
     for output, result in zip(outputs, _composite_gradient(grad, a, y, initial, reverse, by_a), strict=False):
         output.copy_(result)

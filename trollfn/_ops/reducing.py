@@ -1,13 +1,13 @@
-"""Writing a reduction's outputs and gradients, on either backend."""
+"""Writing a reduction's outputs and gradients, on any backend."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import uses_triton
+from trollfn._ops.backend import backend_for, engines
 from trollfn._ops.registration import recording_gradients
-from trollfn._ops.windows import kernel_cover, with_extents
+from trollfn._ops.windows import kernel_cover, tight_cover, with_extents
 from trollfn._options import Windows
 from trollfn._tensor.extents import Extent
 from trollfn._tensor.programs import Interpreter
@@ -28,10 +28,8 @@ def composite(
 def write(
     outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> None:
-    if uses_triton(inputs[0]):
-        import trollfn_kernels.triton.reductions as kernels
-
-        kernels.write(outputs, reductions, inputs, kernel_cover(inputs[0], windows), numbers)
+    if (backend := backend_for(inputs[0].device)) != "tensor":
+        engines(backend, "reductions").write(outputs, reductions, inputs, kernel_cover(inputs[0], windows), numbers)
         return
     interpreter = Interpreter(inputs[0].device, numbers, differentiable=False)
     for chunk, extent in with_extents([*inputs, *outputs], windows, _CPU_CHUNK):
@@ -61,15 +59,13 @@ def write_gradients(
     outputs: Tensors, form: Backward, grads: Tensors, inputs: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> None:
     """By each float input, from the cotangent of each float output."""
-    x = inputs[0]
-    if uses_triton(x):
-        import trollfn_kernels.triton.reductions as kernels
-
-        cover = kernel_cover(x, windows)
-        # The range engine adds a derived gradient up atomically.
-        if not (isinstance(form, Derived) and cover.has_bounds and torch.are_deterministic_algorithms_enabled()):
+    x, is_derived = inputs[0], isinstance(form, Derived)
+    if (backend := backend_for(x.device)) != "tensor":
+        cover = tight_cover(x, windows) if is_derived and backend == "llvm" else kernel_cover(x, windows)
+        is_atomic = is_derived and backend == "triton" and cover.has_bounds
+        if not (is_atomic and torch.are_deterministic_algorithms_enabled()):
             holders = kernel_cover(x, windows, holders=True) if isinstance(form, TwoPasses) else cover
-            kernels.write_gradients(outputs, form, grads, inputs, cover, holders, numbers)
+            engines(backend, "reductions").write_gradients(outputs, form, grads, inputs, cover, holders, numbers)
             return
     interpreter, edge = Interpreter(x.device, numbers, differentiable=False), len(inputs) + len(grads)
     for chunk, extent in with_extents([*inputs, *grads, *outputs], windows, _CPU_CHUNK):

@@ -1,7 +1,6 @@
 """What the ops over windows share: the parts of their schemas that spell out `Windows`, and what those cover."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from torch import Tensor
 
@@ -9,6 +8,7 @@ from trollfn._options import Windows
 from trollfn._tensor.basics import CPU_CHUNK, in_chunks, unexpanded
 from trollfn._tensor.extents import Extent, Ranges, extent_of, within_segments
 from trollfn._tensor.segments import numbers_of
+from trollfn._trace.covers import Cover
 
 LIMITS = "Tensor? segments, Tensor? low, Tensor? high"
 WINDOWS = "SymInt before, SymInt after, SymInt min_periods, bool propagate, float fill_value"
@@ -36,10 +36,17 @@ def with_extents(
         yield chunk, extent._replace(low=low, high=high)
 
 
-def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Any:
-    """What each output covers, or with `holders`, which outputs cover each input."""
-    from trollfn_kernels.triton.covers import Cover
+def tight_cover(x: Tensor, windows: Windows) -> Cover:
+    """With bounds for any times or segments, and the least `before` and `after` that hold. For a CPU."""
+    extent = extent_of(compact(windows))
+    if not isinstance(extent, Ranges):
+        return Cover(*extent)
+    extent = extent if windows.segments is None else extent.tightened()
+    return Cover(extent.before, extent.after, [extent.low.expand(x.shape), extent.high.expand(x.shape)])
 
+
+def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
+    """What each output covers, or with `holders`, which outputs cover each input."""
     windows = compact(windows)
     before, after, segments = windows.before, windows.after, windows.segments
     if windows.low is not None and windows.high is not None:

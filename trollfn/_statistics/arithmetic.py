@@ -9,9 +9,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from trollfn._trace.intrinsics import is_finite, reinterpreted, shifted_bits, tidied
-
-# For each float: the integer of its width, its bits of mantissa, and the bias of its exponent.
-_LAYOUTS = {torch.float32: (torch.int32, 23, 127), torch.float64: (torch.int64, 52, 1023)}
+from trollfn._trace.program import LAYOUTS
 
 
 def added(a: Any, b: Any) -> Any:
@@ -62,31 +60,31 @@ def correlation(first: Tensor, second: Tensor, cross: Tensor) -> Tensor:
 
 def power_of_two_below(x: Tensor) -> Tensor:
     """Of its magnitude. It is 0 for a subnormal."""
-    integer, mantissa, bias = _LAYOUTS[x.dtype]
+    integer, mantissa, bias = LAYOUTS[x.dtype]
     return reinterpreted(reinterpreted(x, integer) & ((2 * bias + 1) << mantissa), x.dtype)
 
 
 def invert_power_of_two(x: Tensor) -> Tensor:
     """Exact. Zero gives the largest power of two."""
-    integer, mantissa, bias = _LAYOUTS[x.dtype]
+    integer, mantissa, bias = LAYOUTS[x.dtype]
     return reinterpreted((2 * bias << mantissa) - reinterpreted(x, integer), x.dtype)
 
 
 def _power_of_two(exponent: Tensor, dtype: torch.dtype) -> Tensor:
-    integer, mantissa, bias = _LAYOUTS[dtype]
+    integer, mantissa, bias = LAYOUTS[dtype]
     return reinterpreted(shifted_bits(exponent.to(integer) + bias, mantissa), dtype)
 
 
 def split_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
     """x as a factor near 1, and an int64 power of two."""
-    integer, mantissa, bias = _LAYOUTS[x.dtype]
+    integer, mantissa, bias = LAYOUTS[x.dtype]
     exponent = ((shifted_bits(reinterpreted(x, integer), -mantissa) & (2 * bias + 1)) - bias).clamp(1 - bias, bias - 1)
     return x * _power_of_two(-exponent, x.dtype), exponent.long()
 
 
 def with_exponent(factor: Tensor, exponent: Tensor) -> Tensor:
     """The inverse of `split_exponent`, for any exponent."""
-    most = 2 * (_LAYOUTS[factor.dtype][2] - 1)
+    most = 2 * (LAYOUTS[factor.dtype][2] - 1)
     exponent = exponent.clamp(-most, most)
     half = shifted_bits(exponent, -1)
     return factor * _power_of_two(half, factor.dtype) * _power_of_two(exponent - half, factor.dtype)

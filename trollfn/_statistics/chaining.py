@@ -11,7 +11,7 @@ from trollfn._options import Decay
 from trollfn._statistics import exponential_parts as parts
 from trollfn._statistics.exponential import STATISTICS, Rules, Steps, Weighted
 from trollfn._statistics.exponential_gradients import gradients_of, notes_of
-from trollfn._trace.chains import Chain, InParts, TwoChains
+from trollfn._trace.chains import Chain, InParts, TwoChains, link
 from trollfn._trace.program import Program
 from trollfn._trace.reductions import Values
 from trollfn._trace.symbols import trace
@@ -104,3 +104,17 @@ def gradient_of(setting: Setting, learns: bool) -> TwoChains:
     notes = _forward(setting, first, early)
     backward = _traced(setting, second, [*notes.dtypes, *[setting.real] * (not early)])
     return TwoChains(Chain(notes, in_parts=_in_parts(setting)), Chain(backward, reverse=True, padding=0.0), early)
+
+
+@functools.cache
+def affine(reverse: bool, has_initial: bool) -> Chain:
+    """The plain recurrence. Its inputs are whether a step is the first, a, b, and perhaps the initial value."""
+
+    def formula(inputs: Values, numbers: Values) -> Values:
+        is_first, a, b, *initial = inputs
+        b = torch.where(is_first, a * initial[0] + b, b) if initial else b
+        a = torch.where(is_first, 0, a)
+        return [link("y", a, 1 - a, b).after]
+
+    inputs = [torch.bool, *[torch.float64] * (2 + has_initial)]
+    return Chain(trace(formula, torch.float64, inputs=inputs, numbers=()), reverse, padding=0.0)

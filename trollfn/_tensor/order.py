@@ -5,37 +5,36 @@ replaced by their ranks. Level by level, from the top bit, the ranks are partiti
 is a range of slots, and two running counts tell how many of its values go to each side, and where they land.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from trollfn._options import Windows
-from trollfn._tensor.basics import INF, taken, widest
+from trollfn._tensor.basics import INF, taken
 from trollfn._tensor.extents import Extent
-from trollfn._tensor.sample import Sample
-from trollfn._trace.intrinsics import is_finite
+from trollfn._tensor.programs import Interpreter
+from trollfn._trace.selections import Quantiles, Ranks
 
-BLENDING = ("linear", "midpoint")
-_AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
+Numbers = Sequence[float]
 
 
 class _Sections:
-    def __init__(self, sample: Sample) -> None:
-        length = len(sample.position)
-        before, after = min(sample.extent.before, length), min(sample.extent.after, length)
+    def __init__(self, keys: Tensor, extent: Extent) -> None:
+        length, position = keys.shape[-1], torch.arange(keys.shape[-1], device=keys.device)
+        self.window = [extent.tally(keys == keys), extent.tally(torch.ones_like(position, dtype=torch.bool))]
+        before, after = min(extent.before, length), min(extent.after, length)
         window = max(before + after + 1, 1)
         self.levels = max(min(3 * window, length) - 1, 1).bit_length()
         size = 1 << self.levels
         self.slot_dtype = torch.int32 if size < 2**31 else torch.int64
         origin, self.stride = (0, length) if size >= length else (-before, size - window + 1)
         self.length, self.count = length, -(-length // self.stride)
-        self.starts = origin + self.stride * torch.arange(self.count, device=sample.position.device)[:, None]
+        self.starts = origin + self.stride * torch.arange(self.count, device=keys.device)[:, None]
         end = origin + (self.count - 1) * self.stride + size
-        keys = sample.raw.detach().where(sample.valid, INF)
+        keys = keys.where(keys == keys, INF)
         keys = torch.nn.functional.pad(keys, (-origin, end - length), value=INF).unfold(-1, size, self.stride)
         self.sorted, self.offsets = keys.sort(stable=True)
-        bounds = sample.extent.bounds(sample.position)
+        bounds = extent.bounds(position)
         self.low, self.high = ((self.grouped(end) - self.starts).clamp(0, size) for end in bounds)
 
     def grouped(self, per_output: Tensor) -> Tensor:
@@ -93,53 +92,45 @@ class _Sections:
         return self.ungrouped(below[..., : self.stride]), self.ungrouped((below + at_leaf)[..., self.stride :])
 
 
-def _sample(x: Tensor, windows: Windows, extent: Extent) -> Sample:
-    return Sample(x, windows, extent, torch.promote_types(x.dtype, torch.float32), takes_infinity=windows.propagate)
+def _keys(form: Quantiles | Ranks, x: Tensor) -> Tensor:
+    return Interpreter(x.device, (), differentiable=False)(form.key, [x.detach()])[0]
 
 
-def _selections(sample: Sample, qs: Sequence[float], interpolation: str) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """For each q: the positions of the two values that it lies between, and how far it is towards the second."""
-    last = (sample.count - 1).clamp(min=0).to(widest(sample.count.device))
-    exact = [q * last for q in qs]
-    if interpolation not in BLENDING:
-        rounding = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}[interpolation]
-        positions = _Sections(sample).positions_of([rounding(each).long() for each in exact])
-        return [(position, position, torch.zeros_like(sample.x)) for position in positions]
-    positions = _Sections(sample).positions_of([end.long() for each in exact for end in (each.floor(), each.ceil())])
-    fractions = [each.frac() if interpolation == "linear" else each.frac().sign() / 2 for each in exact]
-    return list(zip(positions[::2], positions[1::2], [each.to(sample.x.dtype) for each in fractions], strict=True))
+def _selections(
+    form: Quantiles, x: Tensor, extent: Extent, numbers: Numbers, qs: Numbers, differentiable: bool
+) -> Iterator[tuple[Interpreter, list[Tensor], list[Tensor]]]:
+    """For each q: what runs its programs, the windows, and the positions of the two values that it lies between."""
+    sections, ends = _Sections(_keys(form, x), extent), len(set(form.places.results))
+    runners = [Interpreter(x.device, [*numbers, q], differentiable) for q in qs]
+    positions = sections.positions_of([k for run in runners for k in run(form.places, sections.window)[:ends]])
+    for run, lower, upper in zip(runners, positions[::ends], positions[ends - 1 :: ends], strict=True):
+        yield run, sections.window, [lower, upper]
 
 
-def _blend(sample: Sample, lower: Tensor, upper: Tensor, fraction: Tensor) -> tuple[Tensor, Tensor]:
-    low, high = sample.x.gather(-1, lower), sample.x.gather(-1, upper)
-    weighted = (1 - fraction) * low + fraction * high
-    value = (low + (high - low) * fraction).where(is_finite(high - low) & (fraction != 0.5), weighted)
-    value = low.where(fraction == 0, value)
-    return value, (sample.count > 0) & (value == value)
-
-
-def quantiles(x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows, extent: Extent) -> list[Tensor]:
-    sample = _sample(x, windows, extent)
-    return [sample.answer(*_blend(sample, *selection)) for selection in _selections(sample, qs, interpolation)]
+def quantiles(
+    form: Quantiles, x: Tensor, extent: Extent, numbers: Numbers, qs: Numbers, differentiable: bool
+) -> list[Tensor]:
+    x = x.to(form.real)  # A gradient adds up there.
+    return [
+        run(form.finish, window, [x.gather(-1, each) for each in positions])[0]
+        for run, window, positions in _selections(form, x, extent, numbers, qs, differentiable)
+    ]
 
 
 def quantile_gradient(
-    grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows, extent: Extent
+    form: Quantiles, grads: Sequence[Tensor], x: Tensor, extent: Extent, numbers: Numbers, qs: Numbers
 ) -> Tensor:
-    sample = _sample(x, windows, extent)
-    total = torch.zeros_like(sample.x)
-    for grad, (lower, upper, fraction) in zip(grads, _selections(sample, qs, interpolation), strict=True):
-        grad = grad.where(sample.passes(_blend(sample, lower, upper, fraction)[1]), 0)
-        total.scatter_add_(-1, lower, grad * (1 - fraction)).scatter_add_(-1, upper, grad * fraction)
+    total = torch.zeros_like(x, dtype=form.real)
+    for grad, (run, window, positions) in zip(grads, _selections(form, x, extent, numbers, qs, False), strict=True):
+        shares = run(form.pull, window, [x.gather(-1, each) for each in positions], [grad])
+        for position, share in zip(positions, shares, strict=True):
+            total.scatter_add_(-1, position, share.expand_as(position))
     return total
 
 
-def ranks(x: Tensor, method: str, ascending: bool, pct: bool, windows: Windows, extent: Extent) -> Tensor:
-    sample = _sample(x.detach(), windows, extent)
-    # A window that ends before the output's position ranks its newest value.
-    ranked = torch.minimum(sample.position, sample.extent.bounds(sample.position)[1] - 1).clamp(min=0)
-    less, not_more = _Sections(sample).standing(taken(sample.x, ranked))
-    ahead = less if ascending else sample.count - not_more
-    dtype = sample.x.dtype
-    rank = (ahead + 1).to(dtype) + _AMONG_TIES[method] * (not_more - less - 1).to(dtype)
-    return sample.answer(rank / sample.count if pct else rank, taken(sample.valid, ranked) & (sample.count > 0))
+def ranks(form: Ranks, x: Tensor, extent: Extent, numbers: Numbers) -> Tensor:
+    keys, position = _keys(form, x), torch.arange(x.shape[-1], device=x.device)
+    ranked = taken(keys, torch.minimum(position, extent.bounds(position)[1] - 1).clamp(min=0))
+    sections = _Sections(keys, extent)
+    standing = sections.standing(ranked.where(ranked == ranked, 0))
+    return Interpreter(x.device, numbers, differentiable=False)(form.finish, sections.window, standing, [ranked])[0]

@@ -11,6 +11,8 @@ Value = TypeVar("Value")
 
 DTYPES = (torch.bool, torch.int32, torch.int64, torch.float32, torch.float64)  # in the order of their promotion
 _INTEGERS, _FLOATS = DTYPES[1:3], DTYPES[3:]
+# For each float: the integer of its width, its bits of mantissa, and the bias of its exponent.
+LAYOUTS = {torch.float32: (torch.int32, 23, 127), torch.float64: (torch.int64, 52, 1023)}
 
 
 class Signature(NamedTuple):

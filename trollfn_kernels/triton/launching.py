@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from trollfn_kernels.layouts import Strides, cdiv, fewest_axes
 from trollfn_kernels.triton.static import Tile
 
-Strides = tuple[int, ...]
 Group = Sequence[Tensor]
 Item = TypeVar("Item")
 
@@ -55,27 +55,13 @@ class Zeroed(NamedTuple):
 Plan = Iterator[Launch | Zeroed]
 
 
-def cdiv(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
-
-
 def next_power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
 def coalesce(batch: tuple[int, ...], strides: tuple[Strides, ...]) -> tuple[Strides, tuple[tuple[Any, ...], ...]]:
-    """The fewest batch axes that describe all tensors, innermost first by the first tensor's layout.
-
-    Returns their sizes, and for each tensor the strides of its operand, as `tiles` describes them.
-    """
-    sizes: list[int] = []
-    kept: list[int] = []
-    for axis in sorted((axis for axis, size in enumerate(batch) if size > 1), key=strides[0].__getitem__):
-        if kept and all(each[axis] == each[kept[-1]] * sizes[-1] for each in strides):
-            sizes[-1] *= batch[axis]
-        else:
-            sizes.append(batch[axis])
-            kept.append(axis)
+    """The sizes of the `fewest_axes`, and for each tensor the strides of its operand, as `tiles` describes them."""
+    sizes, kept = fewest_axes(batch, strides)
     return tuple(sizes or [1]), tuple(
         (each[-1:] if each[-1] else (), *([each[axis] for axis in kept] or [0])) for each in strides
     )

@@ -12,11 +12,12 @@ import triton
 from torch import Tensor
 
 from trollfn._options import Windows
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import tuning
 from trollfn_kernels.triton.engines import wavelet_build, wavelet_query
 from trollfn_kernels.triton.engines.scatter import scatter_add
 from trollfn_kernels.triton.engines.wavelet_build import Index, build, sections_for
-from trollfn_kernels.triton.launching import COMPILE_OPTIONS, cdiv, in_pieces
+from trollfn_kernels.triton.launching import COMPILE_OPTIONS, in_pieces
 
 _MODES = {
     "linear": wavelet_query.LINEAR,

@@ -11,7 +11,8 @@ import torch
 import triton
 from torch import Tensor
 
-from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, Launch, Plan, Zeroed, cdiv, coalesce, regrouped
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, Launch, Plan, Zeroed, coalesce, regrouped
 from trollfn_kernels.triton.static import Tile
 
 _ALIGNMENT = 16  # bytes: Triton specialises a kernel on it

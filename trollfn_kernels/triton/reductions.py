@@ -6,26 +6,39 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn._trace.covers import Cover
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
 from trollfn_kernels.triton import plans
-from trollfn_kernels.triton.covers import Cover
 from trollfn_kernels.triton.engines.range_adjoint import pull_ranges
+from trollfn_kernels.triton.engines.ranges import reduce_ranges
 from trollfn_kernels.triton.engines.scatter import scatter_add
+from trollfn_kernels.triton.engines.window import reduce_windows
 from trollfn_kernels.triton.engines.window_adjoint import pull_windows
 from trollfn_kernels.triton.formulas import adjoint_of, formula_of
 from trollfn_kernels.triton.launching import Group, Plan, in_pieces, scratch_like
-from trollfn_kernels.triton.static import Formulas, together
+from trollfn_kernels.triton.static import Formulas, in_segments, together
 
 
 def _formulas_of(*reductions: Reduction) -> Formulas:
     return together(*map(formula_of, reductions))
 
 
+def _reduce(cover: Cover, formulas: Formulas, outputs: Group, inputs: Group, sides: Group) -> Plan:
+    if cover.has_bounds:
+        edges = formulas.output_edges
+        for index, formula in enumerate(formulas.each):
+            yield from reduce_ranges(formula, outputs[edges[index] : edges[index + 1]], inputs, sides, cover.limits)
+        return
+    if cover.limits:
+        formulas = together(*map(in_segments, formulas.each))
+    yield from reduce_windows(formulas, outputs, [*inputs, *cover.limits], sides, cover.before, cover.after)
+
+
 def write(
     outputs: Group, reductions: tuple[Reduction, ...], inputs: Group, cover: Cover, numbers: Sequence[float]
 ) -> None:
     def plan(results: Group, series: Group, limits: Group) -> Plan:
-        return cover.within(limits).reduce(_formulas_of(*reductions), results, series, ())
+        return _reduce(cover.within(limits), _formulas_of(*reductions), results, series, ())
 
     plans.run(plan, (outputs, inputs, cover.limits), (reductions, cover.before, cover.after), numbers)
 
@@ -38,16 +51,16 @@ def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -
         divisor = scratch_like(
             outputs[0], torch.uint8 if population < 2**8 else torch.int16 if population < 2**15 else real
         )
-        yield from cover.within(covered).reduce(first, [divisor], inputs, ())
-        yield from holders.within(held).reduce(second, outputs, [grad, divisor], inputs)
+        yield from _reduce(cover.within(covered), first, [divisor], inputs, ())
+        yield from _reduce(holders.within(held), second, outputs, [grad, divisor], inputs)
         return
     dtypes, count = form.first.program("finish").dtypes, len(form.second.inputs)
     for grads, series, results, covered, held in in_pieces(
         groups, len(dtypes) * real.itemsize / grad.element_size() / 2
     ):
         planes = [scratch_like(results[0], dtype) for dtype in dtypes]
-        yield from cover.within(covered).reduce(first, planes, series, grads)
-        yield from holders.within(held).reduce(second, results, planes[:count], [*series, *planes[count:]])
+        yield from _reduce(cover.within(covered), first, planes, series, grads)
+        yield from _reduce(holders.within(held), second, results, planes[:count], [*series, *planes[count:]])
 
 
 def _zeroed(output: Tensor, real: torch.dtype) -> Tensor:

@@ -7,9 +7,10 @@ The middles are ranges over the blocks' totals, so theirs go on by this same eng
 import triton
 import triton.language as tl
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import registers, tiles, tuning
 from trollfn_kernels.triton.engines import adjoints, ranges, states
-from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, cdiv, scratch_like
+from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, scratch_like
 from trollfn_kernels.triton.static import Adjoint
 
 

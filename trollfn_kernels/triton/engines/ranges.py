@@ -12,9 +12,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import registers, tiles, tuning
 from trollfn_kernels.triton.engines import scan, states
-from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, cdiv, in_pieces, scratch
+from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, in_pieces, scratch
 from trollfn_kernels.triton.static import Formula
 
 

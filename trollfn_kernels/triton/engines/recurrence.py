@@ -16,9 +16,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.engines.scan import tiles_per_part
-from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, cdiv, scratch
+from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, scratch
 from trollfn_kernels.triton.static import Recurrence
 
 

@@ -9,9 +9,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.engines import states
-from trollfn_kernels.triton.launching import Group, Launch, Plan, cdiv, scratch_like
+from trollfn_kernels.triton.launching import Group, Launch, Plan, scratch_like
 from trollfn_kernels.triton.static import Formula, Tile
 
 _LONGEST_CARRY = 64  # in tiles

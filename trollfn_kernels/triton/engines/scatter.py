@@ -5,8 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import plans, tiles, tuning
-from trollfn_kernels.triton.launching import Group, Launch, Plan, cdiv
+from trollfn_kernels.triton.launching import Group, Launch, Plan
 
 
 @triton.jit(do_not_specialize=["width", "band", "parts"])

@@ -17,11 +17,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import registers, tuning
 from trollfn_kernels.triton.arithmetic import is_finite
 from trollfn_kernels.triton.engines import sorting
 from trollfn_kernels.triton.engines.sorting import RUN, RUN_BITS
-from trollfn_kernels.triton.launching import COMPILE_OPTIONS, cdiv
+from trollfn_kernels.triton.launching import COMPILE_OPTIONS
 
 _LARGEST_IN_REGISTERS = 8192
 

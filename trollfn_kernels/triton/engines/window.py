@@ -16,10 +16,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.arithmetic import choose
 from trollfn_kernels.triton.engines import scan, states
-from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, cdiv, in_pieces
+from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, in_pieces
 from trollfn_kernels.triton.static import Formula, Formulas, Tile, together
 
 

@@ -14,10 +14,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.engines import adjoints, states
 from trollfn_kernels.triton.engines.window import clipped, reduce_windows
-from trollfn_kernels.triton.launching import Group, Launch, Plan, cdiv, in_pieces, scratch_like
+from trollfn_kernels.triton.launching import Group, Launch, Plan, in_pieces, scratch_like
 from trollfn_kernels.triton.static import Adjoint, together
 
 

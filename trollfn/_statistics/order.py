@@ -1,0 +1,128 @@
+"""Quantiles and ranks, from what a select engine finds in a window."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._statistics.arithmetic import nan_unless, zero_unless
+from trollfn._trace.intrinsics import is_finite
+from trollfn._trace.program import Program
+from trollfn._trace.reductions import Values
+from trollfn._trace.selections import Quantiles, Ranks
+from trollfn._trace.symbols import trace
+
+_BLENDING = ("linear", "midpoint")
+_AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
+
+
+class Numbers(NamedTuple):
+    min_periods: Any
+    fill_value: Any
+    q: Any = 0.0
+
+
+class Setting(NamedTuple):
+    """What a call's programs depend on, beside its statistic."""
+
+    propagate: bool
+    real: torch.dtype
+    index: torch.dtype  # type: ignore[assignment]
+    wide: torch.dtype  # of the numbers, and of a quantile's exact place
+
+
+def _placed(count: Tensor, q: Any, interpolation: str) -> tuple[Tensor, Tensor, Tensor]:
+    """The two ranks that a quantile lies between, and how far it is towards the second. All are floats."""
+    exact = q * (count - 1).clamp(min=0)
+    lower = exact.floor()
+    fraction = exact - lower
+    upper = lower + fraction.sign()
+    if interpolation in _BLENDING:
+        return lower, upper, fraction if interpolation == "linear" else fraction.sign() / 2
+    is_odd = (lower / 2).floor() * 2 != lower
+    nearest = torch.where((fraction > 0.5) | ((fraction == 0.5) & is_odd), upper, lower)
+    chosen = {"lower": lower, "higher": upper, "nearest": nearest}[interpolation]
+    return chosen, chosen, torch.zeros_like(fraction)
+
+
+def _blend(low: Tensor, high: Tensor, fraction: Tensor) -> Tensor:
+    weighted = (1 - fraction) * low + fraction * high
+    value = (low + (high - low) * fraction).where(is_finite(high - low) & (fraction != 0.5), weighted)
+    return low.where(fraction == 0, value)
+
+
+def _rank(less: Tensor, not_more: Tensor, count: Tensor, rules: tuple[str, bool, bool], real: torch.dtype) -> Tensor:
+    method, ascending, pct = rules
+    ahead = less if ascending else count - not_more
+    rank = (ahead + 1).to(real) + _AMONG_TIES[method] * (not_more - less - 1).to(real)
+    return rank / count.to(real) if pct else rank
+
+
+def _status(window: Values, numbers: Values, propagate: bool) -> tuple[Tensor, Tensor]:
+    """Whether an output is present, and whether its window has values and no NaN that propagates."""
+    count, size = window
+    present = (size if propagate else count).to(numbers[0].dtype) >= Numbers(*numbers).min_periods
+    return present, (count > 0) & (count == size) if propagate else count > 0
+
+
+def _answer(value: Tensor, window: Values, numbers: Values, propagate: bool) -> Values:
+    """Neither NaN nor the fill value passes a gradient back."""
+    present, sound = _status(window, numbers, propagate)
+    value = value.where(value == value, value.detach())
+    return [nan_unless(sound, value).where(present, Numbers(*numbers).fill_value.to(value.dtype))]
+
+
+def _traced(formula: Any, setting: Setting, **groups: Any) -> Program:
+    return trace(formula, setting.real, **groups, numbers=[setting.wide] * len(Numbers._fields))
+
+
+def _key(setting: Setting) -> Program:
+    """There is one zero, so that no sign comes from outside a window."""
+
+    def key(values: Values, numbers: Values) -> Values:
+        (x,) = values
+        return [x.where(x != 0, 0).where(x == x if setting.propagate else is_finite(x), math.nan)]
+
+    return _traced(key, setting, values=[setting.real])
+
+
+@functools.cache
+def quantiles_of(interpolation: str, setting: Setting) -> Quantiles:
+    propagate, real, index, wide = setting
+
+    def place(window: Values, numbers: Values) -> tuple[Tensor, Tensor, Tensor]:
+        lower, upper, fraction = _placed(window[0].to(wide), Numbers(*numbers).q, interpolation)
+        return lower.to(index), upper.to(index), fraction.to(real)
+
+    def finish(window: Values, values: Values, numbers: Values) -> Values:
+        return _answer(_blend(values[0], values[1], place(window, numbers)[2]), window, numbers, propagate)
+
+    def pull(window: Values, values: Values, grads: Values, numbers: Values) -> Values:
+        (present, sound), fraction = _status(window, numbers, propagate), place(window, numbers)[2]
+        value = _blend(values[0], values[1], fraction)
+        grad = zero_unless(present & sound & (value == value), grads[0])
+        return [grad * (1 - fraction), grad * fraction]
+
+    window, values = [index] * 2, [real] * 2
+    return Quantiles(
+        real,
+        index,
+        _key(setting),
+        _traced(lambda *groups: place(*groups)[:2], setting, window=window),
+        _traced(finish, setting, window=window, values=values),
+        _traced(pull, setting, window=window, values=values, grads=[real]),
+    )
+
+
+@functools.cache
+def ranks_of(rules: tuple[str, bool, bool], setting: Setting) -> Ranks:
+    propagate, real, index, _ = setting
+
+    def finish(window: Values, standing: Values, own: Values, numbers: Values) -> Values:
+        rank = _rank(standing[0], standing[1], window[0], rules, real)
+        return _answer(nan_unless(own[0] == own[0], rank), window, numbers, propagate)
+
+    program = _traced(finish, setting, window=[index] * 2, standing=[index] * 2, own=[real])
+    return Ranks(real, index, _key(setting), program)

@@ -1,0 +1,25 @@
+"""Which positions each output covers, and so which engine serves it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Cover(NamedTuple):
+    """Output t covers [t - before, t + after], narrowed by `limits`, which have the outputs' shape.
+
+    One limit numbers the segments, from 0, so that an output's own has the greatest number in its window.
+    Two limits are bounds, and output t covers [low[t], high[t]). Neither ever moves back.
+    """
+
+    before: int
+    after: int
+    limits: Sequence[Tensor] = ()
+
+    @property
+    def has_bounds(self) -> bool:
+        return len(self.limits) == 2
+
+    def within(self, limits: Sequence[Tensor]) -> "Cover":
+        return Cover(self.before, self.after, limits)

@@ -1,0 +1,41 @@
+"""What the select engines compute: something of the values at some ranks of a window, or of one value's own rank.
+
+A *window* is how many values count, and how many positions there are. The last group of every program is the numbers.
+"""
+
+import dataclasses
+
+import torch
+
+from trollfn._trace.program import Program
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Quantiles:
+    """The numbers end with q.
+
+    key([x]): what is sorted, which is NaN for a value that does not count.
+    places(window): two ranks, from 0.
+    finish(window, the values at those ranks): the output.
+    pull(window, the values at those ranks, [cotangent]): the gradient by each of the two.
+    """
+
+    real: torch.dtype
+    index: torch.dtype
+    key: Program
+    places: Program
+    finish: Program
+    pull: Program
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ranks:
+    """A window ranks the value at the output's position, or its newest if it ends before that.
+
+    finish(window, [how many values are less, how many are no greater], [the ranked key]): the output.
+    """
+
+    real: torch.dtype
+    index: torch.dtype
+    key: Program
+    finish: Program

@@ -1,0 +1,67 @@
+"""The range engine: output t covers [low[t], high[t]), which it puts together from a tree."""
+
+import functools
+from collections.abc import Sequence
+
+from trollfn._trace.covers import Cover
+from trollfn._trace.reductions import Dtypes, Reduction
+from trollfn_kernels.llvm import machine
+from trollfn_kernels.llvm.engines import trees
+from trollfn_kernels.llvm.engines.trees import FAN, LEAF, Piece, Tree
+from trollfn_kernels.llvm.functions import Variables
+from trollfn_kernels.llvm.kernels import Kernel
+from trollfn_kernels.llvm.launching import Compiled, Group, compiled, dtypes_of, in_pieces, launch, scratch
+from trollfn_kernels.llvm.states import States, Values
+from trollfn_kernels.llvm.values import choose
+
+
+def _total(tree: Tree, piece: Piece) -> Values:
+    state = Variables(tree.code, tree.states.empty())
+    for position, wanted in tree.sweep(piece, LEAF):
+        state.values = tree.states.push(state.values, tree.item(position, wanted))
+    return state.values
+
+
+def _write_outputs(code: Kernel, reduction: Reduction) -> Kernel:
+    states, stretch, program = States(code, reduction), code.settings.stretch, reduction.program("finish_both")
+    for series, part in trees.tasks_of(code):
+        outputs, inputs, sides, bounds = code.rows(series)
+        tree = Tree(states, series, inputs)
+        for positions in tree.vectors(part * stretch, ((part + 1) * stretch).at_most(code.length)):
+            low, high = tree.ranges(positions, bounds)
+            tail, head = (_total(tree, piece) for piece in tree.loose_ends(low, high))
+            old = Variables(code, tail)
+            for piece in tree.pieces(low, high):
+                for node, wanted in tree.sweep(piece, FAN):
+                    old.values = choose(wanted, states.merge(old.values, tree.nodes[node]), old.values)
+            own, beside = (
+                {at: rows[at].load_run(positions) for at in program.reads(name)}
+                for name, rows in (("own", inputs), ("sides", sides))
+            )
+            results = states.finish(old.values, head, own, beside, positions.to(reduction.index))
+            for output, result in zip(outputs, results, strict=True):
+                output.store_run(positions, result)
+    return code
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernels(target: machine.Target, reduction: Reduction, *groups: Dtypes) -> list[Compiled]:
+    writers = (trees.write_leaves, trees.write_branches, _write_outputs)
+    return compiled(
+        *(each(Kernel(target, trees.Settings, groups, 1, reduction.numbers), reduction) for each in writers)
+    )
+
+
+def reduce_ranges(
+    reduction: Reduction, outputs: Group, inputs: Group, sides: Group, cover: Cover, numbers: Sequence[float]
+) -> None:
+    groups, length = (outputs, inputs, sides, cover.limits), outputs[0].shape[-1]
+    leaves, branches, answers = _kernels(machine.host(), reduction, *map(dtypes_of, groups))
+    settings = trees.settings_for(length, cover.before, cover.after)
+    tree_bytes = settings.nodes * trees.bytes_of_node(reduction)
+    for piece in in_pieces(groups, tree_bytes / length):
+        tensors, series = [each for group in piece for each in group], piece[0][0].numel() // length
+        arguments = settings, tensors, [scratch(series * tree_bytes)], numbers
+        launch(leaves, series * settings.parts, *arguments)
+        launch(branches, series, *arguments, effort=1 / 4)
+        launch(answers, series * settings.parts, *arguments, effort=8)

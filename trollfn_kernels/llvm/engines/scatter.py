@@ -1,0 +1,43 @@
+"""Adding each cotangent to the position that its output chose."""
+
+import functools
+from typing import NamedTuple
+
+from torch import Tensor
+
+from trollfn._trace.covers import Cover
+from trollfn._trace.reductions import Dtypes
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm import machine
+from trollfn_kernels.llvm.engines import turns
+from trollfn_kernels.llvm.kernels import Kernel
+from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
+
+STRETCH = 16384
+
+
+class _Settings(NamedTuple):
+    parts: int
+    stretch: int
+    turn: int
+
+
+@functools.cache
+def _kernel(target: machine.Target, dtypes: Dtypes) -> Compiled:
+    code = Kernel(target, _Settings, [dtypes])
+    for series, part in turns.tasks_of(code):
+        (total, positions, grad), start = code.rows(series)[0], part * code.settings.stretch
+        for output in code.range(start, (start + code.settings.stretch).at_most(code.length)):
+            position = positions.load(output)
+            with code.when(position.indexes(code.length.to(position.dtype))):
+                total.add(position, grad.load(output))
+    return compiled(code)[0]
+
+
+def scatter_add(total: Tensor, positions: Tensor, grad: Tensor, cover: Cover) -> None:
+    """A negative position takes nothing."""
+    tensors, length = [total, positions, grad], total.shape[-1]
+    kernel, stretch = _kernel(machine.host(), dtypes_of(tensors)), turns.stretch_for(length, cover, STRETCH)
+    parts = cdiv(length, stretch)
+    for turn, tasks in turns.turns(total.numel() // length, parts):
+        launch(kernel, tasks, _Settings(parts, stretch, turn), tensors)

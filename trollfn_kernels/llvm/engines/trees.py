@@ -1,0 +1,164 @@
+"""A tree of states over each series, and the pieces of it that make up a vector of ranges.
+
+A *leaf* is the total of a run of positions, and a node above it of a few nodes. Only whole ones exist. The lanes are
+neighbouring outputs, whose ranges overlap: so each node is read once, for all lanes, and masked off where not wanted.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from trollfn._trace.reductions import Reduction
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm.functions import Table, Variable, Variables
+from trollfn_kernels.llvm.kernels import Kernel, Row
+from trollfn_kernels.llvm.states import States, Values
+from trollfn_kernels.llvm.values import Like, Value, where
+
+LEAF_BITS, FAN_BITS = 4, 3
+LEAF, FAN = 1 << LEAF_BITS, 1 << FAN_BITS
+STRETCH = 4096  # positions in a task, unless it needs more
+
+
+class Settings(NamedTuple):
+    parts: int
+    stretch: int
+    nodes: int  # in a series' tree
+    levels: int
+    before: int
+    after: int
+    turn: int = 0
+
+
+class Piece(NamedTuple):
+    """Each lane's positions or nodes from `start` to before `stop`: fewer than a leaf or a node has."""
+
+    start: Value
+    stop: Value
+
+
+def settings_for(length: int, before: int, after: int, stretch: int = STRETCH) -> Settings:
+    leaves = length // LEAF
+    nodes, levels = cdiv(leaves * FAN, FAN - 1), cdiv(leaves.bit_length(), FAN_BITS)
+    return Settings(
+        cdiv(length, stretch), stretch, nodes, levels, min(before, length), max(min(after, length), -length)
+    )
+
+
+def bytes_of_node(reduction: Reduction) -> int:
+    return Table.bytes_of_row(reduction.fields)
+
+
+def _rounded_up(position: Value, bits: Like) -> Value:
+    return -(-position >> bits)
+
+
+def _ends(low: Value, high: Value, bits: int) -> tuple[Piece, Piece]:
+    """What is left at each end of a range, beside whole groups of 2**bits."""
+    first = _rounded_up(low, bits) << bits
+    return Piece(low, first.at_most(high)), Piece((high >> bits << bits).at_least(first), high)
+
+
+class Tree:
+    """Of one series. The kernel's first buffer holds the nodes of all, each tree level by level from its leaves."""
+
+    def __init__(self, states: States, series: Value, inputs: list[Row]) -> None:
+        self.states, self.code, self.series, self.inputs = states, states.code, series, inputs
+        self.settings: Settings = self.code.settings
+        self.nodes = self.table(0, states.dtypes)
+
+    def table(self, buffer: int, dtypes: tuple[torch.dtype, ...]) -> Table:
+        """With a row for each node."""
+        start = self.series * self.settings.nodes * Table.bytes_of_row(dtypes)
+        return Table(self.code, self.code.buffers[buffer] + start, dtypes)
+
+    def first_of(self, level: Value) -> Value:
+        return self.settings.nodes - (self.settings.nodes >> level * FAN_BITS)
+
+    def count_of(self, level: Value) -> Value:
+        return self.code.length >> LEAF_BITS + level * FAN_BITS
+
+    def item(self, position: Value, wanted: Value | None = None) -> Values:
+        index = position.to(self.states.reduction.index)
+        valid, *values = self.states.item([row.load(position) for row in self.inputs], index)
+        return [valid if wanted is None else valid & wanted, *values]
+
+    def vectors(self, start: Like, stop: Value) -> Iterator[Value]:
+        """Of the numbers in a range. The last is repeated to fill a vector."""
+        for first in self.code.range(start, stop, self.code.lanes):
+            yield (first + self.code.iota()).at_most(stop - 1)
+
+    def leaves_in(self, part: Value) -> Iterator[Value]:
+        size = self.settings.stretch // LEAF
+        return self.vectors(part * size, ((part + 1) * size).at_most(self.code.length // LEAF))
+
+    def children(self, level: Value, node: Value) -> tuple[Value, Value]:
+        """The node's row, and that of its first child."""
+        return self.first_of(level) + node, self.first_of(level - 1) + node * FAN
+
+    def ranges(self, outputs: Value, bounds: list[Row]) -> tuple[Value, Value]:
+        """Kept inside the series, whatever the bounds hold."""
+        low, high = [each.load_run(outputs) for each in bounds] or (
+            outputs - self.settings.before,
+            outputs + self.settings.after + 1,
+        )
+        index, length = self.states.reduction.index, self.code.length.to(self.states.reduction.index)
+        low, high = low.to(index).clamp(0, length), high.to(index).clamp(0, length)
+        return low, high.at_least(low)
+
+    def loose_ends(self, low: Value, high: Value) -> tuple[Piece, Piece]:
+        return _ends(low, high, LEAF_BITS)
+
+    def pieces(self, low: Value, high: Value) -> Iterator[Piece]:
+        """The nodes between the loose ends, from old to new: up the levels on one side, and down on the other."""
+        levels = self.settings.levels
+        for turn in self.code.range(0, 2 * levels):
+            level = turn.at_most(2 * levels - 1 - turn)
+            bits, first = (LEAF_BITS + level * FAN_BITS).to(low.dtype), self.first_of(level).to(low.dtype)
+            older, newer = _ends(_rounded_up(low, bits), high >> bits, FAN_BITS)
+            yield Piece(*(where(turn < levels, a, b) + first for a, b in zip(older, newer, strict=True)))
+
+    def sweep(self, piece: Piece, size: int) -> Iterator[tuple[Value, Value]]:
+        """In order, what any lane's piece holds, and which lanes' do. It takes under 2 * `size` steps for a lane."""
+        code, start, stop = self.code, Variable(self.code, piece.start), piece.stop
+        with code.as_long_as(lambda: (start.value < stop).reduced("or")):
+            pending = start.value < stop
+            first = where(pending, start.value, torch.iinfo(stop.dtype).max).reduced("smin")
+            last = where(pending & (start.value <= first + size), stop, 0).reduced("smax")
+            for at in code.range(first, last):
+                yield at, (start.value <= at.to(stop.dtype)) & (at.to(stop.dtype) < stop)
+            start.value = start.value.at_least(last)
+
+
+def tasks_of(code: Kernel) -> Iterator[tuple[Value, Value]]:
+    """A series, and a part of it."""
+    for task in code.tasks():
+        yield task // code.settings.parts, task % code.settings.parts
+
+
+def write_leaves(code: Kernel, reduction: Reduction) -> Kernel:
+    """The kernel's second group are the inputs."""
+    states = States(code, reduction)
+    for series, part in tasks_of(code):
+        tree = Tree(states, series, code.rows(series)[1])
+        for leaves in tree.leaves_in(part):
+            state = Variables(code, states.empty())
+            for k in code.range(0, LEAF):
+                state.values = states.push(state.values, tree.item(leaves * LEAF + k))
+            tree.nodes[leaves] = state.values
+    return code
+
+
+def write_branches(code: Kernel, reduction: Reduction) -> Kernel:
+    """A task is a series."""
+    states = States(code, reduction)
+    for series in code.tasks():
+        tree = Tree(states, series, [])
+        for level in code.range(1, tree.settings.levels):
+            for nodes in tree.vectors(0, tree.count_of(level)):
+                (row, first), state = tree.children(level, nodes), Variables(code, states.empty())
+                for k in code.range(0, FAN):
+                    state.values = states.merge(state.values, tree.nodes[first + k])
+                tree.nodes[row] = state.values
+    return code

@@ -1,0 +1,132 @@
+"""Writing a kernel: a function that takes *tasks* from a shared counter until none is left.
+
+Its operands are tensors of one shape, with time last. `launching` packs what it reads here.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from trollfn._trace.reductions import Dtypes
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm import formats
+from trollfn_kernels.llvm.functions import Array, Function, Table, Variable, Variables
+from trollfn_kernels.llvm.machine import Target
+from trollfn_kernels.llvm.values import Value
+
+CACHE_LINE = 64
+
+
+class Operand(NamedTuple):
+    number: int  # among the kernel's
+    dtype: torch.dtype
+    address: Value
+    stride: Value  # in bytes, from one step to the next
+
+
+class Row(NamedTuple):
+    """One series of an operand. Its positions may be a scalar or a vector, and must all exist."""
+
+    code: Function
+    dtype: torch.dtype
+    address: Value
+    stride: Value
+
+    def _at(self, position: Value) -> Value:
+        return self.address + position.to(torch.int64) * self.stride
+
+    def load(self, position: Value) -> Value:
+        return formats.decoded(self.code.load(self._at(position), formats.raw(self.dtype)), self.dtype)
+
+    def store(self, position: Value, value: Value) -> None:
+        self.code.store(self._at(position), formats.encoded(value, self.dtype))
+
+    def add(self, position: Value, value: Value) -> None:
+        """A position that comes twice in a vector gets its value once."""
+        self.store(position, self.load(position) + value.to(formats.held(self.dtype)))
+
+    def _are_neighbours(self, positions: Value) -> Value:
+        span = positions.lane(positions.lanes - 1) - positions.lane(0)
+        return span.eq(positions.lanes - 1) & self.stride.eq(self.dtype.itemsize)
+
+    def load_run(self, positions: Value) -> Value:
+        """Each of these positions is the one before, or the next."""
+        code, quick = self.code, self._are_neighbours(positions)
+        result = Variable(code, code.filled(0, formats.held(self.dtype)))
+        with code.when(quick):
+            stored = code.load(self._at(positions.lane(0)), formats.raw(self.dtype), code.lanes)
+            result.value = formats.decoded(stored, self.dtype)
+        with code.when(~quick):
+            result.value = self.load(positions)
+        return result.value
+
+    def store_run(self, positions: Value, value: Value) -> None:
+        code, quick = self.code, self._are_neighbours(positions)
+        stored = formats.encoded(value.spread(code.lanes), self.dtype)
+        with code.when(quick):
+            code.store(self._at(positions.lane(0)), stored)
+        with code.when(~quick):
+            code.store(self._at(positions), stored)
+
+
+class Kernel(Function):
+    """`settings` is a named tuple of integers. `buffers` are the addresses of tensors that have no series.
+
+    `spare` is the address of the scratch whose size a launch decides.
+    """
+
+    def __init__(
+        self, target: Target, settings: Any, groups: Sequence[Dtypes], buffers: int = 0, numbers: int = 0
+    ) -> None:
+        super().__init__(5, target.lanes)
+        layout, call, self._counter, self._scratch, self.spare = self.arguments
+        self.target, self.scratch_bytes = target, 0
+        self._layout, words = Array(self, layout, torch.int64), Array(self, call, torch.int64)
+        self._operands = sum(map(len, groups))
+        count = 1 + len(settings._fields) + self._operands + buffers + numbers
+        given = (words[index] for index in range(count))
+        self._tasks = next(given)
+        self.settings = settings(*(next(given) for _ in settings._fields))
+        self.series, self.length, self._axes = (self._layout[index] for index in range(3))
+        operands = (
+            Operand(number, dtype, next(given), self._layout[3 + number])
+            for number, dtype in enumerate(dtype for group in groups for dtype in group)
+        )
+        self.groups = [[next(operands) for _ in group] for group in groups]
+        self.buffers = [next(given) for _ in range(buffers)]
+        self.numbers = [each.view(torch.float64) for each in given]
+        self._last_number = Array(self, call + 8 * (count - 1), torch.float64)
+
+    def numbers_with(self, index: Value) -> list[Value]:
+        """A launch may give several values for the last number. These are the numbers with one of those."""
+        return [*self.numbers[:-1], self._last_number[index]]
+
+    def reserve(self, size: int) -> Value:
+        """So many bytes of the thread's scratch."""
+        address = self._scratch + self.scratch_bytes
+        self.scratch_bytes += cdiv(size, CACHE_LINE) * CACHE_LINE
+        return address
+
+    def table(self, rows: int, dtypes: Sequence[torch.dtype]) -> Table:
+        return Table(self, self.reserve(rows * Table.bytes_of_row(dtypes, self.lanes)), dtypes, self.lanes)
+
+    def array(self, rows: int, dtype: torch.dtype, lanes: int = 0) -> Array:
+        return Array(self, self.reserve(rows * Table.bytes_of_row([dtype], lanes)), dtype, lanes)
+
+    def tasks(self) -> Iterator[Value]:
+        task = Variable(self, self.take_ticket(self._counter))
+        with self.as_long_as(lambda: task.value < self._tasks):
+            yield task.value
+            task.value = self.take_ticket(self._counter)
+
+    def rows(self, series: Value) -> list[list[Row]]:
+        """That series of every operand."""
+        operands = [each for group in self.groups for each in group]
+        rest, addresses = Variable(self, series), Variables(self, [each.address for each in operands])
+        for axis in self.range(0, self._axes):
+            place = 3 + self._operands + axis * (1 + self._operands)
+            index, rest.value = rest.value % self._layout[place], rest.value // self._layout[place]
+            addresses.values = [at + index * self._layout[place + 1 + k] for k, at in enumerate(addresses.values)]
+        found = addresses.values
+        return [[Row(self, each.dtype, found[each.number], each.stride) for each in group] for group in self.groups]

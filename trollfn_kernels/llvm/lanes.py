@@ -1,0 +1,65 @@
+"""A task whose lanes each walk along one *stretch* of one series.
+
+Stretches are numbered with the series running fastest, so that where time is the outer axis, a vector's lanes are
+neighbours in memory.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm import formats
+from trollfn_kernels.llvm.functions import Array
+from trollfn_kernels.llvm.kernels import Kernel, Operand
+from trollfn_kernels.llvm.launching import TASKS
+from trollfn_kernels.llvm.movers import Move, mover, staging_bytes
+from trollfn_kernels.llvm.values import Like, Value
+
+
+class Lanes:
+    """Stretches start `stretch` apart from `origin` on. Any spare lanes start beyond their series' end."""
+
+    def __init__(self, code: Kernel, task: Value, stretch: Value, origin: Like = 0) -> None:
+        self._code, self._staging = code, code.reserve(staging_bytes(code.lanes))
+        self._starts = code.array(code.lanes, torch.int64)
+        self._addresses = [code.array(code.lanes, torch.int64) for group in code.groups for _ in group]
+        for lane in code.range(0, code.lanes):
+            number = task * code.lanes + lane
+            self._starts[lane] = number // code.series * stretch + origin
+            rows = [row for group in code.rows(number % code.series) for row in group]
+            for addresses, row in zip(self._addresses, rows, strict=True):
+                addresses[lane] = row.address
+        self.starts = code.load(self._starts.address, torch.int64, code.lanes)
+
+    def tile(self, operand: Operand, steps: int) -> Array:
+        code = self._code
+        return code.array(cdiv(steps, code.lanes) * code.lanes, formats.held(operand.dtype), code.lanes)
+
+    def _move(self, operand: Operand, tile: Array, offset: Value, steps: Value, shift: Like, padding: float) -> Move:
+        code = self._code
+        bits = code.constant(padding if operand.dtype.is_floating_point else 0, torch.float64).view(torch.int64)
+        places = tile.address, self._addresses[operand.number].address, self._starts.address, code.integer(shift)
+        return Move(*places, operand.stride, offset, steps, code.length, bits, self._staging)
+
+    def load(self, operands: Sequence[Operand], most: int, offset: Value, steps: Value, padding: float) -> list[Array]:
+        """Tiles of at `most` so many steps. Outside the series, floats are `padding` and integers are 0."""
+        tiles = [self.tile(each, most) for each in operands]
+        for each, tile in zip(operands, tiles, strict=True):
+            move = self._move(each, tile, offset, steps, 0, padding)
+            self._code.call_at(mover(self._code.target, each.dtype, stores=False), *move)
+        return tiles
+
+    def store(
+        self, operands: Sequence[Operand], tiles: Sequence[Array], offset: Value, steps: Value, shift: Like = 0
+    ) -> None:
+        """`shift` bytes on from where the operands lie."""
+        for each, tile in zip(operands, tiles, strict=True):
+            move = self._move(each, tile, offset, steps, shift, 0)
+            self._code.call_at(mover(self._code.target, each.dtype, stores=True), *move)
+
+
+def stretch_for(series: int, length: int, lanes: int, warm_up: int) -> int:
+    """Long beside the steps that a lane takes to `warm_up`, unless lanes would then be idle."""
+    parts = max(1, lanes // series, min(cdiv(TASKS * lanes, series), length // (8 * warm_up + 256)))
+    return cdiv(length, parts * lanes) * lanes

@@ -1,0 +1,69 @@
+"""Running quantiles and ranks, on whichever select engine suits the windows. Segments come as bounds."""
+
+import functools
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from trollfn._trace.covers import Cover
+from trollfn._trace.reductions import Dtypes
+from trollfn._trace.selections import Quantiles, Ranks
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm import machine
+from trollfn_kernels.llvm.engines import sections, sorted_lanes, turns
+from trollfn_kernels.llvm.lanes import stretch_for
+from trollfn_kernels.llvm.launching import Compiled, Group, adding_up, compiled, dtypes_of, launch
+
+Numbers = Sequence[float]
+SECTION = 3072  # outputs, unless the windows are longer. With short ones, the tree then has three levels.
+
+
+@functools.cache
+def _kernels(target: machine.Target, form: Quantiles | Ranks, numbers: int, *dtypes: Dtypes) -> list[Compiled]:
+    """For any windows, and unless it has bounds or is a gradient, for short ones."""
+    groups, pulls = list(dtypes), len(dtypes[0]) == 2
+    if isinstance(form, Ranks):
+        general, short = sections.ranks_kernel(target, form, groups, numbers), sorted_lanes.ranks_kernel
+    else:
+        general, short = sections.quantiles_kernel(target, form, groups, numbers, pulls), sorted_lanes.quantiles_kernel  # type: ignore[assignment]
+    return compiled(general) if pulls or dtypes[2] else compiled(general, short(target, form, groups, numbers))  # type: ignore[arg-type]
+
+
+def _select(
+    form: Quantiles | Ranks, first: Group, x: Tensor, cover: Cover, numbers: Numbers, qs: Numbers, q_stride: int
+) -> None:
+    target, groups, length = machine.host(), (first, [x], cover.limits), x.shape[-1]
+    general, *short = _kernels(target, form, len(numbers) + 1, *map(dtypes_of, groups))
+    tensors, series = [each for group in groups for each in group], x.numel() // length
+    before, after = min(cover.before, length), max(min(cover.after, length), -length)
+    window = max(before + after + 1, 0)
+    if short and 0 < window <= sorted_lanes.LONGEST and window <= series * length // 8:
+        stretch = stretch_for(series, length, target.lanes, window)
+        tasks = cdiv(cdiv(length, stretch) * series, target.lanes)
+        settings = sorted_lanes.Settings(stretch, window, after, len(qs), q_stride)
+        launch(short[0], tasks, settings, tensors, (), [*numbers, *qs], effort=2 + window / 8)
+        return
+    stretch = turns.stretch_for(length, cover, max(SECTION, 2 * window))
+    parts, capacity = cdiv(length, stretch), min(stretch + window, length)
+    for turn, tasks in turns.turns(series, parts):
+        wanted = sections.Settings(parts, stretch, capacity, before, after, len(qs), q_stride, turn)
+        more = sections.scratch_bytes(form, capacity)
+        launch(general, tasks, wanted, tensors, (), [*numbers, *qs], effort=32, spare=more)
+
+
+def quantiles(output: Tensor, form: Quantiles, x: Tensor, cover: Cover, numbers: Numbers, qs: Numbers) -> None:
+    """The output has the q's along a last dimension."""
+    for start in range(0, len(qs), sorted_lanes.MOST_QS):
+        some = qs[start : start + sorted_lanes.MOST_QS]
+        _select(form, [output.select(-1, start)], x, cover, numbers, some, output.stride(-1) * output.itemsize)
+
+
+def quantile_gradient(
+    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, cover: Cover, numbers: Numbers, qs: Numbers
+) -> None:
+    with adding_up([output], form.real) as (total,):
+        _select(form, [total, grad.select(-1, 0)], x, cover, numbers, qs, grad.stride(-1) * grad.itemsize)
+
+
+def ranks(output: Tensor, form: Ranks, x: Tensor, cover: Cover, numbers: Numbers) -> None:
+    _select(form, [output], x, cover, numbers, [0.0], 0)
