@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -96,9 +97,10 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
     cotangent = torch.randn_like(inputs[0]) if row.backward else inputs[0]
     sample = [_sampled(each, row).requires_grad_(row.backward) for each in inputs]
     labels = row.labels(device)
-    want = _tensors(row.call(*sample, dim=-1, **{name: _sampled(each, row) for name, each in labels.items()}))
-    if row.backward:
-        want = list(torch.autograd.grad(want, sample, _sampled(cotangent, row)))
+    with mock.patch.dict(os.environ, TROLLFN_BACKEND="tensor"):
+        want = _tensors(row.call(*sample, dim=-1, **{name: _sampled(each, row) for name, each in labels.items()}))
+        if row.backward:
+            want = list(torch.autograd.grad(want, sample, _sampled(cotangent, row)))
     contenders: dict[str, Contender] = {
         "trollfn": (row.bound(*inputs, dim=row.data.dim, **labels), lambda result: result)
     }
@@ -109,7 +111,9 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
     for name, contender in contenders.items():
         if contender is None:
             continue
-        call = with_backward(contender[0], inputs, cotangent) if row.backward else contender[0]
+        # The CPU's peers have no gradients, so their forward pass alone is timed.
+        is_whole = name == "trollfn" or device == "cuda" or not row.backward
+        call = with_backward(contender[0], inputs, cotangent) if row.backward and is_whole else contender[0]
         try:
             got = [_sampled(each, row) for each in _tensors(contender[1](call()))]
         except torch.OutOfMemoryError:
@@ -117,7 +121,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
                 raise
             results[name] = {"failure": "out of memory"}
             continue
-        results[name] = {"error": _error(got, want)}
+        results[name] = {"error": _error(got, want)} if is_whole else {}
         if name == "trollfn":
             same_gaps = all(torch.equal(a.isnan(), b.isnan()) for a, b in zip(got, want, strict=True))
             if not same_gaps or results[name]["error"] > _TOLERANCE[row.data.dtype]:

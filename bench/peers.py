@@ -1,5 +1,6 @@
 """The same statistic in each other library, given its data in its own favourite form."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,42 +43,67 @@ def accelerated_scan(row: Row, inputs: Sequence[Tensor]) -> Contender:
     return lambda: scan(inputs[0][None], inputs[1][None]), lambda result: result[0]
 
 
+def _time_first(row: Row, inputs: Sequence[Tensor]) -> list[Any]:
+    """Arrays of [time, series], which are views."""
+    return [each.detach().movedim(row.data.dim, 0).reshape(each.shape[row.data.dim], -1).numpy() for each in inputs]
+
+
+def _from_table(row: Row) -> Callable[[Any], Tensor]:
+    """Of [time, series]."""
+    return lambda table: torch.tensor(table.to_numpy()).movedim(0, row.data.dim).reshape(row.data.shape)
+
+
 def pandas(row: Row, inputs: Sequence[Tensor]) -> Contender:
     import pandas
 
-    frame = pandas.DataFrame(inputs[0].numpy().T, copy=False)
-    windows = frame.ewm(span=row.window) if row.family == "ewm" else frame.rolling(row.window, row.min_periods)
-    return getattr(windows, row.name), lambda result: torch.tensor(result.to_numpy().T)
+    if row.name == "argmax":
+        return None
+    x, *others = (
+        pandas.Series(each[:, 0]) if each.shape[1] == 1 else pandas.DataFrame(each, copy=False)
+        for each in _time_first(row, inputs)
+    )
+    options = {"rolling": {"window": row.window, "min_periods": row.min_periods}, "ewm": {"span": row.window}}
+    windows = functools.partial(getattr(x, row.family), **options.get(row.family, {}))
+    return lambda: getattr(windows(), row.name)(*others), _from_table(row)
 
 
 def polars(row: Row, inputs: Sequence[Tensor]) -> Contender:
     import polars
 
-    frame = polars.DataFrame(inputs[0].numpy(), orient="col").fill_nan(None)
-    if row.family == "ewm":
-        columns = polars.all().ewm_mean(span=row.window)
+    if row.name in ("argmax", "corr"):  # Its rolling_corr is several rolling means, and far slower than numbagg's.
+        return None
+    frame = polars.DataFrame(_time_first(row, inputs)[0], orient="row").fill_nan(None)
+    if row.along:
+        frame = frame.with_columns(
+            time=polars.Series(row.labels("cpu")["times"][0].numpy()).cast(polars.Datetime("ns"))
+        )
+        by_time = getattr(polars.exclude("time"), f"rolling_{row.name}_by")
+        columns = by_time("time", f"{row.window}s", min_samples=row.min_periods)
+    elif row.family == "ewm":
+        columns = getattr(polars.all(), row.function)(span=row.window)
     else:
-        columns = getattr(polars.all(), f"rolling_{row.name}")(row.window, min_samples=row.min_periods)
-    return lambda: frame.select(columns), lambda result: torch.tensor(result.to_numpy().T)
+        columns = getattr(polars.all(), row.function)(row.window, min_samples=row.min_periods)
+    return lambda: frame.select(columns), _from_table(row)
 
 
 def bottleneck(row: Row, inputs: Sequence[Tensor]) -> Contender:
     import bottleneck
 
-    if row.family == "ewm":
-        return None
-    function, x = getattr(bottleneck, f"move_{row.name}"), inputs[0].numpy()
-    return lambda: function(x, row.window, row.min_periods, **{"ddof": 1} if row.name == "std" else {}), torch.tensor
+    function = getattr(bottleneck, f"move_{row.name}", None) if row.family == "rolling" else None
+    x, options = inputs[0].detach().numpy(), {"ddof": 1} if row.name == "std" else {}
+    return function and (lambda: function(x, row.window, row.min_periods, row.data.dim, **options), torch.tensor)
 
 
 def numbagg(row: Row, inputs: Sequence[Tensor]) -> Contender:
     import numbagg
 
-    x = inputs[0].numpy()
     if row.family == "ewm":
-        return lambda: numbagg.move_exp_nanmean(x, alpha=2 / (row.window + 1)), torch.tensor
-    function = getattr(numbagg, f"move_{row.name}", None)
-    return function and (lambda: function(x, window=row.window, min_count=row.min_periods), torch.tensor)
+        function, options = getattr(numbagg, f"move_exp_nan{row.name}"), {"alpha": 2 / (row.window + 1)}
+    else:
+        function = getattr(numbagg, f"move_{row.name}", None)
+        options = {"window": row.window, "min_count": row.min_periods}
+    arrays = [each.detach().numpy() for each in inputs]
+    return function and (lambda: function(*arrays, axis=row.data.dim, **options), torch.tensor)
 
 
 def qfeval_functions(row: Row, inputs: Sequence[Tensor]) -> Contender:

@@ -177,8 +177,24 @@ def gpu_rows() -> list[Row]:
     return [*_panel(), *_training(), *_own(), *_shapes(), *_irregular(), *small]
 
 
+def _cpu_panel(dtype: str) -> Iterator[Row]:
+    data, peers = Data((200, 10_000), dtype=dtype), ("pandas", "polars", "bottleneck", "numbagg")
+    for name in ("mean", "std", "corr", "max", "argmax"):
+        yield Row("cpu", "rolling", name, 200, data, peers=peers)
+    yield from (Row("cpu", "ewm", name, 200, data, peers=peers) for name in ("mean", "var", "corr"))
+    for name in ("median", "rank"):
+        yield from (Row("cpu", "rolling", name, window, data, peers=peers) for window in (20, 200, 5000))
+    for other in (Data((2_000_000,), dtype=dtype), Data((10_000, 200), 0, dtype)):
+        yield Row("cpu", "rolling", "std", 200, other, peers=peers)
+    yield Row("cpu", "rolling", "mean", 200, data, peers=("polars",), along="times")
+    yield Row("cpu", "rolling", "std", 200, data, backward=True, peers=peers)
+    yield Row("cpu", "expanding", "std", 200, data, peers=("pandas",))
+    yield from (Row("cpu", "rolling", "statistic", 200, data, backward) for backward in (False, True))
+    for name in ("mean", "std"):
+        yield Row("large", "rolling", name, 200, Data((2000, 10_000), dtype=dtype), peers=peers[1:])
+
+
 def cpu_rows() -> list[Row]:
-    data, peers = Data((200, 10_000)), ("pandas", "polars", "bottleneck", "numbagg", "torchrolling")
-    rows = [Row("cpu", "rolling", name, 200, data, peers=peers) for name in ("mean", "std", "max", "median")]
-    rows += [Row("cpu", "rolling", "median", window, data, peers=("pandas",)) for window in (100, 5000)]
-    return [*rows, Row("cpu", "ewm", "mean", 200, data, peers=peers)]
+    names = [("rolling", name) for name in ("mean", "std", "max", "median")] + [("ewm", "mean"), ("expanding", "std")]
+    small = [Row("small", *each, 20, Data((1000,), dtype="float64"), peers=("pandas",)) for each in names]
+    return [*_cpu_panel("float32"), *_cpu_panel("float64"), *small]

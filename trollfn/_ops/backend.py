@@ -63,6 +63,10 @@ def backend_for(device: torch.device) -> Backend:
     return "triton"
 
 
+def backend_of(tensor: torch.Tensor) -> Backend:
+    return backend_for(tensor.device)
+
+
 @functools.cache
 def engines(backend: Backend, module: str) -> Any:
     """A module of a compiled backend, which is loaded on first use."""

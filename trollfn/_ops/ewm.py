@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import Backend, backend_for, engines
+from trollfn._ops.backend import Backend, backend_of, engines
 from trollfn._ops.primitives import affine_op
 from trollfn._ops.registration import Call, define, given, pulled_back, unused
 from trollfn._options import Decay
@@ -66,7 +66,7 @@ def _composite(x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, dec
 
 
 def _write(output: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> None:
-    backend = backend_for(x.device)
+    backend = backend_of(x)
     setting = _setting(backend, x, alpha, name, decay)
     chain = of_values(setting)
     if backend != "tensor":
@@ -101,7 +101,7 @@ def _write_gradient(
     decay: Decay,
 ) -> None:
     outputs, series = [output for output in outputs if output.numel()], given(x, y)
-    backend = backend_for(x.device)
+    backend = backend_of(x)
     setting = _setting(backend, x, alpha, name, decay)
     both, count = gradient_of(setting, learns), len(outputs)
     if backend != "tensor":

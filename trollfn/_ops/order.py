@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import backend_for, engines
+from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import Op, define, pulled_back
 from trollfn._ops.windows import LIMITS, WINDOWS, compact, tight_cover, with_extents
 from trollfn._options import Windows
@@ -55,7 +55,7 @@ def _allocate_quantiles(x: Tensor, qs: Sequence[float], interpolation: str, wind
 
 
 def _write_quantiles(output: Tensor, x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows) -> None:
-    backend, numbers = backend_for(x.device), _numbers(windows)
+    backend, numbers = backend_of(x), _numbers(windows)
     if backend == "triton":
         rows = [_rows(each) for each in output.unbind(-1)]
         engines(backend, "order_statistics").quantiles(rows, _rows(x), qs, interpolation, _for_triton(x, windows))
@@ -77,7 +77,7 @@ def _composite_quantiles(x: Tensor, qs: Sequence[float], interpolation: str, win
 def _write_gradient(
     output: Tensor, grad: Tensor, x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows
 ) -> None:
-    backend, numbers = backend_for(x.device), _numbers(windows)
+    backend, numbers = backend_of(x), _numbers(windows)
     if backend == "triton":
         total = output.zero_() if output.dtype == _counting_dtype(x) else torch.zeros_like(output, dtype=torch.float32)
         rows = [each.reshape(-1, x.shape[-1]) for each in grad.unbind(-1)]
@@ -95,7 +95,7 @@ def _write_gradient(
 
 
 def _write_ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, windows: Windows) -> None:
-    backend = backend_for(x.device)
+    backend = backend_of(x)
     if backend == "triton":
         kernels = engines(backend, "order_statistics")
         kernels.ranks(_rows(output), _rows(x), method, ascending, pct, _for_triton(x, windows))

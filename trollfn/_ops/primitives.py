@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import backend_for, engines
+from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import Call, define, define_composite, given, unused
 from trollfn._statistics.chaining import affine
 from trollfn._statistics.powers import chan_merge
@@ -43,7 +43,7 @@ def _composite(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> T
 
 
 def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> None:
-    backend = backend_for(b.device)
+    backend = backend_of(b)
     if backend == "triton":
         engines(backend, "chains").affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
         return
@@ -92,7 +92,7 @@ def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
 ) -> None:
     outputs = outputs[: 1 + by_a]
-    if backend_for(y.device) == "triton":
+    if backend_of(y) == "triton":
         engines("triton", "chains").affine_gradients(outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y))
         return
     for output, result in zip(outputs, _composite_gradient(grad, a, y, initial, reverse, by_a), strict=False):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import backend_for, engines
+from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import recording_gradients
 from trollfn._ops.windows import kernel_cover, tight_cover, with_extents
 from trollfn._options import Windows
@@ -28,7 +28,7 @@ def composite(
 def write(
     outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> None:
-    if (backend := backend_for(inputs[0].device)) != "tensor":
+    if (backend := backend_of(inputs[0])) != "tensor":
         engines(backend, "reductions").write(outputs, reductions, inputs, kernel_cover(inputs[0], windows), numbers)
         return
     interpreter = Interpreter(inputs[0].device, numbers, differentiable=False)
@@ -60,7 +60,7 @@ def write_gradients(
 ) -> None:
     """By each float input, from the cotangent of each float output."""
     x, is_derived = inputs[0], isinstance(form, Derived)
-    if (backend := backend_for(x.device)) != "tensor":
+    if (backend := backend_of(x)) != "tensor":
         cover = tight_cover(x, windows) if is_derived and backend == "llvm" else kernel_cover(x, windows)
         is_atomic = is_derived and backend == "triton" and cover.has_bounds
         if not (is_atomic and torch.are_deterministic_algorithms_enabled()):

@@ -79,11 +79,9 @@ def _traced(formula: Any, setting: Setting, **groups: Any) -> Program:
 
 
 def _key(setting: Setting) -> Program:
-    """There is one zero, so that no sign comes from outside a window."""
-
     def key(values: Values, numbers: Values) -> Values:
         (x,) = values
-        return [x.where(x != 0, 0).where(x == x if setting.propagate else is_finite(x), math.nan)]
+        return [x.where(x == x if setting.propagate else is_finite(x), math.nan)]
 
     return _traced(key, setting, values=[setting.real])
 

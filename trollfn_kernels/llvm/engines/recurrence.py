@@ -111,12 +111,13 @@ def _walking(target: machine.Target, chain: Chain, groups: Sequence[Dtypes], num
 
 
 def _scanning_maps(target: machine.Target, chain: Chain, groups: Sequence[Dtypes]) -> Kernel:
-    """A task is a series."""
+    """Those of one level. A task is a series."""
     code = Kernel(target, _Settings, groups, buffers=1)
     for series in code.tasks():
-        for link in range(len(levels(chain.program))):
+        for link, level in enumerate(levels(chain.program).values()):
             (starts, factors, offsets, is_whole), y = _maps(code, link), Variable(code, code.constant(0, _REAL))
-            for part in (code.backwards if chain.reverse else code.range)(0, code.settings.parts):
+            parts = where(code.settings.level.eq(level), code.settings.parts, 0)
+            for part in (code.backwards if chain.reverse else code.range)(0, parts):
                 at = part * code.series + series
                 starts[at] = y.value
                 y.value = where(is_whole[at].eq(0) | y.value.eq(0), 0, factors[at] * y.value) + offsets[at]

@@ -8,9 +8,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from trollfn._trace.program import LAYOUTS
 from trollfn._trace.reductions import Dtypes
 from trollfn._trace.selections import Quantiles, Ranks
 from trollfn_kernels.llvm import machine
+from trollfn_kernels.llvm.engines.sorting import ordered
 from trollfn_kernels.llvm.functions import Array, Variable, Variables
 from trollfn_kernels.llvm.instructions import written
 from trollfn_kernels.llvm.kernels import Kernel
@@ -57,40 +59,45 @@ class _Chunk:
             yield row, [count.value, high - low]
 
 
-def _replace(code: Kernel, ordered: Array, count: Value, old: Value, new: Value) -> None:
-    """What does not count lies at the end, as infinity."""
-    old, new = (where(each < math.inf, each, math.inf) for each in (old, new))
-    here, floor = Variable(code, ordered[0]), Variable(code, new)
+def _sortable(key: Value) -> Value:
+    """As an integer, so that the zero that leaves is the one that came in. What does not count goes to the end."""
+    return ordered(where(key < math.inf, key, math.inf).view(LAYOUTS[key.dtype][0]))
+
+
+def _replace(code: Kernel, window: Array, count: Value, old: Value, new: Value) -> None:
+    here, floor = Variable(code, window[0]), Variable(code, new)
     for slot in code.range(0, count):
-        following = ordered[slot + 1]
+        following = window[slot + 1]
         kept = where(here.value < old, here.value, following)
-        ordered[slot] = kept.at_most(floor.value)
+        window[slot] = kept.at_most(floor.value)
         here.value, floor.value = following, kept.at_least(new)
 
 
 def quantiles_kernel(target: machine.Target, form: Quantiles, groups: list[Dtypes], numbers: int) -> Kernel:
     """The last of the numbers is the first q, and the other q's follow it."""
     code = Kernel(target, Settings, groups, numbers=numbers)
-    (output,), settings, infinity = code.groups[0], code.settings, code.filled(math.inf, form.real)
-    ordered = code.array(LONGEST + 1, form.real, code.lanes)
-    slots = Array(code, ordered.address, form.real)
+    (output,), settings, infinity = code.groups[0], code.settings, _sortable(code.filled(math.inf, form.real))
+    in_order = code.array(LONGEST + 1, infinity.dtype, code.lanes)
+    slots = Array(code, in_order.address, infinity.dtype)
     for task in code.tasks():
         lanes = Lanes(code, task, settings.stretch)
         results = lanes.tile(output, MOST_QS * CHUNK)
         for offset in code.range(0, settings.stretch, CHUNK):
             chunk = _Chunk(lanes, code, form, offset)
             with code.when(offset.eq(0)):
-                ordered[0] = infinity
+                in_order[0] = infinity
                 for row in code.range(0, settings.window):
-                    ordered[row + 1] = infinity
-                    _replace(code, ordered, row + 1, infinity, chunk.keys[row])
+                    in_order[row + 1] = infinity
+                    _replace(code, in_order, row + 1, infinity, _sortable(chunk.keys[row]))
             for row, window in chunk.windows():
-                _replace(code, ordered, settings.window, chunk.keys[row], chunk.keys[row + settings.window])
+                old, new = (_sortable(chunk.keys[each]) for each in (row, row + settings.window))
+                _replace(code, in_order, settings.window, old, new)
                 for q in code.range(0, settings.qs):
                     its_numbers = code.numbers_with(q)
                     places = written(code, form.places, window, its_numbers)
                     last = settings.window.to(form.index)
-                    values = [slots[each.clamp(0, last) * code.lanes + code.iota(form.index)] for each in places]
+                    picks = [slots[each.clamp(0, last) * code.lanes + code.iota(form.index)] for each in places]
+                    values = [ordered(each).view(form.real) for each in picks]
                     (results[q * CHUNK + row],) = written(code, form.finish, window, values, its_numbers)
             for q in code.range(0, settings.qs):
                 lanes.store([output], [results.from_row(q * CHUNK)], offset, chunk.count, q * settings.q_stride)

@@ -10,12 +10,15 @@ from trollfn_kernels.llvm.values import Value, where
 _DIGITS = 256
 
 
+def ordered(bits: Value) -> Value:
+    """From a float's bits to an integer that orders as it does, with -0 below 0. It is its own inverse."""
+    return bits ^ ((bits >> 8 * bits.dtype.itemsize - 1) & torch.iinfo(bits.dtype).max)
+
+
 def _digit(key: Value, byte: Value) -> Value:
-    """Of bits that order as unsigned integers the way that the floats do."""
     integer = LAYOUTS[key.dtype][0]
-    bits = key.view(integer)
-    flipped = bits ^ ((bits >> 8 * integer.itemsize - 1) | torch.iinfo(integer).min)
-    return ((flipped >> (8 * byte).to(integer)) & _DIGITS - 1).to(torch.int64)
+    unsigned = ordered(key.view(integer)) ^ torch.iinfo(integer).min
+    return ((unsigned >> (8 * byte).to(integer)) & _DIGITS - 1).to(torch.int64)
 
 
 def sort(code: Kernel, entries: Table, spare: Table, count: Value) -> Table:
