@@ -8,6 +8,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from trollfn._api import repeats
+
 GPU = torch.cuda.is_available()
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
@@ -100,6 +102,7 @@ def _seeded():
 @pytest.fixture(autouse=True)
 def _forgotten_launches():
     """A test may change the tuning."""
+    repeats.remembered.cache_clear()
     if HAS_TRITON:
         from trollfn_kernels.triton.plans import remembered
 
@@ -118,4 +121,5 @@ def poisoned(monkeypatch):
         return call
 
     monkeypatch.setattr(torch, "empty_like", poisoning(torch.empty_like))
+    monkeypatch.setattr(torch, "empty_strided", poisoning(torch.empty_strided))
     monkeypatch.setattr(torch.Tensor, "new_empty", poisoning(torch.Tensor.new_empty))

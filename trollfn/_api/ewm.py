@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api.decays import Rate, stated
+from trollfn._api.repeats import repeatable
 from trollfn._options import Decay
 
 
+@repeatable
 def ewm_sum(
     x: Tensor,
     alpha: Rate = None,
@@ -31,6 +33,7 @@ def ewm_sum(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
+@repeatable
 def ewm_mean(
     x: Tensor,
     alpha: Rate = None,
@@ -53,6 +56,7 @@ def ewm_mean(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
+@repeatable
 def ewm_var(
     x: Tensor,
     alpha: Rate = None,
@@ -76,6 +80,7 @@ def ewm_var(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
+@repeatable
 def ewm_std(
     x: Tensor,
     alpha: Rate = None,
@@ -99,6 +104,7 @@ def ewm_std(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
+@repeatable
 def ewm_zscore(
     x: Tensor,
     alpha: Rate = None,

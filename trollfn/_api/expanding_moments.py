@@ -7,8 +7,10 @@ from torch import Tensor
 
 from trollfn._api import frames
 from trollfn._api.frames import NanPolicy, Regression
+from trollfn._api.repeats import repeatable
 
 
+@repeatable
 def expanding_count(
     x: Tensor,
     *,
@@ -23,6 +25,7 @@ def expanding_count(
     return frame.statistic("count", x)
 
 
+@repeatable
 def expanding_sum(
     x: Tensor,
     *,
@@ -38,6 +41,7 @@ def expanding_sum(
     return frame.statistic("sum", x, acc_dtype)
 
 
+@repeatable
 def expanding_mean(
     x: Tensor,
     *,
@@ -53,6 +57,7 @@ def expanding_mean(
     return frame.statistic("mean", x, acc_dtype)
 
 
+@repeatable
 def expanding_prod(
     x: Tensor,
     *,
@@ -68,6 +73,7 @@ def expanding_prod(
     return frame.statistic("prod", x, acc_dtype)
 
 
+@repeatable
 def expanding_var(
     x: Tensor,
     *,
@@ -84,6 +90,7 @@ def expanding_var(
     return frame.statistic("var", x, acc_dtype, ddof)
 
 
+@repeatable
 def expanding_std(
     x: Tensor,
     *,
@@ -100,6 +107,7 @@ def expanding_std(
     return frame.statistic("std", x, acc_dtype, ddof)
 
 
+@repeatable
 def expanding_sem(
     x: Tensor,
     *,
@@ -116,6 +124,7 @@ def expanding_sem(
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
+@repeatable
 def expanding_zscore(
     x: Tensor,
     *,
@@ -133,6 +142,7 @@ def expanding_zscore(
     return frame.statistic("zscore", x, acc_dtype, ddof, eps)
 
 
+@repeatable
 def expanding_skew(
     x: Tensor,
     *,
@@ -148,6 +158,7 @@ def expanding_skew(
     return frame.statistic("skew", x, acc_dtype)
 
 
+@repeatable
 def expanding_kurt(
     x: Tensor,
     *,

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from trollfn._api import frames
 from trollfn._api.frames import Interpolation, NanPolicy, RankMethod, Ties
+from trollfn._api.repeats import repeatable
 
 
+@repeatable
 def expanding_min(
     x: Tensor,
     *,
@@ -28,6 +30,7 @@ def expanding_min(
     return frame.selection("min", x, dtype)
 
 
+@repeatable
 def expanding_max(
     x: Tensor,
     *,
@@ -46,6 +49,7 @@ def expanding_max(
     return frame.selection("max", x, dtype)
 
 
+@repeatable
 def expanding_argmin(
     x: Tensor,
     *,
@@ -61,6 +65,7 @@ def expanding_argmin(
     return frame.position("argmin", x, ties)
 
 
+@repeatable
 def expanding_argmax(
     x: Tensor,
     *,
@@ -76,6 +81,7 @@ def expanding_argmax(
     return frame.position("argmax", x, ties)
 
 
+@repeatable
 def expanding_first(
     x: Tensor,
     *,
@@ -94,6 +100,7 @@ def expanding_first(
     return frame.selection("first", x, dtype)
 
 
+@repeatable
 def expanding_last(
     x: Tensor,
     *,
@@ -112,6 +119,7 @@ def expanding_last(
     return frame.selection("last", x, dtype)
 
 
+@repeatable
 def expanding_median(
     x: Tensor,
     *,
@@ -126,6 +134,7 @@ def expanding_median(
     return frame.quantile(x, 0.5, "midpoint")
 
 
+@repeatable
 def expanding_quantile(
     x: Tensor,
     q: float | Sequence[float],
@@ -142,6 +151,7 @@ def expanding_quantile(
     return frame.quantile(x, q, interpolation)
 
 
+@repeatable
 def expanding_rank(
     x: Tensor,
     *,
@@ -173,6 +183,7 @@ def expanding_nunique(
     return frame.statistic("nunique", x)
 
 
+@repeatable
 def expanding_max_drawdown(
     x: Tensor,
     *,

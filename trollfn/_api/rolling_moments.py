@@ -8,8 +8,10 @@ from torch import Tensor
 
 from trollfn._api import frames
 from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.repeats import repeatable
 
 
+@repeatable
 def rolling_count(
     x: Tensor,
     window: int | float,
@@ -31,6 +33,7 @@ def rolling_count(
     return frame.statistic("count", x)
 
 
+@repeatable
 def rolling_sum(
     x: Tensor,
     window: int | float,
@@ -53,6 +56,7 @@ def rolling_sum(
     return frame.statistic("sum", x, acc_dtype)
 
 
+@repeatable
 def rolling_mean(
     x: Tensor,
     window: int | float,
@@ -75,6 +79,7 @@ def rolling_mean(
     return frame.statistic("mean", x, acc_dtype)
 
 
+@repeatable
 def rolling_prod(
     x: Tensor,
     window: int | float,
@@ -97,6 +102,7 @@ def rolling_prod(
     return frame.statistic("prod", x, acc_dtype)
 
 
+@repeatable
 def rolling_var(
     x: Tensor,
     window: int | float,
@@ -120,6 +126,7 @@ def rolling_var(
     return frame.statistic("var", x, acc_dtype, ddof)
 
 
+@repeatable
 def rolling_std(
     x: Tensor,
     window: int | float,
@@ -143,6 +150,7 @@ def rolling_std(
     return frame.statistic("std", x, acc_dtype, ddof)
 
 
+@repeatable
 def rolling_sem(
     x: Tensor,
     window: int | float,
@@ -166,6 +174,7 @@ def rolling_sem(
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
+@repeatable
 def rolling_zscore(
     x: Tensor,
     window: int | float,
@@ -190,6 +199,7 @@ def rolling_zscore(
     return frame.statistic("zscore", x, acc_dtype, ddof, eps)
 
 
+@repeatable
 def rolling_skew(
     x: Tensor,
     window: int | float,
@@ -212,6 +222,7 @@ def rolling_skew(
     return frame.statistic("skew", x, acc_dtype)
 
 
+@repeatable
 def rolling_kurt(
     x: Tensor,
     window: int | float,

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from trollfn._api import frames
 from trollfn._api.frames import Closed, Interpolation, NanPolicy, RankMethod, Ties
+from trollfn._api.repeats import repeatable
 
 
+@repeatable
 def rolling_min(
     x: Tensor,
     window: int | float,
@@ -35,6 +37,7 @@ def rolling_min(
     return frame.selection("min", x, dtype)
 
 
+@repeatable
 def rolling_max(
     x: Tensor,
     window: int | float,
@@ -60,6 +63,7 @@ def rolling_max(
     return frame.selection("max", x, dtype)
 
 
+@repeatable
 def rolling_argmin(
     x: Tensor,
     window: int | float,
@@ -82,6 +86,7 @@ def rolling_argmin(
     return frame.position("argmin", x, ties)
 
 
+@repeatable
 def rolling_argmax(
     x: Tensor,
     window: int | float,
@@ -104,6 +109,7 @@ def rolling_argmax(
     return frame.position("argmax", x, ties)
 
 
+@repeatable
 def rolling_first(
     x: Tensor,
     window: int | float,
@@ -129,6 +135,7 @@ def rolling_first(
     return frame.selection("first", x, dtype)
 
 
+@repeatable
 def rolling_last(
     x: Tensor,
     window: int | float,
@@ -154,6 +161,7 @@ def rolling_last(
     return frame.selection("last", x, dtype)
 
 
+@repeatable
 def rolling_median(
     x: Tensor,
     window: int | float,
@@ -175,6 +183,7 @@ def rolling_median(
     return frame.quantile(x, 0.5, "midpoint")
 
 
+@repeatable
 def rolling_quantile(
     x: Tensor,
     window: int | float,
@@ -198,6 +207,7 @@ def rolling_quantile(
     return frame.quantile(x, q, interpolation)
 
 
+@repeatable
 def rolling_rank(
     x: Tensor,
     window: int | float,
@@ -246,6 +256,7 @@ def rolling_nunique(
     return frame.statistic("nunique", x)
 
 
+@repeatable
 def rolling_max_drawdown(
     x: Tensor,
     window: int | float,

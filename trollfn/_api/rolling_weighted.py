@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trollfn._api import frames
 from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.repeats import repeatable
 
 
 def rolling_mad(
@@ -32,6 +33,7 @@ def rolling_mad(
     return frame.statistic("mad", x, acc_dtype)
 
 
+@repeatable
 def rolling_decay_linear(
     x: Tensor,
     window: int,

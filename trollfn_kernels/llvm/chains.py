@@ -7,7 +7,7 @@ from torch import Tensor
 
 from trollfn._trace.chains import Chain, TwoChains
 from trollfn_kernels.llvm.engines.recurrence import recur
-from trollfn_kernels.llvm.launching import Group, in_pieces, scratch_like
+from trollfn_kernels.llvm.memory import Group, in_pieces, scratch_like
 
 
 def write(

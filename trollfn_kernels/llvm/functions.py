@@ -163,7 +163,7 @@ class Array:
     def __init__(self, code: Function, address: Value, dtype: torch.dtype, lanes: int = 0) -> None:
         self.address, self.dtype, self._table = address, dtype, Table(code, address, [dtype], lanes)
 
-    def from_row(self, row: Value) -> "Array":
+    def from_row(self, row: Like) -> "Array":
         table = self._table
         return Array(table.code, self.address + row * table.row_bytes, self.dtype, table.lanes)
 

@@ -79,24 +79,22 @@ class Kernel(Function):
     def __init__(
         self, target: Target, settings: Any, groups: Sequence[Dtypes], buffers: int = 0, numbers: int = 0
     ) -> None:
-        super().__init__(5, target.lanes)
-        layout, call, self._counter, self._scratch, self.spare = self.arguments
+        super().__init__(4, target.lanes)
+        layout, call, self._counter, self._scratch = self.arguments
         self.target, self.scratch_bytes = target, 0
-        self._layout, words = Array(self, layout, torch.int64), Array(self, call, torch.int64)
-        self._operands = sum(map(len, groups))
-        count = 1 + len(settings._fields) + self._operands + buffers + numbers
-        given = (words[index] for index in range(count))
-        self._tasks = next(given)
-        self.settings = settings(*(next(given) for _ in settings._fields))
+        self._layout, words, addresses = (Array(self, each, torch.int64) for each in (layout, call, self._counter + 8))
+        self._tasks, self.spare = words[0], self._scratch + words[1]
+        self.settings = settings(*(words[2 + index] for index in range(len(settings._fields))))
+        given = Array(self, call + 8 * (2 + len(settings._fields)), torch.float64)
+        self.numbers, self._last_number = [given[index] for index in range(numbers)], given.from_row(numbers - 1)
         self.series, self.length, self._axes = (self._layout[index] for index in range(3))
+        self._operands = sum(map(len, groups))
         operands = (
-            Operand(number, dtype, next(given), self._layout[3 + number])
+            Operand(number, dtype, addresses[number], self._layout[3 + number])
             for number, dtype in enumerate(dtype for group in groups for dtype in group)
         )
         self.groups = [[next(operands) for _ in group] for group in groups]
-        self.buffers = [next(given) for _ in range(buffers)]
-        self.numbers = [each.view(torch.float64) for each in given]
-        self._last_number = Array(self, call + 8 * (count - 1), torch.float64)
+        self.buffers = [addresses[self._operands + index] for index in range(buffers)]
 
     def numbers_with(self, index: Value) -> list[Value]:
         """A launch may give several values for the last number. These are the numbers with one of those."""

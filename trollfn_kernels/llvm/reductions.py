@@ -10,7 +10,7 @@ from trollfn_kernels.llvm.engines.range_adjoint import pull_ranges
 from trollfn_kernels.llvm.engines.ranges import reduce_ranges
 from trollfn_kernels.llvm.engines.scatter import scatter_add
 from trollfn_kernels.llvm.engines.window import reduce_windows
-from trollfn_kernels.llvm.launching import Group, adding_up, in_pieces, scratch_like
+from trollfn_kernels.llvm.memory import Group, adding_up, in_pieces, scratch_like
 
 Numbers = Sequence[float]
 

@@ -11,7 +11,8 @@ from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm import machine
 from trollfn_kernels.llvm.functions import Variables
 from trollfn_kernels.llvm.kernels import Kernel
-from trollfn_kernels.llvm.launching import Compiled, launch, scratch
+from trollfn_kernels.llvm.launching import Compiled, launch
+from trollfn_kernels.llvm.memory import scratch
 from trollfn_kernels.llvm.states import States, Values
 from trollfn_kernels.llvm.values import Value, choose
 

@@ -17,7 +17,8 @@ from trollfn_kernels.llvm.engines import trees, turns
 from trollfn_kernels.llvm.engines.trees import FAN, LEAF, Piece, Tree
 from trollfn_kernels.llvm.functions import Table, Variable, Variables
 from trollfn_kernels.llvm.kernels import Kernel, Row
-from trollfn_kernels.llvm.launching import Compiled, Group, compiled, dtypes_of, in_pieces, launch, scratch
+from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
+from trollfn_kernels.llvm.memory import Group, in_pieces, scratch
 from trollfn_kernels.llvm.states import States, Values
 from trollfn_kernels.llvm.values import Like, Value, choose, where
 

@@ -10,7 +10,8 @@ from trollfn_kernels.llvm.engines import trees
 from trollfn_kernels.llvm.engines.trees import FAN, LEAF, Piece, Tree
 from trollfn_kernels.llvm.functions import Variables
 from trollfn_kernels.llvm.kernels import Kernel
-from trollfn_kernels.llvm.launching import Compiled, Group, compiled, dtypes_of, in_pieces, launch, scratch
+from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
+from trollfn_kernels.llvm.memory import Group, in_pieces, scratch
 from trollfn_kernels.llvm.states import States, Values
 from trollfn_kernels.llvm.values import choose
 

@@ -21,7 +21,8 @@ from trollfn_kernels.llvm.functions import Array, Variable
 from trollfn_kernels.llvm.instructions import written
 from trollfn_kernels.llvm.kernels import Kernel
 from trollfn_kernels.llvm.lanes import Lanes, stretch_for
-from trollfn_kernels.llvm.launching import WORTH_A_THREAD, Compiled, Group, compiled, dtypes_of, launch, scratch
+from trollfn_kernels.llvm.launching import WORTH_A_THREAD, Compiled, compiled, dtypes_of, launch
+from trollfn_kernels.llvm.memory import Group, scratch
 from trollfn_kernels.llvm.values import Value, where
 
 CHUNK = 128  # steps in a tile
@@ -144,7 +145,7 @@ def recur(
     # A split multiplies the work. It pays if that still fits in one vector, or in those of a few threads.
     vectors = 4 if series * length >= 4 * WORTH_A_THREAD else 1
     if length < SHORTEST_SPLIT or series * (depth + 1) > vectors * target.lanes:
-        launch(walking, cdiv(series, target.lanes), (1, length, 0, depth), tensors, outputs[:1], numbers)
+        launch(walking, cdiv(series, target.lanes), (1, length, 0, depth), tensors, (), numbers)
         return
     stretch = stretch_for(series, length, target.lanes, 0)
     parts = cdiv(length, stretch)

@@ -25,7 +25,8 @@ from trollfn_kernels.llvm.engines.planes import Plane
 from trollfn_kernels.llvm.functions import Array, Variable, Variables
 from trollfn_kernels.llvm.kernels import Kernel
 from trollfn_kernels.llvm.lanes import Lanes, stretch_for
-from trollfn_kernels.llvm.launching import Compiled, Group, compiled, dtypes_of, launch
+from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
+from trollfn_kernels.llvm.memory import Group
 from trollfn_kernels.llvm.states import SegmentedStates, States, Values
 from trollfn_kernels.llvm.values import Value
 
@@ -214,7 +215,7 @@ def reduce_windows(
 
     def run(its: _Settings, plane: Plane) -> Plane:
         tasks = cdiv(its.parts * series, target.lanes)
-        launch(kernel, tasks, (*its[:-1], plane.size), tensors, [plane.memory], numbers)
+        launch(kernel, tasks, (*its[:-1], plane.size), tensors, [plane.memory] if plane.size else [], numbers)
         return plane
 
     if not core_runs:

@@ -1,0 +1,64 @@
+"""The memory that kernels write."""
+
+import contextlib
+import ctypes
+import math
+import mmap
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+Group = Sequence[Tensor]
+
+SMALL_SCRATCH = 2**24  # bytes that a call may always have
+HUGE_PAGE = 2**21
+
+
+def scratch(size: int, dtype: torch.dtype = torch.uint8) -> Tensor:
+    """Torch starts it on a cache line, and raises if there is too little memory."""
+    return torch.empty(size, dtype=dtype, device="cpu")
+
+
+def scratch_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Dense, with its axes in the same order in memory."""
+    return scratch(tensor.numel(), dtype).as_strided(tensor.shape, torch.empty_like(tensor, device="meta").stride())
+
+
+def ask_for_huge_pages(tensor: Tensor) -> None:
+    """Faulting in a fresh output, 4 kB at a time, takes several times as long as a kernel. Only Linux has this."""
+    storage = tensor.untyped_storage()
+    if storage.nbytes() >= 2 * HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        gap = -storage.data_ptr() % HUGE_PAGE
+        start, size = ctypes.c_void_p(storage.data_ptr() + gap), ctypes.c_size_t(storage.nbytes() - gap)
+        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
+
+
+def in_pieces(groups: Sequence[Group], bytes_each: float) -> Iterator[Sequence[Group]]:
+    """Slices of whole series, whose scratch at `bytes_each` an element is at most half of the first tensor's size."""
+    first = groups[0][0]
+    budget = max(SMALL_SCRATCH, first.numel() * first.itemsize * 3 // 8)  # The rest is for the threads' own.
+    return _pieces(groups, budget / bytes_each if bytes_each else math.inf)
+
+
+def _pieces(groups: Sequence[Group], most: float) -> Iterator[Sequence[Group]]:
+    first = groups[0][0]
+    batch = first.shape[:-1]
+    if first.numel() <= most or first.numel() == first.shape[-1]:
+        yield groups
+        return
+    axis = batch.index(max(batch))
+    size = max(1, int(most * batch[axis] / first.numel()))
+    size -= size % 16 if size > 16 else 0  # Whole vectors of series.
+    for start in range(0, batch[axis], size):
+        count = min(size, batch[axis] - start)
+        yield from _pieces([[each.narrow(axis, start, count) for each in group] for group in groups], most)
+
+
+@contextlib.contextmanager
+def adding_up(outputs: Group, real: torch.dtype) -> Iterator[Group]:
+    """Zeros to add gradients up in: each output itself, if that is wide enough."""
+    totals = [(each if each.itemsize >= real.itemsize else scratch_like(each, real)).zero_() for each in outputs]
+    yield totals
+    for output, total in zip(outputs, totals, strict=True):
+        output.copy_(total)
