@@ -7,11 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from bench.measure import in_parallel, measure
 from bench.rows import cpu_rows, gpu_rows
-from bench.setting import setting
+from bench.setting import add_device, setting
 
 
 def _line(record: dict[str, Any]) -> str:
@@ -29,7 +27,7 @@ def _line(record: dict[str, Any]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    add_device(parser)
     parser.add_argument("--only", default="", help="a regular expression for 'table function', such as 'training ewm'")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--save", type=Path, help="write the results to this JSON file")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import multiprocessing
 import os
 import statistics
@@ -21,23 +22,31 @@ _CHECKED_STEPS = 120_000
 _TOLERANCE = {"bfloat16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 
 
+def _batch(call: Callable[[], object], calls: int, device: str) -> float:
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    wait()
+    return (time.perf_counter() - start) / calls
+
+
 def seconds(call: Callable[[], object], device: str, budget: float = 0.06) -> float:
     """The median time of a call, over batches that run back to back, as in a program."""
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    once = _batch(call, 1, device)
+    if once > 0.05:
+        return _batch(call, 1, device)
+    return statistics.median(_batch(call, max(1, round(budget / 3 / once)), device) for _ in range(3))
 
-    def batch(calls: int) -> float:
-        wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        wait()
-        return (time.perf_counter() - start) / calls
 
-    once = batch(1)
-    if once > 0.05 and device == "cuda":
-        return batch(1)
-    calls = max(1, round(budget / 3 / once))
-    return statistics.median(batch(calls) for _ in range(3 if device == "cuda" else 9))
+def side_by_side(calls: dict[str, Callable[[], object]], device: str, budget: float = 0.06) -> dict[str, float]:
+    """A CPU's pace drifts, so there the calls take turns. Those that take over a second have only one."""
+    times = {name: [seconds(call, device, budget)] for name, call in calls.items()}
+    for _ in range(0 if device == "cuda" else 6):
+        for name, call in calls.items():
+            times[name] += [seconds(call, device, budget)] if times[name][0] < 1 else []
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def _and_release(function: Callable[[Any], object], item: object) -> None:
@@ -84,7 +93,12 @@ def with_backward(call: Callable[[], Tensor], inputs: Sequence[Tensor], cotangen
 
 
 def _peak_memory(call: Callable[[], object], x: Tensor) -> float:
-    """What the call allocates at its peak, results included, over the size of one input."""
+    """What the call has torch allocate at its peak, results included, over the size of one input."""
+    if x.is_cpu:
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            call()
+        events = sorted(profile.kineto_results.events(), key=lambda each: each.start_ns())
+        return max(itertools.accumulate(each.nbytes() for each in events if each.name() == "[memory]")) / x.nbytes
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     call()
@@ -108,6 +122,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
         name: PEERS[name](row, inputs) for name in row.peers if timed or not (row.backward or name == "unfold")
     }
     results: dict[str, Any] = {}
+    calls: dict[str, Callable[[], object]] = {}
     for name, contender in contenders.items():
         if contender is None:
             continue
@@ -126,11 +141,13 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
             same_gaps = all(torch.equal(a.isnan(), b.isnan()) for a, b in zip(got, want, strict=True))
             if not same_gaps or results[name]["error"] > _TOLERANCE[row.data.dtype]:
                 raise AssertionError(f"{row} is wrong: {results[name]}, NaN in the same places: {same_gaps}")
-        if timed:
-            results[name]["seconds"] = seconds(call, device)
-            if device == "cuda":
-                results[name]["memory"] = _peak_memory(call, inputs[0])
+        calls[name] = call
+        if timed and (device == "cuda" or name == "trollfn"):
+            results[name]["memory"] = _peak_memory(call, inputs[0])
     target = torch.empty_like(inputs[0])
+    times = side_by_side(calls | {"copy": lambda: target.copy_(inputs[0].detach())}, device) if timed else {}
+    for name in calls:
+        results[name]["seconds"] = times.get(name)
     return {
         "table": row.table,
         "function": row.function,
@@ -138,6 +155,6 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
         "data": str(row.data),
         **({"along": row.along} if row.along else {}),
         **({"backward": True} if row.backward and row.table != "training" else {}),
-        "copy": seconds(lambda: target.copy_(inputs[0].detach()), device) if timed else None,
+        "copy": times.get("copy"),
         "results": results,
     }

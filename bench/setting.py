@@ -1,5 +1,6 @@
 """What a run was made on."""
 
+import argparse
 import importlib.metadata
 import platform
 import re
@@ -11,10 +12,14 @@ import torch
 from bench.rows import Row
 
 
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+
+
 def setting(device: str, rows: list[Row]) -> dict[str, Any]:
     packages = [
         "torch",
-        *(["triton"] if device == "cuda" else []),
+        *(["triton"] if device == "cuda" else ["llvmlite"]),
         *sorted({peer for row in rows for peer in row.peers} - {"unfold"}),
     ]
     processor = (

@@ -34,12 +34,14 @@ def recording() -> Iterator[list[Recorded]]:
         _LAUNCHES.reset(token)
 
 
+def _place(tensor: Tensor) -> tuple[int, int]:
+    return tensor.data_ptr(), tensor.numel()
+
+
 def replay_of(launches: Sequence[Recorded], x: Tensor, result: Tensor) -> Callable[[Tensor], Tensor] | None:
     """The same call on another tensor of that layout, if it was one launch that read `x` and wrote `result`."""
     run, tensors = launches[0]
-    if [(each.data_ptr(), each.numel()) for each in tensors] != [
-        (each.data_ptr(), each.numel()) for each in (result, x)
-    ]:
+    if list(map(_place, tensors)) != [_place(result), _place(x)]:
         return None
     shape, strides, dtype = result.shape, result.stride(), result.dtype
 
