@@ -11,10 +11,10 @@ import torch
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm import formats
 from trollfn_kernels.llvm.functions import Array
-from trollfn_kernels.llvm.kernels import Kernel, Operand
+from trollfn_kernels.llvm.kernels import CACHE_LINE, Kernel, Operand
 from trollfn_kernels.llvm.launching import TASKS
 from trollfn_kernels.llvm.movers import Move, mover, staging_bytes
-from trollfn_kernels.llvm.values import Like, Value
+from trollfn_kernels.llvm.values import Like, Value, where
 
 
 class Lanes:
@@ -35,6 +35,16 @@ class Lanes:
     def tile(self, operand: Operand, steps: int) -> Array:
         code = self._code
         return code.array(cdiv(steps, code.lanes) * code.lanes, formats.held(operand.dtype), code.lanes)
+
+    def prefetch(self, operands: Sequence[Operand], offset: Value) -> None:
+        """One step's share of memory. With a call at every step of arithmetic, the movers seldom have to wait."""
+        code = self._code
+        for each in operands:
+            size = each.dtype.itemsize
+            lane = offset & where(each.stride.eq(size), code.integer(code.lanes - 1), 0)  # Lanes take turns.
+            address = self._addresses[each.number][lane] + (self._starts[lane] + offset - lane) * each.stride
+            for line in range(0, code.lanes * size, CACHE_LINE):
+                code.prefetch(address + line)
 
     def _move(self, operand: Operand, tile: Array, offset: Value, steps: Value, shift: Like, padding: float) -> Move:
         code = self._code

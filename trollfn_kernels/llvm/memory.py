@@ -11,7 +11,7 @@ from torch import Tensor
 
 Group = Sequence[Tensor]
 
-SMALL_SCRATCH = 2**24  # bytes that a call may always have
+SMALL_SCRATCH = 2**23  # bytes that a call may always have
 HUGE_PAGE = 2**21
 
 

@@ -99,6 +99,8 @@ def _walking(target: machine.Target, chain: Chain, groups: Sequence[Dtypes], num
             for dry in (False, True):
                 with code.when(is_dry if dry else ~is_dry):
                     for row in order(0, count):
+                        lanes.prefetch(() if dry else outputs, offset + row)
+                        lanes.prefetch(inputs, offset + row + (-CHUNK if chain.reverse else CHUNK))
                         for each in flags:
                             links.cut(each[row].ne(0))
                         values = links.step(chain, [tile[row] for tile in tiles], dry)

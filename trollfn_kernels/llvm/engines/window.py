@@ -148,6 +148,8 @@ class _Walk:
                     self.write_tails(middle.values, tails, row)
                 head = Variables(code, states.empty())
                 for k in code.range(0, run):
+                    self.lanes.prefetch(self.outputs, offset + row + k)
+                    self.lanes.prefetch([*self.inputs, *self.sides], offset + self.chunk + row + k)
                     head.values = states.push(head.values, heads.item(row + k))
                     finish(row + k, self.tails[k * settings.has_tail], head.values)
                 with code.when(settings.runs > 0):
