@@ -77,6 +77,11 @@ def kernels(monkeypatch):
 
 
 @pytest.fixture
+def compiled_cpu(monkeypatch):
+    return _use("llvm", monkeypatch)
+
+
+@pytest.fixture
 def native(monkeypatch):
     """What this machine runs by default, for tests that are too large for the interpreter."""
     return _use("triton" if GPU else "llvm", monkeypatch)

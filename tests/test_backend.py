@@ -23,9 +23,14 @@ def _undecided(monkeypatch):
 
 def test_the_switch(monkeypatch):
     x = torch.ones(3)
+    assert (trollfn.backend(x), trollfn.backend(x.to("meta"))) == ("llvm", "tensor")
+    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
     assert trollfn.backend(x) == "tensor"
+    monkeypatch.setenv("TROLLFN_BACKEND", "llvm")
+    with pytest.raises(ValueError, match="needs a CPU tensor"):
+        choosing.backend_for(CARD)
     monkeypatch.setenv("TROLLFN_BACKEND", "fast")
-    with pytest.raises(ValueError, match="TROLLFN_BACKEND must be 'auto', 'triton' or 'tensor', got 'fast'"):
+    with pytest.raises(ValueError, match="TROLLFN_BACKEND must be 'auto', 'triton', 'llvm' or 'tensor', got 'fast'"):
         trollfn.rolling_mean(x, 2)
     monkeypatch.setenv("TROLLFN_BACKEND", "triton")
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
@@ -66,6 +71,20 @@ def test_a_triton_that_cannot_compile_warns_once(error, monkeypatch):
     monkeypatch.setattr(probe._add_one, "warmup", refuse)
     monkeypatch.setattr(torch.cuda, "device", torch.device)
     assert_warns_once(str(error))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["sys.modules['llvmlite'] = None", "import llvmlite.binding as llvm; llvm.check_jit_execution = lambda: open('')"],
+    ids=["missing", "forbidden"],
+)
+def test_an_llvmlite_that_cannot_run_warns_once(fault):
+    code = (
+        f"import sys, torch, trollfn, warnings; {fault}; warnings.simplefilter('always', RuntimeWarning);"
+        "warnings.showwarning = lambda message, *rest: print(message); x = torch.arange(4.0);"
+        "print([trollfn.rolling_sum(x, 2)[-1].item() for _ in range(3)], trollfn.backend(x))"
+    )
+    assert re.fullmatch(r"trollfn: llvmlite cannot run here .*\n\[5.0, 5.0, 5.0\] tensor\n", run_python("-c", code))
 
 
 def test_the_probe_tells_a_card_that_is_too_old():
@@ -110,10 +129,11 @@ def test_tensor_operations_on_the_card(gpu, monkeypatch):
     torch.testing.assert_close([call() for call in calls], fused, equal_nan=True)
 
 
-def test_importing_and_calling_on_a_cpu_load_neither_triton_nor_dynamo():
+def test_importing_loads_no_compiler_and_a_cpu_needs_neither_triton_nor_dynamo():
     run_python(
         "-c",
         "import sys, torch; before = set(sys.modules); import trollfn;"
+        "assert not {'llvmlite', 'trollfn_kernels'} & set(sys.modules);"
         "x = torch.ones(9, requires_grad=True); trollfn.ewm_mean(trollfn.rolling_std(x, 3), 0.5).sum().backward();"
-        "assert not {'triton', 'torch._dynamo', 'trollfn_kernels'} & (set(sys.modules) - before)",
+        "assert not {'triton', 'torch._dynamo'} & (set(sys.modules) - before)",
     )

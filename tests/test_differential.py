@@ -1,4 +1,4 @@
-"""Any function, options, layout, dtype and missing pattern, drawn from a seed: both backends against the oracle.
+"""Any function, options, layout, dtype and missing pattern, drawn from a seed: every backend against the oracle.
 
 `pytest -n auto tests/test_differential.py --draws 2000` is a long run.
 """

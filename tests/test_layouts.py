@@ -87,6 +87,13 @@ def test_float_dtypes(case, dtype, backend):
     check_against_oracle(case, backend, x, y, tolerance, 10 * tolerance, **case.options(5))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_clamped_edge_adds_up_its_gradient_in_float32(dtype, native):
+    x = native.put(torch.ones(4096, dtype=dtype))
+    (gradient,) = gradients(lambda x: trollfn.shift(x, 4096, mode="clamp"), [x], x)
+    assert gradient[0] == 4096
+
+
 @each_case()
 @pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool], ids=str)
 def test_integers_become_the_default_float(case, dtype):
@@ -136,7 +143,7 @@ def test_a_huge_window_costs_no_more_than_the_data(case, window, native):
 
 
 def test_chunks_and_pieces_cover_a_large_batch(native):
-    x = native.put(gappy(3, 700, 300 if native.name == "tensor" else 10_000, dtype=torch.float32))
+    x = native.put(gappy(3, 700, 300 if native.name == "llvm" else 10_000, dtype=torch.float32))
     rows = (slice(None), [0, 351, 699])
     for call in (
         lambda x: trollfn.rolling_kurt(x, 20, min_periods=5),
