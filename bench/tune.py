@@ -4,16 +4,18 @@ import argparse
 import copy
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from bench.measure import in_parallel, seconds, with_backward
-from bench.rows import Data, Row
+from bench.rows import SHAPES, Data, Row
 from trollfn_kernels.triton.measured import REGISTERS, RUNS
 from trollfn_kernels.triton.plans import remembered
 
 _DOUBLE = Data(dtype="float64")
+_LAYOUTS = [Data(), *(data for data in SHAPES if data != _DOUBLE)]
 
 
 def _rolling(name: str, data: Data = Data(), backward: bool = False) -> list[Row]:  # noqa: B008
@@ -48,27 +50,39 @@ _DECIDING = {
     ("REGISTERS", "several", 10): _rolling("stats"),
     ("REGISTERS", "segments", 3): [Row("", "rolling", name, along="segments") for name in ("mean", "max")],
     ("REGISTERS", "segments", 5): [Row("", "rolling", "std", along="segments")],
+    ("REGISTERS", "scan", 4): [
+        *(Row("", "expanding", "std", data=data) for data in _LAYOUTS),
+        *(Row("", "expanding", name) for name in ("zscore", "statistic")),
+        Row("", "expanding", "mean", data=_DOUBLE),
+    ],
+    ("REGISTERS", "recurrence", 8): [
+        *(Row("", "ewm", "var", data=data) for data in _LAYOUTS),
+        Row("", "ewm", "zscore"),
+    ],
+    ("REGISTERS", "recurrence", 16): [Row("", "ewm", "var", data=_DOUBLE)],
 }
 _TABLES = {"RUNS": RUNS, "REGISTERS": REGISTERS}
+_TYPES = {"RUNS": "", "REGISTERS": ": dict[str, dict[int, int | None]]"}
 _COMMENTS = {
     "RUNS": "For each engine: the steps that a thread takes, by the most registers that one step keeps busy.",
-    "REGISTERS": "For two kinds of window call: the registers that a thread may have, by the same measure.",
+    "REGISTERS": "For some kinds of call: the registers that a thread may have, by the size of its state.",
 }
 
 
-def _candidates(table: str, engine: str, words: int) -> list[int]:
+def _candidates(table: str, engine: str, words: int) -> Sequence[int | None]:
     if table == "REGISTERS":
-        return [128, 168, 255]  # Each lets one more program share a scheduler than the next.
+        # Each lets one more program share a scheduler than the next. None leaves it to the compiler.
+        return [96, 128, None] if engine == "scan" else [128, 168, 255, None]
     # Longer runs than these cannot stay in registers.
     return [
         run for run in (4, 8, 16) if run * words <= (32 if "adjoint" in engine else 64 if "gradient" in engine else 160)
     ]
 
 
-def _time(trial: tuple[str, str, int, int, Row]) -> float:
+def _time(trial: tuple[str, str, int, int | None, Row]) -> float:
     table, engine, words, value, row = trial
     inputs = [each.requires_grad_(row.backward) for each in row.inputs("cuda")]
-    forward = row.bound(*inputs, dim=-1, **row.labels("cuda"))
+    forward = row.bound(*inputs, dim=row.data.dim, **row.labels("cuda"))
     call = with_backward(forward, inputs, torch.ones_like(inputs[0])) if row.backward else forward
     entries = _TABLES[table][engine]
     usual, entries[words] = entries[words], value
@@ -81,10 +95,10 @@ def _time(trial: tuple[str, str, int, int, Row]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.tune", description=__doc__)
-    parser.add_argument("--only", default="", help="a regular expression for the engines to measure")
+    parser.add_argument("--only", default="", help="a regular expression for 'TABLE engine', such as 'RUNS scan'")
     parser.add_argument("--save", type=Path, help="write the tables to this file")
     options = parser.parse_args()
-    deciding = {entry: rows for entry, rows in _DECIDING.items() if re.search(options.only, entry[1])}
+    deciding = {entry: rows for entry, rows in _DECIDING.items() if re.search(options.only, " ".join(entry[:2]))}
     trials = {
         entry: [[(*entry, value, row) for row in rows] for value in _candidates(*entry)]
         for entry, rows in deciding.items()
@@ -101,7 +115,7 @@ def main() -> None:
     lines = [f'"""Written by `python -m bench.tune` on an {torch.cuda.get_device_name()}."""\n']
     for name, engines in tables.items():
         rows = [f'    "{engine}": {entries},' for engine, entries in engines.items()]
-        lines += [f"# {_COMMENTS[name]}", f"{name} = {{", *rows, "}"]
+        lines += [f"# {_COMMENTS[name]}", f"{name}{_TYPES[name]} = {{", *rows, "}"]
     text = "\n".join(lines) + "\n"
     print(text)
     if options.save:

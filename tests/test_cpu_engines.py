@@ -158,7 +158,7 @@ def test_no_window_or_length_compiles_again(monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_half_types_convert_as_torch_does(dtype):
     every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)
-    assert_matches(trollfn.rolling_sum(every, 1), every, 0)
+    assert_matches(trollfn.rolling_sum(every, 1, nan_policy="propagate"), every, 0)
     for other in (every.roll(1), every[torch.randperm(2**16)]):  # Ties, and sums of all sizes.
         pairs = torch.stack([every, other], 1)
         assert_matches(trollfn.rolling_sum(pairs, 2)[:, 1], pairs.float().sum(1).to(dtype), 0)

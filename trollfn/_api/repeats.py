@@ -29,7 +29,7 @@ def _is_plain(x: object, rest: tuple[object, ...], keywords: dict[str, object]) 
         type(x) is Tensor
         and x.is_cpu
         and _PLAIN.issuperset(map(type, (*rest, *keywords.values())))
-        and not torch.overrides.has_torch_function_unary(x)  # type: ignore[attr-defined]
+        and not torch.overrides.has_torch_function_unary(x)
         and is_unobserved([x])
     )
 

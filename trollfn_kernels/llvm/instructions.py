@@ -91,7 +91,7 @@ def written(
     def visit(step: Step, operands: list[Value]) -> Value:
         match step.operation:
             case "argument":
-                return given[step.detail[0]][step.detail[1]].to(step.dtype)  # type: ignore[no-any-return]
+                return given[step.detail[0]][step.detail[1]].to(step.dtype)
             case "constant" | "zero":
                 return code.constant(step.detail or 0, step.dtype)
             case "cast":

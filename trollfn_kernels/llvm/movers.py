@@ -115,9 +115,9 @@ def _loader(lanes: int, dtype: torch.dtype) -> Function:
                     staged, first = Array(code, code.staged(lane), code.raw), code.in_tensor(lane, step)
                     for k in code.range(code.lows[lane], code.highs[lane]):
                         staged[k] = code.load(first + k * move.stride, code.raw)
-            for block, k in code.blocks():
-                rows = [code.load(code.rows[lane] + k * dtype.itemsize, code.raw, len(block)) for lane in block]
-                for later, column in enumerate(_transposed([formats.decoded(row, dtype) for row in rows]), k):
+            for block, corner in code.blocks():
+                rows = [code.load(code.rows[each] + corner * dtype.itemsize, code.raw, len(block)) for each in block]
+                for later, column in enumerate(_transposed([formats.decoded(row, dtype) for row in rows]), corner):
                     code.store(code.in_tile(step + later, block[0]), column)
     return code
 
@@ -133,11 +133,11 @@ def _storer(lanes: int, dtype: torch.dtype) -> Function:
     with code.when(~code.lanes_are_neighbours):
         for step in code.range(0, move.steps, lanes):
             any_staged = code.place_square(step, stop)
-            for block, k in code.blocks():
-                places = [code.in_tile(step + k + later, block[0]) for later in range(len(block))]
+            for block, corner in code.blocks():
+                places = [code.in_tile(step + corner + later, block[0]) for later in range(len(block))]
                 rows = _transposed([code.load(each, code.held, len(block)) for each in places])
-                for lane, row in zip(block, rows, strict=True):
-                    code.store(code.rows[lane] + k * dtype.itemsize, formats.encoded(row, dtype))
+                for each, row in zip(block, rows, strict=True):
+                    code.store(code.rows[each] + corner * dtype.itemsize, formats.encoded(row, dtype))
             with code.when(any_staged):
                 for lane in code.range(0, lanes):
                     staged, first = Array(code, code.staged(lane), code.raw), code.in_tensor(lane, step)

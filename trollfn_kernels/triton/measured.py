@@ -9,8 +9,10 @@ RUNS = {
     "scan": {2: 16, 4: 16, 8: 16, 16: 8},
     "recurrence": {2: 16, 3: 16, 4: 16, 7: 16, 10: 8, 14: 8},
 }
-# For two kinds of window call: the registers that a thread may have, by the same measure.
-REGISTERS = {
+# For some kinds of call: the registers that a thread may have, by the size of its state.
+REGISTERS: dict[str, dict[int, int | None]] = {
     "several": {10: 168},
     "segments": {3: 168, 5: 168},
+    "scan": {4: None},
+    "recurrence": {8: None, 16: None},
 }

@@ -40,6 +40,11 @@ def most_registers(formulas: Formulas) -> int | None:
     return next((limit for most, limit in REGISTERS[kind].items() if words <= most), None) if kind else None
 
 
+def walking_registers(engine: str, words: int) -> int | None:
+    """A few registers over a threshold cost a walk one program in four. Only measured sizes have a limit."""
+    return REGISTERS[engine].get(words)
+
+
 def tile_for(
     output: Tensor,
     acc_dtype: torch.dtype,

@@ -29,8 +29,8 @@ def sort(code: Kernel, entries: Table, spare: Table, count: Value) -> Table:
         Array(code, tallies.address, index, code.lanes)[row] = code.constant(0, index)
     for row in code.range(0, count):
         key = entries[row][0]
-        for byte in range(real.itemsize):
-            tallies[byte * _DIGITS + _digit(key, code.constant(byte))] += 1
+        for each in range(real.itemsize):
+            tallies[each * _DIGITS + _digit(key, code.constant(each))] += 1
     sorted_so_far = Variable(code, entries.address)
     for byte in code.range(0, where(count > 1, code.constant(real.itemsize), 0)):
         source, places = Table(code, sorted_so_far.value, entries.dtypes), tallies.from_row(byte * _DIGITS)

@@ -65,7 +65,7 @@ class Tree:
 
     def __init__(self, states: States, series: Value, inputs: list[Row]) -> None:
         self.states, self.code, self.series, self.inputs = states, states.code, series, inputs
-        self.settings: Settings = self.code.settings
+        self.settings = self.code.settings
         self.nodes = self.table(0, states.dtypes)
 
     def table(self, buffer: int, dtypes: tuple[torch.dtype, ...]) -> Table:

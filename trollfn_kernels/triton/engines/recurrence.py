@@ -243,14 +243,16 @@ def _ends_of_parts(
 def recur(recurrence: Recurrence, outputs: Group, inputs: Group, acc_dtype: torch.dtype) -> Plan:
     like = outputs[0]
     length = like.shape[-1]
-    words = (len(inputs) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 8
-    tile = tuning.tile_for(like, acc_dtype, tuning.run_for("recurrence", words), walks=True)
+    words = (len(inputs) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 4
+    tile = tuning.tile_for(like, acc_dtype, tuning.run_for("recurrence", words // 2), walks=True)
+    is_plain = len(inputs) == len(outputs) == 1
     part_tiles = tiles_per_part(like, tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)
 
     def launch(which: Recurrence, results: Group, starts: Group, dry: int | None) -> Launch:
         arguments = (part_tiles, length, which, dry)
-        return Launch(recurrence_kernel, tile, parts, (results, inputs, starts), arguments, which.numbers)
+        registers = tuning.walking_registers("recurrence", words) if is_plain and dry is None else None
+        return Launch(recurrence_kernel, tile, parts, (results, inputs, starts), arguments, which.numbers, registers)
 
     ends: Group = ()
     if parts > 1:

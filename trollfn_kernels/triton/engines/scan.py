@@ -114,4 +114,6 @@ def scan(formula: Formula, outputs: Group, inputs: Group, sides: Group, reverse:
         carries = state_planes(formula, like, parts)
         yield from scan(formula.of_states, carries, first.outputs, (), reverse)
     arguments = (part_tiles, None, length, formula, reverse, False)
-    yield Launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), arguments, formula.numbers)
+    is_plain = formula.role == "values" and not (sides or formula.segmented)
+    registers = tuning.walking_registers("scan", formula.words) if is_plain else None
+    yield Launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), arguments, formula.numbers, registers)
