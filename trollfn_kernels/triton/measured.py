@@ -13,6 +13,6 @@ RUNS = {
 REGISTERS: dict[str, dict[int, int | None]] = {
     "several": {10: 168},
     "segments": {3: 168, 5: 168},
-    "scan": {4: None},
-    "recurrence": {8: None, 16: None},
+    "scan": {4: 96},
+    "recurrence": {8: 168, 16: 128},
 }
