@@ -15,6 +15,7 @@ nav:
   - transforms.md
   - accuracy.md
   - benchmarks.md
+  - benchmarks_cpu.md
   - examples/README.md
   - reference.md
   - architecture.md

@@ -67,7 +67,46 @@ def _beside_plain(records: list[Record]) -> str:
 
 
 def _time_of(name: str, scale: float) -> Callable[[Record], str]:
-    return lambda record: f"{record['results'][name]['seconds'] * scale:.0f}" if name in record["results"] else ""
+    def cell(record: Record) -> str:
+        time = record["results"].get(name, {}).get("seconds", 0) * scale
+        return f"{time:.{0 if time >= 10 else 1}f}" if time else ""
+
+    return cell
+
+
+def _over_fastest(record: Record) -> str:
+    peers = [result["seconds"] for name, result in record["results"].items() if name != "trollfn"]
+    return f"**{record['results']['trollfn']['seconds'] / min(peers):.2f}**" if peers else ""
+
+
+def _extras(record: Record) -> str:
+    return " and ".join(filter(None, [record.get("along"), "backward" * ("backward" in record)]))
+
+
+def _on_cpu(report: Record, table: str, scale: float) -> str:
+    records = [record for record in report["rows"] if record["table"] == table]
+    names = dict.fromkeys(name for record in records for name in record["results"])
+    columns = {"window": lambda record: str(record["window"]), "input": lambda record: record["data"]}
+    columns |= {"with": _extras} if any(map(_extras, records)) else {}
+    columns |= {name: _time_of(name, scale) for name in names} | {"over the fastest": _over_fastest}
+    return _listed(records, columns | ({"copies": _copies, "peak memory": _memory} if table != "small" else {}))
+
+
+def _starts(report: Record, sweeps: bool) -> str:
+    def in_seconds(key: str) -> Callable[[Record], str]:
+        return lambda record: f"{record[key]:.2f} s"
+
+    columns = {key: in_seconds(key) for key in ("import", "first call", "starting the compiler")}
+    if sweeps:
+        columns["kernels for windows 4 to 1000"] = lambda record: str(record["kernels for windows"])
+        columns["more for 106 lengths"] = lambda record: str(record["more for lengths"])
+    return _listed(report["rows"], columns)
+
+
+def _factors(report: Record) -> str:
+    times = {name: f"{seconds * 1e3:.1f} ms" for name, seconds in report["seconds"].items() if name != "pandas"}
+    times[f"pandas, scaled from {report['pandas_series']} series"] = f"{report['seconds']['pandas']:.0f} s"
+    return _markdown([list(times), list(times.values())])
 
 
 def _setting(report: Record) -> str:
@@ -83,57 +122,32 @@ def _errors(report: Record) -> str:
     return f"{_setting(report)}\n\n" + _markdown([["series", "input", *report["rows"][0]["errors"]], *rows])
 
 
-def _sections(gpu: Record, cpu: Record, factors: Record, startup: Record, accuracy: Record) -> dict[str, str]:
+def _sections(results: dict[str, Record]) -> dict[str, str]:
+    gpu, cpu, cores = results["gpu"], results["cpu"], results["cpu_16"]
+
     def table(name: str) -> list[Record]:
         return [record for record in gpu["rows"] if record["table"] == name]
 
     cost = {"copies": _with_peers, "peak memory": _memory}
-    contenders = ("trollfn", "pandas", "polars", "bottleneck", "numbagg", "torchrolling")
-    seconds = factors["seconds"]
     return {
-        "accuracy": _errors(accuracy),
+        "accuracy": _errors(results["accuracy"]),
         "gpu": f"{_setting(gpu)} One copy is {table('rolling')[0]['copy'] * 1e3:.2f} ms.",
         "rolling": _pivot(table("rolling"), "function", "window", _with_peers),
         "scans": _listed(table("scans"), {"input": lambda record: record["data"], "copies": _with_peers}),
         "training": _listed(table("training"), cost),
-        "own": _listed(
-            table("own"),
-            {
-                "with": lambda record: " and ".join(
-                    filter(None, [record.get("along"), "backward" * ("backward" in record)])
-                )
-            }
-            | cost,
-        ),
+        "own": _listed(table("own"), {"with": _extras} | cost),
         "shapes": _pivot(table("shapes"), "data", "function", _copies),
         "long windows": _listed(table("long windows"), cost),
         "irregular": _beside_plain(table("irregular")),
         "small": _listed(table("small"), {name: _time_of(name, 1e6) for name in ("trollfn", "torchrolling")}),
-        "startup": _listed(
-            startup["rows"],
-            {
-                "import": lambda record: f"{record['import']:.2f} s",
-                "first call": lambda record: f"{record['first call']:.1f} s",
-                "of which starting Triton": lambda record: f"{record['starting Triton']:.1f} s",
-                "kernels for windows 4 to 1000": lambda record: str(record["kernels for windows"]),
-                "more for 106 lengths": lambda record: str(record["more for lengths"]),
-            },
-        ),
-        "alpha158": _markdown(
-            [
-                ["eager", "compiled", f"pandas, scaled from {factors['pandas_series']} series"],
-                [
-                    f"{seconds['eager'] * 1e3:.1f} ms",
-                    f"{seconds['compiled'] * 1e3:.1f} ms",
-                    f"{seconds['pandas']:.0f} s",
-                ],
-            ]
-        ),
-        "cpu": f"{_setting(cpu)} torch ran {cpu['threads']} threads.\n\n"
-        + _listed(
-            cpu["rows"],
-            {"window": lambda record: str(record["window"])} | {name: _time_of(name, 1e3) for name in contenders},
-        ),
+        "startup": _starts(results["startup"], sweeps=True),
+        "alpha158": _factors(results["alpha158"]),
+        "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
+        "cpu large": _on_cpu(cpu, "large", 1e3),
+        "cpu cores": f"{_setting(cores)} {cores['threads']} threads.\n\n{_on_cpu(cores, 'large', 1e3)}",
+        "cpu small": _on_cpu(cpu, "small", 1e6),
+        "cpu startup": _starts(results["startup_cpu"], sweeps=False),
+        "cpu alpha158": _factors(results["alpha158_cpu"]),
     }
 
 
@@ -158,16 +172,15 @@ def _draw(gpu: Record) -> None:
 
 
 def main() -> None:
-    names = ("gpu", "cpu", "alpha158", "startup", "accuracy")
-    gpu, *others = (json.loads((RESULTS / f"{name}.json").read_text()) for name in names)
-    sections = _sections(gpu, *others)
+    results = {path.stem: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
+    sections = _sections(results)
     marked = re.compile(r"<!-- (\w[\w ]*) -->\n.*?<!-- end -->", re.DOTALL)
-    for page in (DOCS / "benchmarks.md", DOCS / "accuracy.md"):
+    for page in (DOCS / "benchmarks.md", DOCS / "benchmarks_cpu.md", DOCS / "accuracy.md"):
         # Some Markdown readers need a blank line on each side of a table.
         page.write_text(
             marked.sub(lambda at: f"<!-- {at[1]} -->\n\n{sections[at[1]]}\n\n<!-- end -->", page.read_text())
         )
-    _draw(gpu)
+    _draw(results["gpu"])
 
 
 if __name__ == "__main__":

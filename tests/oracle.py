@@ -198,7 +198,8 @@ def _ends(t, window, center, closed):
 
 def _ends_in_time(t, times, window, center, closed):
     """In Python's own numbers, which never round an integer. Ages are doubled so that no window is halved."""
-    ages = [2 * (times[t].item() - each) for each in times.tolist()]
+    now = times[t].item()
+    ages = [2 * (now - each) for each in times.tolist()]
     oldest, newest = (window, -window) if center else (2 * window, 0)
     inside = [
         s

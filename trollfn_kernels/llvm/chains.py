@@ -34,3 +34,4 @@ def write_gradients(
         early, late = (grads, ()) if both.cotangent_is_early else ((), grads)
         recur(both.first, planes, [*first, *given, *early], their_cuts, real, numbers)
         recur(both.second, results, [*first, *planes, *late], their_cuts, real, numbers)
+        del planes  # before the next piece's are made

@@ -37,6 +37,7 @@ def _two_passes(
         _reduce(form.first, planes, series, () if form.divisors else grads, cover.within(covered), numbers)
         planes = [*grads, *planes] if form.divisors else planes
         _reduce(form.second, results, planes[:count], [*series, *planes[count:]], holders.within(held), numbers)
+        del planes  # before the next piece's are made
 
 
 def _scattered(output: Tensor, form: Scattered, grad: Tensor, inputs: Group, cover: Cover, numbers: Numbers) -> None:
@@ -46,6 +47,7 @@ def _scattered(output: Tensor, form: Scattered, grad: Tensor, inputs: Group, cov
         _reduce(chooser, [positions], series, (), cover.within(limits), numbers)
         with adding_up([result], chooser.real) as (total,):
             scatter_add(total, positions, cotangent, cover)
+        del positions
 
 
 def write_gradients(

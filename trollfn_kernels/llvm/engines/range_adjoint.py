@@ -169,3 +169,4 @@ def pull_ranges(
             launch(outputs, tasks, settings._replace(turn=turn), *arguments, effort=16, spare=tape_bytes)
         launch(down, series, settings, *arguments)
         launch(to_inputs, series * settings.parts, settings, *arguments, effort=4)
+        del arguments  # before the next piece's tree is made

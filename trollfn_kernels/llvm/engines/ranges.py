@@ -66,3 +66,4 @@ def reduce_ranges(
         launch(leaves, series * settings.parts, *arguments)
         launch(branches, series, *arguments, effort=1 / 4)
         launch(answers, series * settings.parts, *arguments, effort=8)
+        del arguments  # before the next piece's tree is made

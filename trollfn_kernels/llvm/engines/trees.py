@@ -74,7 +74,8 @@ class Tree:
         return Table(self.code, self.code.buffers[buffer] + start, dtypes)
 
     def first_of(self, level: Value) -> Value:
-        return self.settings.nodes - (self.settings.nodes >> level * FAN_BITS)
+        nodes: Value = self.settings.nodes
+        return nodes - (nodes >> level * FAN_BITS)
 
     def count_of(self, level: Value) -> Value:
         return self.code.length >> LEAF_BITS + level * FAN_BITS
