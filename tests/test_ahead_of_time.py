@@ -17,7 +17,13 @@ def with_gradient(call, *shape, dtype=torch.float32):
     torch.autograd.grad(result, x, torch.ones_like(result))
 
 
+def two_ticks(function, x, **options):
+    trollfn.stream(function, x, state=trollfn.stream(function, x, **options)[1], **options)
+
+
 def every_formula():
+    for function in (trollfn.expanding_kurt, trollfn.expanding_argmax, trollfn.expanding_prod):
+        two_ticks(function, torch.zeros(40, 1))
     for case in CASES:
         if case.family != "expanding":
             with_gradient(lambda x, case=case: case(x, x, **case.options(5)), 200)
@@ -43,6 +49,7 @@ def every_path():
     trollfn.rolling_rank(torch.zeros(20_000), 9000, nan_policy="propagate")
     trollfn.rolling_median(torch.zeros(20_000), 1000)
     trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
+    two_ticks(trollfn.ewm_var, torch.zeros(2, 40, 3, dtype=torch.bfloat16), span=9, segments=torch.arange(3))
     steps = torch.arange(700)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)
@@ -64,6 +71,7 @@ def test_compiles(target, calls):
         "rank_kernel",
         "range_kernel",
         "pull_kernel",
+        "walk_kernel",
     }
     assert engines <= set(run_python("-m", "tests.test_ahead_of_time", target, calls).split())
 

@@ -161,7 +161,7 @@ def test_half_types_convert_as_torch_does(dtype):
     assert_matches(trollfn.rolling_sum(every, 1, nan_policy="propagate"), every, 0)
     for other in (every.roll(1), every[torch.randperm(2**16)]):  # Ties, and sums of all sizes.
         pairs = torch.stack([every, other], 1)
-        assert_matches(trollfn.rolling_sum(pairs, 2)[:, 1], pairs.float().sum(1).to(dtype), 0)
+        assert_matches(trollfn.rolling_sum(pairs, 2, nan_policy="propagate")[:, 1], pairs.float().sum(1).to(dtype), 0)
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sigmoid"])

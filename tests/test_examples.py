@@ -14,6 +14,7 @@ from tests.cases import assert_matches
 ROOT = Path(__file__).parents[1]
 PRINTS = {
     "alpha158": r"158 features of shape \(2, 5031\)",
+    "alpha158_live": "20 live ticks of 158 features equal the batch's",
     "co2_features": r"2284 weeks, 59 missing, on \S+ with the {backend} backend\ngrowth .*: 1\.\d\d ppm",
     "discounted_returns": re.escape("[[1.5, 1.0, 2.0, 3.5, 5.0], [0.25, 0.5, 1.0, 2.0, 4.0]]"),
     "larger_than_memory": r"\Aspike at 7,500,001\nread 10,000,000 values",
@@ -26,6 +27,7 @@ PRINTS = {
 @pytest.mark.parametrize("path", sorted((ROOT / "docs/examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, native, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(path.parent)
     monkeypatch.setattr("sys.argv", [str(path)])
     runpy.run_path(str(path), run_name="__main__")
     assert re.search(PRINTS[path.stem].replace("{backend}", native.name), capsys.readouterr().out)

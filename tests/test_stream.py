@@ -204,7 +204,7 @@ STATE = trollfn.stream(trollfn.rolling_mean, X, window=3)[1]
     [
         (ValueError, trollfn.rolling_mean, {"window": 3, "center": True}, "center=True it looks ahead"),
         (ValueError, trollfn.rolling_mean, {"window": 3, "step": 2}, "with a step"),
-        (ValueError, trollfn.rolling_mean, {"window": 3, "times": torch.arange(8)}, "any number of values"),
+        (ValueError, trollfn.rolling_mean, {"window": 3, "times": torch.arange(8)}, "any number of values.*capacity"),
         (ValueError, trollfn.expanding_median, {}, "needs every earlier value"),
         (ValueError, trollfn.bfill, {}, "looks ahead"),
         (ValueError, trollfn.shift, {"periods": -1}, "looks ahead"),
@@ -216,9 +216,9 @@ STATE = trollfn.stream(trollfn.rolling_mean, X, window=3)[1]
         (ValueError, trollfn.rolling_mean, {"window": 3, "size": 2}, "each keyword for rolling_mean must be one of"),
         (ValueError, trollfn.rolling_mean, {"window": 0}, "rolling_mean: window must be at least 1"),
         (ValueError, trollfn.ewm_mean, {"alpha": 2}, r"ewm_mean: alpha must be in \(0, 1\]"),
-        (TypeError, torch.cumsum, {}, "fn must be one of trollfn's"),
-        (TypeError, trollfn.rolling_reduce, {}, "fn must be one of trollfn's"),
-        (TypeError, None, {}, "fn must be one of trollfn's"),
+        (ValueError, trollfn.rolling_reduce, {}, "rolling_reduce cannot stream, .* use rolling_statistic"),
+        (TypeError, None, {}, "fn must be a function"),
+        (ValueError, trollfn.rolling_mean, {"window": 3, "capacity": 0}, "stream: capacity must be at least 1"),
     ],
 )
 def test_what_cannot_stream_says_why(error, fn, options, message):

@@ -17,6 +17,7 @@ class Windows(NamedTuple):
     covers [low[t], high[t]) instead. All three are as long as the series, and their batch dimensions broadcast.
 
     An absent output that is an integer gets `fill_value + eps`, since one float cannot hold every int64.
+    Nobody reads the outputs before position `skip`. That is a hint for the engines, and no op's schema has it.
     """
 
     before: int
@@ -30,6 +31,7 @@ class Windows(NamedTuple):
     acc_dtype: torch.dtype = torch.float32
     ddof: int = 0
     eps: float = 0.0
+    skip: int = 0
 
 
 class Decay(NamedTuple):

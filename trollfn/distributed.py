@@ -1,69 +1,69 @@
-"""Import this to pass `DTensor`s to trollfn. It stands apart because `torch.distributed.tensor` is slow to load.
+"""Import this to pass `DTensor`s to trollfn. It stands apart because `torch.distributed.tensor` is slow to load."""
 
-Series are independent, so an op runs on each rank's own share of a batch dimension. Any other placement is
-first made a replica. `register_sharding` cannot say this of an op that returns a list.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.tensor import DTensor, Partial, Shard
 from torch.utils import _pytree as pytree
 
-from trollfn._ops import registration
+import trollfn._ops.sharded  # noqa: F401  (it teaches the ops)
+from trollfn._api import checks
+from trollfn._api.entry import taken_by
+from trollfn._api.pieces.calls import checked_capacity
+from trollfn._api.pieces.exchange import Exchange
+from trollfn._api.trees import time_axes
+from trollfn._ops.across_ranks import Ranks
 
-__all__: list[str] = []
+__all__ = ["over_time"]
 
-
-def _splits(tensors: Sequence[Tensor], mesh_dims: int) -> list[Shard | None]:
-    """For each dimension of the mesh, how the series are shared out: as the first tensor that is sharded by series."""
-    time = min(each.ndim for each in tensors) - 1
-    found: list[Shard | None] = [None] * mesh_dims
-    for each in reversed(tensors):
-        for index, placement in enumerate(each.placements if isinstance(each, DTensor) else ()):
-            if (
-                isinstance(placement, Shard)
-                and placement.dim < time
-                and each.shape[placement.dim] == tensors[0].shape[placement.dim]
-            ):
-                found[index] = placement
-    return found
+_NAME = "over_time"
 
 
-def _placements(tensor: Tensor, first: Tensor, splits: Sequence[Shard | None], broadcast: Placement) -> list[Placement]:
-    return [
-        Replicate()
-        if split is None or tensor.ndim == 1
-        else split
-        if tensor.shape[split.dim] == first.shape[split.dim]
-        else broadcast
-        for split in splits
-    ]
+def _length(series: object) -> int:
+    if not isinstance(series, DTensor):
+        raise checks.wrong_type(_NAME, "each of series", "a DTensor", series)
+    if len(series.placements) != 1 or type(series.placements[0]) is not Shard:
+        allowed = "[Shard(the dimension of time)], on a mesh of one dimension"
+        raise checks.wrong_value(_NAME, "the placements of each of series", allowed, series.placements)
+    return series.shape[series.placements[0].dim]
 
 
-def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> Any:
-    tensors = [each for each in pytree.tree_leaves(arguments) if isinstance(each, Tensor)]
-    mesh = next(each.device_mesh for each in tensors if isinstance(each, DTensor))
-    splits = _splits(tensors, mesh.ndim)
-
-    def local(tensor: Tensor) -> Tensor:
-        tensor = tensor.detach()  # Otherwise torch 2.11 detaches in place, which its DTensor cannot.
-        whole = tensor if isinstance(tensor, DTensor) else DTensor.from_local(tensor, mesh)
-        return whole.redistribute(mesh, _placements(tensor, tensors[0], splits, Replicate())).to_local()
-
-    def outline(tensor: Tensor) -> Tensor:
-        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
-
-    def joined(share: Tensor, whole: Tensor) -> Tensor:
-        # An output that is broadcast over the series is a gradient, and each rank has a term of it.
-        placements = _placements(whole, tensors[0], splits, Partial())
-        return DTensor.from_local(share, mesh, placements, shape=whole.shape, stride=whole.stride())
-
-    shares, wholes = (op(*pytree.tree_map_only(Tensor, part, arguments)) for part in (local, outline))
-    return joined(shares, wholes) if isinstance(shares, Tensor) else type(shares)(map(joined, shares, wholes))
+def _local(tensor: DTensor) -> Tensor:
+    """Each rank has a term of a replica's gradient."""
+    return tensor.to_local(grad_placements=[Partial() if each.is_replicate() else each for each in tensor.placements])
 
 
-for _op in registration.FUSED_OPS:
-    torch.library.register_torch_dispatch(_op, DTensor, _on_shards, lib=registration.LIBRARY)
+def over_time(fn: Callable[..., Any], /, *series: DTensor, out_dims: Any = -1, **kwargs: Any) -> Any:
+    """`fn(*series, **kwargs)` of one long history that is sharded over time, for any `fn` that can `stream`.
+
+    Every rank calls this, and runs `fn` on its own shard. At each of `fn`'s trollfn calls they exchange a state.
+    The results are sharded along `out_dims`, which is one dimension for all or one for each. `capacity` is as in
+    `stream`. A `DTensor` among `kwargs` becomes its local tensor. Every rank must also take part in a backward pass.
+    """
+    checks.function_argument(_NAME, "fn", fn)
+    capacity, lengths = checked_capacity(_NAME, kwargs.pop("capacity", None)), [_length(each) for each in series]
+    if len(set(lengths)) != 1 or len({each.device_mesh for each in series}) != 1:
+        raise checks.wrong_value(_NAME, "series", "one or more DTensors of one length, on one mesh", lengths)
+    mesh, length = series[0].device_mesh, lengths[0]
+
+    def gathered(tensor: Tensor) -> Tensor:
+        shares = DTensor.from_local(tensor[None].contiguous(), mesh, [Shard(0)])
+        return shares.full_tensor(grad_placements=[Partial()])
+
+    def sharded(result: Tensor, axis: int) -> DTensor:
+        if result.shape[axis] != ranks.lengths[ranks.own]:
+            allowed = f"as long as the shard, {ranks.lengths[ranks.own]}, along out_dims"
+            raise checks.wrong_value(_NAME, "each of fn's results", allowed, result)
+        whole = torch.empty((*result.shape[:axis], length, *result.shape[axis + 1 :]), device="meta")
+        return DTensor.from_local(result.contiguous(), mesh, [Shard(axis)], shape=whole.shape, stride=whole.stride())
+
+    longest = -(-length // mesh.size())  # A DTensor is cut as `torch.chunk` does.
+    shards = [max(0, min(longest, length - rank * longest)) for rank in range(mesh.size())]
+    ranks = Ranks(mesh.get_local_rank(), shards, gathered)
+    arguments, keywords = pytree.tree_map_only(DTensor, _local, (series, kwargs))
+    results = taken_by(Exchange(ranks, capacity), lambda: fn(*arguments, **keywords))
+    leaves, structure = pytree.tree_flatten(results)
+    pairs = zip(leaves, time_axes(_NAME, "out_dims", out_dims, results), strict=True)
+    return structure.unflatten([leaf if axis is None else sharded(leaf, axis) for leaf, axis in pairs])

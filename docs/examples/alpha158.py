@@ -27,7 +27,7 @@ def alpha158(open: Tensor, high: Tensor, low: Tensor, close: Tensor, vwap: Tenso
     directions = (moves[:, 0] > 0).to(close.dtype)
     growth, volume_growth = close / tf.shift(close), (volume / tf.shift(volume)).log1p()
     log_volume, turbulence = volume.log1p(), (growth - 1).abs() * volume
-    days_so_far = torch.arange(1, close.shape[-1] + 1, device=close.device)
+    days_so_far = tf.expanding_sum(close.new_ones(close.shape[-1]))  # Unlike `arange`, it carries on in a stream.
 
     for days in WINDOWS:
         span = {"window": days, "min_periods": 1}

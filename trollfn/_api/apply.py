@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks, frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.series import outputs_at
 from trollfn._tensor.extents import Ranges, extent_of
 from trollfn._trace.intrinsics import is_finite
 
@@ -16,6 +18,7 @@ _CHUNK = 2**22  # elements of the windows that `fn` gets at once
 _LONGEST_PADDING = 4096
 
 
+@along_time
 def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
     """The complete windows, as a view of `x`'s storage.
 
@@ -38,6 +41,7 @@ def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
     return x.as_strided((*shape, size), (*strides, x.stride(axis)))
 
 
+@along_time
 def rolling_apply(
     fn: Callable[[Tensor], Tensor],
     x: Tensor,
@@ -71,16 +75,16 @@ def rolling_apply(
     if x.numel() == 0:
         return series.restored(x.clone(), frame.step)
     valid = x == x if covered.propagate else is_finite(x)
-    extent = extent_of(covered)
+    extent, wanted = extent_of(covered), outputs_at(frame.step)
     count = extent.tally(valid)
     size = extent.tally(torch.ones_like(valid)) if covered.propagate else count
     present = size >= min(covered.min_periods, length + 1)
-    sound = (present & (count == size))[..., :: frame.step]
+    sound = (present & (count == size))[..., wanted]
     reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
     before, after = min(extent.before, reach), min(extent.after, reach)
     padded = torch.nn.functional.pad(x.where(valid, nan), (before, max(after, 0)), value=nan)
     offsets = torch.arange(before + after + 1, device=x.device)
-    starts = torch.arange(0, length, frame.step, device=x.device)
+    starts = torch.arange(length, device=x.device)[wanted]
     per_chunk = max(1, _CHUNK // max(1, math.prod(x.shape[:-1]) * offsets.shape[0]))
     results, done = [], 0
     while done < starts.shape[0]:
@@ -93,7 +97,7 @@ def rolling_apply(
         results.append(_reduced(fn, batch.where(sound[..., chunk, None], 1)))
         done += per_chunk
     result = torch.cat(results, -1).to(x.dtype).where(sound, nan)
-    return series.restored(result.where(present[..., :: frame.step], covered.fill_value))
+    return series.restored(result.where(present[..., wanted], covered.fill_value))
 
 
 def _reduced(fn: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:

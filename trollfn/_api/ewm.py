@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api.decays import Rate, stated
-from trollfn._api.repeats import repeatable
+from trollfn._api.entry import along_time
 from trollfn._options import Decay
 
 
-@repeatable
+@along_time
 def ewm_sum(
     x: Tensor,
     alpha: Rate = None,
@@ -33,7 +33,7 @@ def ewm_sum(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
-@repeatable
+@along_time
 def ewm_mean(
     x: Tensor,
     alpha: Rate = None,
@@ -56,7 +56,7 @@ def ewm_mean(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
-@repeatable
+@along_time
 def ewm_var(
     x: Tensor,
     alpha: Rate = None,
@@ -80,7 +80,7 @@ def ewm_var(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
-@repeatable
+@along_time
 def ewm_std(
     x: Tensor,
     alpha: Rate = None,
@@ -104,7 +104,7 @@ def ewm_std(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
-@repeatable
+@along_time
 def ewm_zscore(
     x: Tensor,
     alpha: Rate = None,
@@ -129,6 +129,7 @@ def ewm_zscore(
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
+@along_time
 def ewm_cov(
     x: Tensor,
     y: Tensor,
@@ -153,6 +154,7 @@ def ewm_cov(
     return rate.statistic({"x": x, "y": y}, decay, dim, acc_dtype, times)
 
 
+@along_time
 def ewm_corr(
     x: Tensor,
     y: Tensor,

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api import frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import NanPolicy, Regression
-from trollfn._api.repeats import repeatable
 
 
-@repeatable
+@along_time
 def expanding_count(
     x: Tensor,
     *,
@@ -25,7 +25,7 @@ def expanding_count(
     return frame.statistic("count", x)
 
 
-@repeatable
+@along_time
 def expanding_sum(
     x: Tensor,
     *,
@@ -41,7 +41,7 @@ def expanding_sum(
     return frame.statistic("sum", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def expanding_mean(
     x: Tensor,
     *,
@@ -57,7 +57,7 @@ def expanding_mean(
     return frame.statistic("mean", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def expanding_prod(
     x: Tensor,
     *,
@@ -73,7 +73,7 @@ def expanding_prod(
     return frame.statistic("prod", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def expanding_var(
     x: Tensor,
     *,
@@ -90,7 +90,7 @@ def expanding_var(
     return frame.statistic("var", x, acc_dtype, ddof)
 
 
-@repeatable
+@along_time
 def expanding_std(
     x: Tensor,
     *,
@@ -107,7 +107,7 @@ def expanding_std(
     return frame.statistic("std", x, acc_dtype, ddof)
 
 
-@repeatable
+@along_time
 def expanding_sem(
     x: Tensor,
     *,
@@ -124,7 +124,7 @@ def expanding_sem(
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
-@repeatable
+@along_time
 def expanding_zscore(
     x: Tensor,
     *,
@@ -142,7 +142,7 @@ def expanding_zscore(
     return frame.statistic("zscore", x, acc_dtype, ddof, eps)
 
 
-@repeatable
+@along_time
 def expanding_skew(
     x: Tensor,
     *,
@@ -158,7 +158,7 @@ def expanding_skew(
     return frame.statistic("skew", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def expanding_kurt(
     x: Tensor,
     *,
@@ -174,6 +174,7 @@ def expanding_kurt(
     return frame.statistic("kurt", x, acc_dtype)
 
 
+@along_time
 def expanding_cov(
     x: Tensor,
     y: Tensor,
@@ -191,6 +192,7 @@ def expanding_cov(
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
 
 
+@along_time
 def expanding_corr(
     x: Tensor,
     y: Tensor,
@@ -207,6 +209,7 @@ def expanding_corr(
     return frame.pair_statistic("corr", x, y, acc_dtype)
 
 
+@along_time
 def expanding_linregress(
     y: Tensor,
     *,

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api import frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Interpolation, NanPolicy, RankMethod, Ties
-from trollfn._api.repeats import repeatable
 
 
-@repeatable
+@along_time
 def expanding_min(
     x: Tensor,
     *,
@@ -30,7 +30,7 @@ def expanding_min(
     return frame.selection("min", x, dtype)
 
 
-@repeatable
+@along_time
 def expanding_max(
     x: Tensor,
     *,
@@ -49,7 +49,7 @@ def expanding_max(
     return frame.selection("max", x, dtype)
 
 
-@repeatable
+@along_time
 def expanding_argmin(
     x: Tensor,
     *,
@@ -65,7 +65,7 @@ def expanding_argmin(
     return frame.position("argmin", x, ties)
 
 
-@repeatable
+@along_time
 def expanding_argmax(
     x: Tensor,
     *,
@@ -81,7 +81,7 @@ def expanding_argmax(
     return frame.position("argmax", x, ties)
 
 
-@repeatable
+@along_time
 def expanding_first(
     x: Tensor,
     *,
@@ -100,7 +100,7 @@ def expanding_first(
     return frame.selection("first", x, dtype)
 
 
-@repeatable
+@along_time
 def expanding_last(
     x: Tensor,
     *,
@@ -119,7 +119,7 @@ def expanding_last(
     return frame.selection("last", x, dtype)
 
 
-@repeatable
+@along_time
 def expanding_median(
     x: Tensor,
     *,
@@ -134,7 +134,7 @@ def expanding_median(
     return frame.quantile(x, 0.5, "midpoint")
 
 
-@repeatable
+@along_time
 def expanding_quantile(
     x: Tensor,
     q: float | Sequence[float],
@@ -151,7 +151,7 @@ def expanding_quantile(
     return frame.quantile(x, q, interpolation)
 
 
-@repeatable
+@along_time
 def expanding_rank(
     x: Tensor,
     *,
@@ -169,6 +169,7 @@ def expanding_rank(
     return frame.rank(x, method, ascending, pct)
 
 
+@along_time
 def expanding_nunique(
     x: Tensor,
     *,
@@ -183,7 +184,7 @@ def expanding_nunique(
     return frame.statistic("nunique", x)
 
 
-@repeatable
+@along_time
 def expanding_max_drawdown(
     x: Tensor,
     *,

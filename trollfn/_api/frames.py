@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks, integers
-from trollfn._api.series import Series, prepare
+from trollfn._api.series import From, Series, prepare
 from trollfn._ops.order import quantile_op, rank_op
 from trollfn._ops.statistics import is_count, window_op
 from trollfn._ops.times import time_windows_op, varying_time_windows_op
@@ -62,7 +62,7 @@ class Frame(NamedTuple):
     function: str
     windows: Windows
     dim: int
-    step: int = 1
+    step: int | From = 1
     period: Period | None = None
 
     def prepare(
@@ -104,6 +104,7 @@ class Frame(NamedTuple):
                 acc_dtype=series.acc_dtype,
                 ddof=checks.integer(function, "ddof", ddof, 0),
                 eps=checks.epsilon(function, eps),
+                skip=asked.skip,
             )
         else:
             windows = self._of_integers(series)
@@ -197,34 +198,40 @@ def _propagates(function: str, nan_policy: NanPolicy) -> bool:
     return checks.choice(function, "nan_policy", nan_policy, ("omit", "propagate")) == "propagate"
 
 
+def checked_closed(function: str, closed: Closed) -> str:
+    return checks.choice(function, "closed", closed, ("right", "left", "both", "neither"))
+
+
 def rolling(
     function: str,
     window: Any,
     min_periods: int | None,
     center: bool,
     closed: Closed,
-    step: int,
+    step: int | From,
     dim: int,
     nan_policy: NanPolicy,
     fill_value: float,
     times: Tensor | None,
     segments: Tensor | None,
 ) -> Frame:
-    checks.choice(function, "closed", closed, ("right", "left", "both", "neither"))
+    checked_closed(function, closed)
     center = checks.flag(function, "center", center)
-    step, propagate = checks.integer(function, "step", step, 1), _propagates(function, nan_policy)
+    step, skip = (step, step.position) if isinstance(step, From) else (checks.integer(function, "step", step, 1), 0)
+    propagate = _propagates(function, nan_policy)
     size = 1 if times is not None else checks.integer(function, "window", window, 1)
     least = size if min_periods is None else checks.integer(function, "min_periods", min_periods, 0)
     if times is not None:
         period = Period(times, checks.duration(function, "window", window), center, closed)
-        windows = Windows(checks.UNBOUNDED, checks.UNBOUNDED if center else 0, least, propagate, fill_value, segments)
+        after = checks.UNBOUNDED if center else 0
+        windows = Windows(checks.UNBOUNDED, after, least, propagate, fill_value, segments, skip=skip)
         return Frame(function, windows, dim, step, period)
     if least > size:
         raise checks.wrong_value(function, "min_periods", f"at most the window, {window}", min_periods)
     ahead = (size - 1) // 2 if center else 0
     before = size - ahead - (0 if closed in ("left", "both") else 1)
     after = ahead - (1 if closed in ("left", "neither") else 0)
-    return Frame(function, Windows(before, after, least, propagate, fill_value, segments), dim, step)
+    return Frame(function, Windows(before, after, least, propagate, fill_value, segments, skip=skip), dim, step)
 
 
 def weighted(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks, integers
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Frame
 from trollfn._api.series import prepare
 from trollfn._ops.lag import integer_lag_op, lag_op
@@ -35,6 +36,7 @@ def _lag(
     return series.restored(integer_lag_op(exact, series.segments, kind, periods, fill_value, series.dtype))
 
 
+@along_time
 def shift(
     x: Tensor,
     periods: int = 1,
@@ -53,6 +55,7 @@ def shift(
     return _lag("shift", kind, x, periods, dim, fill_value, segments, dtype)
 
 
+@along_time
 def diff(
     x: Tensor,
     periods: int = 1,
@@ -69,6 +72,7 @@ def diff(
     return _lag("diff", "diff", x, periods, dim, fill_value, segments, dtype)
 
 
+@along_time
 def pct_change(
     x: Tensor,
     periods: int = 1,
@@ -89,6 +93,7 @@ def _reach(function: str, limit: int | None) -> int:
     return checks.UNBOUNDED if limit is None else checks.integer(function, "limit", limit, 1)
 
 
+@along_time
 def ffill(
     x: Tensor,
     *,
@@ -104,6 +109,7 @@ def ffill(
     return Frame("ffill", Windows(_reach("ffill", limit), 0, 1, segments=segments), dim).selection("ffill", x, dtype)
 
 
+@along_time
 def bfill(
     x: Tensor,
     *,

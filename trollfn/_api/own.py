@@ -13,13 +13,14 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from trollfn._api import checks, frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, Frame, NanPolicy
-from trollfn._api.series import Series
+from trollfn._api.series import From, Series
 from trollfn._ops import untraced
-from trollfn._ops.continued import continue_program_op
+from trollfn._ops.continued import Summing, carry_on, continue_program_op, summing_of_program
 from trollfn._ops.programs import program_op
 from trollfn._options import Windows
-from trollfn._trace.own import Functions, Traced, Unlawful, flattened, traced_statistic
+from trollfn._trace.own import Functions, Layout, Traced, Unlawful, flattened, traced_statistic
 
 
 def _argument_counts(function: Callable[..., Any]) -> range:
@@ -98,20 +99,22 @@ class Fused(NamedTuple):
     inputs: list[Tensor]
     traced: Traced
 
-    def _tree(self, outputs: Sequence[Tensor]) -> Any:
+    @property
+    def outputs(self) -> Layout:
         assert self.traced.outputs is not None
-        return self.traced.outputs.filled(outputs)
+        return self.traced.outputs
 
     def whole(self) -> Any:
-        return self._tree(
-            program_op(self.inputs, self.traced.text, self.traced.numbers, self.series.x.dtype, self.windows)
+        traced = self.traced
+        return self.outputs.filled(
+            program_op(self.inputs, traced.text, traced.numbers, self.series.x.dtype, self.windows)
         )
 
-    def continued(self, inputs: list[Tensor], carried: list[Tensor], windows: Windows) -> tuple[Any, Sequence[Tensor]]:
-        assert self.traced.outputs is not None
-        outputs = continue_program_op(inputs, carried, self.traced.text, self.traced.numbers, windows)
-        count = sum(self.traced.outputs.is_tensor)
-        return self._tree(outputs[:count]), outputs[count:]
+    def summing(self) -> Summing:
+        return summing_of_program(self.inputs, self.traced.text, self.traced.numbers, self.windows)
+
+    def continued(self, inputs: Sequence[Tensor], carried: Sequence[Tensor], windows: Windows) -> Sequence[Tensor]:
+        return continue_program_op(inputs, carried, self.traced.text, self.traced.numbers, windows)  # type: ignore[no-any-return]
 
 
 class Unfused(NamedTuple):
@@ -122,11 +125,18 @@ class Unfused(NamedTuple):
     inputs: list[Tensor]
     reducer: untraced.Reducer
 
+    @property
+    def outputs(self) -> Layout:
+        return self.reducer.outputs
+
     def whole(self) -> Any:
         return self.reducer.whole(self.inputs, self.windows, self.series.x.dtype)
 
-    def continued(self, inputs: list[Tensor], carried: list[Tensor], windows: Windows) -> tuple[Any, Sequence[Tensor]]:
-        return self.reducer.continued(inputs, carried, windows)
+    def summing(self) -> Summing:
+        return self.reducer.summing
+
+    def continued(self, inputs: Sequence[Tensor], carried: Sequence[Tensor], windows: Windows) -> Sequence[Tensor]:
+        return carry_on(self.reducer.summing, inputs, carried, windows)
 
 
 def named_series(function: str, statistic: object, x: object) -> dict[str, Tensor]:
@@ -179,10 +189,11 @@ def prepared(
     )
 
 
-def _restored(call: Fused | Unfused, step: int) -> Any:
+def _restored(call: Fused | Unfused, step: int | From) -> Any:
     return pytree.tree_map(lambda each: None if each is None else call.series.restored(each, step), call.whole())
 
 
+@along_time
 def rolling_statistic(
     statistic: Statistic,
     x: Tensor | Sequence[Tensor],
@@ -209,6 +220,7 @@ def rolling_statistic(
     return _restored(prepared(frame, statistic, named_series(frame.function, statistic, x), acc_dtype), frame.step)
 
 
+@along_time
 def expanding_statistic(
     statistic: Statistic,
     x: Tensor | Sequence[Tensor],

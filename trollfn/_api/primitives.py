@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from trollfn._api import checks
+from trollfn._api.entry import along_time
 from trollfn._api.series import Series, float_dtype, time_last
 from trollfn._ops.backend import may_use_kernels
 from trollfn._ops.primitives import affine_op, chan_merge_op
@@ -33,6 +34,7 @@ def _as_tensor(argument: str, value: Tensor | float, like: Tensor, dtype: torch.
     return value.to(like.device) if value.ndim == 0 else value
 
 
+@along_time
 def affine_scan(
     a: Tensor | float, b: Tensor, *, initial: Tensor | float | None = None, reverse: bool = False, dim: int = -1
 ) -> Tensor:
@@ -166,6 +168,7 @@ class _Elements(Generic[Tree]):
         raise checks.wrong_value(self._function, "combine's result", "shaped like its arguments", shapes)
 
 
+@along_time
 def associative_scan(combine: Combine[Tree], elems: Tree, *, reverse: bool = False, dim: int = -1) -> Tree:
     """Every prefix of `elems` along `dim`, combined; with `reverse`, the scan of the reversed elements, reversed.
 
@@ -187,6 +190,7 @@ def associative_scan(combine: Combine[Tree], elems: Tree, *, reverse: bool = Fal
     return result
 
 
+@along_time
 def block_prefix_suffix(combine: Combine[Tree], elems: Tree, block: int, *, dim: int = -1) -> tuple[Tree, Tree]:
     """Inside each block of `block` positions: everything up to each position combined, and everything from it on.
 
@@ -204,6 +208,7 @@ def block_prefix_suffix(combine: Combine[Tree], elems: Tree, block: int, *, dim:
     return elements.tree(prefix), elements.tree(suffix)
 
 
+@along_time
 def rolling_reduce(combine: Combine[Tree], elems: Tree, window: int, *, dim: int = -1) -> Tree:
     """The last `window` elements at each position, combined in order; at the start, as many as there are.
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api import frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, NanPolicy
-from trollfn._api.repeats import repeatable
 
 
-@repeatable
+@along_time
 def rolling_count(
     x: Tensor,
     window: int | float,
@@ -33,7 +33,7 @@ def rolling_count(
     return frame.statistic("count", x)
 
 
-@repeatable
+@along_time
 def rolling_sum(
     x: Tensor,
     window: int | float,
@@ -56,7 +56,7 @@ def rolling_sum(
     return frame.statistic("sum", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def rolling_mean(
     x: Tensor,
     window: int | float,
@@ -79,7 +79,7 @@ def rolling_mean(
     return frame.statistic("mean", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def rolling_prod(
     x: Tensor,
     window: int | float,
@@ -102,7 +102,7 @@ def rolling_prod(
     return frame.statistic("prod", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def rolling_var(
     x: Tensor,
     window: int | float,
@@ -126,7 +126,7 @@ def rolling_var(
     return frame.statistic("var", x, acc_dtype, ddof)
 
 
-@repeatable
+@along_time
 def rolling_std(
     x: Tensor,
     window: int | float,
@@ -150,7 +150,7 @@ def rolling_std(
     return frame.statistic("std", x, acc_dtype, ddof)
 
 
-@repeatable
+@along_time
 def rolling_sem(
     x: Tensor,
     window: int | float,
@@ -174,7 +174,7 @@ def rolling_sem(
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
-@repeatable
+@along_time
 def rolling_zscore(
     x: Tensor,
     window: int | float,
@@ -199,7 +199,7 @@ def rolling_zscore(
     return frame.statistic("zscore", x, acc_dtype, ddof, eps)
 
 
-@repeatable
+@along_time
 def rolling_skew(
     x: Tensor,
     window: int | float,
@@ -222,7 +222,7 @@ def rolling_skew(
     return frame.statistic("skew", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def rolling_kurt(
     x: Tensor,
     window: int | float,
@@ -245,6 +245,7 @@ def rolling_kurt(
     return frame.statistic("kurt", x, acc_dtype)
 
 
+@along_time
 def rolling_stats(
     x: Tensor,
     window: int | float,

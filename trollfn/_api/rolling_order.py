@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api import frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, Interpolation, NanPolicy, RankMethod, Ties
-from trollfn._api.repeats import repeatable
 
 
-@repeatable
+@along_time
 def rolling_min(
     x: Tensor,
     window: int | float,
@@ -37,7 +37,7 @@ def rolling_min(
     return frame.selection("min", x, dtype)
 
 
-@repeatable
+@along_time
 def rolling_max(
     x: Tensor,
     window: int | float,
@@ -63,7 +63,7 @@ def rolling_max(
     return frame.selection("max", x, dtype)
 
 
-@repeatable
+@along_time
 def rolling_argmin(
     x: Tensor,
     window: int | float,
@@ -86,7 +86,7 @@ def rolling_argmin(
     return frame.position("argmin", x, ties)
 
 
-@repeatable
+@along_time
 def rolling_argmax(
     x: Tensor,
     window: int | float,
@@ -109,7 +109,7 @@ def rolling_argmax(
     return frame.position("argmax", x, ties)
 
 
-@repeatable
+@along_time
 def rolling_first(
     x: Tensor,
     window: int | float,
@@ -135,7 +135,7 @@ def rolling_first(
     return frame.selection("first", x, dtype)
 
 
-@repeatable
+@along_time
 def rolling_last(
     x: Tensor,
     window: int | float,
@@ -161,7 +161,7 @@ def rolling_last(
     return frame.selection("last", x, dtype)
 
 
-@repeatable
+@along_time
 def rolling_median(
     x: Tensor,
     window: int | float,
@@ -183,7 +183,7 @@ def rolling_median(
     return frame.quantile(x, 0.5, "midpoint")
 
 
-@repeatable
+@along_time
 def rolling_quantile(
     x: Tensor,
     window: int | float,
@@ -207,7 +207,7 @@ def rolling_quantile(
     return frame.quantile(x, q, interpolation)
 
 
-@repeatable
+@along_time
 def rolling_rank(
     x: Tensor,
     window: int | float,
@@ -235,6 +235,7 @@ def rolling_rank(
     return frame.rank(x, method, ascending, pct)
 
 
+@along_time
 def rolling_nunique(
     x: Tensor,
     window: int | float,
@@ -256,7 +257,7 @@ def rolling_nunique(
     return frame.statistic("nunique", x)
 
 
-@repeatable
+@along_time
 def rolling_max_drawdown(
     x: Tensor,
     window: int | float,

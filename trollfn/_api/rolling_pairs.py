@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api import frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, NanPolicy, Regression
 
 
+@along_time
 def rolling_cov(
     x: Tensor,
     y: Tensor,
@@ -33,6 +35,7 @@ def rolling_cov(
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
 
 
+@along_time
 def rolling_corr(
     x: Tensor,
     y: Tensor,
@@ -56,6 +59,7 @@ def rolling_corr(
     return frame.pair_statistic("corr", x, y, acc_dtype)
 
 
+@along_time
 def rolling_linregress(
     y: Tensor,
     window: int | float,

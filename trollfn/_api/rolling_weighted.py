@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from trollfn._api import frames
+from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, NanPolicy
-from trollfn._api.repeats import repeatable
 
 
+@along_time
 def rolling_mad(
     x: Tensor,
     window: int | float,
@@ -33,7 +34,7 @@ def rolling_mad(
     return frame.statistic("mad", x, acc_dtype)
 
 
-@repeatable
+@along_time
 def rolling_decay_linear(
     x: Tensor,
     window: int,
@@ -55,6 +56,7 @@ def rolling_decay_linear(
     return frame.statistic("decay_linear", x, acc_dtype)
 
 
+@along_time
 def rolling_weighted_sum(
     x: Tensor,
     weights: Tensor,
@@ -79,6 +81,7 @@ def rolling_weighted_sum(
     return frame.weighted(x, weights, False, acc_dtype)
 
 
+@along_time
 def rolling_weighted_mean(
     x: Tensor,
     weights: Tensor,

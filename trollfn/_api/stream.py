@@ -1,136 +1,84 @@
 """A series that arrives in pieces."""
 
-import inspect
-import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from torch import Tensor
 
-from trollfn._api import checks, own, pieces
-from trollfn._api.series import float_dtype
+from trollfn._api import checks, own
+from trollfn._api.entry import ENTRIES, Entry, taken_by
+from trollfn._api.pieces import calls
+from trollfn._api.pieces.memory import Memory
 
 Result = TypeVar("Result")
 State = dict[str, dict[str, Tensor]]
 
-_FORMAT = "format 1"
-_FAMILIES = ("rolling_", "expanding_", "ewm_", "shift", "diff", "pct_change", "ffill", "bfill")
-_NEEDS_EVERY_VALUE = ("expanding_median", "expanding_quantile", "expanding_rank", "expanding_nunique")
+_OF_ONE_CALL = "format 1: "
 
 
-def _text(name: str, value: object) -> str:
-    """An argument as the state records it. Tensors and functions may change from piece to piece."""
-    if isinstance(value, (Tensor, own.Statistic)) or callable(value):
-        return "..."
-    if isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0:
-        return "[" + ", ".join([_text(name, each) for each in value]) + "]"  # type: ignore[attr-defined]
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return f"{checks.number('stream', name, value) if is_number else value}"
+def _of_call(number: int) -> str:
+    return f"format 2, call {number}: "
 
 
-def _bound(
-    fn: Callable[..., Any], chunks: tuple[Any, ...], given: dict[str, Any]
-) -> tuple[dict[str, Tensor], pieces.Options, str]:
-    """The series, every other argument, and a description of those that differ from their defaults."""
-    parameters = inspect.signature(fn).parameters
-    series = [name for name in parameters if name in ("x", "y")]
-    if "statistic" in parameters and chunks and isinstance(chunks[0], own.Statistic) and "statistic" not in given:
-        given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
-    if "statistic" in parameters and len(chunks) > 1:
-        chunks = (chunks,)
+class _Tick:
+    """Gives each call of one piece its own part of the state."""
+
+    def __init__(self, stored: State | None, capacity: int | None) -> None:
+        self.stored, self.capacity = stored, capacity
+        self.kept: State = {}
+
+    def advance(self, call: calls.Call, prefix: str) -> Any:
+        key = prefix + call.description
+        if self.stored is not None and key not in self.stored:
+            found = [each for each in self.stored if each.startswith(prefix)] or list(self.stored)[-1:] or ["no call"]
+            raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {found[0]!r}")
+        memory = Memory(None if self.stored is None else self.stored[key])
+        result = call.advance(memory)
+        self.kept[key] = memory.kept
+        return result
+
+    def take(self, entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        call = calls.checked(entry, calls.by_name(entry, arguments, keywords), self.capacity)
+        return self.advance(call, _of_call(len(self.kept)))
+
+    def state(self) -> State:
+        for key in self.stored or {}:
+            if key not in self.kept:
+                raise ValueError(f"stream: state must be from the same calls, got one more, {key!r}")
+        return self.kept
+
+
+def _with_chunks(entry: Entry, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
+    series = [name for name in entry.parameters if name in ("x", "y")]
+    if "statistic" in entry.parameters:
+        if chunks and isinstance(chunks[0], own.Statistic) and "statistic" not in given:
+            given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
+        chunks = (chunks,) if len(chunks) > 1 else chunks
     if len(chunks) > len(series) or any(name in given for name in series[: len(chunks)]):
-        raise TypeError(f"stream: {fn.__name__} takes {' and '.join(series)} as chunks, and the rest by keyword")
-    given = {**given, **dict(zip(series, chunks, strict=False))}
-    defaults = {name: each.default for name, each in parameters.items() if each.default is not inspect.Parameter.empty}
-    for name in given:
-        checks.choice("stream", f"each keyword for {fn.__name__}", name, list(parameters))
-    options = {**defaults, **given}
-    for name in parameters:
-        if name not in options:
-            raise TypeError(f"stream: {fn.__name__} needs the argument {name}")
-    texts = {name: _text(name, options[name]) for name in sorted(given)}
-    if "statistic" in parameters:
-        named = own.named_series(fn.__name__, options["statistic"], options["x"])
-        texts |= {
-            "x": ", ".join(["..."] * len(named)),
-            "statistic": own.state_text(fn.__name__, options["statistic"], named),
-        }
-    else:
-        present = [name for name in series if name not in defaults or options[name] is not None]
-        named = {name: checks.real_tensor(fn.__name__, name, options[name]) for name in present}
-    changed = [
-        f"{name}={text}" for name, text in texts.items() if name not in defaults or text != _text(name, defaults[name])
-    ]
-    return named, options, f"{_FORMAT}: {fn.__name__}({', '.join(changed)}) of {float_dtype(*named.values())}"
-
-
-def _obstacle(name: str, options: pieces.Options) -> str | None:
-    if name == "bfill" or checks.integer(name, "periods", options.get("periods", 0)) < 0:
-        return "it looks ahead"
-    if checks.flag(name, "center", options.get("center", False)):
-        return "with center=True it looks ahead"
-    if checks.integer(name, "step", options.get("step", 1), 1) != 1:
-        return "with a step, the size of a result would depend on the earlier pieces"
-    if name in _NEEDS_EVERY_VALUE:
-        return "it needs every earlier value, so no state of a fixed size serves"
-    if name.startswith("rolling_") and options.get("times") is not None:
-        return "a window of times can hold any number of values, so no state of a fixed size serves"
-    return None
-
-
-def _steps_back(name: str, options: pieces.Options) -> tuple[str, int]:
-    """And the argument that says so."""
-    if "weights" in options:
-        return "weights", max(checks.tensor(name, "weights", options["weights"]).numel(), 1)
-    if "periods" in options:
-        return "periods", max(checks.integer(name, "periods", options["periods"]), 1)
-    argument = "window" if "window" in options else "limit"
-    return argument, checks.integer(name, argument, options[argument], 1)
-
-
-def _stored(state: object, key: str) -> dict[str, Tensor] | None:
-    if state is None:
-        return None
-    if not isinstance(state, dict) or len(state) != 1 or not isinstance(next(iter(state.values())), dict):
-        raise checks.wrong_type("stream", "state", "None, or a state that stream returned", state)
-    if key not in state:
-        raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {next(iter(state))!r}")
-    stored: dict[str, Tensor] = state[key]
-    return stored
+        raise TypeError(f"stream: {entry.name} takes {' and '.join(series)} as chunks, and the rest by keyword")
+    return {**given, **dict(zip(series, chunks, strict=False))}
 
 
 def stream(
-    fn: Callable[..., Result], /, *chunks: Any, state: State | None = None, **kwargs: Any
+    fn: Callable[..., Result], /, *chunks: Any, state: State | None = None, capacity: int | None = None, **kwargs: Any
 ) -> tuple[Result, State]:
     """`fn` over the next piece of a series: its result for this piece, and the state to pass with the next.
 
-    `fn` is one of trollfn's functions that never look ahead: a rolling one, a lag, `ffill`, an exponential one,
-    or an expanding one other than median, quantile, rank and nunique. `chunks` are the pieces of its series,
-    and `kwargs` its other arguments, with `times`, `segments` and any decay per step cut as the series is.
+    `fn` is any function or module made of trollfn calls that never look ahead, and of operations that treat each
+    position alone. It gets `chunks` and `kwargs` as they are, and must make the same calls for every piece.
+    If it is one of trollfn's own, `chunks` are its series. Cut `times`, `segments` and any decay per step as the
+    series is cut. A window of `times` needs a `capacity`: the most values that it may hold.
 
     The results, concatenated, equal one call to rounding. A piece may have any length. The state is a pytree of
     tensors whose shapes never change; an empty piece gives the first one. Gradients flow through it.
     """
-    name = getattr(fn, "__name__", "")
-    if (
-        not getattr(fn, "__module__", "").startswith("trollfn.")
-        or not name.startswith(_FAMILIES)
-        or name == "rolling_reduce"
-    ):
-        allowed = "one of trollfn's rolling, expanding or exponential statistics, lags or fills"
-        raise checks.wrong_type("stream", "fn", allowed, name or fn)
-    named, options, key = _bound(fn, chunks, kwargs)
-    obstacle = _obstacle(name, options)
-    if obstacle:
-        raise ValueError(f"stream: {name} cannot stream, because {obstacle}")
-    memory = pieces.Memory(_stored(state, key))
-    result: Any
-    if name.startswith("ewm_"):
-        result = pieces.exponential(name, named, options, memory)
-    elif name == "expanding_statistic":
-        result = pieces.expanding_own(name, named, options, memory)
-    elif name.startswith("expanding_") or (name == "ffill" and options["limit"] is None):
-        result = pieces.expanding(name, named, options, memory)
-    else:
-        result = pieces.trailing(fn, named, options, memory, *_steps_back(name, options))
-    return result, {key: memory.kept}
+    checks.function_argument("stream", "fn", fn)
+    if state is not None and not (isinstance(state, dict) and all(isinstance(each, dict) for each in state.values())):
+        raise checks.wrong_type("stream", "state", "None, or a state that stream returned", state)
+    tick = _Tick(state, calls.checked_capacity("stream", capacity))
+    entry = ENTRIES.get(getattr(fn, "__name__", ""))
+    if entry is None or getattr(fn, "__wrapped__", None) is not entry.function:
+        return taken_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
+    calls.require_streaming(entry.name)
+    call = calls.checked(entry, _with_chunks(entry, chunks, kwargs), tick.capacity)
+    return taken_by(None, lambda: tick.advance(call, _OF_ONE_CALL)), tick.state()

@@ -5,6 +5,7 @@ Position 0 of a piece holds a missing value, and stands for everything before it
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,6 +33,14 @@ from trollfn._trace.symbols import trace
 Tensors = Sequence[Tensor]
 
 
+class Summing(NamedTuple):
+    """An expanding statistic, and a user's own run-time numbers."""
+
+    reduction: Reduction
+    saving: Saving
+    numbers: Sequence[float] = ()
+
+
 @functools.lru_cache(maxsize=1024)
 def _prepared(name: str | None, definitions: tuple[Definition, ...], setting: Setting) -> tuple[Reduction, Saving]:
     reduction = of_values(definitions, setting)
@@ -50,7 +59,7 @@ def _as_combine(reduction: Reduction) -> str:
     return text.write(text.Formulas(real, fields, (), False, False, None, lift, reduction.program("merge"), finish))
 
 
-def _so_far(formulas: Formulas, states: Tensors, windows: Windows, numbers: Sequence[float]) -> Tensors:
+def so_far(formulas: Formulas, states: Tensors, windows: Windows, numbers: Sequence[float]) -> Tensors:
     reduction = formulas.reduction
     if not (torch.compiler.is_compiling() and reduction.is_traced):
         return extent_of(windows).reduce(formulas.merge, states, reduction.empty)
@@ -59,20 +68,21 @@ def _so_far(formulas: Formulas, states: Tensors, windows: Windows, numbers: Sequ
     return program_op(list(states), _as_combine(reduction), [0.0] * NUMBERS + [*numbers], reduction.real, plain)  # type: ignore[no-any-return]
 
 
-def carry_on(
-    reduction: Reduction, saving: Saving, inputs: Tensors, carried: Tensors, windows: Windows, numbers: Sequence[float]
-) -> list[Tensor]:
+def formulas_of(summing: Summing, tensors: Tensors, windows: Windows) -> Formulas:
+    differentiable = torch.compiler.is_compiling() or not is_unobserved(tensors)
+    numbers = [*numbers_of(windows), *summing.numbers]
+    return Formulas(summing.reduction, Interpreter(tensors[0].device, numbers, differentiable))
+
+
+def carry_on(summing: Summing, inputs: Tensors, carried: Tensors, windows: Windows) -> list[Tensor]:
     """What is carried is the steps so far, and then what `saving` gives. At first it is empty."""
-    x = inputs[0]
-    differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, *carried])
-    interpreter = Interpreter(x.device, [*numbers_of(windows), *numbers], differentiable)
-    formulas = Formulas(reduction, interpreter)
+    x, (reduction, saving, numbers) = inputs[0], summing
+    formulas = formulas_of(summing, [*inputs, *carried], windows)
 
     def converted(conversion: Callable[[Tensors], Tensors], fields: Tensors) -> Tensors:
         if reduction.is_traced:
-            conversion = functools.partial(
-                interpreter, _program(conversion, reduction.real, tuple(each.dtype for each in fields))
-            )
+            program = _program(conversion, reduction.real, tuple(each.dtype for each in fields))
+            conversion = functools.partial(formulas.interpreter, program)
         return [each.expand(*x.shape[:-1], 1) for each in conversion(fields)]
 
     offsets = torch.arange(x.shape[-1], device=x.device)
@@ -81,33 +91,42 @@ def carry_on(
     if carried:
         earlier = converted(saving.resume, carried[1:])
         states = [torch.cat([first, each[..., 1:]], -1) for first, each in zip(earlier, states, strict=True)]
-    states = _so_far(formulas, states, windows, numbers)
+    states = so_far(formulas, states, windows, numbers)
     results = [each.expand_as(x) for each in formulas("finish", states, inputs, (), [position])]
     ends = [position[-1], *converted(saving.save, [each[..., -1:] for each in states])]
-    return results + [
-        each.clone(memory_format=torch.contiguous_format) for each in ends
-    ]  # A view would keep the piece.
+    # A view would keep the piece.
+    return results + [each.clone(memory_format=torch.contiguous_format) for each in ends]
+
+
+def summing_of(series: Tensors, names: Sequence[str], windows: Windows) -> Summing:
+    real = widest(series[0].device)
+    return _summing_of(tuple(names), Setting(inputs_of(series, real), real, torch.int64, windows.propagate))
+
+
+@functools.cache
+def _summing_of(names: tuple[str, ...], setting: Setting) -> Summing:
+    return Summing(*_prepared(names[0], tuple(STATISTICS[name] for name in names), setting))
+
+
+def summing_of_program(inputs: Tensors, program: str, numbers: Sequence[float], windows: Windows) -> Summing:
+    loaded = loaded_for(inputs, program, numbers)
+    return Summing(*_prepared(None, (loaded.definition,), loaded.setting(torch.int64, windows.propagate)), numbers)
 
 
 def _expanding(x: Tensor, y: Tensor | None, carried: Tensors, names: Sequence[str], windows: Windows) -> list[Tensor]:
-    series, real = given(x, y), widest(x.device)
-    setting = Setting(inputs_of(series, real), real, torch.int64, windows.propagate)
-    reduction, saving = _prepared(names[0], tuple(STATISTICS[name] for name in names), setting)
-    return carry_on(reduction, saving, series, carried, windows, ())
+    return carry_on(summing_of(given(x, y), names, windows), given(x, y), carried, windows)
 
 
 def _own(inputs: Tensors, carried: Tensors, program: str, numbers: Sequence[float], windows: Windows) -> list[Tensor]:
-    loaded = loaded_for(inputs, program, numbers)
-    reduction, saving = _prepared(None, (loaded.definition,), loaded.setting(torch.int64, windows.propagate))
-    return carry_on(reduction, saving, inputs, carried, windows, numbers)
+    return carry_on(summing_of_program(inputs, program, numbers, windows), inputs, carried, windows)
 
 
 def _ewm(x: Tensor, y: Tensor | None, alpha: Tensor, carried: Tensor, name: str, decay: Decay) -> tuple[Tensor, Tensor]:
-    inputs, links = given(alpha, x, y), resumed_links(carried)
+    inputs, links = given(alpha, x, y), resumed_links(carried.split(1, -1))
     differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, carried])
     engine = recurrences(x, decay, differentiable, None if decay.segments is None else cuts_of(decay.segments), links)
     (result,) = engine.outputs(chaining.of_values(wide_setting(x, alpha, name, decay)), inputs)
-    return result, saved_links(links)
+    return result, torch.cat(saved_links(links), -1)
 
 
 continue_expanding_op = define_composite(

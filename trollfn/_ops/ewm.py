@@ -39,12 +39,13 @@ def _setting(backend: Backend, x: Tensor, alpha: Tensor | None, name: str, decay
     return Setting(name, real, real, dtype, _is_uneven(alpha, decay))
 
 
+def affine(a: Tensor, b: Tensor) -> Any:
+    return affine_op(b, a, None, False)
+
+
 def recurrences(
     x: Tensor, decay: Decay, differentiable: bool, cuts: Tensor | None, carried: dict[str, Tensor] | None = None
 ) -> Recurrences:
-    def affine(a: Tensor, b: Tensor) -> Any:
-        return affine_op(b, a, None, False)
-
     return Recurrences(x.device, numbers_of(decay), differentiable, affine, cuts, carried)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trollfn._ops.registration import define_constant
 from trollfn._tensor import times as tensor_ops
-from trollfn._tensor.basics import widest
+from trollfn._tensor.basics import is_capturing, widest
 
 
 def _allocate_windows(times: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -30,6 +30,20 @@ def _write_elapsed(output: Tensor, times: Tensor, segments: Tensor | None, funct
     tensor_ops.require_order(function, times, segments, first)
 
 
+def _write_overfull(
+    output: Tensor, times: Tensor, segments: Tensor, function: str, window: float, closed: str, capacity: int
+) -> None:
+    tensor_ops.require_order(function, times, segments, -capacity - 1)
+    low = tensor_ops.windows(times, segments, window, False, closed)[0][..., capacity + 1 :]
+    position = torch.arange(capacity + 1, times.shape[-1], device=times.device)
+    needed = position - low + (closed in ("right", "both"))
+    torch.gt(needed, capacity, out=output)
+    if not is_capturing(times) and output.any():
+        raise ValueError(
+            f"stream: capacity must be at least {needed.max()} for {function} on this piece, got {capacity}"
+        )
+
+
 time_windows_op = define_constant(
     "time_windows(Tensor times, Tensor? segments, str function, Scalar window, bool center, str closed)"
     " -> (Tensor, Tensor)",
@@ -49,4 +63,12 @@ elapsed_op = define_constant(
     "elapsed(Tensor times, Tensor? segments, str function, int first) -> Tensor",
     allocate=lambda times, *rest: times.new_empty(times.shape, dtype=widest(times.device)),
     write=_write_elapsed,
+)
+# For a piece after `capacity` + 1 earlier steps. It raises if any window is overfull, unless it is in a CUDA graph.
+overfull_op = define_constant(
+    "overfull_windows(Tensor times, Tensor segments, str function, Scalar window, str closed, int capacity) -> Tensor",
+    allocate=lambda times, *rest: times.new_empty(
+        (*times.shape[:-1], times.shape[-1] - rest[-1] - 1), dtype=torch.bool
+    ),
+    write=_write_overfull,
 )

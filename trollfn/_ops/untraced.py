@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._ops import reducing
-from trollfn._ops.continued import carry_on
+from trollfn._ops.continued import Summing
 from trollfn._options import Windows
 from trollfn._statistics.reducing import Setting, numbers_of, of_values, summary_of
 from trollfn._statistics.saved import UNTRACED, Saving
@@ -22,20 +22,12 @@ class Reducer:
     def __init__(self, functions: Functions, series: Sequence[Tensor], axis: int, propagate: bool) -> None:
         untraced, real = Untraced(functions, series, axis, propagate), series[0].dtype
         definition, setting = untraced.definition, Setting((real,) * len(series), real, torch.int64, propagate)
-        self._reduction = of_values([definition], setting, untraced.sample(summary_of(definition, setting)))
-        self._saving, self._outputs = Saving(UNTRACED, definition, self._reduction, propagate), untraced.outputs
+        reduction = of_values([definition], setting, untraced.sample(summary_of(definition, setting)))
+        self.summing = Summing(reduction, Saving(UNTRACED, definition, reduction, propagate))
+        self.outputs = untraced.outputs
 
     def whole(self, series: Sequence[Tensor], windows: Windows, dtype: torch.dtype) -> Any:
         if series[0].numel() == 0:
-            return self._outputs.filled([series[0].to(dtype, copy=True) for _ in self._outputs.is_tensor])
-        outputs = reducing.composite([self._reduction], series, extent_of(windows), numbers_of(windows))
-        return self._outputs.filled([each.to(dtype) for each in outputs])
-
-    def continued(
-        self, series: Sequence[Tensor], carried: Sequence[Tensor], windows: Windows
-    ) -> tuple[Any, Sequence[Tensor]]:
-        outputs, count = (
-            carry_on(self._reduction, self._saving, series, carried, windows, ()),
-            sum(self._outputs.is_tensor),
-        )
-        return self._outputs.filled(outputs[:count]), outputs[count:]
+            return self.outputs.filled([series[0].to(dtype, copy=True) for _ in self.outputs.is_tensor])
+        outputs = reducing.composite([self.summing.reduction], series, extent_of(windows), numbers_of(windows))
+        return self.outputs.filled([each.to(dtype) for each in outputs])

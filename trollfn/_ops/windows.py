@@ -40,9 +40,9 @@ def tight_cover(x: Tensor, windows: Windows) -> Cover:
     """With bounds for any times or segments, and the least `before` and `after` that hold. For a CPU."""
     extent = extent_of(compact(windows))
     if not isinstance(extent, Ranges):
-        return Cover(*extent)
+        return Cover(*extent, skip=windows.skip)
     extent = extent if windows.segments is None else extent.tightened()
-    return Cover(extent.before, extent.after, [extent.low.expand(x.shape), extent.high.expand(x.shape)])
+    return Cover(extent.before, extent.after, [extent.low.expand(x.shape), extent.high.expand(x.shape)], windows.skip)
 
 
 def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
@@ -56,9 +56,10 @@ def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
     else:
         before, after = (after, before) if holders else (before, after)
         if segments is None:
-            return Cover(before, after)
+            return Cover(before, after, (), windows.skip)
         # A window that ends at its own position can find its segment as the one with the greatest number.
         numbers = numbers_of(segments)
-        return Cover(before, after, [(numbers if after == 0 else numbers[..., -1:] - numbers).expand(x.shape)])
+        numbers = numbers if after == 0 else numbers[..., -1:] - numbers
+        return Cover(before, after, [numbers.expand(x.shape)], windows.skip)
     ranges = ranges.holders() if holders else ranges
-    return Cover(ranges.before, ranges.after, [ranges.low.expand(x.shape), ranges.high.expand(x.shape)])
+    return Cover(ranges.before, ranges.after, [ranges.low.expand(x.shape), ranges.high.expand(x.shape)], windows.skip)

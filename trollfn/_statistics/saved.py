@@ -25,16 +25,14 @@ LINKS = (
 )
 
 
-def resumed_links(saved: Tensor) -> dict[str, Tensor]:
-    links = dict(zip(LINKS, saved.split(1, -1), strict=True))
+def resumed_links(saved: Values) -> dict[str, Tensor]:
+    links = dict(zip(LINKS, saved, strict=True))
     return links | {"count": links["count"].detach().masked_fill(links["spoilt"] > 0, math.nan)}
 
 
-def saved_links(links: dict[str, Tensor]) -> Tensor:
-    count = links["count"]
-    return torch.cat(
-        list((links | {"spoilt": count.isnan().to(count.dtype), "count": count.nan_to_num(0)}).values()), -1
-    )
+def saved_links(links: dict[str, Tensor]) -> list[Tensor]:
+    count, spoilt = links["count"], links["count"].isnan()
+    return list((links | {"spoilt": spoilt.to(count.dtype), "count": count.masked_fill(spoilt, 0)}).values())
 
 
 class Saved(NamedTuple):

@@ -11,15 +11,17 @@ class Cover(NamedTuple):
 
     One limit numbers the segments, from 0, so that an output's own has the greatest number in its window.
     Two limits are bounds, and output t covers [low[t], high[t]). Neither ever moves back.
+    An engine need not write the outputs before position `skip`.
     """
 
     before: int
     after: int
     limits: Sequence[Tensor] = ()
+    skip: int = 0
 
     @property
     def has_bounds(self) -> bool:
         return len(self.limits) == 2
 
     def within(self, limits: Sequence[Tensor]) -> "Cover":
-        return Cover(self.before, self.after, limits)
+        return Cover(self.before, self.after, limits, self.skip)

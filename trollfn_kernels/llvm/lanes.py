@@ -72,4 +72,4 @@ class Lanes:
 def stretch_for(series: int, length: int, lanes: int, warm_up: int) -> int:
     """Long beside the steps that a lane takes to `warm_up`, unless lanes would then be idle."""
     parts = max(1, lanes // series, min(cdiv(TASKS * lanes, series), length // (8 * warm_up + 256)))
-    return cdiv(length, parts * lanes) * lanes
+    return min(cdiv(length, parts * lanes) * lanes, length)

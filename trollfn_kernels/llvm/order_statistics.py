@@ -39,9 +39,9 @@ def _select(
     before, after = min(cover.before, length), max(min(cover.after, length), -length)
     window = max(before + after + 1, 0)
     if short and 0 < window <= sorted_lanes.LONGEST and window <= series * length // 8:
-        stretch = stretch_for(series, length, target.lanes, window)
-        tasks = cdiv(cdiv(length, stretch) * series, target.lanes)
-        settings = sorted_lanes.Settings(stretch, window, after, len(qs), q_stride)
+        stretch = stretch_for(series, length - cover.skip, target.lanes, window)
+        tasks = cdiv(cdiv(length - cover.skip, stretch) * series, target.lanes)
+        settings = sorted_lanes.Settings(stretch, window, after, len(qs), q_stride, cover.skip)
         launch(short[0], tasks, settings, tensors, (), [*numbers, *qs], effort=2 + window / 8)
         return
     stretch = turns.stretch_for(length, cover, max(SECTION, 2 * window))

@@ -27,8 +27,8 @@ def _write_outputs(code: Kernel, reduction: Reduction) -> Kernel:
     states, stretch, program = States(code, reduction), code.settings.stretch, reduction.program("finish_both")
     for series, part in trees.tasks_of(code):
         outputs, inputs, sides, bounds = code.rows(series)
-        tree = Tree(states, series, inputs)
-        for positions in tree.vectors(part * stretch, ((part + 1) * stretch).at_most(code.length)):
+        tree, start = Tree(states, series, inputs), (part * stretch).at_least(code.settings.skip)
+        for positions in tree.vectors(start, ((part + 1) * stretch).at_most(code.length)):
             low, high = tree.ranges(positions, bounds)
             tail, head = (_total(tree, piece) for piece in tree.loose_ends(low, high))
             old = Variables(code, tail)
@@ -58,7 +58,7 @@ def reduce_ranges(
 ) -> None:
     groups, length = (outputs, inputs, sides, cover.limits), outputs[0].shape[-1]
     leaves, branches, answers = _kernels(machine.host(), reduction, *map(dtypes_of, groups))
-    settings = trees.settings_for(length, cover.before, cover.after)
+    settings = trees.settings_for(length, cover.before, cover.after)._replace(skip=cover.skip)
     tree_bytes = settings.nodes * trees.bytes_of_node(reduction)
     for piece in in_pieces(groups, tree_bytes / length):
         tensors, series = [each for group in piece for each in group], piece[0][0].numel() // length

@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     after: int
     qs: int
     q_stride: int  # in bytes, from one q's output to the next
+    origin: int
 
 
 class _Chunk:
@@ -80,7 +81,7 @@ def quantiles_kernel(target: machine.Target, form: Quantiles, groups: list[Dtype
     in_order = code.array(LONGEST + 1, infinity.dtype, code.lanes)
     slots = Array(code, in_order.address, infinity.dtype)
     for task in code.tasks():
-        lanes = Lanes(code, task, settings.stretch)
+        lanes = Lanes(code, task, settings.stretch, settings.origin)
         results = lanes.tile(output, MOST_QS * CHUNK)
         for offset in code.range(0, settings.stretch, CHUNK):
             chunk = _Chunk(lanes, code, form, offset)
@@ -108,7 +109,7 @@ def ranks_kernel(target: machine.Target, form: Ranks, groups: list[Dtypes], numb
     code = Kernel(target, Settings, groups, numbers=numbers)
     outputs, settings = code.groups[0], code.settings
     for task in code.tasks():
-        lanes = Lanes(code, task, settings.stretch)
+        lanes = Lanes(code, task, settings.stretch, settings.origin)
         results = lanes.tile(outputs[0], CHUNK)
         for offset in code.range(0, settings.stretch, CHUNK):
             chunk = _Chunk(lanes, code, form, offset)

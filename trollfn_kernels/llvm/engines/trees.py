@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     before: int
     after: int
     turn: int = 0
+    skip: int = 0
 
 
 class Piece(NamedTuple):

@@ -187,13 +187,14 @@ def _run_for(window: int) -> int:
 
 
 @functools.lru_cache(maxsize=1024)
-def _settings(series: int, length: int, lanes: int, before: int, after: int) -> tuple[_Settings, int]:
+def _settings(series: int, length: int, lanes: int, before: int, after: int, skip: int) -> tuple[_Settings, int]:
     """And how many runs a core has."""
     before, after = min(before, length), min(after, length)
     if before + after < 0:
         before, after = length, -length  # An empty window is one that lies wholly before the series.
     span, window = RUN * BLOCK, before + after + 1
-    if before >= length - 1:
+    skip = skip if window <= span else 0  # Cores are laid out from position 0.
+    if before >= length - 1 and not skip:
         stretch = min(span, length)
         parts = cdiv(length, stretch)
         core = BLOCK << (parts + cdiv(abs(after), span)).bit_length() if parts > 1 or after > 0 else 0
@@ -201,8 +202,9 @@ def _settings(series: int, length: int, lanes: int, before: int, after: int) -> 
     run = _run_for(window)
     whole, loose = divmod(window - run, run)
     runs = min(whole, BLOCK)
-    stretch = min(span, length) if whole > BLOCK else stretch_for(series, length, lanes, window)
-    settings = _Settings(cdiv(length, stretch), stretch, run, runs, after - whole * run, loose=loose, after=after)
+    stretch = min(span, length) if whole > BLOCK else stretch_for(series, length - skip, lanes, window)
+    parts = cdiv(length - skip, stretch)
+    settings = _Settings(parts, stretch, run, runs, after - whole * run, loose=loose, after=after, origin=skip)
     return settings, whole - runs
 
 
@@ -213,7 +215,7 @@ def reduce_windows(
     kernel, merging = _kernels(target, reduction, bool(cover.limits), *map(dtypes_of, groups))
     tensors, length = [each for group in groups for each in group], outputs[0].shape[-1]
     series = outputs[0].numel() // length
-    settings, core_runs = _settings(series, length, target.lanes, cover.before, cover.after)
+    settings, core_runs = _settings(series, length, target.lanes, cover.before, cover.after, cover.skip)
 
     def run(its: _Settings, plane: Plane) -> Plane:
         tasks = cdiv(its.parts * series, target.lanes)

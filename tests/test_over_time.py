@@ -1,0 +1,135 @@
+"""One history, sharded over time on two and three gloo ranks."""
+
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import trollfn
+from tests.cases import CASES, arrivals, assert_matches, gappy, gradients, packed
+from tests.test_own import COMPOSED, unfusable
+from tests.test_stream import streams
+from tests.test_stream_functions import features
+
+pytestmark = pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
+LABELLED = ("rolling_std", "rolling_median", "expanding_residual", "expanding_argmax", "ewm_corr", "shift", "ffill")
+
+
+def functions():
+    """Of x, y, times and ids."""
+    for case in filter(streams, CASES):
+        yield case.id, lambda x, y, times, ids, case=case: case(x, y, **case.options(9))
+        if case.id in LABELLED:
+            yield case.id, lambda x, y, times, ids, case=case: case(x, y, **case.options(9), segments=ids)
+        if case.id in LABELLED and case.takes_times:
+            yield case.id, lambda x, y, times, ids, case=case: case(x, y, **case.timed(times, 9), segments=ids)
+    untraced = unfusable()
+    yield from {
+        "gaps": lambda x, y, times, ids: trollfn.ewm_var(x, halflife=3, times=times, adjust=False, segments=ids),
+        "learned decay": lambda x, y, *_: trollfn.ewm_std(x, span=y * y + 2, adjust=False),
+        "own": lambda x, *_: trollfn.expanding_statistic(COMPOSED, x) + trollfn.rolling_statistic(COMPOSED, x, 4),
+        "untraced": lambda x, *_: trollfn.expanding_statistic(untraced, x),
+        "no limit": lambda x, *_: trollfn.ffill(x) + trollfn.rolling_mean(x, 10**12, min_periods=1),
+        "far back": lambda x, *_: trollfn.shift(x, 10**12, mode="clamp"),
+        "integers": lambda x, y, times, ids: trollfn.diff(times) * x,
+        "composed": lambda x, y, times, ids: features(x, y, times)["calm"] + features(x, y, times)["flow"],
+    }.items()
+
+
+class Traffic(TorchDispatchMode):
+    """The bytes that this rank gives to collectives."""
+
+    sent = 0
+
+    def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+        if any(each.__name__ == "DTensor" for each in types):
+            return NotImplemented
+        if op.namespace in ("_c10d_functional", "c10d") and "wait" not in op.__name__ and "wrap" not in op.__name__:
+            self.sent += arguments[0].nbytes
+        return op(*arguments, **keywords or {})
+
+
+def check_answers(mesh, length, chosen):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    plain = [
+        gappy(2, length, missing=0.25),
+        gappy(2, length, missing=0),
+        arrivals(2, length),
+        packed(2, length, mean=9),
+    ]
+    cotangent = torch.randn(2, length, dtype=torch.float64)
+    *sharded, its_cotangent = (distribute_tensor(each, mesh, [Shard(1)]) for each in (*plain, cotangent))
+    for name, fn in chosen:
+
+        def spread(x, y, fn=fn):
+            return trollfn.distributed.over_time(fn, x, y, *sharded[2:], capacity=30)
+
+        got = spread(*sharded[:2])
+        assert got.placements == (Shard(1),), name
+        assert_matches(got.full_tensor(), fn(*plain), 1e-9)
+        wanted = gradients(lambda x, y, fn=fn: fn(x, y, *plain[2:]), plain[:2], cotangent)
+        for each, want in zip(gradients(spread, sharded[:2], its_cotangent), wanted, strict=True):
+            assert_matches(each.full_tensor(), want, 1e-8)
+
+
+def bytes_sent(mesh, length):
+    """Forward and backward, for 2 series with time first and a learned span."""
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    def fn(x, span):
+        return trollfn.expanding_mean(trollfn.ewm_mean(trollfn.rolling_std(x, 10, dim=0), span=span, dim=0), dim=0)
+
+    x, span = gappy(length, 2, missing=0), torch.tensor(5.0, dtype=torch.float64, requires_grad=True)
+    shards = distribute_tensor(x, mesh, [Shard(0)]).requires_grad_()
+    replica = distribute_tensor(span.detach(), mesh, [Replicate()]).requires_grad_()
+    with Traffic() as forward:
+        result = trollfn.distributed.over_time(fn, shards, span=replica, out_dims=0)
+    with Traffic() as backward:
+        by_span = torch.autograd.grad(result.to_local().nansum(), [replica, shards])[0]
+    assert_matches(by_span.full_tensor(), *torch.autograd.grad(fn(x, span).nansum(), span), 1e-9)
+    return forward.sent, backward.sent
+
+
+def check_errors(mesh):
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+
+    x = distribute_tensor(gappy(2, 12), mesh, [Shard(1)])
+    for error, fn, series, message in [
+        (TypeError, trollfn.diff, [gappy(12)], "each of series must be a DTensor"),
+        (ValueError, trollfn.diff, [x.redistribute(mesh, [Replicate()])], "placements of each of series"),
+        (ValueError, torch.add, [x, distribute_tensor(gappy(2, 9), mesh, [Shard(1)])], "of one length"),
+        (ValueError, trollfn.bfill, [x], "bfill cannot stream"),
+        (ValueError, lambda x: x.T, [x], "as long as the shard"),
+    ]:
+        with pytest.raises(error, match=message):
+            trollfn.distributed.over_time(fn, *series)
+
+
+def on_each_rank(rank, ranks, rendezvous):
+    from torch.distributed.tensor import init_device_mesh
+
+    import trollfn.distributed  # noqa: F401
+
+    os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "TROLLFN_BACKEND": "tensor" if ranks == 3 else "llvm"}
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=ranks)
+    mesh = init_device_mesh("cpu", (ranks,))
+    torch.manual_seed(0)
+    check_answers(mesh, 41 if ranks == 2 else 17, functions())  # On three, each shard is shorter than the window.
+    if ranks == 3:  # The last rank has nothing.
+        check_answers(mesh, 4, [each for each in functions() if each[0] in (*LABELLED, "gaps", "composed")])
+    # A window of 10; three maps of three numbers; and a count and a sum. Each is a float64 for each series.
+    forward, backward = bytes_sent(mesh, 60)
+    assert forward == (10 + 3 * 3 + 2) * 8 * 2
+    assert 0 < backward <= ranks * forward
+    assert bytes_sent(mesh, 6000) == (forward, backward)
+    check_errors(mesh)
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_answers_gradients_and_traffic(ranks, tmp_path):
+    torch.multiprocessing.spawn(on_each_rank, (ranks, tmp_path / "rendezvous"), nprocs=ranks)

@@ -1,0 +1,157 @@
+"""A call inside a stream: its arguments by name, whether it can stream, and which way it then goes."""
+
+import functools
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._api import checks, own, repeats
+from trollfn._api.entry import Entry
+from trollfn._api.pieces import running, trailing
+from trollfn._api.pieces.memory import Memory, Options
+from trollfn._api.series import float_dtype
+
+_NEEDS_EVERY_VALUE = ("expanding_median", "expanding_quantile", "expanding_rank", "expanding_nunique")
+_PRIMITIVES = {
+    "affine_scan": "pass its last result as the next piece's initial, outside the stream",
+    "associative_scan": "use expanding_statistic",
+    "block_prefix_suffix": "use rolling_statistic",
+    "rolling_reduce": "use rolling_statistic",
+    "windows": "use rolling_apply",
+}
+Way = Callable[[dict[str, Tensor], Options, Memory], Any]
+
+
+class CannotStream(ValueError):
+    def __init__(self, name: str, obstacle: str) -> None:
+        super().__init__(f"stream: {name} cannot stream, because {obstacle}")
+
+
+class Call(NamedTuple):
+    """Its `description` names the arguments that differ from their defaults, and a state records that."""
+
+    series: dict[str, Tensor]
+    options: Options
+    description: str
+    way: Way
+
+    def advance(self, memory: Memory) -> Any:
+        return self.way(self.series, self.options, memory)
+
+
+def checked_capacity(function: str, capacity: object) -> int | None:
+    return None if capacity is None else checks.integer(function, "capacity", capacity, 1)
+
+
+def require_streaming(name: str) -> None:
+    if name in _PRIMITIVES:
+        raise CannotStream(name, f"a primitive keeps no state: {_PRIMITIVES[name]}")
+
+
+def by_name(entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+    require_streaming(entry.name)
+    if len(arguments) > entry.positional:
+        raise TypeError(f"{entry.name}() takes at most {entry.positional} positional arguments, got {len(arguments)}")
+    given = dict(zip(entry.parameters, arguments, strict=False))
+    for name in keywords:
+        if name in given:
+            raise TypeError(f"{entry.name}() got multiple values for argument {name!r}")
+    return {**given, **keywords}
+
+
+def _text(name: str, value: object) -> str:
+    """An argument as the state records it. Tensors and functions may change from piece to piece."""
+    if isinstance(value, (Tensor, own.Statistic)) or callable(value):
+        return "..."
+    if isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0:
+        return "[" + ", ".join([_text(name, each) for each in value]) + "]"  # type: ignore[attr-defined]
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    return f"{checks.number('stream', name, value) if is_number else value}"
+
+
+def _has_time_windows(name: str, options: Options) -> bool:
+    return name.startswith("rolling_") and options.get("times") is not None
+
+
+def _obstacle(name: str, options: Options, capacity: int | None) -> str | None:
+    if name == "bfill" or checks.integer(name, "periods", options.get("periods", 0)) < 0:
+        return "it looks ahead"
+    if checks.flag(name, "center", options.get("center", False)):
+        return "with center=True it looks ahead"
+    if checks.integer(name, "step", options.get("step", 1), 1) != 1:
+        return "with a step, the size of a result would depend on the earlier pieces"
+    if name in _NEEDS_EVERY_VALUE:
+        return "it needs every earlier value, so no state of a fixed size serves"
+    if _has_time_windows(name, options) and capacity is None:
+        return "a window of times can hold any number of values. Pass the most that one may hold as capacity"
+    return None
+
+
+def _steps_back(name: str, options: Options, capacity: int | None) -> tuple[str, int]:
+    """And the argument that says so."""
+    if capacity is not None and _has_time_windows(name, options):
+        return "capacity", capacity + 1  # The one more shows by how much a window is overfull.
+    if "weights" in options:
+        return "weights", max(checks.tensor(name, "weights", options["weights"]).numel(), 1)
+    if "periods" in options:
+        return "periods", max(checks.integer(name, "periods", options["periods"]), 1)
+    argument = "window" if "window" in options else "limit"
+    return argument, checks.integer(name, argument, options[argument], 1)
+
+
+def _way(entry: Entry, options: Options, capacity: int | None) -> Way:
+    name = entry.name
+    obstacle = _obstacle(name, options, capacity)
+    if obstacle:
+        raise CannotStream(name, obstacle)
+    if name.startswith("ewm_"):
+        return functools.partial(running.exponential, name)
+    if name == "expanding_statistic":
+        return functools.partial(running.expanding_own, name)
+    if name.startswith("expanding_") or (name == "ffill" and options["limit"] is None):
+        return functools.partial(running.expanding, name)
+    return functools.partial(trailing.trailing, entry, *_steps_back(name, options, capacity))
+
+
+def _checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
+    function, defaults, options = entry.name, entry.defaults, {**entry.defaults, **given}
+    for name in given:
+        checks.choice("stream", f"each keyword for {function}", name, entry.parameters)
+    for name in entry.parameters:
+        if name not in options:
+            raise TypeError(f"stream: {function} needs the argument {name}")
+    texts = {name: _text(name, value) for name, value in given.items()}
+    if "statistic" in options:
+        series = own.named_series(function, options["statistic"], options["x"])
+        texts["x"] = ", ".join(["..."] * len(series))
+        texts["statistic"] = own.state_text(function, options["statistic"], series)
+    else:
+        names = [name for name in entry.parameters if name in ("x", "y")]
+        present = [name for name in names if name not in defaults or options[name] is not None]
+        series = {name: checks.real_tensor(function, name, options[name]) for name in present}
+    if _has_time_windows(function, options):
+        texts["capacity"] = _text("capacity", capacity)
+    changed = [name for name in sorted(texts) if name not in defaults or texts[name] != _text(name, defaults[name])]
+    arguments = ", ".join([f"{name}={texts[name]}" for name in changed])
+    description = f"{function}({arguments}) of {float_dtype(*series.values())}"
+    return Call(series, options, description, _way(entry, options, capacity))
+
+
+def checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
+    """A call of series and plain values is checked once."""
+    if torch.compiler.is_compiling():
+        return _checked(entry, given, capacity)
+    series = {name: given[name] for name in ("y", "x") if type(given.get(name)) is Tensor}
+    rest = {name: value for name, value in given.items() if name not in series}
+    if not repeats.PLAIN.issuperset(map(type, rest.values())):
+        return _checked(entry, given, capacity)
+    dtypes = [(name, each.dtype) for name, each in series.items()]
+    slot = repeats.remembered(entry.name, repeats.as_key(rest), torch.get_default_dtype(), *dtypes)
+    if not slot:
+        call = _checked(entry, given, capacity)
+        slot[:] = [(list(call.series), call.description, call.way)]
+    names, description, way = slot[0]
+    return Call({name: series[name] for name in names}, {**entry.defaults, **given}, description, way)

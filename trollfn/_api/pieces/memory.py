@@ -1,0 +1,146 @@
+"""What one call knows of the time before its piece."""
+
+from collections.abc import Callable, Sequence
+from math import nan
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._api import checks, decays
+from trollfn._api.series import Series
+from trollfn._ops import walks
+from trollfn._ops.continued import Summing, continue_ewm_op
+from trollfn._options import Decay, Windows
+from trollfn._statistics.saved import LINKS
+from trollfn._tensor.basics import widest
+from trollfn._tensor.segments import numbers_of
+from trollfn._trace.intrinsics import is_finite
+
+Options = dict[str, Any]
+Tensors = Sequence[Tensor]
+
+
+class Expanding(NamedTuple):
+    """An expanding statistic, whose results have `dtype`.
+
+    summing(): its formulas, which torch.compile could not prepare.
+    op(inputs, carried, windows): its results and then what it carries, for inputs that start with a gap.
+    """
+
+    summing: Callable[[], Summing]
+    op: Callable[[Tensors, Tensors, Windows], Tensors]
+    results: int
+    dtype: torch.dtype
+
+
+def after_a_gap(piece: Tensor, fill: float = nan) -> Tensor:
+    """With a missing value in front, to stand for all that came before."""
+    return torch.nn.functional.pad(piece, (1, 0), value=fill if piece.is_floating_point() else 0)
+
+
+def alpha_after_a_gap(series: Series, alpha: Tensor | None, decay: Decay) -> Tensor:
+    if alpha is None:
+        alpha = series.x.new_full((1,) * series.x.ndim, decay.rate, dtype=widest(series.x.device))
+    return after_a_gap(series.along_time(alpha), 1)
+
+
+class Memory:
+    """The tensors that the last piece left, by name, and those that this one leaves."""
+
+    def __init__(self, stored: dict[str, Tensor] | None) -> None:
+        self.stored = stored
+        self.kept: dict[str, Tensor] = {}
+
+    def _recall(self, name: str, like: Tensor, steps: int, fill: float, dtype: torch.dtype | None = None) -> Tensor:
+        """So many `steps` for each series of `like`. A stream starts with `fill` in them."""
+        shape, dtype = (*like.shape[:-1], steps), dtype or like.dtype
+        if self.stored is None:
+            return like.new_full((), fill, dtype=dtype).expand(shape)
+        found = self.stored.get(name)
+        if not isinstance(found, Tensor) or (found.shape, found.dtype, found.device) != (shape, dtype, like.device):
+            allowed = f"a {dtype} tensor of shape {shape} on {like.device}"
+            raise checks.wrong_value("stream", f"to continue with this piece, the state's {name!r}", allowed, found)
+        return found
+
+    def _keep(self, name: str, values: Tensor) -> None:
+        self.kept[name] = values.clone(memory_format=torch.contiguous_format)  # A view would keep the piece.
+
+    def reach(self, series: Series, argument: str, steps: int) -> int:
+        """How many steps to put in front, for a function that looks back so many."""
+        if self.stored is None and not torch.compiler.is_compiling():
+            _require_room(series, argument, steps)
+        return steps
+
+    def extended(self, name: str, piece: Tensor, steps: int, fill: float) -> Tensor:
+        """`piece` after the last `steps` steps that came before it."""
+        whole = torch.cat([self._recall(name, piece, steps, fill), piece], -1)
+        self._keep(name, whole[..., -steps:])
+        return whole
+
+    def segments(self, series: Series) -> Tensor | None:
+        """After the last id of the piece before."""
+        return None if series.segments is None else self.extended("segment", series.segments.long(), 1, 0)
+
+    def numbered(self, series: Series, steps: int) -> Tensor:
+        """Segments for so many earlier steps and the piece. Those that no output may cover can all have number 0."""
+        ids, length = self.segments(series), series.x.shape[-1]
+        numbers = series.x.new_ones(length, dtype=torch.int64) if ids is None else 1 + numbers_of(ids)[..., 1:]
+        numbers = torch.cat([self._recall("current", numbers, steps, 0, torch.bool).to(numbers.dtype), numbers], -1)
+        self._keep("current", numbers[..., -steps:] == numbers[..., -1:].clamp(min=1))
+        return numbers
+
+    def since_last_value(self, halved: Tensor, series: Series) -> Tensor:
+        """As `decays.since_last_value`."""
+        padded = [after_a_gap(each) for each in series.tensors]
+        gap = self._recall("gap", series.x, 1, 0, halved.dtype)
+        halved = decays.since_last_value(torch.cat([gap, halved.expand(series.x.shape)], -1), padded)
+        seen = is_finite(padded[0][..., -1:]) & is_finite(padded[-1][..., -1:])
+        self._keep("gap", halved[..., -1:].masked_fill(seen, 0))
+        return halved[..., 1:]
+
+    def expanding(self, statistic: Expanding, inputs: Tensors, windows: Windows) -> Tensors:
+        """Any segments start with the last id of the piece before."""
+        carried: list[Tensor] = []
+        if self.stored is not None:
+            self._recall("carried 1", inputs[0], 1, 0, torch.int64)
+            carried = [self.stored[name] for name in _carried(len(self.stored) - ("segment" in self.stored))]
+        outputs: Tensors | None = None
+        if carried and walks.suits(inputs, carried):
+            outputs = walks.expanding(statistic.summing(), inputs, carried, windows, statistic.dtype)
+        if outputs is None:
+            outputs = statistic.op([after_a_gap(each) for each in inputs], carried, windows)
+            results = [each[..., 1:].to(statistic.dtype) for each in outputs[: statistic.results]]
+            outputs = [*results, *outputs[statistic.results :]]
+        ends = outputs[statistic.results :]
+        self.kept.update(zip(_carried(len(ends)), ends, strict=True))
+        return outputs[: statistic.results]
+
+    def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensor:
+        """Likewise."""
+        x, alphas = series.x, [] if alpha is None else [alpha]
+        links = self._recall("links", x, len(LINKS), 0, widest(x.device))
+        if walks.suits(series.tensors, [links, *alphas]):
+            result, self.kept["links"] = walks.exponential(name, series.tensors, alpha, links, decay)
+            return result
+        x, *y = [after_a_gap(each) for each in series.tensors]
+        alpha = alpha_after_a_gap(series, alpha, decay)
+        result, self.kept["links"] = continue_ewm_op(x, y[0] if y else None, alpha, links, name, decay)
+        return result[..., 1:].to(x.dtype)  # type: ignore[no-any-return]
+
+
+def _carried(count: int) -> list[str]:
+    return [f"carried {index:x}" for index in range(count)]
+
+
+def _require_room(series: Series, argument: str, steps: int) -> None:
+    """Reserving memory costs nothing until it is written to, when it would be too late to say why."""
+    count = steps * series.x.shape[:-1].numel() * len(series.tensors)
+    try:
+        series.x.new_empty((2, count))  # A piece is worked on beside its state.
+    except (RuntimeError, TypeError):  # The second is for a size beyond int64.
+        size = f"{count * series.x.element_size() / 2**30:,.1f} GiB"
+        raise ValueError(
+            f"stream: {argument} must be small enough for a state to hold {steps} values of each series,"
+            f" which needs {size} on {series.x.device}, and as much again to work in"
+        ) from None

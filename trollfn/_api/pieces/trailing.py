@@ -1,0 +1,85 @@
+"""A piece of a function that looks back a bounded way: the function itself, with those steps put in front."""
+
+from math import nan
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from trollfn._api import checks, frames, integers
+from trollfn._api.entry import Entry
+from trollfn._api.pieces.memory import Memory, Options
+from trollfn._api.series import From, Series, prepare
+from trollfn._ops.times import overfull_op
+from trollfn._tensor.basics import is_capturing
+
+# These tell a missing value from the time before the series began.
+_COUNTS_POSITIONS = ("rolling_count", "rolling_stats", "shift", "diff", "pct_change")
+
+
+def _exact(function: str, x: Tensor, series: Series, memory: Memory, steps: int) -> Tensor | None:
+    """The remembered steps and the piece as integers, if they are, and floats would change the result."""
+    is_difference = function in ("diff", "pct_change") and (memory.stored is None or "exact x" in memory.stored)
+    if x.is_floating_point() or (series.dtype.is_floating_point and not is_difference):
+        return None
+    wide = series.aligned(integers.widened(x)).expand(series.x.shape)
+    whole = memory.extended("exact x", wide.long(), steps, 0)
+    return whole.to(wide.dtype if series.dtype.is_floating_point else x.dtype)
+
+
+def _times(piece: Tensor, segments: Tensor, memory: Memory, steps: int) -> Tensor:
+    """Segment 0 may be made of several, so its times are put in order."""
+    whole = memory.extended("time", piece.long() if piece.dtype == torch.uint64 else piece, steps, 0)
+    return whole.where(segments > 0, 0).to(piece.dtype)
+
+
+def _overfull(function: str, options: Options, times: Tensor, segments: Tensor, capacity: int) -> Tensor:
+    window = checks.duration(function, "window", options["window"])
+    closed = frames.checked_closed(function, options["closed"])
+    return overfull_op(*torch.broadcast_tensors(times, segments), function, window, closed, capacity)  # type: ignore[no-any-return]
+
+
+def _spoilt(result: Tensor, overfull: Tensor) -> Tensor:
+    if result.is_floating_point():
+        return result.masked_fill(overfull, nan)
+    return result.long().masked_fill(overfull, torch.iinfo(result.dtype).min).to(result.dtype)
+
+
+def trailing(
+    entry: Entry, argument: str, steps: int, named: dict[str, Tensor], options: Options, memory: Memory
+) -> Any:
+    """The function looks no further back than `steps`, which is what its `argument` says."""
+    function, labels = entry.name, (options.get("times"), options["segments"])
+    series = prepare(function, named, options["dim"], options.get("acc_dtype"), None, *labels, options.get("dtype"))
+    steps, axis = memory.reach(series, argument, steps), series.axis - series.x.ndim
+
+    def as_given(tensor: Tensor) -> Tensor:
+        """Any tensor that a statistic captures broadcasts against the caller's layout."""
+        return tensor if axis == -1 else tensor[(None,) * (series.x.ndim - tensor.ndim)].movedim(-1, axis)
+
+    floats = zip(named, series.tensors if series.x.is_floating_point() else (), strict=False)
+    wholes = {name: as_given(memory.extended(name, each, steps, nan)) for name, each in floats}
+    exact = _exact(function, named["x"], series, memory, steps) if "dtype" in options else None
+    changed: Options = {"x": tuple(wholes.values())} if "statistic" in options else {**wholes}
+    changed |= {} if exact is None else {"x": as_given(exact)}
+    counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or exact is not None
+    overfull = None
+    if counts_positions or series.segments is not None or series.times is not None:
+        segments = memory.numbered(series, steps)
+        changed["segments"] = as_given(segments)
+        if series.times is not None:
+            times = _times(series.times, segments, memory, steps)
+            overfull = _overfull(function, options, times, segments, steps - 1)
+            changed["times"] = as_given(times)
+    has_step = "step" in options and series.x.shape[-1] > 0
+    changed |= {"step": From(steps)} if has_step else {}
+    results = entry.function(**{**options, **changed, "dim": axis})
+
+    def restored(result: Tensor) -> Tensor:
+        result = result if has_step else result.narrow(axis, steps, series.x.shape[-1]).clone()
+        result = result if exact is not None or series.x.dtype == series.dtype else result.to(series.dtype)
+        cannot_raise = overfull is not None and (torch.compiler.is_compiling() or is_capturing(result))
+        return _spoilt(result, as_given(overfull)) if overfull is not None and cannot_raise else result
+
+    return restored(results) if isinstance(results, Tensor) else pytree.tree_map_only(Tensor, restored, results)

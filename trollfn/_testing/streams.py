@@ -1,0 +1,103 @@
+"""Whether a function gives in pieces what it gives whole."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from trollfn._api import checks
+from trollfn._api.pieces.calls import CannotStream
+from trollfn._api.stream import stream
+from trollfn._api.trees import time_axes
+
+_NAME = "assert_streams"
+_SIZES = (1, 1, 1, 2, 1, 3, 1, 1, 7, 1, 19)  # Short pieces have little future to look at.
+_TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.float16: 2**-7, torch.bfloat16: 2**-4}
+
+
+def _pieces(length: int) -> Iterator[tuple[int, int]]:
+    """Each one's start and size. A long series has some long ones too, so that it does not take long."""
+    start = 0
+    for size in itertools.cycle((*_SIZES, max(1, length // 16))):
+        if start >= length:
+            return
+        yield start, min(size, length - start)
+        start += size
+
+
+def _first_difference(got: Tensor, want: Tensor, typical: Tensor) -> list[int] | None:
+    """Its index, with time first."""
+    same = (got == want) | ((got != got) & (want != want))
+    if want.is_floating_point():
+        same |= (got - want).abs() <= _TOLERANCES[want.dtype] * (got.abs().minimum(want.abs()) + typical)
+    wrong = (~same).nonzero()
+    return wrong[0].tolist() if len(wrong) else None
+
+
+class _Output:
+    """One tensor of the whole result, with time first."""
+
+    def __init__(self, name: str, whole: Tensor, axis: int, length: int) -> None:
+        self.name, self.whole, self.axis = name, whole.movedim(axis, 0), axis
+        if len(self.whole) != length:
+            raise AssertionError(f"{name} has {len(self.whole)} steps along dimension {axis}, and the series {length}")
+        sizes = self.whole.double().abs()
+        self.typical = sizes.where(sizes.isfinite(), torch.nan).nanmedian(0).values.nan_to_num(0)
+
+    def fault(self, piece: Any, start: int, size: int) -> tuple[int, str] | None:
+        """The position, and what is wrong there."""
+        want = self.whole[start : start + size]
+        form = want.movedim(0, self.axis).shape, want.dtype
+        if not isinstance(piece, Tensor) or (piece.shape, piece.dtype) != form:
+            allowed = f"a {want.dtype} tensor of shape {tuple(form[0])}"
+            return start, str(checks.wrong_value(f"at position {start}", self.name, allowed, piece))
+        got = piece.movedim(self.axis, 0)
+        index = _first_difference(got, want, self.typical)
+        if index is None:
+            return None
+        position, series = start + index[0], f" of series {tuple(index[1:])}" * (len(index) > 1)
+        values = f"{want[tuple(index)].item()} whole, but {got[tuple(index)].item()} in pieces"
+        return position, f"{self.name} differs at position {position}{series}: {values}"
+
+
+def assert_streams(
+    fn: Callable[..., Any], /, *series: Tensor, in_dims: Any = -1, out_dims: Any = -1, **kwargs: Any
+) -> None:
+    """Raise `AssertionError` unless `fn(*series, **kwargs)` gives in a `stream` what it gives in one call.
+
+    So it finds features that look ahead, or that carry something of their own along time, as `cumsum` does. The message
+    names the earliest position that differs by more than rounding, and the first output that does there.
+
+    Only `series` are cut, so times go among them. `in_dims` and `out_dims` say where time is, in all tensors or in
+    each. `capacity` goes to the stream.
+    """
+    checks.function_argument(_NAME, "fn", fn)
+    capacity = kwargs.pop("capacity", None)
+    tensors = [checks.tensor(_NAME, "each of series", each) for each in series]
+    axes: Any = time_axes(_NAME, "in_dims", tuple(in_dims) if isinstance(in_dims, list) else in_dims, series)
+    lengths = sorted({each.shape[axis] for each, axis in zip(tensors, axes, strict=True)})
+    if len(lengths) != 1 or lengths[0] < 2:
+        raise checks.wrong_value(_NAME, "series", "one or more tensors of one length, at least 2", lengths)
+    with torch.no_grad():
+        whole, state = fn(*[each.clone() for each in tensors], **kwargs), None
+        leaves = pytree.tree_flatten_with_path(whole)[0]
+        outputs = {
+            path: _Output(f"the result{pytree.keystr(path)}", leaf, axis, lengths[0])
+            for (path, leaf), axis in zip(leaves, time_axes(_NAME, "out_dims", out_dims, whole), strict=True)
+            if axis is not None
+        }
+        if not outputs:
+            raise checks.wrong_value(_NAME, "fn's result", "one or more tensors", whole)
+        for start, size in _pieces(lengths[0]):
+            chunks = [each.narrow(axis, start, size).clone() for each, axis in zip(tensors, axes, strict=True)]
+            try:
+                result, state = stream(lambda *each: fn(*each, **kwargs), *chunks, state=state, capacity=capacity)
+            except CannotStream as error:
+                raise AssertionError(str(error)) from error
+            found = dict(pytree.tree_flatten_with_path(result)[0])
+            faults = [fault for path, each in outputs.items() if (fault := each.fault(found.get(path), start, size))]
+            if faults:
+                raise AssertionError(min(faults, key=lambda fault: fault[0])[1])
