@@ -1,5 +1,6 @@
 """One history, sharded over time on two and three gloo ranks."""
 
+import datetime
 import os
 
 import pytest
@@ -46,8 +47,8 @@ class Traffic(TorchDispatchMode):
     def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
         if any(each.__name__ == "DTensor" for each in types):
             return NotImplemented
-        if op.namespace in ("_c10d_functional", "c10d") and "wait" not in op.__name__ and "wrap" not in op.__name__:
-            self.sent += arguments[0].nbytes
+        if "c10d" in op.namespace:
+            self.sent += arguments[op.__name__.startswith("allgather")][0].nbytes
         return op(*arguments, **keywords or {})
 
 
@@ -115,12 +116,14 @@ def on_each_rank(rank, ranks, rendezvous):
 
     os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "TROLLFN_BACKEND": "tensor" if ranks == 3 else "llvm"}
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=ranks)
+    dist.init_process_group(
+        "gloo", f"file://{rendezvous}", rank=rank, world_size=ranks, timeout=datetime.timedelta(seconds=60)
+    )
     mesh = init_device_mesh("cpu", (ranks,))
     torch.manual_seed(0)
     check_answers(mesh, 41 if ranks == 2 else 17, functions())  # On three, each shard is shorter than the window.
     if ranks == 3:  # The last rank has nothing.
-        check_answers(mesh, 4, [each for each in functions() if each[0] in (*LABELLED, "gaps", "composed")])
+        check_answers(mesh, 4, [each for each in functions() if each[0] in LABELLED or "rolling" not in each[0]])
     # A window of 10; three maps of three numbers; and a count and a sum. Each is a float64 for each series.
     forward, backward = bytes_sent(mesh, 60)
     assert forward == (10 + 3 * 3 + 2) * 8 * 2

@@ -55,6 +55,19 @@ def test_a_tick_is_one_launch_inside_its_memory(case, at_end, compiled_cpu, monk
     assert_matches(got, case(*both, **case.options(20))[..., 40:], 1e-9)
 
 
+@each_case("expanding_std", "expanding_corr", "expanding_argmax", "ewm_corr", "rolling_std")
+def test_repeated_ticks_notice_what_has_changed(case, compiled_cpu):
+    """The same tensor as both series, and a state in another order."""
+    both, state, results = gappy(2, 3, 12), None, []
+    both[1, :, :4] = both[0, :, :4]
+    for tick in range(12):
+        piece = both[..., tick, None]
+        result, state = step(case, piece[:1].expand(2, 3, 1) if tick < 4 else piece, state, case.options(5))
+        state = {key: dict(reversed(part.items())) if tick in (6, 7) else part for key, part in state.items()}
+        results.append(result)
+    assert_matches(torch.cat(results, -1), case(*both, **case.options(5)), 1e-9)
+
+
 def test_rolling_apply_gets_only_the_new_windows():
     shapes = []
 

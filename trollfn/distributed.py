@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Shard
 from torch.utils import _pytree as pytree
@@ -19,6 +20,23 @@ from trollfn._ops.across_ranks import Ranks
 __all__ = ["over_time"]
 
 _NAME = "over_time"
+
+
+class _Gather(torch.autograd.Function):
+    """A rank that has no cotangent still takes part in the backward pass, with zeros."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, group: dist.ProcessGroup) -> Tensor:
+        ctx.group, stacked = group, tensor.new_empty((group.size(), *tensor.shape))
+        dist.all_gather(list(stacked), tensor.contiguous(), group)
+        return stacked
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        total = grad.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total, group=ctx.group)
+        return total[ctx.group.rank()], None
 
 
 def _length(series: object) -> int:
@@ -48,10 +66,6 @@ def over_time(fn: Callable[..., Any], /, *series: DTensor, out_dims: Any = -1, *
         raise checks.wrong_value(_NAME, "series", "one or more DTensors of one length, on one mesh", lengths)
     mesh, length = series[0].device_mesh, lengths[0]
 
-    def gathered(tensor: Tensor) -> Tensor:
-        shares = DTensor.from_local(tensor[None].contiguous(), mesh, [Shard(0)])
-        return shares.full_tensor(grad_placements=[Partial()])
-
     def sharded(result: Tensor, axis: int) -> DTensor:
         if result.shape[axis] != ranks.lengths[ranks.own]:
             allowed = f"as long as the shard, {ranks.lengths[ranks.own]}, along out_dims"
@@ -61,7 +75,7 @@ def over_time(fn: Callable[..., Any], /, *series: DTensor, out_dims: Any = -1, *
 
     longest = -(-length // mesh.size())  # A DTensor is cut as `torch.chunk` does.
     shards = [max(0, min(longest, length - rank * longest)) for rank in range(mesh.size())]
-    ranks = Ranks(mesh.get_local_rank(), shards, gathered)
+    ranks = Ranks(mesh.get_local_rank(), shards, lambda tensor: _Gather.apply(tensor, mesh.get_group()))  # type: ignore[no-untyped-call]
     arguments, keywords = pytree.tree_map_only(DTensor, _local, (series, kwargs))
     results = taken_by(Exchange(ranks, capacity), lambda: fn(*arguments, **keywords))
     leaves, structure = pytree.tree_flatten(results)

@@ -55,9 +55,12 @@ def along_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
         taker = getattr(_THREAD, "taker", None)
         if taker is not None:
             return taken_by(None, lambda: taker.take(entry, arguments, keywords))
-        if torch.compiler.is_compiling() or not repeats.may_repeat(arguments, keywords):
+        x, rest = arguments[:1], arguments[1:]
+        may_repeat = not torch.compiler.is_compiling() and x and repeats.may_repeat(x)
+        if not (may_repeat and repeats.PLAIN.issuperset(map(type, (*rest, *keywords.values())))):
             return function(*arguments, **keywords)
-        return repeats.repeated(function, arguments, keywords)
+        options = repeats.as_key((rest, keywords))
+        return repeats.repeated((function, options), x, lambda: [function(*arguments, **keywords)])[0]
 
     # torch.compile counts its recompiles for each code object, so each function needs its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

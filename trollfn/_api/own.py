@@ -88,7 +88,7 @@ class Statistic:
         if not torch.compiler.is_compiling() and not self._has_warned:
             self._has_warned = True
             message = f"{function}: the statistic uses {obstacle}, so it runs on tensor operations, which are slower."
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
 
 
 class Fused(NamedTuple):

@@ -1,12 +1,12 @@
 """Repeating a call on a CPU. Checking and planning a short series takes ten times as long as its kernel does.
 
-So a call that came to one launch, straight from `x` to the result, is remembered with its arguments and `x`'s layout.
-No public function changes its op's result in place, which a replay would miss.
+So a call that came to one launch, straight from its inputs to its outputs, is remembered with its arguments and the
+inputs' layouts. No public function changes its op's result in place, which a replay would miss.
 """
 
 import functools
 import marshal
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -25,29 +25,26 @@ def as_key(plain: Any) -> bytes:
 
 @functools.lru_cache(maxsize=1024)
 def remembered(*call: Hashable) -> list[Any]:
-    """Empty until the call has been made. Then it holds the call's replay, or None."""
+    """Where what is known of a call is kept. It is empty until the call has been made."""
     return []
 
 
-def may_repeat(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-    x = arguments[0] if arguments else None
-    return (
-        type(x) is Tensor
-        and x.is_cpu
-        and PLAIN.issuperset(map(type, (*arguments[1:], *keywords.values())))
-        and not torch.overrides.has_torch_function_unary(x)
-        and is_unobserved([x])
-    )
+def may_repeat(inputs: Sequence[Any]) -> bool:
+    for each in inputs:
+        if type(each) is not Tensor or not each.is_cpu:
+            return False
+    return not torch.overrides.has_torch_function(inputs) and is_unobserved(inputs)
 
 
-def repeated(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    x = arguments[0]
-    slot = remembered(function, x.shape, x.stride(), x.dtype, as_key((arguments[1:], keywords)))
+def repeated(call: Hashable, inputs: Sequence[Tensor], work: Callable[[], list[Any]]) -> list[Any]:
+    """The outputs of `work()`. `call` stands for all that it depends on, but for the inputs."""
+    slot = remembered(call, *[(each.shape, each.stride(), each.dtype) for each in inputs])
     if slot:
-        return slot[0](x) if slot[0] and backend_of(x) == "llvm" else function(*arguments, **keywords)
+        return slot[0](inputs) if slot[0] and backend_of(inputs[0]) == "llvm" else work()
     replays = engines("llvm", "replays")
     with replays.recording() as launches:
-        result = function(*arguments, **keywords)
+        outputs = work()
     if launches:
-        slot[:] = [replays.replay_of(launches, x, result) if isinstance(result, Tensor) else None]
-    return result
+        are_tensors = all(isinstance(each, Tensor) for each in outputs)
+        slot[:] = [replays.replay_of(launches[0], outputs, inputs) if are_tensors else None]
+    return outputs

@@ -8,7 +8,6 @@ from torch import Tensor
 from trollfn._api import checks, own
 from trollfn._api.entry import ENTRIES, Entry, taken_by
 from trollfn._api.pieces import calls
-from trollfn._api.pieces.memory import Memory
 
 Result = TypeVar("Result")
 State = dict[str, dict[str, Tensor]]
@@ -32,9 +31,7 @@ class _Tick:
         if self.stored is not None and key not in self.stored:
             found = [each for each in self.stored if each.startswith(prefix)] or list(self.stored)[-1:] or ["no call"]
             raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {found[0]!r}")
-        memory = Memory(None if self.stored is None else self.stored[key])
-        result = call.advance(memory)
-        self.kept[key] = memory.kept
+        result, self.kept[key] = call.after(None if self.stored is None else self.stored[key])
         return result
 
     def take(self, entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

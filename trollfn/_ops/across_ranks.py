@@ -15,7 +15,7 @@ from trollfn._ops.ewm import affine, wide_setting
 from trollfn._options import Decay, Windows
 from trollfn._statistics import chaining
 from trollfn._tensor import scans
-from trollfn._tensor.basics import padded
+from trollfn._tensor.basics import padded, widest
 from trollfn._tensor.chains import Recurrences
 from trollfn._tensor.segments import cuts_of
 from trollfn._trace.program import Step
@@ -51,12 +51,23 @@ class Ranks(NamedTuple):
         return padded(scans.restarting_affine(factors, offsets, cuts != 0), 1, 0)[..., self.own, None]
 
 
+def _of_every_rank(ranks: Ranks, state: Sequence[Tensor]) -> list[Tensor]:
+    """All floats go in one exchange. Which of them a result depends on can vary with the length of a shard."""
+    fields = list(state)
+    for floats, wide in ((True, widest(state[0].device)), (False, torch.int64)):
+        if places := [at for at, each in enumerate(state) if each.is_floating_point() == floats]:
+            together = ranks.side_by_side(torch.stack([state[at].to(wide) for at in places]))
+            for at, each in zip(places, together, strict=True):
+                fields[at] = each.to(state[at].dtype)
+    return fields
+
+
 def expanding(ranks: Ranks, summing: Summing, inputs: Sequence[Tensor], windows: Windows) -> list[Tensor]:
     x, formulas = inputs[0], formulas_of(summing, inputs, windows)
     offsets = torch.arange(x.shape[-1], device=x.device)
     position = offsets + ranks.position
     states = formulas.states(formulas.item(inputs, offsets > 0, position), x)
-    totals = [ranks.side_by_side(each[..., -1:]) for each in so_far(formulas, states, windows, summing.numbers)]
+    totals = _of_every_rank(ranks, [each[..., -1:] for each in so_far(formulas, states, windows, summing.numbers)])
     of_ranks = windows
     if windows.segments is not None:  # A total is of its shard's last segment.
         of_ranks = windows._replace(segments=ranks.side_by_side(cuts_of(windows.segments).any(-1, True)).cumsum(-1))

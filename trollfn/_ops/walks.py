@@ -43,7 +43,7 @@ def expanding(
     if step.dtypes[-len(dtypes) :] != dtypes:
         return None
     results = [torch.empty_like(x, dtype=dtype) for _ in step.results[len(dtypes) :]]
-    ends = [torch.empty_like(each, memory_format=torch.contiguous_format) for each in carried]
+    ends = [torch.empty_like(each) for each in carried]
     # All series count the same steps, and each writes that count.
     starts, written = ([each[0].expand(shape), *each[1:]] for each in (carried, ends))
     numbers = [*reducing.numbers_of(windows), *summing.numbers]

@@ -1,6 +1,7 @@
 """The program form: a list of typed, elementwise steps with no branch. A backend is a table of its operations."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -71,7 +72,7 @@ class Program:
     steps: tuple[Step, ...]
     results: tuple[int, ...]
 
-    @property
+    @functools.cached_property
     def dtypes(self) -> tuple[torch.dtype, ...]:
         return tuple(self.steps[index].dtype for index in self.results)
 

@@ -1,4 +1,4 @@
-"""Recording a call's launches, to make it again with no planning. This needs no llvmlite."""
+"""Recording a call's launch, to make it again with no planning. This needs no llvmlite."""
 
 import contextlib
 import contextvars
@@ -8,20 +8,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+Group = Sequence[Tensor]
+
 
 class Recorded(NamedTuple):
-    run: Callable[[Sequence[Tensor]], None]
-    tensors: Sequence[Tensor]  # its operands, and then its buffers
+    run: Callable[[Group], None]
+    tensors: Group  # its operands, and then its buffers
 
 
 _LAUNCHES: contextvars.ContextVar[list[Recorded] | None] = contextvars.ContextVar("launches", default=None)
 
 
 def record(launch: Recorded) -> None:
-    """A second launch rules a replay out, so no later one keeps its scratch alive."""
+    """A second launch rules a replay out, so then none keeps its scratch alive."""
     launches = _LAUNCHES.get()
     if launches is not None:
-        launches[:] = [launch._replace(tensors=())] if launches or len(launch.tensors) != 2 else [launch]
+        launches[:] = [launch._replace(tensors=()) if launches else launch]
 
 
 @contextlib.contextmanager
@@ -34,20 +36,21 @@ def recording() -> Iterator[list[Recorded]]:
         _LAUNCHES.reset(token)
 
 
-def _place(tensor: Tensor) -> tuple[int, int]:
-    return tensor.data_ptr(), tensor.numel()
+def _ends(tensor: Tensor) -> tuple[int, int]:
+    steps = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), steps * tensor.itemsize
 
 
-def replay_of(launches: Sequence[Recorded], x: Tensor, result: Tensor) -> Callable[[Tensor], Tensor] | None:
-    """The same call on another tensor of that layout, if it was one launch that read `x` and wrote `result`."""
-    run, tensors = launches[0]
-    if list(map(_place, tensors)) != [_place(result), _place(x)]:
+def replay_of(launch: Recorded, outputs: Group, inputs: Group) -> Callable[[Group], list[Tensor]] | None:
+    """From other inputs of the same layouts to new outputs, if the launch had just these tensors, in this order."""
+    run, ends = launch.run, [_ends(each) for each in (*outputs, *inputs)]
+    if list(map(_ends, launch.tensors)) != ends or len(set(ends)) < len(ends):
         return None
-    shape, strides, dtype = result.shape, result.stride(), result.dtype
+    layouts = [(each.shape, each.stride(), each.dtype) for each in outputs]
 
-    def replay(x: Tensor) -> Tensor:
-        output = torch.empty_strided(shape, strides, dtype=dtype)
-        run((output, x))
-        return output
+    def replay(inputs: Group) -> list[Tensor]:
+        outputs = [torch.empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in layouts]
+        run([*outputs, *inputs])
+        return outputs
 
     return replay

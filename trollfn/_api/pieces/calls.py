@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -31,15 +31,30 @@ class CannotStream(ValueError):
 
 
 class Call(NamedTuple):
-    """Its `description` names the arguments that differ from their defaults, and a state records that."""
+    """Its `description` names the arguments that differ from their defaults, and a state records that.
+
+    If it is made of series and plain values, it has a `key` that stands for all but the series.
+    """
 
     series: dict[str, Tensor]
     options: Options
     description: str
     way: Way
+    key: Hashable = None
 
     def advance(self, memory: Memory) -> Any:
         return self.way(self.series, self.options, memory)
+
+    def after(self, stored: dict[str, Tensor] | None) -> tuple[Any, dict[str, Tensor]]:
+        """The result, and what to store for the next piece."""
+        memory = Memory(stored)
+        inputs = [] if self.key is None or stored is None else [*self.series.values(), *stored.values()]
+        if stored is None or not inputs or not repeats.may_repeat(inputs):
+            return self.advance(memory), memory.kept
+        result, *kept = repeats.repeated(
+            (self.key, *stored), inputs, lambda: [self.advance(memory), *memory.kept.values()]
+        )
+        return result, memory.kept or dict(zip(stored, kept, strict=True))  # A replay has kept nothing there.
 
 
 def checked_capacity(function: str, capacity: object) -> int | None:
@@ -149,9 +164,10 @@ def checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
     if not repeats.PLAIN.issuperset(map(type, rest.values())):
         return _checked(entry, given, capacity)
     dtypes = [(name, each.dtype) for name, each in series.items()]
-    slot = repeats.remembered(entry.name, repeats.as_key(rest), torch.get_default_dtype(), *dtypes)
+    key = entry.name, repeats.as_key(rest), torch.get_default_dtype(), *dtypes
+    slot = repeats.remembered(key)
     if not slot:
         call = _checked(entry, given, capacity)
         slot[:] = [(list(call.series), call.description, call.way)]
     names, description, way = slot[0]
-    return Call({name: series[name] for name in names}, {**entry.defaults, **given}, description, way)
+    return Call({name: series[name] for name in names}, {**entry.defaults, **given}, description, way, key)

@@ -31,6 +31,9 @@ class Exchange(Memory):
     def extended(self, name: str, piece: Tensor, steps: int, fill: float) -> Tensor:
         return torch.cat([self.ranks.steps_before(piece, steps, fill), piece], -1)
 
+    def slid(self, name: str, step: Tensor, steps: int, fill: float) -> Tensor:
+        return self.extended(name, step, steps, fill)[..., 1:]
+
     def numbered(self, series: Series, steps: int) -> Tensor:
         exists = torch.arange(-steps, series.x.shape[-1], device=series.x.device) >= -self.ranks.position
         if series.segments is None:

@@ -78,6 +78,11 @@ class Memory:
         self._keep(name, whole[..., -steps:])
         return whole
 
+    def slid(self, name: str, step: Tensor, steps: int, fill: float) -> Tensor:
+        """As `extended` by one step, less the oldest. That is what will be kept too, which saves a copy."""
+        self.kept[name] = torch.cat([self._recall(name, step, steps, fill)[..., 1:], step], -1).contiguous()
+        return self.kept[name]
+
     def segments(self, series: Series) -> Tensor | None:
         """After the last id of the piece before."""
         return None if series.segments is None else self.extended("segment", series.segments.long(), 1, 0)
@@ -101,10 +106,12 @@ class Memory:
 
     def expanding(self, statistic: Expanding, inputs: Tensors, windows: Windows) -> Tensors:
         """Any segments start with the last id of the piece before."""
+        names: list[str] = []
         carried: list[Tensor] = []
         if self.stored is not None:
             self._recall("carried 1", inputs[0], 1, 0, torch.int64)
-            carried = [self.stored[name] for name in _carried(len(self.stored) - ("segment" in self.stored))]
+            names = _carried(len(self.stored) - ("segment" in self.stored))
+            carried = [self.stored[name] for name in names]
         outputs: Tensors | None = None
         if carried and walks.suits(inputs, carried):
             outputs = walks.expanding(statistic.summing(), inputs, carried, windows, statistic.dtype)
@@ -113,7 +120,7 @@ class Memory:
             results = [each[..., 1:].to(statistic.dtype) for each in outputs[: statistic.results]]
             outputs = [*results, *outputs[statistic.results :]]
         ends = outputs[statistic.results :]
-        self.kept.update(zip(_carried(len(ends)), ends, strict=True))
+        self.kept.update(zip(names or _carried(len(ends)), ends, strict=True))
         return outputs[: statistic.results]
 
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensor:

@@ -58,14 +58,17 @@ def trailing(
         """Any tensor that a statistic captures broadcasts against the caller's layout."""
         return tensor if axis == -1 else tensor[(None,) * (series.x.ndim - tensor.ndim)].movedim(-1, axis)
 
-    floats = zip(named, series.tensors if series.x.is_floating_point() else (), strict=False)
-    wholes = {name: as_given(memory.extended(name, each, steps, nan)) for name, each in floats}
     exact = _exact(function, named["x"], series, memory, steps) if "dtype" in options else None
+    counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or exact is not None
+    is_numbered = counts_positions or series.segments is not None or series.times is not None
+    slides = series.x.shape[-1] == 1 and options.get("closed") == "right" and not is_numbered
+    floats = zip(named, series.tensors if series.x.is_floating_point() else (), strict=False)
+    extended = memory.slid if slides else memory.extended
+    wholes = {name: as_given(extended(name, each, steps, nan)) for name, each in floats}
     changed: Options = {"x": tuple(wholes.values())} if "statistic" in options else {**wholes}
     changed |= {} if exact is None else {"x": as_given(exact)}
-    counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or exact is not None
     overfull = None
-    if counts_positions or series.segments is not None or series.times is not None:
+    if is_numbered:
         segments = memory.numbered(series, steps)
         changed["segments"] = as_given(segments)
         if series.times is not None:
@@ -73,7 +76,7 @@ def trailing(
             overfull = _overfull(function, options, times, segments, steps - 1)
             changed["times"] = as_given(times)
     has_step = "step" in options and series.x.shape[-1] > 0
-    changed |= {"step": From(steps)} if has_step else {}
+    changed |= {"step": From(steps - slides)} if has_step else {}
     results = entry.function(**{**options, **changed, "dim": axis})
 
     def restored(result: Tensor) -> Tensor:
