@@ -122,6 +122,12 @@ def _errors(report: Record) -> str:
     return f"{_setting(report)}\n\n" + _markdown([["series", "input", *report["rows"][0]["errors"]], *rows])
 
 
+def _ticks(report: Record) -> str:
+    times = report["seconds"]
+    rows = [[name, f"{each * 1e6:,.0f}", f"{each / times['bottleneck']:.2f}"] for name, each in times.items()]
+    return _markdown([["", "time", "over bottleneck"], *rows])
+
+
 def _sections(results: dict[str, Record]) -> dict[str, str]:
     gpu, cpu, cores = results["gpu"], results["cpu"], results["cpu_16"]
 
@@ -146,6 +152,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "cpu large": _on_cpu(cpu, "large", 1e3),
         "cpu cores": f"{_setting(cores)} {cores['threads']} threads.\n\n{_on_cpu(cores, 'large', 1e3)}",
         "cpu small": _on_cpu(cpu, "small", 1e6),
+        "cpu ticks": _ticks(results["ticks_cpu"]),
         "cpu startup": _starts(results["startup_cpu"], sweeps=False),
         "cpu alpha158": _factors(results["alpha158_cpu"]),
     }
