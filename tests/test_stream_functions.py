@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch.utils import _pytree as pytree
 
 import trollfn
+from docs.examples.alpha158 import alpha158, daily_prices
 from tests.cases import CASES, arrivals, assert_matches, each_case, gappy, gradients, packed
 from tests.test_own import COMPOSED
 from tests.test_stream import streams
@@ -71,13 +72,27 @@ CALLS = st.tuples(
 )
 
 
+DRAWN = {
+    "calls": st.lists(CALLS, min_size=1, max_size=5),
+    "sizes": st.lists(st.sampled_from([0, 1, 1, 1, 2, 5, 13]), min_size=1, max_size=7),
+    "seed": st.integers(0, 99),
+}
+
+
+@pytest.mark.parametrize("backend", ["tensor", "llvm"], indirect=True)
 @settings(max_examples=60)
-@given(
-    calls=st.lists(CALLS, min_size=1, max_size=5),
-    sizes=st.lists(st.sampled_from([0, 1, 1, 1, 2, 5, 13]), min_size=1, max_size=7),
-    seed=st.integers(0, 99),
-)
-def test_drawn_compositions_cut_at_random(fast_backend, calls, sizes, seed):
+@given(**DRAWN)
+def test_drawn_compositions_cut_at_random(backend, calls, sizes, seed):
+    check_composition(backend, calls, sizes, seed)
+
+
+@settings(max_examples=3)  # Each compiles dozens of kernels.
+@given(**DRAWN)
+def test_drawn_compositions_on_a_card(gpu, calls, sizes, seed):
+    check_composition(gpu, calls, sizes, seed)
+
+
+def check_composition(backend, calls, sizes, seed):
     def composed(x, y, times, ids):
         values = [x, y]
         for case, size, along, picks in calls:
@@ -89,7 +104,7 @@ def test_drawn_compositions_cut_at_random(fast_backend, calls, sizes, seed):
 
     torch.manual_seed(seed)
     length = sum(sizes)
-    *series, times, ids = fast_backend.put(*gappy(2, 2, length), arrivals(length), packed(2, length, mean=12))
+    *series, times, ids = backend.put(*gappy(2, 2, length), arrivals(length), packed(2, length, mean=12))
     got = in_pieces(composed, [*series, times, ids], sizes, capacity=40)
     assert_matches(got, composed(*series, times, ids), 1e-8)
     cotangent = torch.randn_like(got)
@@ -145,6 +160,36 @@ def test_one_compiled_graph_serves_every_tick(compiled, native):
             result, state = step([each[..., [tick]] for each in series], state)
         results.append(result)
     assert_same(pytree.tree_map(lambda *parts: torch.cat(parts, -1), *results), features(*series))
+
+
+def test_a_compiled_tick_still_refuses_an_overfull_window():
+    torch._dynamo.reset()
+    step = torch.compile(lambda *each: trollfn.stream(features, *each, capacity=2), fullgraph=True, backend="aot_eager")
+    with pytest.raises(ValueError, match="capacity must be at least 5"):
+        step(*gappy(2, 3, 5), torch.arange(5))
+
+
+def test_export_and_vmap():
+    class Step(torch.nn.Module):
+        def forward(self, chunks, state):
+            return trollfn.stream(features, *chunks, state=state, capacity=20)
+
+    series = market()
+    history, tick = ([each[..., part].clone() for each in series] for part in (slice(29), slice(29, 30)))
+    state = Step()(history, None)[1]
+    assert_same(torch.export.export(Step(), (tick, state)).module()(tick, state), Step()(tick, state))
+    batch = [torch.stack(each) for each in zip(series, market(), strict=True)]
+    got = torch.vmap(lambda *each: in_pieces(features, each, SIZES, capacity=20))(*batch)
+    assert_same(got, torch.vmap(features)(*batch))
+
+
+def test_alpha158_ticks_in_one_graph():
+    torch._dynamo.reset()
+    prices = [each[:, :70] for each in daily_prices()]
+    state = trollfn.stream(alpha158, *[each[:, :-1] for each in prices])[1]
+    step = torch.compile(lambda *each: trollfn.stream(alpha158, *each, state=state), fullgraph=True, backend="eager")
+    got = step(*[each[:, -1:] for each in prices])[0]
+    assert_same(got, {name: each[:, -1:] for name, each in alpha158(*prices).items()}, 1e-7)
 
 
 def test_a_cuda_graph(gpu):

@@ -35,10 +35,11 @@ def test_walks_and_scans_carry_on_from_each_other(case, adjust, native):
 
 
 @each_case("rolling_std", "rolling_argmax", "rolling_median", "rolling_rank", "rolling_max_drawdown")
-@pytest.mark.parametrize("window", [1, 16, 200, 1023, 1100])
+@pytest.mark.parametrize("window", [1, 16, 200, 1023, 1100, 2100, 4000])
 def test_the_last_outputs_of_any_window(case, window, compiled_cpu):
-    both = gappy(1, 19, 1500)
-    check(case, both, (1200, 1, 17, 282), **case.options(window, closed="left"))
+    both = gappy(1, 19, 7000)
+    for closed in ("left", "right"):
+        check(case, both, (3200, 1, 17, 1, 3781), **case.options(window, closed=closed))
 
 
 @each_case("rolling_std", "rolling_median", "expanding_std", "expanding_max", "ewm_corr")

@@ -125,7 +125,7 @@ def duration(function: str, argument: str, value: Any) -> float:
         raise wrong_value(function, argument, "above 0", value)
     if is_whole and span < 2**64:  # An op holds no greater integer, and no two integer times are further apart.
         return span  # type: ignore[no-any-return]
-    return 1e308 if span > 1e308 else span * 1.0
+    return 1e308 if span > 1e308 else span * 1.0 if is_whole else span  # torch 2.11 specialises a float times 1.0.
 
 
 def axis(function: str, dim: object, ndim: int, of: str = "x") -> int:

@@ -47,7 +47,7 @@ def _select(
     stretch = turns.stretch_for(length, cover, max(SECTION, 2 * window))
     parts, capacity = cdiv(length, stretch), min(stretch + window, length)
     for turn, tasks in turns.turns(series, parts):
-        wanted = sections.Settings(parts, stretch, capacity, before, after, len(qs), q_stride, turn)
+        wanted = sections.Settings(parts, stretch, capacity, before, after, len(qs), q_stride, turn, cover.skip)
         more = sections.scratch_bytes(form, capacity)
         launch(general, tasks, wanted, tensors, (), [*numbers, *qs], effort=32, spare=more)
 

@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     qs: int
     q_stride: int  # in bytes, from one q's output or cotangent to the next
     turn: int
+    skip: int
 
 
 def _places(form: Quantiles | Ranks, capacity: Value | int) -> list[Value | int]:
@@ -100,7 +101,8 @@ class _Section:
 
     def __init__(self, code: Kernel, form: Quantiles | Ranks, rows: list[list[Row]], part: Value, ties: bool) -> None:
         self._code, self._form, (_, (self._x,), self._bounds), settings = code, form, rows, code.settings
-        self._outputs = part * settings.stretch, ((part + 1) * settings.stretch).at_most(code.length)
+        first, stop = part * settings.stretch, (part + 1) * settings.stretch
+        self._outputs = first.at_least(settings.skip), stop.at_most(code.length)
         self.start = self._ends(self._outputs[0])[0]
         self._size = (self._ends(self._outputs[1] - 1)[1] - self.start).clamp(0, settings.capacity)
         *tables, ranks, tree, _ = (code.spare + each for each in _places(form, settings.capacity))

@@ -193,7 +193,6 @@ def _settings(series: int, length: int, lanes: int, before: int, after: int, ski
     if before + after < 0:
         before, after = length, -length  # An empty window is one that lies wholly before the series.
     span, window = RUN * BLOCK, before + after + 1
-    skip = skip if window <= span else 0  # Cores are laid out from position 0.
     if before >= length - 1 and not skip:
         stretch = min(span, length)
         parts = cdiv(length, stretch)
@@ -202,7 +201,7 @@ def _settings(series: int, length: int, lanes: int, before: int, after: int, ski
     run = _run_for(window)
     whole, loose = divmod(window - run, run)
     runs = min(whole, BLOCK)
-    stretch = min(span, length) if whole > BLOCK else stretch_for(series, length - skip, lanes, window)
+    stretch = min(span, length - skip) if whole > BLOCK else stretch_for(series, length - skip, lanes, window)
     parts = cdiv(length - skip, stretch)
     settings = _Settings(parts, stretch, run, runs, after - whole * run, loose=loose, after=after, origin=skip)
     return settings, whole - runs
@@ -232,8 +231,8 @@ def reduce_windows(
 
     # A core is a few runs, and then whole blocks up to where its stretch's heads start.
     blocks, few = divmod(core_runs, BLOCK)
-    lead = cdiv(settings.after, span)
-    origin = settings.after - lead * span
+    lead = cdiv(settings.origin + settings.after, span)
+    origin = settings.origin + settings.after - lead * span
     whole = totals(origin, cdiv(length - origin, span), BLOCK) if blocks else planes.EMPTY
-    older = totals(settings.first_block + span, settings.parts, few) if few else planes.EMPTY
+    older = totals(settings.origin + settings.first_block + span, settings.parts, few) if few else planes.EMPTY
     run(settings, merger.followed_by_blocks(older, whole, lead - 1, blocks, settings.parts))
