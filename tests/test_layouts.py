@@ -262,3 +262,9 @@ def test_rolling_apply_works_in_bounded_chunks(monkeypatch):
     assert max(sizes) <= 500 < sum(sizes)
     assert trollfn.rolling_apply(total, x, 10**12, min_periods=1)[0, -1].item() == pytest.approx(x[0].nansum().item())
     assert trollfn.rolling_apply(total, torch.tensor([1, math.nan, 2, 3]), 2, nan_policy="propagate").isnan().sum() == 3
+
+
+@each_case(family="rolling", where=lambda case: not case.name.startswith("weighted"))
+@pytest.mark.parametrize("backend", ["tensor", "llvm"], indirect=True)
+def test_windows_that_hold_no_position(case, backend):
+    check_against_oracle(case, backend, *gappy(2, 9), **case.options(1, closed="neither", min_periods=0))

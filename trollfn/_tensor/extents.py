@@ -20,7 +20,7 @@ class Sliding(NamedTuple):
     after: int
 
     def reduce(self, merge: Merge, leaves: Leaves, empty: Sequence[float]) -> Leaves:
-        if self.after == 0:
+        if self.after == 0 and self.before >= 0:
             return scans.trailing(merge, leaves, self.before + 1)
         return self.as_ranges(leaves[0]).reduce(merge, leaves, empty)
 
