@@ -48,9 +48,9 @@ def _time_first(row: Row, inputs: Sequence[Tensor]) -> list[Any]:
     return [each.detach().movedim(row.data.dim, 0).reshape(each.shape[row.data.dim], -1).numpy() for each in inputs]
 
 
-def _from_table(row: Row) -> Callable[[Any], Tensor]:
+def _from_table(row: Row, like: Tensor) -> Callable[[Any], Tensor]:
     """Of [time, series]."""
-    return lambda table: torch.tensor(table.to_numpy()).movedim(0, row.data.dim).reshape(row.data.shape)
+    return lambda table: torch.tensor(table.to_numpy()).movedim(0, row.data.dim).reshape(like.shape)
 
 
 def pandas(row: Row, inputs: Sequence[Tensor]) -> Contender:
@@ -64,7 +64,7 @@ def pandas(row: Row, inputs: Sequence[Tensor]) -> Contender:
     )
     options = {"rolling": {"window": row.window, "min_periods": row.min_periods}, "ewm": {"span": row.window}}
     windows = functools.partial(getattr(x, row.family), **options.get(row.family, {}))
-    return lambda: getattr(windows(), row.name)(*others), _from_table(row)
+    return lambda: getattr(windows(), row.name)(*others), _from_table(row, inputs[0])
 
 
 def polars(row: Row, inputs: Sequence[Tensor]) -> Contender:
@@ -83,7 +83,7 @@ def polars(row: Row, inputs: Sequence[Tensor]) -> Contender:
         columns = getattr(polars.all(), row.function)(span=row.window)
     else:
         columns = getattr(polars.all(), row.function)(row.window, min_samples=row.min_periods)
-    return lambda: frame.select(columns), _from_table(row)
+    return lambda: frame.select(columns), _from_table(row, inputs[0])
 
 
 def bottleneck(row: Row, inputs: Sequence[Tensor]) -> Contender:
