@@ -10,7 +10,6 @@ from torch import Tensor
 from trollfn._api import checks, frames
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, NanPolicy
-from trollfn._api.series import outputs_at
 from trollfn._tensor.extents import Ranges, extent_of
 from trollfn._trace.intrinsics import is_finite
 
@@ -75,7 +74,7 @@ def rolling_apply(
     if x.numel() == 0:
         return series.restored(x.clone(), frame.step)
     valid = x == x if covered.propagate else is_finite(x)
-    extent, wanted = extent_of(covered), outputs_at(frame.step)
+    extent, wanted = extent_of(covered), slice(covered.skip, None, frame.step)
     count = extent.tally(valid)
     size = extent.tally(torch.ones_like(valid)) if covered.propagate else count
     present = size >= min(covered.min_periods, length + 1)

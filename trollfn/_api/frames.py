@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks, integers
-from trollfn._api.series import From, Series, prepare
+from trollfn._api.series import Series, prepare
 from trollfn._ops.order import quantile_op, rank_op
 from trollfn._ops.statistics import is_count, window_op
 from trollfn._ops.times import time_windows_op, varying_time_windows_op
@@ -33,6 +33,12 @@ class Regression(NamedTuple):
     intercept: Tensor
     r2: Tensor
     residual: Tensor
+
+
+class From(NamedTuple):
+    """A stream gives this as a call's `step`. The outputs before it may then hold anything, or be left out."""
+
+    position: int
 
 
 class Period(NamedTuple):
@@ -62,7 +68,7 @@ class Frame(NamedTuple):
     function: str
     windows: Windows
     dim: int
-    step: int | From = 1
+    step: int = 1
     period: Period | None = None
 
     def prepare(
@@ -217,7 +223,7 @@ def rolling(
 ) -> Frame:
     checked_closed(function, closed)
     center = checks.flag(function, "center", center)
-    step, skip = (step, step.position) if isinstance(step, From) else (checks.integer(function, "step", step, 1), 0)
+    step, skip = (1, step.position) if isinstance(step, From) else (checks.integer(function, "step", step, 1), 0)
     propagate = _propagates(function, nan_policy)
     size = 1 if times is not None else checks.integer(function, "window", window, 1)
     least = size if min_periods is None else checks.integer(function, "min_periods", min_periods, 0)

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from trollfn._api import checks, frames
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, Frame, NanPolicy
-from trollfn._api.series import From, Series
+from trollfn._api.series import Series
 from trollfn._ops import untraced
 from trollfn._ops.continued import Summing, carry_on, continue_program_op, summing_of_program
 from trollfn._ops.programs import program_op
@@ -189,7 +189,7 @@ def prepared(
     )
 
 
-def _restored(call: Fused | Unfused, step: int | From) -> Any:
+def _restored(call: Fused | Unfused, step: int) -> Any:
     return pytree.tree_map(lambda each: None if each is None else call.series.restored(each, step), call.whole())
 
 

@@ -10,16 +10,6 @@ from trollfn._api import checks, integers
 from trollfn._tensor.basics import widest
 
 
-class From(NamedTuple):
-    """A stream gives this as a call's `step`, for only the outputs from a position on."""
-
-    position: int
-
-
-def outputs_at(step: int | From) -> slice:
-    return slice(step.position, None) if isinstance(step, From) else slice(None, None, step)
-
-
 class Series(NamedTuple):
     """A call's series: of one dtype and one shape, with time last. Nothing is copied but to cast.
 
@@ -55,9 +45,9 @@ class Series(NamedTuple):
         assert self.times is not None
         return (self.times, None) if self.segments is None else torch.broadcast_tensors(self.times, self.segments)
 
-    def restored(self, result: Tensor, step: int | From = 1, is_count: bool = False) -> Tensor:
-        if isinstance(step, From) or step != 1:
-            result = result[..., outputs_at(step)].clone()  # A view would keep every skipped output alive.
+    def restored(self, result: Tensor, step: int = 1, is_count: bool = False) -> Tensor:
+        if step != 1:
+            result = result[..., ::step].clone()  # A view would keep every skipped output alive.
         if not self.dtype.is_floating_point:
             result = integers.from_int64(result, self.dtype)
         elif self.x.dtype != self.dtype:

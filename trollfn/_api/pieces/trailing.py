@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks, frames, integers
+from trollfn._api import checks, frames, integers, repeats
 from trollfn._api.entry import Entry
 from trollfn._api.pieces.memory import Memory, Options
-from trollfn._api.series import From, Series, prepare
+from trollfn._api.series import Series, prepare
 from trollfn._ops.times import overfull_op
 from trollfn._tensor.basics import is_capturing
 
@@ -46,6 +46,17 @@ def _spoilt(result: Tensor, overfull: Tensor) -> Tensor:
     return result.long().masked_fill(overfull, torch.iinfo(result.dtype).min).to(result.dtype)
 
 
+def _called(entry: Entry, arguments: Options, names: list[str]) -> Any:
+    """By a replay, if all but the series of those `names` are plain."""
+    series, step = [arguments.get(name) for name in names], arguments.get("step")
+    if not torch.compiler.is_compiling() and series and repeats.may_repeat(series):
+        rest = [value for name, value in arguments.items() if name not in names and name != "step"]
+        if repeats.PLAIN.issuperset(map(type, rest)):
+            key = entry.name, repeats.as_key(rest), step, *arguments
+            return repeats.repeated(key, series, lambda: [entry.function(**arguments)])[0]  # type: ignore[arg-type]
+    return entry.function(**arguments)
+
+
 def trailing(
     entry: Entry, argument: str, steps: int, named: dict[str, Tensor], options: Options, memory: Memory
 ) -> Any:
@@ -75,12 +86,12 @@ def trailing(
             times = _times(series.times, segments, memory, steps)
             overfull = _overfull(function, options, times, segments, steps - 1)
             changed["times"] = as_given(times)
-    has_step = "step" in options and series.x.shape[-1] > 0
-    changed |= {"step": From(steps - slides)} if has_step else {}
-    results = entry.function(**{**options, **changed, "dim": axis})
+    length = series.x.shape[-1]
+    changed |= {"step": frames.From(steps - slides)} if "step" in options and length else {}
+    results = _called(entry, {**options, **changed, "dim": axis}, list(wholes))
 
     def restored(result: Tensor) -> Tensor:
-        result = result if has_step else result.narrow(axis, steps, series.x.shape[-1]).clone()
+        result = result.narrow(axis, result.shape[axis] - length, length).clone()
         result = result if exact is not None or series.x.dtype == series.dtype else result.to(series.dtype)
         cannot_raise = overfull is not None and (torch.compiler.is_compiling() or is_capturing(result))
         return _spoilt(result, as_given(overfull)) if overfull is not None and cannot_raise else result
