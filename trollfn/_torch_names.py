@@ -17,6 +17,8 @@ NAMES = [
     "torch.autograd.forward_ad._current_level",
     "torch.autograd.profiler._is_profiler_enabled",
     *(f"torch.utils._pytree.tree_{name}" for name in ("flatten", "leaves", "map", "map_only", "unflatten")),
+    "torch.utils._pytree.tree_flatten_with_path",
+    "torch.utils._pytree.keystr",
     "torch.DispatchKey.FuncTorchBatchedDecomposition",
     "torch.DispatchKey.FuncTorchDynamicLayerFrontMode",
     "torch.DispatchKeySet.raw_repr",
