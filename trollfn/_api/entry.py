@@ -5,8 +5,6 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-import torch
-
 from trollfn._api import repeats
 
 Arguments = ParamSpec("Arguments")
@@ -55,12 +53,11 @@ def along_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
         taker = getattr(_THREAD, "taker", None)
         if taker is not None:
             return taken_by(None, lambda: taker.take(entry, arguments, keywords))
-        x, rest = arguments[:1], arguments[1:]
-        may_repeat = not torch.compiler.is_compiling() and x and repeats.may_repeat(x)
-        if not (may_repeat and repeats.PLAIN.issuperset(map(type, (*rest, *keywords.values())))):
+        x = arguments[:1]
+        options = repeats.key_of((*arguments[1:], *keywords.values())) if repeats.may_repeat(x) else None
+        if options is None:
             return function(*arguments, **keywords)
-        options = repeats.as_key((rest, keywords))
-        return repeats.repeated((function, options), x, lambda: [function(*arguments, **keywords)])[0]
+        return repeats.repeated((function, options, *keywords), x, lambda: [function(*arguments, **keywords)])[0]
 
     # torch.compile counts its recompiles for each code object, so each function needs its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

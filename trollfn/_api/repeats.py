@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 
 from trollfn._ops.backend import backend_of, engines
-from trollfn._ops.registration import is_unobserved
+from trollfn._ops.registration import may_skip_dispatch
 
-PLAIN = frozenset([int, float, bool, str, type(None)])
+_PLAIN = frozenset([int, float, bool, str, type(None)])
 
 
-def as_key(plain: Any) -> bytes:
-    """Unlike `==`, it tells 1 from True, and 0.0 from -0.0."""
-    return marshal.dumps(plain, 2)
+def key_of(values: tuple[Any, ...]) -> bytes | None:
+    """None unless they are all plain. Unlike `==`, it tells 1 from True, and 0.0 from -0.0."""
+    return marshal.dumps(values, 2) if _PLAIN.issuperset(map(type, values)) else None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -30,10 +30,12 @@ def remembered(*call: Hashable) -> list[Any]:
 
 
 def may_repeat(inputs: Sequence[Any]) -> bool:
+    if torch.compiler.is_compiling() or not inputs:
+        return False
     for each in inputs:
         if type(each) is not Tensor or not each.is_cpu:
             return False
-    return not torch.overrides.has_torch_function(inputs) and is_unobserved(inputs)
+    return may_skip_dispatch(inputs)
 
 
 def repeated(call: Hashable, inputs: Sequence[Tensor], work: Callable[[], list[Any]]) -> list[Any]:

@@ -154,12 +154,16 @@ def is_unobserved(tensors: Sequence[Tensor]) -> bool:
     return not (keys & ~_INERT_KEYS or watched)
 
 
+def may_skip_dispatch(tensors: Sequence[Tensor]) -> bool:
+    """Whether a kernel may run on `tensors` with no op around it. Ask only outside torch.compile."""
+    return not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors)
+
+
 def _taking_packed(op: Op, schema: Schema, shortcut: Op | None = None) -> Op:
     def call(*arguments: Any) -> Any:
-        if shortcut is not None and not torch.compiler.is_compiling():
-            tensors = schema.tensors_in_packed(arguments)
-            if not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors):
-                return shortcut(*arguments)
+        is_eager = not torch.compiler.is_compiling()
+        if shortcut is not None and is_eager and may_skip_dispatch(schema.tensors_in_packed(arguments)):
+            return shortcut(*arguments)
         return op(*schema.flat(arguments))
 
     return call

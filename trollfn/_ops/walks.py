@@ -8,7 +8,7 @@ from torch import Tensor
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.continued import Summing
 from trollfn._ops.ewm import wide_setting
-from trollfn._ops.registration import is_unobserved
+from trollfn._ops.registration import may_skip_dispatch
 from trollfn._options import Decay, Windows
 from trollfn._statistics import chaining, reducing, stepwise
 
@@ -19,10 +19,7 @@ LONGEST = 256  # steps. A longer piece is worth a scan, which also rounds less.
 def suits(inputs: Tensors, others: Tensors) -> bool:
     if torch.compiler.is_compiling() or inputs[0].shape[-1] > LONGEST or not inputs[0].numel():
         return False
-    tensors = [*inputs, *others]
-    return (
-        not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors) and backend_of(inputs[0]) != "tensor"
-    )
+    return may_skip_dispatch([*inputs, *others]) and backend_of(inputs[0]) != "tensor"
 
 
 def _cuts(segments: Tensor | None, x: Tensor) -> list[Tensor]:

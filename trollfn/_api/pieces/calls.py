@@ -49,7 +49,7 @@ class Call(NamedTuple):
         """The result, and what to store for the next piece."""
         memory = Memory(stored)
         inputs = [] if self.key is None or stored is None else [*self.series.values(), *stored.values()]
-        if stored is None or not inputs or not repeats.may_repeat(inputs):
+        if stored is None or not repeats.may_repeat(inputs):
             return self.advance(memory), memory.kept
         result, *kept = repeats.repeated(
             (self.key, *stored), inputs, lambda: [self.advance(memory), *memory.kept.values()]
@@ -161,10 +161,11 @@ def checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
         return _checked(entry, given, capacity)
     series = {name: given[name] for name in ("y", "x") if type(given.get(name)) is Tensor}
     rest = {name: value for name, value in given.items() if name not in series}
-    if not repeats.PLAIN.issuperset(map(type, rest.values())):
+    values = repeats.key_of(tuple(rest.values()))
+    if values is None:
         return _checked(entry, given, capacity)
     dtypes = [(name, each.dtype) for name, each in series.items()]
-    key = entry.name, repeats.as_key(rest), torch.get_default_dtype(), *dtypes
+    key = entry.name, values, *rest, torch.get_default_dtype(), *dtypes
     slot = repeats.remembered(key)
     if not slot:
         call = _checked(entry, given, capacity)

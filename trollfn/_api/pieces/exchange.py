@@ -13,8 +13,8 @@ from trollfn._api.series import Series
 from trollfn._ops import across_ranks
 from trollfn._ops.across_ranks import Ranks
 from trollfn._options import Decay, Windows
+from trollfn._statistics.arithmetic import all_finite
 from trollfn._tensor.segments import numbers_of
-from trollfn._trace.intrinsics import is_finite
 
 
 class Exchange(Memory):
@@ -42,7 +42,7 @@ class Exchange(Memory):
 
     def since_last_value(self, halved: Tensor, series: Series) -> Tensor:
         padded, halved = [after_a_gap(each) for each in series.tensors], halved.expand(series.x.shape)
-        seen = is_finite(padded[0]) & is_finite(padded[-1])
+        seen = all_finite(padded)
         left = decays.since_last_value(after_a_gap(halved, 0), padded)[..., -1:].masked_fill(seen[..., -1:], 0)
         gap = self.ranks.start(left.new_ones(()), left, seen.any(-1, keepdim=True))
         return decays.since_last_value(torch.cat([gap, halved], -1), padded)[..., 1:]

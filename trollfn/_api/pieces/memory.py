@@ -12,10 +12,10 @@ from trollfn._api.series import Series
 from trollfn._ops import walks
 from trollfn._ops.continued import Summing, continue_ewm_op
 from trollfn._options import Decay, Windows
+from trollfn._statistics.arithmetic import all_finite
 from trollfn._statistics.saved import LINKS
 from trollfn._tensor.basics import widest
 from trollfn._tensor.segments import numbers_of
-from trollfn._trace.intrinsics import is_finite
 
 Options = dict[str, Any]
 Tensors = Sequence[Tensor]
@@ -100,7 +100,7 @@ class Memory:
         padded = [after_a_gap(each) for each in series.tensors]
         gap = self._recall("gap", series.x, 1, 0, halved.dtype)
         halved = decays.since_last_value(torch.cat([gap, halved.expand(series.x.shape)], -1), padded)
-        seen = is_finite(padded[0][..., -1:]) & is_finite(padded[-1][..., -1:])
+        seen = all_finite([each[..., -1:] for each in padded])
         self._keep("gap", halved[..., -1:].masked_fill(seen, 0))
         return halved[..., 1:]
 

@@ -48,12 +48,14 @@ def _spoilt(result: Tensor, overfull: Tensor) -> Tensor:
 
 def _called(entry: Entry, arguments: Options, names: list[str]) -> Any:
     """By a replay, if all but the series of those `names` are plain."""
-    series, step = [arguments.get(name) for name in names], arguments.get("step")
-    if not torch.compiler.is_compiling() and series and repeats.may_repeat(series):
-        rest = [value for name, value in arguments.items() if name not in names and name != "step"]
-        if repeats.PLAIN.issuperset(map(type, rest)):
-            key = entry.name, repeats.as_key(rest), step, *arguments
-            return repeats.repeated(key, series, lambda: [entry.function(**arguments)])[0]  # type: ignore[arg-type]
+    series: list[Any] = [arguments.get(name) for name in names]
+    if repeats.may_repeat(series):
+        rest = repeats.key_of(
+            tuple([value for name, value in arguments.items() if name not in names and name != "step"])
+        )
+        if rest is not None:
+            key = entry.name, rest, arguments.get("step"), *arguments
+            return repeats.repeated(key, series, lambda: [entry.function(**arguments)])[0]
     return entry.function(**arguments)
 
 
