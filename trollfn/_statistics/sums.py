@@ -23,9 +23,8 @@ SUM = _adding(lambda total, here: total, lambda total, here: (total == total).to
 MEAN = _adding(
     lambda total, here: divide_by(total, here.count), lambda total, here: here.count.where(total == total, 0)
 )
-COUNT = Definition(
-    TOTAL._replace(lift=lambda x: (x == x).to(x.dtype)), SUM.finish, Gradient.ZERO, usable=None, takes_nothing=True
-)
+_NOT_NAN = TOTAL._replace(lift=lambda x: torch.ones_like(x).where(x == x, 0))  # On a GPU a cast is slower here.
+COUNT = Definition(_NOT_NAN, SUM.finish, Gradient.ZERO, usable=None, takes_nothing=True)
 
 
 class Product(NamedTuple):

@@ -63,7 +63,6 @@ def _name_of(dtype: torch.dtype) -> str:
 def _source_of(program: Program, exact: bool) -> str:
     """Without its name."""
     lines: list[str] = []
-    dtypes: dict[str, torch.dtype] = {}
 
     def visit(step: Step, operands: list[str]) -> str:
         dtype, shape = _name_of(step.dtype), f"{program.groups[0]}[0].shape"
@@ -73,12 +72,9 @@ def _source_of(program: Program, exact: bool) -> str:
         elif step.operation in ("constant", "zero"):
             value = f'float("{step.detail or 0}")' if step.dtype.is_floating_point else int(step.detail or 0)
             text = f"tl.full({shape}, {value}, {dtype})"
-        elif step.operation == "cast" and dtypes[operands[0]] == torch.bool and step.dtype.is_floating_point:
-            text = f"tl.where({operands[0]}, 1.0, 0.0).to({dtype})"  # A plain cast goes by way of an integer.
         else:
             text = (_EXACT if exact else _TABLE)[step.operation].format(*operands, dtype=dtype)
         name = f"v{len(lines)}"
-        dtypes[name] = step.dtype
         lines.append(f"{name} = {text}")
         return name
 
