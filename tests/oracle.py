@@ -124,6 +124,36 @@ def rank(w, method="average", ascending=True, pct=False):
     return value / len(w.x) if pct else value
 
 
+def average_ranks(x):
+    return (x[:, None] > x).sum(1) + ((x[:, None] == x).sum(1) + 1) / 2
+
+
+def spearman(w):
+    return corr(w._replace(x=average_ranks(w.x).double(), y=average_ranks(w.y).double()))
+
+
+def mean_of_ranks(x, first, last):
+    """Each rank goes to the mean of the values that are tied there, so that they share its gradient."""
+    kept = x.detach().sort().values[first : last + 1]
+    value = sum(x[x == each].mean() for each in kept) / len(kept) if len(kept) else None
+    return value if value is None or value.isfinite() else value.detach()
+
+
+def trimmed_mean(w, proportion):
+    cut = int(proportion * len(w.x))
+    return mean_of_ranks(w.x, cut, len(w.x) - 1 - cut)
+
+
+def median_abs_deviation(w):
+    middle = (len(w.x) - 1) // 2, len(w.x) // 2
+    low, high = (mean_of_ranks(w.x, rank, rank) for rank in middle)
+    exact = [each.detach() for each in (w.x, *w.x.sort().values[list(middle)])]
+    if not (low.isfinite() and high.isfinite()):
+        return None
+    moved = w.x.nan_to_num(0, 0, 0) - (low + high) / 2
+    return mean_of_ranks(((exact[0] - exact[1]) - (exact[2] - exact[1]) / 2 + (moved - moved.detach())).abs(), *middle)
+
+
 def weighted_sum(w, weights):
     return (weights[w.oldest_age - w.age] * w.x).sum()
 
@@ -177,6 +207,7 @@ DEFINITIONS = {
         for each in (
             *(var, std, sem, zscore, skew, kurt, cov, corr, slope, intercept, r2, residual),
             *(quantile, rank, weighted_sum, weighted_mean, decay_linear, max_drawdown),
+            *(spearman, trimmed_mean, median_abs_deviation),
         )
     },
 }
@@ -184,19 +215,19 @@ _SPOILT_BY_INFINITY = {"var", "std", "sem", "zscore", "skew", "kurt", "cov", "co
 _SPOILT_BY_INFINITY |= {"slope", "intercept", "r2", "residual"}
 
 
-def _stack(results):
+def stacked(results):
     nan = torch.tensor(math.nan, dtype=torch.float64)
     results = [nan if each is None else torch.as_tensor(each, dtype=torch.float64) for each in results]
     return torch.stack([nan if each.isnan() else each for each in results]) if results else nan.new_empty(0)
 
 
-def _ends(t, window, center, closed):
+def ends(t, window, center, closed):
     last = t + ((window - 1) // 2 if center else 0)
     first = 0 if window is None else last - window + 1 - (closed in ("left", "both"))
     return first, last - (closed in ("left", "neither"))
 
 
-def _ends_in_time(t, times, window, center, closed):
+def ends_in_time(t, times, window, center, closed):
     """In Python's own numbers, which never round an integer. Ages are doubled so that no window is halved."""
     now = times[t].item()
     ages = [2 * (now - each) for each in times.tolist()]
@@ -231,11 +262,12 @@ def windowed(
         min_periods = window if window and times is None else 1
     omit = nan_policy == "omit"
     finite = x.isfinite() if y is None else x.isfinite() & y.isfinite()
-    usable = finite if name in _SPOILT_BY_INFINITY or (omit and name != "count") else ~x.isnan()
+    no_nan = ~x.isnan() if y is None else ~x.isnan() & ~y.isnan()
+    usable = finite if name in _SPOILT_BY_INFINITY or (omit and name != "count") else no_nan
     results = []
     for t in range(0, len(x), step):
         first, last = (
-            _ends(t, window, center, closed) if times is None else _ends_in_time(t, times, window, center, closed)
+            ends(t, window, center, closed) if times is None else ends_in_time(t, times, window, center, closed)
         )
         positions = torch.arange(len(x))[max(first, 0) : max(last + 1, 0)]
         kept = positions[usable[positions]]
@@ -250,7 +282,7 @@ def windowed(
             ranked = x[min(t, last)] if usable[min(t, last)] else None
             each = Window(x[kept], second, t - kept, x[t], own_second, ranked, t - first)
             results.append(DEFINITIONS[name](each, **parameters))
-    return _stack(results)
+    return stacked(results)
 
 
 def _weighted_statistic(name, weights, x, y, own, bias, eps):
@@ -279,6 +311,22 @@ def _weighted_statistic(name, weights, x, y, own, bias, eps):
     return safe_sqrt(variance) if name == "std" else variance
 
 
+def exponential_weights(valid, alpha=None, halflife=None, times=None, adjust=True, ignore_na=False):
+    """At each step, the weight of every valid value so far. `alpha` is a number or one for each step."""
+    if times is not None:
+        alpha = 1 - 0.5 ** (times.diff(prepend=times[:1]).double() / halflife)
+    alpha = torch.as_tensor(alpha, dtype=torch.float64).expand(len(valid))
+    weights = alpha.new_empty(0)
+    for t in range(len(valid)):
+        if valid[t] or not ignore_na:
+            weights = weights * (1 - alpha[t])
+        if valid[t]:
+            new = alpha.new_ones(1) if adjust else alpha[t : t + 1] if times is None else 1 - weights.sum()[None]
+            weights = torch.cat([weights, new])
+            weights = weights if adjust else weights / weights.sum()
+        yield weights
+
+
 def exponential(
     name,
     x,
@@ -294,20 +342,10 @@ def exponential(
     eps=0.0,
     fill_value=math.nan,
 ):
-    """Of one series, with every past value's weight written out. `alpha` is a number or one for each step."""
+    """Of one series, with every past value's weight written out."""
     y = x if y is None else y
-    if times is not None:
-        alpha = 1 - 0.5 ** (times.diff(prepend=times[:1]).double() / halflife)
-    alpha = torch.as_tensor(alpha, dtype=torch.float64).expand(len(x))
-    valid = x.isfinite() & y.isfinite()
-    weights, results = x.new_empty(0), []
-    for t in range(len(x)):
-        if valid[t] or not ignore_na:
-            weights = weights * (1 - alpha[t])
-        if valid[t]:
-            new = x.new_ones(1) if adjust else alpha[t : t + 1] if times is None else 1 - weights.sum()[None]
-            weights = torch.cat([weights, new])
-            weights = weights if adjust else weights / weights.sum()
+    valid, results = x.isfinite() & y.isfinite(), []
+    for t, weights in enumerate(exponential_weights(valid, alpha, halflife, times, adjust, ignore_na)):
         if len(weights) < max(min_periods, 1):
             results.append(fill_value)
         elif valid[t] or name == "sum":
@@ -315,7 +353,7 @@ def exponential(
             results.append(held := _weighted_statistic(name, weights, x[seen], y[seen], True, bias, eps))
         else:
             results.append(None if name == "zscore" else held)
-    return _stack(results)
+    return stacked(results)
 
 
 def lagged(name, x, *, periods=1, fill_value=math.nan, mode="fill"):
@@ -329,7 +367,7 @@ def lagged(name, x, *, periods=1, fill_value=math.nan, mode="fill"):
         else:
             value = x[t] - x[source] if name == "diff" else x[t] / x[source] - 1
             results.append(value if value.isfinite() and x[source].isfinite() else value.detach())
-    return _stack(results)
+    return stacked(results)
 
 
 def filled(name, x, *, limit=None):
@@ -338,7 +376,7 @@ def filled(name, x, *, limit=None):
     for t in range(len(x)):
         sources = range(t, -1 if onward < 0 else len(x), onward)[: None if limit is None else limit + 1]
         results.append(next((x[source] for source in sources if not x[source].isnan()), None))
-    return _stack(results)
+    return stacked(results)
 
 
 def affine(a, b, *, initial=None, reverse=False):

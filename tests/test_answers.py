@@ -19,6 +19,7 @@ ENGINE_CASES = ("mean", "max", "std", "kurt", "corr", "median")
 def test_the_table_covers_every_statistic():
     apart = {"rolling_apply", "rolling_reduce", "rolling_stats", "rolling_statistic", "expanding_statistic"}
     public = {name for name in trollfn.__all__ if name.startswith(("rolling_", "expanding_", "ewm_"))}
+    apart |= {name for name in public if name.endswith(("_ols", "_matrix"))}
     assert public - apart <= {case.function_name for case in CASES}
 
 

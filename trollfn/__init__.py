@@ -33,8 +33,17 @@ from trollfn._api.expanding_order import (
     expanding_quantile,
     expanding_rank,
 )
+from trollfn._api.fits import Fit, FitWithStderr, ewm_ols, expanding_ols, rolling_ols
 from trollfn._api.frames import Regression
 from trollfn._api.lags import bfill, diff, ffill, pct_change, shift
+from trollfn._api.matrices import (
+    ewm_corr_matrix,
+    ewm_cov_matrix,
+    expanding_corr_matrix,
+    expanding_cov_matrix,
+    rolling_corr_matrix,
+    rolling_cov_matrix,
+)
 from trollfn._api.own import Statistic, expanding_statistic, rolling_statistic
 from trollfn._api.primitives import affine_scan, associative_scan, block_prefix_suffix, chan_merge, rolling_reduce
 from trollfn._api.rolling_moments import (
@@ -64,11 +73,14 @@ from trollfn._api.rolling_order import (
     rolling_rank,
 )
 from trollfn._api.rolling_pairs import rolling_corr, rolling_cov, rolling_linregress
+from trollfn._api.rolling_robust import rolling_median_abs_deviation, rolling_spearman, rolling_trimmed_mean
 from trollfn._api.rolling_weighted import rolling_decay_linear, rolling_mad, rolling_weighted_mean, rolling_weighted_sum
 from trollfn._api.stream import stream
 from trollfn._statistics.powers import Moments
 
 __all__ = [
+    "Fit",
+    "FitWithStderr",
     "Moments",
     "Regression",
     "Statistic",
@@ -80,8 +92,11 @@ __all__ = [
     "chan_merge",
     "diff",
     "ewm_corr",
+    "ewm_corr_matrix",
     "ewm_cov",
+    "ewm_cov_matrix",
     "ewm_mean",
+    "ewm_ols",
     "ewm_std",
     "ewm_sum",
     "ewm_var",
@@ -89,8 +104,10 @@ __all__ = [
     "expanding_argmax",
     "expanding_argmin",
     "expanding_corr",
+    "expanding_corr_matrix",
     "expanding_count",
     "expanding_cov",
+    "expanding_cov_matrix",
     "expanding_first",
     "expanding_kurt",
     "expanding_last",
@@ -101,6 +118,7 @@ __all__ = [
     "expanding_median",
     "expanding_min",
     "expanding_nunique",
+    "expanding_ols",
     "expanding_prod",
     "expanding_quantile",
     "expanding_rank",
@@ -117,8 +135,10 @@ __all__ = [
     "rolling_argmax",
     "rolling_argmin",
     "rolling_corr",
+    "rolling_corr_matrix",
     "rolling_count",
     "rolling_cov",
+    "rolling_cov_matrix",
     "rolling_decay_linear",
     "rolling_first",
     "rolling_kurt",
@@ -129,18 +149,22 @@ __all__ = [
     "rolling_max_drawdown",
     "rolling_mean",
     "rolling_median",
+    "rolling_median_abs_deviation",
     "rolling_min",
     "rolling_nunique",
+    "rolling_ols",
     "rolling_prod",
     "rolling_quantile",
     "rolling_rank",
     "rolling_reduce",
     "rolling_sem",
     "rolling_skew",
+    "rolling_spearman",
     "rolling_statistic",
     "rolling_stats",
     "rolling_std",
     "rolling_sum",
+    "rolling_trimmed_mean",
     "rolling_var",
     "rolling_weighted_mean",
     "rolling_weighted_sum",

@@ -1,17 +1,22 @@
 """Windows as tensors, for statistics that the library does not have."""
 
+import functools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from math import nan
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from trollfn._api import checks, frames
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.series import one_or_several
+from trollfn._statistics.arithmetic import all_finite
 from trollfn._tensor.extents import Ranges, extent_of
-from trollfn._trace.intrinsics import is_finite
 
 _CHUNK = 2**22  # elements of the windows that `fn` gets at once
 _LONGEST_PADDING = 4096
@@ -42,8 +47,8 @@ def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
 
 @along_time
 def rolling_apply(
-    fn: Callable[[Tensor], Tensor],
-    x: Tensor,
+    fn: Callable[..., Any],
+    x: Tensor | Sequence[Tensor],
     window: int | float,
     *,
     min_periods: int | None = None,
@@ -55,8 +60,11 @@ def rolling_apply(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
-) -> Tensor:
+) -> Any:
     """`fn` of each window. It gets a batch of windows, oldest value first, and reduces the last dimension.
+
+    If `x` is a tuple of tensors that broadcast, `fn` gets a batch for each, and a position is missing in all if it is
+    in any. `fn` returns a tensor or a pytree of them, and the result has that structure.
 
     A window holds NaN for a missing value and beyond the ends of its series, so with `min_periods` below
     `window`, `fn` should skip NaN. That padding reaches at most the series' length or 4,096 positions, whichever
@@ -68,40 +76,54 @@ def rolling_apply(
         "rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
     checks.function_argument("rolling_apply", "fn", fn)
-    series = frame.prepare({"x": x})
+    series = frame.prepare(one_or_several("rolling_apply", x))
     covered = frame.over(series)
     x, length = series.x, series.x.shape[-1]
-    if x.numel() == 0:
-        return series.restored(x.clone(), frame.step)
-    valid = x == x if covered.propagate else is_finite(x)
+    reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
+    if x.numel() == 0:  # `fn` still has to show its structure.
+        slots = 1 if times is not None else max(1, min(covered.before, reach) + min(covered.after, reach) + 1)
+        ones = x.new_ones((*[max(each, 1) for each in x.shape[:-1]], 1, slots))
+        return pytree.tree_map(
+            lambda _: series.restored(x.clone(), frame.step), _reduced(fn, [ones] * len(series.tensors))
+        )
+    if covered.propagate:
+        valid = functools.reduce(operator.and_, [each == each for each in series.tensors])
+    else:
+        valid = all_finite(series.tensors)
     extent, wanted = extent_of(covered), slice(covered.skip, None, frame.step)
     count = extent.tally(valid)
     size = extent.tally(torch.ones_like(valid)) if covered.propagate else count
     present = size >= min(covered.min_periods, length + 1)
     sound = (present & (count == size))[..., wanted]
-    reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
     before, after = min(extent.before, reach), min(extent.after, reach)
-    padded = torch.nn.functional.pad(x.where(valid, nan), (before, max(after, 0)), value=nan)
+    padded = [
+        torch.nn.functional.pad(each.where(valid, nan), (before, max(after, 0)), value=nan) for each in series.tensors
+    ]
     offsets = torch.arange(before + after + 1, device=x.device)
     starts = torch.arange(length, device=x.device)[wanted]
-    per_chunk = max(1, _CHUNK // max(1, math.prod(x.shape[:-1]) * offsets.shape[0]))
+    per_chunk = max(1, _CHUNK // max(1, len(padded) * math.prod(x.shape[:-1]) * offsets.shape[0]))
     results, done = [], 0
     while done < starts.shape[0]:
         chunk = slice(done, done + per_chunk) if per_chunk < starts.shape[0] else slice(None)
-        batch = padded[..., starts[chunk, None] + offsets]
+        batches = [each[..., starts[chunk, None] + offsets] for each in padded]
         if isinstance(extent, Ranges):
             position = starts[chunk, None] + offsets - before
             low, high = (end[..., starts[chunk], None] for end in (extent.low, extent.high))
-            batch = batch.where((low <= position) & (position < high), nan)
-        results.append(_reduced(fn, batch.where(sound[..., chunk, None], 1)))
+            batches = [each.where((low <= position) & (position < high), nan) for each in batches]
+        results.append(_reduced(fn, [each.where(sound[..., chunk, None], 1) for each in batches]))
         done += per_chunk
-    result = torch.cat(results, -1).to(x.dtype).where(sound, nan)
-    return series.restored(result.where(present[..., wanted], covered.fill_value))
+
+    def joined(*chunks: Tensor) -> Tensor:
+        result = torch.cat(chunks, -1).to(series.x.dtype).where(sound, nan)
+        return series.restored(result.where(present[..., wanted], covered.fill_value))
+
+    return pytree.tree_map(joined, *results)
 
 
-def _reduced(fn: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-    result = fn(batch)
-    if not isinstance(result, Tensor) or result.shape != batch.shape[:-1]:
-        allowed = f"a tensor of shape {tuple(batch.shape[:-1])}, for windows of shape {tuple(batch.shape)}"
-        raise checks.wrong_value("rolling_apply", "fn's result", allowed, result)
+def _reduced(fn: Callable[..., Any], batches: list[Tensor]) -> Any:
+    result, shape = fn(*batches), batches[0].shape
+    for each in pytree.tree_leaves(result) or [result]:
+        if not isinstance(each, Tensor) or each.shape != shape[:-1]:
+            allowed = f"a tensor of shape {tuple(shape[:-1])} or a pytree of those, for windows of shape {tuple(shape)}"
+            raise checks.wrong_value("rolling_apply", "fn's result", allowed, each)
     return result

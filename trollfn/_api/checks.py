@@ -128,13 +128,13 @@ def duration(function: str, argument: str, value: Any) -> float:
     return 1e308 if span > 1e308 else span * 1.0 if is_whole else span  # torch 2.11 specialises a float times 1.0.
 
 
-def axis(function: str, dim: object, ndim: int, of: str = "x") -> int:
+def axis(function: str, dim: object, ndim: int, of: str = "x", argument: str = "dim") -> int:
     """Counted from the front."""
-    index = integer(function, "dim", dim)
+    index = integer(function, argument, dim)
     if ndim == 0:
         raise ValueError(f"{function}: {of} must have at least one dimension, got a scalar")
     if not -ndim <= index < ndim:
-        raise wrong_value(function, "dim", f"in [{-ndim}, {ndim - 1}], as {of} has {ndim} dimensions", dim)
+        raise wrong_value(function, argument, f"in [{-ndim}, {ndim - 1}], as {of} has {ndim} dimensions", dim)
     return index % ndim
 
 
@@ -145,10 +145,10 @@ def fill(function: str, value: object, dtype: torch.dtype) -> float:
     return result
 
 
-def epsilon(function: str, value: object) -> float:
-    result = number(function, "eps", value)
+def epsilon(function: str, value: object, argument: str = "eps") -> float:
+    result = number(function, argument, value)
     if not 0 <= result < math.inf:
-        raise wrong_value(function, "eps", "finite and at least 0", value)
+        raise wrong_value(function, argument, "finite and at least 0", value)
     return result
 
 

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks
-from trollfn._api.series import Series, prepare
+from trollfn._api.series import Series, as_a_step, name_of, prepare
 from trollfn._ops.ewm import ewm_op
+from trollfn._ops.ewm_joint import ewm_joint_op
 from trollfn._ops.primitives import affine_op
 from trollfn._ops.times import elapsed_op
 from trollfn._options import Decay
+from trollfn._statistics.arithmetic import all_finite
+from trollfn._statistics.exponential_joint import FROM_INITIAL, FROM_PLAIN_MEAN
 from trollfn._tensor.basics import shifted, widest
-from trollfn._trace.intrinsics import is_finite
 
 Rate = float | Tensor | None
 
@@ -84,7 +86,7 @@ def halvings(elapsed: Tensor, halflife: Tensor | float) -> Tensor:
 
 def since_last_value(steps: Tensor, series: Sequence[Tensor]) -> Tensor:
     """Each step's halvings, with those of the missing values just before it."""
-    missing = ~(is_finite(series[0]) & is_finite(series[-1]))
+    missing = ~all_finite(series)
     capped = steps.clamp(max=_HALVINGS[1]).expand(missing.shape)
     total: Tensor = affine_op(capped, shifted(missing, 1).to(steps.dtype), None, False)
     return total
@@ -130,16 +132,48 @@ class Stated(NamedTuple):
         )
         return series, series.aligned(rate) if isinstance(rate, Tensor) else rate, decay
 
-    def statistic(
+    def for_ops(
         self, named: dict[str, Tensor], decay: Decay, dim: int, acc_dtype: torch.dtype | None, times: Tensor | None
-    ) -> Tensor:
+    ) -> tuple[Series, Tensor | None, Decay]:
+        """With alpha, unless that is the number in the decay."""
         series, rate, decay = self.checked(named, decay, dim, acc_dtype, times)
         if times is not None:
             halved = halvings(elapsed_op(*series.clocks(), self.function, 0), rate)
             rate = alpha_after(since_last_value(halved, series.tensors) if saves_up_gaps(decay) else halved, rate)
             decay = with_times(decay)
-        alpha = rate if isinstance(rate, Tensor) else None
-        return series.restored(ewm_op(series.x, series.y, alpha, self.function.removeprefix("ewm_"), decay))
+        return series, rate if isinstance(rate, Tensor) else None, decay
+
+    def statistic(
+        self, named: dict[str, Tensor], decay: Decay, dim: int, acc_dtype: torch.dtype | None, times: Tensor | None
+    ) -> Tensor:
+        series, alpha, decay = self.for_ops(named, decay, dim, acc_dtype, times)
+        return series.restored(ewm_op(series.x, series.y, alpha, name_of(self.function), decay))
+
+
+def joint(name: str, series: Series, alpha: Tensor | None, decay: Decay) -> list[Tensor]:
+    inputs = series.tensors if alpha is None else [alpha.expand(series.x.shape), *series.tensors]
+    return ewm_joint_op(inputs, name, alpha is not None, decay)  # type: ignore[no-any-return]
+
+
+def require_a_start(initial: object, adjust: bool, min_periods: int, times: Tensor | None) -> None:
+    if isinstance(initial, str):
+        if initial != "mean":
+            raise checks.wrong_type("ewm_mean", "initial", "a number, a tensor or 'mean'", initial)
+        if not checks.integer("ewm_mean", "min_periods", min_periods, 0):
+            raise checks.wrong_value("ewm_mean", "min_periods", "how many values initial='mean' is the mean of", 0)
+    if checks.flag("ewm_mean", "adjust", adjust):
+        raise checks.wrong_value("ewm_mean", "adjust", "False with initial, which has no weight of its own", True)
+    if times is not None:
+        raise checks.wrong_value("ewm_mean", "times", "None with initial, which has no time of its own", times)
+
+
+def started(initial: object, series: Series) -> tuple[str, Series]:
+    """The statistic's name, and its inputs."""
+    if isinstance(initial, str):
+        return FROM_PLAIN_MEAN, series
+    return FROM_INITIAL, series._replace(
+        tensors=[series.x, as_a_step("ewm_mean", initial, series).expand(series.x.shape)]
+    )
 
 
 def stated(function: str, alpha: Rate, com: Rate, span: Rate, halflife: Rate) -> Stated:

@@ -1,11 +1,12 @@
 """Exponentially weighted statistics."""
 
 from math import nan
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from trollfn._api.decays import Rate, stated
+from trollfn._api.decays import Rate, joint, require_a_start, started, stated
 from trollfn._api.entry import along_time
 from trollfn._options import Decay
 
@@ -41,6 +42,7 @@ def ewm_mean(
     com: Rate = None,
     span: Rate = None,
     halflife: Rate = None,
+    initial: float | Tensor | Literal["mean"] | None = None,
     min_periods: int = 0,
     adjust: bool = True,
     ignore_na: bool = False,
@@ -50,10 +52,19 @@ def ewm_mean(
     times: Tensor | None = None,
     segments: Tensor | None = None,
 ) -> Tensor:
-    """The exponentially weighted mean."""
+    """The exponentially weighted mean.
+
+    With `adjust=False`, `initial` is the mean before each segment's first valid value: a number, or a tensor that
+    broadcasts to the result's shape without `dim`. Or it is "mean", to start from the plain mean of the first
+    `min_periods` values, as TA-Lib does.
+    """
     rate = stated("ewm_mean", alpha, com, span, halflife)
     decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
-    return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
+    if initial is None:
+        return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
+    require_a_start(initial, adjust, min_periods, times)
+    series, alphas, decay = rate.for_ops({"x": x}, decay, dim, acc_dtype, times)
+    return series.restored(joint(*started(initial, series), alphas, decay)[0])
 
 
 @along_time

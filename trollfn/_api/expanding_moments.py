@@ -29,6 +29,7 @@ def expanding_count(
 def expanding_sum(
     x: Tensor,
     *,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -38,13 +39,14 @@ def expanding_sum(
 ) -> Tensor:
     """The sum of the series so far."""
     frame = frames.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("sum", x, acc_dtype)
+    return frame.statistic("sum", x, acc_dtype, weights=sample_weights)
 
 
 @along_time
 def expanding_mean(
     x: Tensor,
     *,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -54,7 +56,7 @@ def expanding_mean(
 ) -> Tensor:
     """The mean of the series so far."""
     frame = frames.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("mean", x, acc_dtype)
+    return frame.statistic("mean", x, acc_dtype, weights=sample_weights)
 
 
 @along_time
@@ -78,6 +80,7 @@ def expanding_var(
     x: Tensor,
     *,
     ddof: int = 1,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -87,7 +90,7 @@ def expanding_var(
 ) -> Tensor:
     """The variance of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
     frame = frames.expanding("expanding_var", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("var", x, acc_dtype, ddof)
+    return frame.statistic("var", x, acc_dtype, ddof, weights=sample_weights)
 
 
 @along_time
@@ -95,6 +98,7 @@ def expanding_std(
     x: Tensor,
     *,
     ddof: int = 1,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -104,7 +108,7 @@ def expanding_std(
 ) -> Tensor:
     """The standard deviation of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
     frame = frames.expanding("expanding_std", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("std", x, acc_dtype, ddof)
+    return frame.statistic("std", x, acc_dtype, ddof, weights=sample_weights)
 
 
 @along_time
@@ -130,6 +134,7 @@ def expanding_zscore(
     *,
     ddof: int = 1,
     eps: float = 0.0,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -139,7 +144,7 @@ def expanding_zscore(
 ) -> Tensor:
     """`(x - mean) / (std + eps)` over the series so far. NaN where `x` is missing or the divisor is 0."""
     frame = frames.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.statistic("zscore", x, acc_dtype, ddof, eps)
+    return frame.statistic("zscore", x, acc_dtype, ddof, eps, weights=sample_weights)
 
 
 @along_time
@@ -180,6 +185,7 @@ def expanding_cov(
     y: Tensor,
     *,
     ddof: int = 1,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -189,7 +195,7 @@ def expanding_cov(
 ) -> Tensor:
     """The covariance over the series so far, where both are valid. `x` and `y` broadcast."""
     frame = frames.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
+    return frame.pair_statistic("cov", x, y, acc_dtype, ddof, weights=sample_weights)
 
 
 @along_time
@@ -197,6 +203,7 @@ def expanding_corr(
     x: Tensor,
     y: Tensor,
     *,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -206,7 +213,7 @@ def expanding_corr(
 ) -> Tensor:
     """Pearson's correlation over the series so far, where both are valid. NaN if either is constant."""
     frame = frames.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.pair_statistic("corr", x, y, acc_dtype)
+    return frame.pair_statistic("corr", x, y, acc_dtype, weights=sample_weights)
 
 
 @along_time
@@ -214,6 +221,7 @@ def expanding_linregress(
     y: Tensor,
     *,
     x: Tensor | None = None,
+    sample_weights: Tensor | None = None,
     min_periods: int = 1,
     dim: int = -1,
     nan_policy: NanPolicy = "omit",
@@ -227,4 +235,4 @@ def expanding_linregress(
     Skipped values keep their positions.
     """
     frame = frames.expanding("expanding_linregress", min_periods, dim, nan_policy, fill_value, segments)
-    return frame.regression(y, x, acc_dtype)
+    return frame.regression(y, x, acc_dtype, weights=sample_weights)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks, integers
-from trollfn._api.series import Series, prepare
+from trollfn._api.series import Series, name_of, prepare
+from trollfn._ops.joint import joint_op
 from trollfn._ops.order import quantile_op, rank_op
 from trollfn._ops.statistics import is_count, window_op
 from trollfn._ops.times import time_windows_op, varying_time_windows_op
@@ -130,16 +131,41 @@ class Frame(NamedTuple):
         acc_dtype: torch.dtype | None = None,
         ddof: int = 0,
         eps: float = 0.0,
+        weights: Tensor | None = None,
     ) -> list[Tensor]:
+        if weights is not None:
+            series, results = self.joint(name_of(self.function), named, weights, acc_dtype, ddof, eps)
+            return [series.restored(each, self.step) for each in results]
         series = self.prepare(named, acc_dtype)
         counts = [is_count(name) for name in names]
         results = window_op(series.x, series.y, names, self.over(series, all(counts), ddof, eps))
         return [series.restored(result, self.step, count) for result, count in zip(results, counts, strict=True)]
 
+    def joint(
+        self,
+        name: str,
+        named: dict[str, Tensor],
+        weights: Tensor | None,
+        acc_dtype: torch.dtype | None,
+        ddof: int = 0,
+        eps: float = 0.0,
+    ) -> tuple[Series, list[Tensor]]:
+        """A fit, or a statistic under sample weights. Its results are not yet restored."""
+        has_weights = weights is not None
+        series = self.prepare(named if weights is None else {**named, "sample_weights": weights}, acc_dtype)
+        inputs = weights_first(series, has_weights)
+        return series, joint_op(inputs, name, has_weights, self.over(series, False, ddof, eps))
+
     def statistic(
-        self, name: str, x: Tensor, acc_dtype: torch.dtype | None = None, ddof: int = 0, eps: float = 0.0
+        self,
+        name: str,
+        x: Tensor,
+        acc_dtype: torch.dtype | None = None,
+        ddof: int = 0,
+        eps: float = 0.0,
+        weights: Tensor | None = None,
     ) -> Tensor:
-        return self.statistics([name], {"x": x}, acc_dtype, ddof, eps)[0]
+        return self.statistics([name], {"x": x}, acc_dtype, ddof, eps, weights)[0]
 
     def several(self, stats: Sequence[str], x: Tensor, acc_dtype: torch.dtype | None, ddof: int) -> dict[str, Tensor]:
         if not isinstance(stats, (list, tuple)):
@@ -150,15 +176,25 @@ class Frame(NamedTuple):
         names = [f"{key}_oldest" if key.startswith("arg") else key for key in keys]
         return dict(zip(keys, self.statistics(names, {"x": x}, acc_dtype, ddof), strict=True))
 
-    def pair_statistic(self, name: str, x: Tensor, y: Tensor, acc_dtype: torch.dtype | None, ddof: int = 0) -> Tensor:
-        return self.statistics([name], {"x": x, "y": y}, acc_dtype, ddof)[0]
+    def pair_statistic(
+        self,
+        name: str,
+        x: Tensor,
+        y: Tensor,
+        acc_dtype: torch.dtype | None,
+        ddof: int = 0,
+        weights: Tensor | None = None,
+    ) -> Tensor:
+        return self.statistics([name], {"x": x, "y": y}, acc_dtype, ddof, weights=weights)[0]
 
     def position(self, name: str, x: Tensor, ties: Ties) -> Tensor:
         return self.statistic(with_ties(self.function, name, ties), x)
 
-    def regression(self, y: Tensor, x: Tensor | None, acc_dtype: torch.dtype | None) -> Regression:
+    def regression(
+        self, y: Tensor, x: Tensor | None, acc_dtype: torch.dtype | None, weights: Tensor | None
+    ) -> Regression:
         named = {"y": y} if x is None else {"y": y, "x": x}
-        return Regression(*self.statistics(["slope", "intercept", "r2", "residual"], named, acc_dtype))
+        return Regression(*self.statistics(["slope", "intercept", "r2", "residual"], named, acc_dtype, weights=weights))
 
     def quantile(self, x: Tensor, q: float | Sequence[float], interpolation: Interpolation) -> Tensor:
         series = self.prepare({"x": x})
@@ -186,6 +222,11 @@ class Frame(NamedTuple):
         weights = weights if weights.is_floating_point() else weights.to(series.acc_dtype)
         weights = weights[(None,) * (series.x.ndim - 1)]
         return series.restored(weighted_op(series.x, weights, normalise, self.over(series)), self.step)
+
+
+def weights_first(series: Series, has_weights: bool) -> list[Tensor]:
+    """As the ops take them. They are prepared last, so that a message names the values' shape."""
+    return [series.tensors[-1], *series.tensors[:-1]] if has_weights else series.tensors
 
 
 def with_ties(function: str, name: str, ties: Ties) -> str:
@@ -261,8 +302,14 @@ def weighted(
 
 
 def expanding(
-    function: str, min_periods: int, dim: int, nan_policy: NanPolicy, fill_value: float, segments: Tensor | None
+    function: str,
+    min_periods: int,
+    dim: int,
+    nan_policy: NanPolicy,
+    fill_value: float,
+    segments: Tensor | None,
+    step: int = 1,
 ) -> Frame:
     least = checks.integer(function, "min_periods", min_periods, 0)
     windows = Windows(checks.UNBOUNDED, 0, least, _propagates(function, nan_policy), fill_value, segments)
-    return Frame(function, windows, dim)
+    return Frame(function, windows, dim, checks.integer(function, "step", step, 1))

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from trollfn._api import checks, frames
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Closed, Frame, NanPolicy
-from trollfn._api.series import Series
+from trollfn._api.series import Series, one_or_several
 from trollfn._ops import untraced
 from trollfn._ops.continued import Summing, carry_on, continue_program_op, summing_of_program
 from trollfn._ops.programs import program_op
@@ -142,12 +142,7 @@ class Unfused(NamedTuple):
 def named_series(function: str, statistic: object, x: object) -> dict[str, Tensor]:
     if not isinstance(statistic, Statistic):
         raise checks.wrong_type(function, "statistic", "a trollfn.Statistic", statistic)
-    if not isinstance(x, (tuple, list)):
-        return {"x": checks.real_tensor(function, "x", x)}
-    if not x:
-        raise checks.wrong_value(function, "x", "a tensor, or a tuple of at least one", x)
-    names = ["x"] if len(x) == 1 else [f"x[{index}]" for index in range(len(x))]
-    return {name: checks.real_tensor(function, name, each) for name, each in zip(names, x, strict=True)}
+    return one_or_several(function, x)
 
 
 def state_text(function: str, statistic: Statistic, named: dict[str, Tensor]) -> str:

@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 from trollfn._api import checks
 from trollfn._api.entry import along_time
-from trollfn._api.series import Series, float_dtype, time_last
+from trollfn._api.series import Series, as_a_step, as_tensor, float_dtype, time_last
 from trollfn._ops.backend import may_use_kernels
 from trollfn._ops.primitives import affine_op, chan_merge_op
 from trollfn._ops.programs import program_op
@@ -26,14 +26,6 @@ Tree = TypeVar("Tree")
 Combine = Callable[[Tree, Tree], Tree] | Literal["sum", "min", "max"]
 
 
-def _as_tensor(argument: str, value: Tensor | float, like: Tensor, dtype: torch.dtype) -> Tensor:
-    if not isinstance(value, Tensor):
-        return like.new_ones((), dtype=dtype) * checks.number("affine_scan", argument, value, "a number or a tensor")
-    value = checks.real_tensor("affine_scan", argument, value)
-    value = value if value.is_floating_point() else value.to(dtype)
-    return value.to(like.device) if value.ndim == 0 else value
-
-
 @along_time
 def affine_scan(
     a: Tensor | float, b: Tensor, *, initial: Tensor | float | None = None, reverse: bool = False, dim: int = -1
@@ -48,16 +40,11 @@ def affine_scan(
     reverse = checks.flag("affine_scan", "reverse", reverse)
     dtype = float_dtype(b, a) if isinstance(a, Tensor) and a.ndim else float_dtype(b)
     acc_dtype = torch.promote_types(dtype, torch.float32)
-    a = _as_tensor("a", a, b, acc_dtype)
+    a = as_tensor("affine_scan", "a", a, b, acc_dtype)
     shape = checks.common_shape("affine_scan", {"b": b, "a": a})
     axis = checks.axis("affine_scan", dim, len(shape), "b")
     series = Series([time_last(b.to(dtype).expand(shape), axis)], axis, dtype, acc_dtype)
-    if initial is not None:
-        initial, slice_shape = _as_tensor("initial", initial, b, acc_dtype), series.x.shape[:-1]
-        step = b.new_empty(()).expand(slice_shape)
-        if tuple(checks.common_shape("affine_scan", {"a step": step, "initial": initial})) != slice_shape:
-            raise checks.wrong_value("affine_scan", "initial", f"broadcastable to {tuple(slice_shape)}", initial)
-        initial = initial[(None,) * (len(slice_shape) - initial.ndim)].unsqueeze(-1)
+    initial = None if initial is None else as_a_step("affine_scan", initial, series)
     return series.restored(affine_op(series.x, series.aligned(a), initial, reverse))
 
 

@@ -38,6 +38,7 @@ def rolling_sum(
     x: Tensor,
     window: int | float,
     *,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -53,7 +54,7 @@ def rolling_sum(
     frame = frames.rolling(
         "rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("sum", x, acc_dtype)
+    return frame.statistic("sum", x, acc_dtype, weights=sample_weights)
 
 
 @along_time
@@ -61,6 +62,7 @@ def rolling_mean(
     x: Tensor,
     window: int | float,
     *,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -76,7 +78,7 @@ def rolling_mean(
     frame = frames.rolling(
         "rolling_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("mean", x, acc_dtype)
+    return frame.statistic("mean", x, acc_dtype, weights=sample_weights)
 
 
 @along_time
@@ -108,6 +110,7 @@ def rolling_var(
     window: int | float,
     *,
     ddof: int = 1,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -123,7 +126,7 @@ def rolling_var(
     frame = frames.rolling(
         "rolling_var", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("var", x, acc_dtype, ddof)
+    return frame.statistic("var", x, acc_dtype, ddof, weights=sample_weights)
 
 
 @along_time
@@ -132,6 +135,7 @@ def rolling_std(
     window: int | float,
     *,
     ddof: int = 1,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -147,7 +151,7 @@ def rolling_std(
     frame = frames.rolling(
         "rolling_std", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("std", x, acc_dtype, ddof)
+    return frame.statistic("std", x, acc_dtype, ddof, weights=sample_weights)
 
 
 @along_time
@@ -181,6 +185,7 @@ def rolling_zscore(
     *,
     ddof: int = 1,
     eps: float = 0.0,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -196,7 +201,7 @@ def rolling_zscore(
     frame = frames.rolling(
         "rolling_zscore", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.statistic("zscore", x, acc_dtype, ddof, eps)
+    return frame.statistic("zscore", x, acc_dtype, ddof, eps, weights=sample_weights)
 
 
 @along_time

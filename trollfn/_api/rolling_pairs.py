@@ -17,6 +17,7 @@ def rolling_cov(
     window: int | float,
     *,
     ddof: int = 1,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -32,7 +33,7 @@ def rolling_cov(
     frame = frames.rolling(
         "rolling_cov", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.pair_statistic("cov", x, y, acc_dtype, ddof)
+    return frame.pair_statistic("cov", x, y, acc_dtype, ddof, weights=sample_weights)
 
 
 @along_time
@@ -41,6 +42,7 @@ def rolling_corr(
     y: Tensor,
     window: int | float,
     *,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -56,7 +58,7 @@ def rolling_corr(
     frame = frames.rolling(
         "rolling_corr", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.pair_statistic("corr", x, y, acc_dtype)
+    return frame.pair_statistic("corr", x, y, acc_dtype, weights=sample_weights)
 
 
 @along_time
@@ -65,6 +67,7 @@ def rolling_linregress(
     window: int | float,
     *,
     x: Tensor | None = None,
+    sample_weights: Tensor | None = None,
     min_periods: int | None = None,
     center: bool = False,
     closed: Closed = "right",
@@ -84,4 +87,4 @@ def rolling_linregress(
     frame = frames.rolling(
         "rolling_linregress", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
     )
-    return frame.regression(y, x, acc_dtype)
+    return frame.regression(y, x, acc_dtype, weights=sample_weights)

@@ -56,6 +56,38 @@ class Series(NamedTuple):
         return result if axis == -1 else result.movedim(-1, axis)
 
 
+def name_of(function: str) -> str:
+    """Of a public function's statistic."""
+    return function.removesuffix("_matrix").split("_", 1)[-1]
+
+
+def one_or_several(function: str, x: object) -> dict[str, Tensor]:
+    if not isinstance(x, (tuple, list)):
+        return {"x": checks.real_tensor(function, "x", x)}
+    if not x:
+        raise checks.wrong_value(function, "x", "a tensor, or a tuple of at least one", x)
+    names = ["x"] if len(x) == 1 else [f"x[{index}]" for index in range(len(x))]
+    return {name: checks.real_tensor(function, name, each) for name, each in zip(names, x, strict=True)}
+
+
+def as_tensor(function: str, argument: str, value: object, like: Tensor, dtype: torch.dtype) -> Tensor:
+    """Of floats, from a number or a tensor."""
+    if not isinstance(value, Tensor):
+        return like.new_ones((), dtype=dtype) * checks.number(function, argument, value, "a number or a tensor")
+    value = checks.real_tensor(function, argument, value)
+    value = value if value.is_floating_point() else value.to(dtype)
+    return value.to(like.device) if value.ndim == 0 else value
+
+
+def as_a_step(function: str, initial: object, series: Series) -> Tensor:
+    """A value for each series, which broadcasts against them."""
+    value, shape = as_tensor(function, "initial", initial, series.x, series.acc_dtype), series.x.shape[:-1]
+    step = series.x.new_empty(()).expand(shape)
+    if tuple(checks.common_shape(function, {"a step": step, "initial": value})) != shape:
+        raise checks.wrong_value(function, "initial", f"broadcastable to {tuple(shape)}", initial)
+    return value[(None,) * (len(shape) - value.ndim)].unsqueeze(-1)
+
+
 def time_last(x: Tensor, axis: int) -> Tensor:
     return x if axis == x.ndim - 1 else x.movedim(axis, -1)
 

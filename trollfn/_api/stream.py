@@ -47,10 +47,10 @@ class _Tick:
 
 def _with_chunks(entry: Entry, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
     series = [name for name in entry.parameters if name in ("x", "y")]
-    if "statistic" in entry.parameters:
-        if chunks and isinstance(chunks[0], own.Statistic) and "statistic" not in given:
-            given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
-        chunks = (chunks,) if len(chunks) > 1 else chunks
+    if "statistic" in entry.parameters and "statistic" not in given and chunks and isinstance(chunks[0], own.Statistic):
+        given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
+    if len(chunks) > 1 and ("statistic" in entry.parameters or entry.name == "rolling_apply"):
+        chunks = (chunks,)
     if len(chunks) > len(series) or any(name in given for name in series[: len(chunks)]):
         raise TypeError(f"stream: {entry.name} takes {' and '.join(series)} as chunks, and the rest by keyword")
     return {**given, **dict(zip(series, chunks, strict=False))}

@@ -97,7 +97,7 @@ class _Recurrences(Recurrences):
         return super().recurrence(step, *operands)
 
 
-def exponential(ranks: Ranks, name: str, inputs: Sequence[Tensor], decay: Decay) -> Tensor:
+def exponential(ranks: Ranks, name: str, inputs: Sequence[Tensor], decay: Decay) -> Sequence[Tensor]:
     """The inputs are alpha and the series. There is an exchange for each link, since it may depend on the last."""
-    chain = chaining.of_values(wide_setting(inputs[1], inputs[0], name, decay))
-    return _Recurrences(ranks, inputs[1], decay).outputs(chain, inputs)[0]
+    chain = chaining.of_values(wide_setting(inputs[1:], inputs[0], name, decay))
+    return [each.expand_as(inputs[1]) for each in _Recurrences(ranks, inputs[1], decay).outputs(chain, inputs)]

@@ -13,12 +13,12 @@ from torch import Tensor
 from trollfn._ops.ewm import RULES, recurrences, wide_setting
 from trollfn._ops.programs import loaded_for, program_op
 from trollfn._ops.registration import define_composite, given, is_unobserved
-from trollfn._ops.windows import WINDOWS
+from trollfn._ops.windows import JOINT, WINDOWS
 from trollfn._options import Decay, Windows
 from trollfn._statistics import chaining
 from trollfn._statistics.definitions import Definition
 from trollfn._statistics.reducing import NUMBERS, Setting, inputs_of, numbers_of, of_values
-from trollfn._statistics.registry import STATISTICS
+from trollfn._statistics.registry import STATISTICS, joint_named
 from trollfn._statistics.saved import Saving, resumed_links, saved_links
 from trollfn._tensor.basics import widest
 from trollfn._tensor.extents import extent_of
@@ -113,6 +113,13 @@ def summing_of_program(inputs: Tensors, program: str, numbers: Sequence[float], 
     return Summing(*_prepared(None, (loaded.definition,), loaded.setting(torch.int64, windows.propagate)), numbers)
 
 
+def summing_of_joint(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Summing:
+    real, definition = widest(inputs[0].device), joint_named(name, len(inputs), has_weights, windows.acc_dtype)
+    return Summing(
+        *_prepared(None, (definition,), Setting((real,) * len(inputs), real, torch.int64, windows.propagate))
+    )
+
+
 def _expanding(x: Tensor, y: Tensor | None, carried: Tensors, names: Sequence[str], windows: Windows) -> list[Tensor]:
     return carry_on(summing_of(given(x, y), names, windows), given(x, y), carried, windows)
 
@@ -121,12 +128,17 @@ def _own(inputs: Tensors, carried: Tensors, program: str, numbers: Sequence[floa
     return carry_on(summing_of_program(inputs, program, numbers, windows), inputs, carried, windows)
 
 
-def _ewm(x: Tensor, y: Tensor | None, alpha: Tensor, carried: Tensor, name: str, decay: Decay) -> tuple[Tensor, Tensor]:
-    inputs, links = given(alpha, x, y), resumed_links(carried.split(1, -1))
+def _joint(inputs: Tensors, carried: Tensors, name: str, has_weights: bool, windows: Windows) -> list[Tensor]:
+    return carry_on(summing_of_joint(inputs, name, has_weights, windows), inputs, carried, windows)
+
+
+def carry_links_on(series: Tensors, alpha: Tensor | None, carried: Tensor, name: str, decay: Decay) -> list[Tensor]:
+    x, inputs, setting = series[0], given(alpha, *series), wide_setting(series, alpha, name, decay)
+    links = resumed_links(setting.statistic, carried.split(1, -1))
     differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, carried])
     engine = recurrences(x, decay, differentiable, None if decay.segments is None else cuts_of(decay.segments), links)
-    (result,) = engine.outputs(chaining.of_values(wide_setting(x, alpha, name, decay)), inputs)
-    return result, torch.cat(saved_links(links), -1)
+    results = [each.expand_as(x) for each in engine.outputs(chaining.of_values(setting), inputs)]
+    return [*results, torch.cat(saved_links(links), -1)]
 
 
 continue_expanding_op = define_composite(
@@ -141,9 +153,18 @@ continue_program_op = define_composite(
     _own,
     Windows,
 )
-continue_ewm_op = define_composite(
+continue_joint_op = define_composite(
+    f"continue_joint(Tensor[] inputs, Tensor? segments, Tensor[] carried, {JOINT}) -> Tensor[]", _joint, Windows
+)
+continue_links_op = define_composite(
+    "continue_links(Tensor[] series, Tensor alpha, Tensor? segments, Tensor carried, str name, ScalarType acc_dtype,"
+    f" {RULES}) -> Tensor[]",
+    carry_links_on,
+    Decay,
+)
+define_composite(  # Programs exported by the first release have this form of it.
     f"continue_ewm(Tensor x, Tensor? y, Tensor alpha, Tensor? segments, Tensor carried, str name, {RULES})"
     " -> (Tensor, Tensor)",
-    _ewm,
+    lambda x, y, *rest: tuple(carry_links_on(given(x, y), *rest)),
     Decay,
 )

@@ -14,7 +14,9 @@ from trollfn._statistics.chaining import Setting, gradient_of, numbers_of, of_va
 from trollfn._tensor.basics import in_chunks, unexpanded, widest
 from trollfn._tensor.chains import Recurrences
 from trollfn._tensor.segments import cuts_of
+from trollfn._trace.chains import TwoChains
 
+Tensors = Sequence[Tensor]
 _TENSORS = "Tensor x, Tensor? y, Tensor? alpha, Tensor? segments"
 RULES = "SymInt min_periods, bool adjust, bool ignore_na, bool bias, float eps, float fill_value"
 _OPTIONS = f"str name, float rate, ScalarType acc_dtype, {RULES}"
@@ -25,18 +27,19 @@ def _is_uneven(alpha: Tensor | None, decay: Decay) -> bool:
     return not decay.adjust and alpha is not None and bool(alpha.shape[-1] > 1)
 
 
-def wide_setting(x: Tensor, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+def wide_setting(series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
     """In the widest float, because a float32 decay close to 1 is a noticeably different decay."""
-    real, flags = widest(x.device), (decay.adjust, decay.ignore_na, decay.bias)
-    return Setting(name, real, decay.acc_dtype, None if alpha is None else real, _is_uneven(alpha, decay), flags)
+    real, flags = widest(series[0].device), (decay.adjust, decay.ignore_na, decay.bias)
+    dtype = None if alpha is None else real
+    return Setting(name, len(series), real, decay.acc_dtype, dtype, _is_uneven(alpha, decay), flags)
 
 
-def _setting(backend: Backend, x: Tensor, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+def setting_for(backend: Backend, series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
     if backend != "triton":
-        return wide_setting(x, alpha, name, decay)
+        return wide_setting(series, alpha, name, decay)
     real = decay.acc_dtype
     dtype = None if alpha is None else torch.promote_types(alpha.dtype, real)
-    return Setting(name, real, real, dtype, _is_uneven(alpha, decay))
+    return Setting(name, len(series), real, real, dtype, _is_uneven(alpha, decay))
 
 
 def affine(a: Tensor, b: Tensor) -> Any:
@@ -55,32 +58,54 @@ def _in_chunks(tensors: Sequence[Tensor], decay: Decay) -> Iterator[tuple[Sequen
         yield chunk[: len(tensors)], recurrences(chunk[0], decay, False, chunk[-1] if cuts else None)
 
 
-def _kernel_operands(x: Tensor, alpha: Tensor | None, decay: Decay) -> tuple[list[Tensor], list[Tensor]]:
-    """Alpha and the cuts, as far as there are any."""
-    cuts = [] if decay.segments is None else [cuts_of(unexpanded(decay.segments)).view(torch.uint8).expand(x.shape)]
-    return [] if alpha is None else [alpha.expand(x.shape)], cuts
+def _kernel_cuts(x: Tensor, decay: Decay) -> list[Tensor]:
+    return [] if decay.segments is None else [cuts_of(unexpanded(decay.segments)).view(torch.uint8).expand(x.shape)]
+
+
+def composite_of_all(series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> Tensors:
+    engine = recurrences(series[0], decay, True, None if decay.segments is None else cuts_of(decay.segments))
+    results = engine.outputs(of_values(wide_setting(series, alpha, name, decay)), given(alpha, *series))
+    return [each.expand(series[0].shape).to(series[0].dtype) for each in results]
+
+
+def write_all(outputs: Tensors, series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> None:
+    x, backend = series[0], backend_of(series[0])
+    setting = setting_for(backend, series, alpha, name, decay)
+    chain = of_values(setting)
+    if backend != "tensor":
+        inputs = series if alpha is None else [alpha.expand(x.shape), *series]
+        engines(backend, "chains").write(
+            outputs, chain, inputs, _kernel_cuts(x, decay), setting.real, numbers_of(decay)
+        )
+        return
+    for chunk, engine in _in_chunks(given(*outputs, alpha, *series), decay):
+        for output, result in zip(chunk, engine.outputs(chain, chunk[len(outputs) :]), strict=False):
+            output.copy_(result)
+
+
+def write_gradients(
+    outputs: Tensors, both: TwoChains, grads: Tensors, shared: Tensors, series: Tensors, real: torch.dtype, decay: Decay
+) -> None:
+    """The inputs of both chains start with those that are `shared`, which broadcast."""
+    like, backend = outputs[0], backend_of(outputs[0])
+    if backend != "tensor":
+        shared, cuts = [each.expand(like.shape) for each in shared], _kernel_cuts(like, decay)
+        engines(backend, "chains").write_gradients(outputs, both, grads, shared, series, cuts, real, numbers_of(decay))
+        return
+    for chunk, engine in _in_chunks([*outputs, *shared, *series, *grads], decay):
+        remaining = iter(chunk)
+        targets, *groups = ([next(remaining) for _ in group] for group in (outputs, shared, series, grads))
+        for target, result in zip(targets, engine.gradients(both, *groups), strict=True):
+            target.copy_(result)
 
 
 def _composite(x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> Tensor:
-    engine = recurrences(x, decay, True, None if decay.segments is None else cuts_of(decay.segments))
-    return engine.outputs(of_values(wide_setting(x, alpha, name, decay)), given(alpha, x, y))[0].to(x.dtype)
-
-
-def _write(output: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, decay: Decay) -> None:
-    backend = backend_of(x)
-    setting = _setting(backend, x, alpha, name, decay)
-    chain = of_values(setting)
-    if backend != "tensor":
-        alphas, cuts = _kernel_operands(x, alpha, decay)
-        engines(backend, "chains").write(output, chain, alphas + given(x, y), cuts, setting.real, numbers_of(decay))
-        return
-    for (chunk, *inputs), engine in _in_chunks(given(output, alpha, x, y), decay):
-        chunk.copy_(engine.outputs(chain, inputs)[0])
+    return composite_of_all(given(x, y), alpha, name, decay)[0]
 
 
 def _backward(grads: Sequence[Tensor | None], call: Call) -> Sequence[Tensor | None]:
     x, y, alpha, name, decay = call.arguments
-    results: Sequence[Tensor] = _gradient_op(*grads, x, y, alpha, name, call.needs_grad[2], decay)
+    results: Sequence[Tensor] = gradient_op(*grads, x, y, alpha, name, call.needs_grad[2], decay)
     return results  # Autograd sums the gradient by alpha over the dimensions that it was broadcast along.
 
 
@@ -102,19 +127,8 @@ def _write_gradient(
     decay: Decay,
 ) -> None:
     outputs, series = [output for output in outputs if output.numel()], given(x, y)
-    backend = backend_of(x)
-    setting = _setting(backend, x, alpha, name, decay)
-    both, count = gradient_of(setting, learns), len(outputs)
-    if backend != "tensor":
-        alphas, cuts = _kernel_operands(x, alpha, decay)
-        kernels = engines(backend, "chains")
-        kernels.write_gradients(outputs, both, grad, alphas, series, cuts, setting.real, numbers_of(decay))
-        return
-    for (grad_chunk, *chunk), engine in _in_chunks(given(grad, *outputs, *series, alpha), decay):
-        inputs = chunk[count:]
-        results = engine.gradients(both, inputs[len(series) :], inputs[: len(series)], grad_chunk)
-        for output, result in zip(chunk[:count], results, strict=True):
-            output.copy_(result)
+    setting = setting_for(backend_of(x), series, alpha, name, decay)
+    write_gradients(outputs, gradient_of(setting, learns), [grad], given(alpha), series, setting.real, decay)
 
 
 def _composite_gradient(
@@ -133,12 +147,12 @@ ewm_op = define(
     f"ewm_statistic({_TENSORS}, {_OPTIONS}) -> Tensor",
     record=Decay,
     allocate=lambda x, *rest: torch.empty_like(x),
-    write=_write,
+    write=lambda output, x, y, *rest: write_all([output], given(x, y), *rest),
     composite=_composite,
     backward=_backward,
     shortcut=True,
 )
-_gradient_op = define(
+gradient_op = define(
     f"ewm_statistic_backward(Tensor grad, {_TENSORS}, {_OPTIONS}, bool learns) -> (Tensor, Tensor, Tensor)",
     record=Decay,
     allocate=_allocate_gradient,

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from trollfn._ops import reducing
-from trollfn._ops.registration import Call, define, pulled_back, unused
+from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch
 from trollfn._ops.windows import LIMITS, WINDOWS
 from trollfn._options import Windows
 from trollfn._statistics.definitions import Definition
@@ -22,7 +21,6 @@ from trollfn._tensor.extents import extent_of
 from trollfn._trace import text
 from trollfn._trace.reductions import Derived, Reduction, index_dtype
 
-Tensors = Sequence[Tensor]
 _OPTIONS = f"{LIMITS}, str program, float[] numbers, ScalarType dtype, {WINDOWS}"
 
 
@@ -93,65 +91,31 @@ def _composite(
     return [result.to(each) for result, each in zip(results, dtypes, strict=True)]
 
 
-def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Tensors]:
-    inputs, program, numbers, dtype, windows = call.arguments
+def _write_gradient(
+    gradients: Optionals,
+    grads: Optionals,
+    inputs: Tensors,
+    program: str,
+    numbers: Sequence[float],
+    dtype: torch.dtype,
+    windows: Windows,
+) -> None:
+    dtypes = _dtypes(inputs, program, numbers, dtype)
     cotangents = [
         torch.zeros_like(inputs[0], dtype=dtype) if grad is None else grad
-        for grad, each in zip(grads, _dtypes(inputs, program, numbers, dtype), strict=True)
+        for grad, each in zip(grads, dtypes, strict=True)
         if each.is_floating_point
     ]
-    return [_gradient_op([*inputs, *cotangents], program, numbers, dtype, windows)]
-
-
-def _split(tensors: Tensors, program: str) -> tuple[Tensors, Tensors]:
-    """The inputs, and the cotangents of the float outputs."""
-    count = len(tensors) - sum(dtype.is_floating_point for dtype in _loaded(program).formulas.finish.dtypes)
-    return tensors[:count], tensors[count:]
-
-
-def _allocate_gradient(
-    tensors: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
-) -> Tensors:
-    inputs = _split(tensors, program)[0]
-    loaded_for(inputs, program, numbers)
-    return [
-        torch.empty_like(inputs[0], dtype=each.dtype) if each.is_floating_point() else unused(each) for each in inputs
-    ]
-
-
-def _write_gradient(
-    outputs: Tensors, tensors: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
-) -> None:
-    inputs, grads = _split(tensors, program)
     reduction, numbers = _prepared(inputs, program, numbers, windows)
-    floats = [each for each in outputs if each.is_floating_point()]
-    reducing.write_gradients(floats, Derived(reduction), grads, inputs, windows, numbers)
+    reducing.write_gradients(or_scratch(gradients, inputs), Derived(reduction), cotangents, inputs, windows, numbers)
 
 
-def _composite_gradient(
-    tensors: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows
-) -> Tensors:
-    inputs, grads = _split(tensors, program)
-
-    def floats(*series: Tensor) -> Tensors:
-        return [each for each in _composite(series, program, numbers, dtype, windows) if each.is_floating_point()]
-
-    results = pulled_back(floats, grads, inputs)
-    return [unused(each) if result is None else result for each, result in zip(inputs, results, strict=True)]
-
-
-program_op = define(
-    f"window_program(Tensor[] inputs, {_OPTIONS}) -> Tensor[]",
+program_op = define_of_lists(
+    "window_program",
+    _OPTIONS,
     record=Windows,
     allocate=_allocate,
     write=_write,
     composite=_composite,
-    backward=_backward,
-)
-_gradient_op = define(
-    f"window_program_backward(Tensor[] tensors, {_OPTIONS}) -> Tensor[]",
-    record=Windows,
-    allocate=_allocate_gradient,
-    write=_write_gradient,
-    composite=_composite_gradient,
+    write_gradient=_write_gradient,
 )

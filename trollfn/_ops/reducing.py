@@ -73,6 +73,6 @@ def write_gradients(
         if isinstance(form, Derived):
             results = _by_autograd(form.reduction, cotangents, series, extent, numbers)
         else:
-            results = gradients_of(form, interpreter, cotangents[0], series, extent)
+            results = gradients_of(form, interpreter, cotangents, series, extent)
         for output, result in zip(chunk[edge:], results, strict=True):
             output.copy_(result)

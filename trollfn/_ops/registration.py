@@ -37,7 +37,8 @@ _INERT_KEYS = functools.reduce(
 _VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 
 Op = Callable[..., Any]
-FUSED_OPS: list[Any] = []  # Their tensors share batch dimensions, and no series affects another.
+# For each, how many last axes of its tensors are its own. They share the others, along which nothing is mixed.
+FUSED_OPS: dict[Any, int] = {}
 
 
 class Call(NamedTuple):
@@ -177,7 +178,7 @@ def _is_empty(first: Tensor | Sequence[Tensor]) -> bool:
     return not (first if isinstance(first, Tensor) else first[0]).numel()
 
 
-def _define_fused(schema: Schema, allocate: Op, write: Op) -> tuple[str, Op, Op]:
+def _define_fused(schema: Schema, allocate: Op, write: Op, axes: int = 1) -> tuple[str, Op, Op]:
     """The op's name, the op, and its implementation on packed arguments."""
     name = LIBRARY.define(schema.text, tags=(torch.Tag.pt2_compliant_tag,))
     op: Op = getattr(torch.ops.trollfn, name).default
@@ -193,7 +194,7 @@ def _define_fused(schema: Schema, allocate: Op, write: Op) -> tuple[str, Op, Op]
 
     LIBRARY.impl(name, _untraced(_taking_flat(run, schema)), "CompositeExplicitAutograd")
     torch.library.register_fake(f"trollfn::{name}", _taking_flat(allocate, schema), lib=LIBRARY)
-    FUSED_OPS.append(op)
+    FUSED_OPS[op] = axes
     return name, op, run
 
 
@@ -206,6 +207,7 @@ def define(
     backward: Backward | None = None,
     record: type | None = None,
     shortcut: bool = False,
+    axes: int = 1,
 ) -> Op:
     """An op whose outputs have its first tensor's batch dimensions. It and these functions take packed arguments.
 
@@ -215,9 +217,10 @@ def define(
     backward(grads, call): the gradient by each of the first arguments. By default it comes from the composite.
     shortcut: skip the dispatcher, a third of a small call, where it would do nothing. Only for an op that no
         composite calls, since inside a compiled graph it would not notice a tangent.
+    axes: how many of the last dimensions are not batch dimensions.
     """
     schema = Schema(text, record)
-    name, op, run = _define_fused(schema, allocate, write)
+    name, op, run = _define_fused(schema, allocate, write, axes)
 
     def decomposed(*flat: Any) -> Any:
         return (run if _is_empty(flat[0]) else composite)(*schema.packed(flat))

@@ -15,15 +15,15 @@ from torch.utils import _pytree as pytree
 from trollfn._ops import registration
 
 
-def _splits(tensors: Sequence[Tensor], mesh_dims: int) -> list[Shard | None]:
+def _splits(tensors: Sequence[Tensor], mesh_dims: int, axes: int) -> list[Shard | None]:
     """For each dimension of the mesh, how the series are shared out: as the first tensor that is sharded by series."""
-    time = min(each.ndim for each in tensors) - 1
+    batch = min(each.ndim for each in tensors) - axes
     found: list[Shard | None] = [None] * mesh_dims
     for each in reversed(tensors):
         for index, placement in enumerate(each.placements if isinstance(each, DTensor) else ()):
             if (
                 isinstance(placement, Shard)
-                and placement.dim < time
+                and placement.dim < batch
                 and each.shape[placement.dim] == tensors[0].shape[placement.dim]
             ):
                 found[index] = placement
@@ -44,7 +44,7 @@ def _placements(tensor: Tensor, first: Tensor, splits: Sequence[Shard | None], b
 def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> Any:
     tensors = [each for each in pytree.tree_leaves(arguments) if isinstance(each, Tensor)]
     mesh = next(each.device_mesh for each in tensors if isinstance(each, DTensor))
-    splits = _splits(tensors, mesh.ndim)
+    splits = _splits(tensors, mesh.ndim, registration.FUSED_OPS[op])
 
     def local(tensor: Tensor) -> Tensor:
         tensor = tensor.detach()  # Otherwise torch 2.11 detaches in place, which its DTensor cannot.

@@ -43,6 +43,10 @@ def _reductions(names: tuple[str, ...], setting: Setting, quickest: bool) -> tup
     return grouped([each.quicker or each for each in definitions] if quickest else definitions, setting)
 
 
+def reduction_of(series: Sequence[Tensor], name: str, windows: Windows) -> Reduction:
+    return _reductions((name,), _setting(series, windows), True)[0][0]
+
+
 @functools.cache
 def _gradient(name: str, setting: Setting) -> Backward:
     return gradient_of(STATISTICS[name], setting)
@@ -52,7 +56,7 @@ def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Window
     return [torch.empty_like(x, dtype=_dtype(name, x)) for name in names]
 
 
-def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> None:
+def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> None:
     if names[0] in _UNMERGED:
         for (output, chunk), extent in with_extents([*outputs, x], windows):
             output.copy_(_UNMERGED[names[0]](chunk, windows, extent))
@@ -62,7 +66,7 @@ def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[s
     reducing.write([outputs[index] for index in order], reductions, series, windows, numbers_of(windows))
 
 
-def _composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
+def composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
     series, extent = given(x, y), extent_of(windows)
     if names[0] in _UNMERGED:
         return [_UNMERGED[names[0]](x, windows, extent).to(_dtype(names[0], x))]
@@ -74,7 +78,7 @@ def _composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windo
 def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Tensor | None]:
     x, y, names, windows = call.arguments
     parts = [
-        _gradient_op(grad, x, y, name, windows)
+        gradient_op(grad, x, y, name, windows)
         for grad, name in zip(grads, names, strict=True)
         if grad is not None and not is_count(name)
     ]
@@ -100,7 +104,7 @@ def _write_gradient(
 
 
 def _composite_gradient(grad: Tensor, x: Tensor, y: Tensor | None, name: str, windows: Windows) -> tuple[Any, Any]:
-    by_x, by_y, *_ = pulled_back(_composite, [grad], [x, y, [name], windows])
+    by_x, by_y, *_ = pulled_back(composite, [grad], [x, y, [name], windows])
     return by_x, unused(x) if y is None else by_y
 
 
@@ -108,12 +112,12 @@ window_op = define(
     f"window_statistics(Tensor x, Tensor? y, {LIMITS}, str[] names, {_OPTIONS}) -> Tensor[]",
     record=Windows,
     allocate=_allocate,
-    write=_write,
-    composite=_composite,
+    write=write,
+    composite=composite,
     backward=_backward,
     shortcut=True,
 )
-_gradient_op = define(
+gradient_op = define(
     f"window_statistic_backward(Tensor grad, Tensor x, Tensor? y, {LIMITS}, str name, {_OPTIONS}) -> (Tensor, Tensor)",
     record=Windows,
     allocate=_allocate_gradient,

@@ -50,12 +50,14 @@ def expanding(
     return results + ends
 
 
-def exponential(name: str, series: Tensors, alpha: Tensor | None, links: Tensor, decay: Decay) -> tuple[Tensor, Tensor]:
+def exponential(name: str, series: Tensors, alpha: Tensor | None, links: Tensor, decay: Decay) -> list[Tensor]:
+    """The results, and then the links."""
     x, numbers = series[0], chaining.numbers_of(decay)
     inputs = series if alpha is None else [alpha.expand(x.shape), *series]
-    setting = wide_setting(x, alpha, name, decay)._replace(uneven=alpha is not None and not decay.adjust)
+    setting = wide_setting(series, alpha, name, decay)._replace(uneven=alpha is not None and not decay.adjust)
     has_cuts = decay.segments is not None
-    step = stepwise.of_chain(chaining.of_values(setting), len(inputs), links.shape[-1], len(numbers), has_cuts)
-    result, ends = torch.empty_like(x), torch.empty_like(links, memory_format=torch.contiguous_format)
-    engines(backend_of(x), "walks").walk(step, [result], [ends], [*inputs, *_cuts(decay.segments, x)], [links], numbers)
-    return result, ends
+    step = stepwise.of_chain(chaining.of_values(setting), setting.statistic, len(inputs), len(numbers), has_cuts)
+    results = [torch.empty_like(x) for _ in step.results[links.shape[-1] :]]
+    ends = torch.empty_like(links, memory_format=torch.contiguous_format)
+    engines(backend_of(x), "walks").walk(step, results, [ends], [*inputs, *_cuts(decay.segments, x)], [links], numbers)
+    return [*results, ends]

@@ -12,6 +12,7 @@ from trollfn._trace.covers import Cover
 
 LIMITS = "Tensor? segments, Tensor? low, Tensor? high"
 WINDOWS = "SymInt before, SymInt after, SymInt min_periods, bool propagate, float fill_value"
+JOINT = f"str name, bool has_weights, ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
 
 
 def compact(windows: Windows) -> Windows:
@@ -36,13 +37,17 @@ def with_extents(
         yield chunk, extent._replace(low=low, high=high)
 
 
+def bounded_cover(x: Tensor, extent: Extent, skip: int) -> Cover:
+    """With bounds for any times or segments."""
+    bounds = [extent.low.expand(x.shape), extent.high.expand(x.shape)] if isinstance(extent, Ranges) else ()
+    return Cover(extent.before, extent.after, bounds, skip)
+
+
 def tight_cover(x: Tensor, windows: Windows) -> Cover:
-    """With bounds for any times or segments, and the least `before` and `after` that hold. For a CPU."""
+    """A `bounded_cover` with the least `before` and `after` that hold. For a CPU."""
     extent = extent_of(compact(windows))
-    if not isinstance(extent, Ranges):
-        return Cover(*extent, skip=windows.skip)
-    extent = extent if windows.segments is None else extent.tightened()
-    return Cover(extent.before, extent.after, [extent.low.expand(x.shape), extent.high.expand(x.shape)], windows.skip)
+    is_loose = isinstance(extent, Ranges) and windows.segments is not None
+    return bounded_cover(x, extent.tightened() if is_loose else extent, windows.skip)  # type: ignore[union-attr]
 
 
 def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
@@ -61,5 +66,4 @@ def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
         numbers = numbers_of(segments)
         numbers = numbers if after == 0 else numbers[..., -1:] - numbers
         return Cover(before, after, [numbers.expand(x.shape)], windows.skip)
-    ranges = ranges.holders() if holders else ranges
-    return Cover(ranges.before, ranges.after, [ranges.low.expand(x.shape), ranges.high.expand(x.shape)], windows.skip)
+    return bounded_cover(x, ranges.holders() if holders else ranges, windows.skip)

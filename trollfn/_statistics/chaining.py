@@ -9,8 +9,10 @@ from torch.utils import _pytree as pytree
 
 from trollfn._options import Decay
 from trollfn._statistics import exponential_parts as parts
-from trollfn._statistics.exponential import STATISTICS, Rules, Steps, Weighted
+from trollfn._statistics.exponential import Rules, Steps, Weighted
 from trollfn._statistics.exponential_gradients import gradients_of, notes_of
+from trollfn._statistics.exponential_joint import named
+from trollfn._trace.chain_gradients import derived
 from trollfn._trace.chains import Chain, InParts, TwoChains, link
 from trollfn._trace.program import Program
 from trollfn._trace.reductions import Values
@@ -21,6 +23,7 @@ class Setting(NamedTuple):
     """What a call's chains depend on. Their inputs start with alpha, unless that is a number."""
 
     name: str
+    series: int
     real: torch.dtype  # of the arithmetic
     acc_dtype: torch.dtype  # that a gradient has to fit
     alpha: torch.dtype | None  # None for a number
@@ -29,7 +32,7 @@ class Setting(NamedTuple):
 
     @property
     def statistic(self) -> Weighted:
-        return STATISTICS[self.name]
+        return named(self.name, self.series, self.acc_dtype)
 
 
 def numbers_of(decay: Decay) -> Rules:
@@ -64,7 +67,7 @@ def _forward(setting: Setting, formula: Callable[[Steps, Values], Values], more:
 @functools.cache
 def _in_parts(setting: Setting) -> InParts | None:
     statistic, real = setting.statistic, setting.real
-    if not statistic.products or setting.uneven:
+    if not statistic.products or statistic.answers or setting.uneven:
         return None
     steps, given = _forward(setting, lambda steps, _: parts.of_step(steps)), parts.given_to_parts(statistic)
     size = len(steps.results)
@@ -83,8 +86,16 @@ def _in_parts(setting: Setting) -> InParts | None:
 
 @functools.cache
 def of_values(setting: Setting) -> Chain:
-    """Its inputs are the series."""
-    return Chain(_forward(setting, lambda steps, _: steps.answer()), in_parts=_in_parts(setting))
+    """Its inputs are the series, and any more that the statistic takes."""
+    return Chain(_forward(setting, Steps.answer, setting.statistic.more), in_parts=_in_parts(setting))
+
+
+@functools.cache
+def derived_gradient_of(setting: Setting, learns: bool) -> TwoChains:
+    """By each input of `of_values`, but by alpha only if it `learns`."""
+    alpha, statistic = [setting.alpha] if setting.alpha else [], setting.statistic
+    inputs = [*alpha, *[setting.real] * (statistic.series + statistic.more)]
+    return derived(of_values(setting), inputs, range(0 if learns else len(alpha), len(inputs)), setting.real)
 
 
 @functools.cache

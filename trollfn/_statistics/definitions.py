@@ -50,13 +50,13 @@ class Polynomial(NamedTuple):
     An input's gradient is the sum of the polynomials of the windows that hold it, which is a window statistic
     running the other way.
 
-    terms(finish, view, here, cotangent): the polynomial, and what the output's own values get besides.
+    terms(finish, view, here, *cotangents): the polynomial, and what the output's own values get besides.
     sums: the summary that adds polynomials. Its `lift` takes their fields, and all zeros is the empty sum.
     at(polynomial, *values): the gradient by each series.
     takes_infinity: whether an infinite value can have a gradient.
     """
 
-    terms: Callable[[Finish, Any, Here, Tensor], tuple[Any, Values]]
+    terms: Callable[..., tuple[Any, Values]]
     sums: Summary
     at: Callable[..., Values]
     takes_infinity: bool = False
@@ -70,6 +70,7 @@ class Definition(NamedTuple):
     takes_nothing: `finish` is right for a window of no values. Otherwise that is NaN.
     counts: the state's first field, and its view's, is `count`. Otherwise one is kept beside it.
     is_ieee: NaN spreads to the result by itself, and `empty` is an identity for ±inf too.
+    outputs: how many cotangents a `Polynomial` takes.
     quicker: another definition with the same values, for when no derivative is wanted.
     """
 
@@ -82,3 +83,4 @@ class Definition(NamedTuple):
     counts: bool = False
     is_ieee: bool = False
     quicker: "Definition | None" = None
+    outputs: int = 1

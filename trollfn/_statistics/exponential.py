@@ -43,6 +43,7 @@ class Weighted(NamedTuple):
 
     products: the pairs of series whose co-moments it needs.
     finish(moments, deviation, eps): its value, from those and x's distance from its mean. None for sum and mean.
+    answers(steps, more): its outputs, in place of a finish. It gets so many `more` inputs, which are never missing.
     """
 
     series: int = 1
@@ -50,6 +51,8 @@ class Weighted(NamedTuple):
     finish: Callable[[Values, Tensor, Tensor], Tensor] | None = None
     is_total: bool = False
     is_ratio: bool = False  # of co-moments, so that no correction for bias matters
+    answers: Callable[["Steps", Values], Values] | None = None
+    more: int = 0
 
 
 def _zscore(moments: Values, deviation: Tensor, eps: Tensor) -> Tensor:
@@ -131,11 +134,14 @@ class MomentLinks(NamedTuple):
     pairs: Link
 
 
-def changes_of(series: Values, valid: Tensor, moves: Tensor) -> list[Tensor]:
-    """Each value's difference from its series' anchor, which is the last value where it `moves`."""
+def anchors_of(series: Values, moves: Tensor) -> list[Link]:
+    """Each series' last value where it `moves`."""
     taken = moves.to(series[0].dtype)
-    anchors = [link(f"last {index}", 1 - taken, taken, x.where(moves, 0)).before for index, x in enumerate(series)]
-    return [torch.where(valid, x - anchor, 0) for x, anchor in zip(series, anchors, strict=True)]
+    return [link(f"last {index}", 1 - taken, taken, x.where(moves, 0)) for index, x in enumerate(series)]
+
+
+def changes_of(series: Values, valid: Tensor, anchors: Sequence[Link]) -> list[Tensor]:
+    return [torch.where(valid, x - anchor.before, 0) for x, anchor in zip(series, anchors, strict=True)]
 
 
 def pairs_link(shares: Shares, own: Tensor) -> Link:
@@ -189,14 +195,24 @@ class Steps:
         return self.shares.link("total", torch.where(self.valid, self.shares.q * self.series[0], 0))
 
     @cached_property
+    def _pairs(self) -> Link:
+        return pairs_link(self.shares, zero(self.taken))
+
+    @cached_property
+    def _moves(self) -> Tensor:
+        q = self.shares.q  # 1 - P is the weight of a typical value.
+        return (q > 0) & (4 * q >= 1 - self._pairs.before) if self._uneven else self.valid
+
+    @cached_property
+    def anchors(self) -> list[Link]:
+        return anchors_of(self.series, self._moves)
+
+    @cached_property
     def links(self) -> MomentLinks:
         shares, products, nothing = self.shares, self.statistic.products, zero(self.taken)
         own = Spread([nothing] * len(self.series), [nothing] * len(products), nothing)
-        if not self._uneven:
-            return moment_links(shares, changes_of(self.series, self.valid, self.valid), products, own)
-        pairs = pairs_link(shares, nothing)
-        moves = (shares.q > 0) & (4 * shares.q >= 1 - pairs.before)  # 1 - P is the weight of a typical value.
-        return moment_links(shares, changes_of(self.series, self.valid, moves), products, own, pairs, ~moves)
+        changes = changes_of(self.series, self.valid, self.anchors)
+        return moment_links(shares, changes, products, own, *((self._pairs, ~self._moves) if self._uneven else ()))
 
     @property
     def deviation(self) -> Tensor:
@@ -213,12 +229,16 @@ class Steps:
     def present(self) -> Tensor:
         return self.count.ge(self.rules.min_periods)
 
-    def answer(self) -> Sequence[Tensor]:
+    def _values(self, more: Values) -> Values:
+        if self.statistic.answers is not None:
+            return self.statistic.answers(self, more)
         if self.statistic.finish is None:
-            value = self.total.after
-        else:
-            value = self.finished([each.after for each in self.links.moments], self.links.pairs.after, self.deviation)
+            return [self.total.after]
+        return [self.finished([each.after for each in self.links.moments], self.links.pairs.after, self.deviation)]
+
+    def answer(self, more: Values) -> Values:
+        values = self._values(more)
         fill = self.rules.fill_value
         if self.ageing.sound is not None:
             fill = torch.where(self.count == self.count, fill, math.nan)
-        return [value.where(self.present, fill)]
+        return [value.where(self.present, fill) for value in values]

@@ -20,6 +20,7 @@ from trollfn._statistics.exponential import (
     Spread,
     Steps,
     Weighted,
+    anchors_of,
     changes_of,
     moment_links,
     shares_of,
@@ -67,7 +68,7 @@ def _ends(links: MomentLinks) -> list[Tensor]:
 def over_runs(statistic: Weighted, inputs: Values) -> Values:
     """The link "share" is the part's share so far, which serves its own moments as their weight."""
     occupied, kept, share, *rest = inputs
-    changes = changes_of(rest[: statistic.series], occupied, occupied)
+    changes = changes_of(rest[: statistic.series], occupied, anchors_of(rest[: statistic.series], occupied))
     shares = shares_of(link("share", kept, share, share).before * kept, share, occupied, may_vanish=True)
     return _ends(moment_links(shares, changes, statistic.products, _spread(statistic, rest[statistic.series :])))
 

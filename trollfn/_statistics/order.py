@@ -60,16 +60,16 @@ def _rank(less: Tensor, not_more: Tensor, count: Tensor, rules: tuple[str, bool,
     return rank / count.to(real) if pct else rank
 
 
-def _status(window: Values, numbers: Values, propagate: bool) -> tuple[Tensor, Tensor]:
+def status_of(window: Values, numbers: Values, propagate: bool) -> tuple[Tensor, Tensor]:
     """Whether an output is present, and whether its window has values and no NaN that propagates."""
     count, size = window
     present = (size if propagate else count).to(numbers[0].dtype) >= Numbers(*numbers).min_periods
     return present, (count > 0) & (count == size) if propagate else count > 0
 
 
-def _answer(value: Tensor, window: Values, numbers: Values, propagate: bool) -> Values:
+def answer_of(value: Tensor, window: Values, numbers: Values, propagate: bool) -> Values:
     """Neither NaN nor the fill value passes a gradient back."""
-    present, sound = _status(window, numbers, propagate)
+    present, sound = status_of(window, numbers, propagate)
     value = value.where(value == value, value.detach())
     return [nan_unless(sound, value).where(present, Numbers(*numbers).fill_value.to(value.dtype))]
 
@@ -95,10 +95,10 @@ def quantiles_of(interpolation: str, setting: Setting) -> Quantiles:
         return lower.to(index), upper.to(index), fraction.to(real)
 
     def finish(window: Values, values: Values, numbers: Values) -> Values:
-        return _answer(_blend(values[0], values[1], place(window, numbers)[2]), window, numbers, propagate)
+        return answer_of(_blend(values[0], values[1], place(window, numbers)[2]), window, numbers, propagate)
 
     def pull(window: Values, values: Values, grads: Values, numbers: Values) -> Values:
-        (present, sound), fraction = _status(window, numbers, propagate), place(window, numbers)[2]
+        (present, sound), fraction = status_of(window, numbers, propagate), place(window, numbers)[2]
         value = _blend(values[0], values[1], fraction)
         grad = zero_unless(present & sound & (value == value), grads[0])
         return [grad * (1 - fraction), grad * fraction]
@@ -120,7 +120,7 @@ def ranks_of(rules: tuple[str, bool, bool], setting: Setting) -> Ranks:
 
     def finish(window: Values, standing: Values, own: Values, numbers: Values) -> Values:
         rank = _rank(standing[0], standing[1], window[0], rules, real)
-        return _answer(nan_unless(own[0] == own[0], rank), window, numbers, propagate)
+        return answer_of(nan_unless(own[0] == own[0], rank), window, numbers, propagate)
 
     program = _traced(finish, setting, window=[index] * 2, standing=[index] * 2, own=[real])
     return Ranks(real, index, _key(setting), program)

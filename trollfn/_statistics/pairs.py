@@ -1,74 +1,16 @@
 """Statistics of two series x and y: cov, corr, and the regression of x on y, which may be the position."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from trollfn._statistics import polynomials, powers
+from trollfn._statistics import polynomials
 from trollfn._statistics.arithmetic import all_finite, correlation, is_spread, is_summable, nan_unless, zero_unless
 from trollfn._statistics.definitions import Finish, Here, Polynomial
-from trollfn._statistics.powers import Moments, Powers, shifted
+from trollfn._statistics.joint import JOINT, CoMoments
+from trollfn._statistics.powers import Moments
 from trollfn._statistics.spread import by_deviation, of_moments, per_degree, slopes_of
 from trollfn._trace.intrinsics import is_finite
-from trollfn._trace.reductions import Summary, Values
-
-
-class Pair(NamedTuple):
-    x: Powers
-    anchor_y: Tensor
-    sums_y: tuple[Tensor, ...]
-    cross: Tensor  # Σ dx dy
-
-    @property
-    def y(self) -> Powers:
-        return Powers(self.x.count, self.anchor_y, self.sums_y)
-
-    def cross_after(self, shift_x: Tensor, shift_y: Tensor) -> Tensor:
-        """When the deviations have grown by these."""
-        return self.cross + shift_x * self.sums_y[0] + shift_y * shifted(self.x.count, self.x.sums, shift_x)[0]
-
-
-class CoMoments(NamedTuple):
-    x: Moments
-    y: Moments
-    xy: Tensor
-
-
-def pair_of(x: Powers, y: Powers, cross: Tensor) -> Pair:
-    return Pair(x, y.anchor, y.sums, cross)
-
-
-def _merge(a: Pair, b: Pair) -> Pair:
-    (_, ax, bx), (_, ay, by) = powers.centred_anchor(a.x, b.x), powers.centred_anchor(a.y, b.y)
-    return pair_of(powers.merge(a.x, b.x), powers.merge(a.y, b.y), a.cross_after(ax, ay) + b.cross_after(bx, by))
-
-
-def _join(a: Pair, b: Pair) -> Pair:
-    cross = a.cross + b.cross_after(powers.kept_anchor(a.x, b.x)[1], powers.kept_anchor(a.y, b.y)[1])
-    return pair_of(powers.join(a.x, b.x), powers.join(a.y, b.y), cross)
-
-
-def _push(pair: Pair, valid: Tensor, x: Tensor, y: Tensor) -> Pair:
-    dx, dy = powers.deviation(pair.x, valid, x), powers.deviation(pair.y, valid, y)
-    return pair_of(powers.pushed(pair.x, valid, dx), powers.pushed(pair.y, valid, dy), pair.cross + dx * dy)
-
-
-def as_co_moments(pair: Pair) -> CoMoments:
-    x, y = powers.as_moments(pair.x), powers.as_moments(pair.y)
-    about_anchors = pair.x.sums[0] * y.residual
-    return CoMoments(x, y, pair.cross - about_anchors + 0 * about_anchors)  # An infinity must give NaN.
-
-
-PAIR = Summary(
-    lambda x, y: pair_of(powers.of_one(x, 2, x.dtype), powers.of_one(y, 2, x.dtype), torch.zeros_like(x)),
-    _merge,
-    commutes=True,
-    view=as_co_moments,
-    push=_push,
-    start=lambda pair, x, y: pair_of(powers.started(pair.x, x), powers.started(pair.y, y), pair.cross),
-    view_of_both=lambda old, new: as_co_moments(_join(old, new)),
-)
+from trollfn._trace.reductions import Values
 
 
 def _cov(both: CoMoments, here: Here) -> Tensor:
@@ -116,5 +58,5 @@ def _plane(finish: Finish, both: CoMoments, here: Here, grad: Tensor) -> tuple[p
 
 _PLANE = Polynomial(_plane, polynomials.PLANES, polynomials.Plane.at)
 COV, CORR, SLOPE, INTERCEPT, R2, RESIDUAL = (
-    of_moments(PAIR, finish, _PLANE, series=2) for finish in (_cov, _corr, _slope, _intercept, _r2, _residual)
+    of_moments(JOINT, finish, _PLANE, series=2) for finish in (_cov, _corr, _slope, _intercept, _r2, _residual)
 )

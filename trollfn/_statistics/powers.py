@@ -5,7 +5,7 @@ only as the anchor lies far from the mean, by a factor of at most the count. So 
 about one of them, and each merge moves the anchor to the mean.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -76,8 +76,23 @@ def centred_anchor(a: Powers, b: Powers) -> tuple[Tensor, Tensor, Tensor]:
     return anchor, shift_a, shift_b
 
 
-def merge(a: Powers, b: Powers) -> Powers:
-    anchor, shift_a, shift_b = centred_anchor(a, b)
+def shares(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Of two weights in their total, or 0 if that is."""
+    scale = (a + b).where(a + b != 0, 1).reciprocal()
+    return a * scale, b * scale
+
+
+def weighted_anchor(a: Powers, b: Powers) -> tuple[Tensor, Tensor, Tensor]:
+    """As `centred_anchor`, where a count is a weight of any size. One of 0 has a derivative, so its side moves."""
+    base, real = torch.where(a.count >= b.count, a.anchor, b.anchor), a.count.dtype
+    first, second = (side.sums[0] + side.count * (side.anchor - base).to(real) for side in (a, b))
+    total = a.count + b.count
+    anchor = base + ((first + second) * total.where(total != 0, 1).reciprocal()).detach().to(base.dtype)
+    return anchor, (a.anchor - anchor).to(real), (b.anchor - anchor).to(real)
+
+
+def merge(a: Powers, b: Powers, centre: Callable[..., tuple[Tensor, Tensor, Tensor]] = centred_anchor) -> Powers:
+    anchor, shift_a, shift_b = centre(a, b)
     return Powers(
         a.count + b.count, anchor, added(shifted(a.count, a.sums, shift_a), shifted(b.count, b.sums, shift_b))
     )

@@ -164,7 +164,7 @@ def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> T
     count, sizes = len(setting.inputs), []
 
     def terms(window: _Window, place: Place) -> Values:
-        polynomial, direct = form.terms(definition.finish, window.view, window.here, place.sides[0])
+        polynomial, direct = form.terms(definition.finish, window.view, window.here, *place.sides)
         sizes.append(len(pytree.tree_leaves(polynomial)))
         return zero_unless(_passes(window), pytree.tree_leaves([polynomial, direct]))  # type: ignore[no-any-return]
 
@@ -174,7 +174,7 @@ def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> T
         gradients = added(gradients, list(direct)) if direct else gradients
         return _unless_missing(gradients, series, setting.propagate and form.takes_infinity)
 
-    first = _reduction(definition, setting, terms, sides=(setting.real,))
+    first = _reduction(definition, setting, terms, sides=(setting.real,) * definition.outputs)
     planes = first.program("finish").dtypes
     return TwoPasses(
         first, _over_holders(form.sums, planes[: sizes[0]], setting, finish, setting.inputs + planes[sizes[0] :])

@@ -1,6 +1,9 @@
 """The rolling and expanding statistics that have a mergeable state. Exported programs store these names."""
 
-from trollfn._statistics import drawdown, pairs, selections, shape, spread, sums
+import torch
+
+from trollfn._statistics import drawdown, least_squares, pairs, selections, shape, spread, sums, weighted
+from trollfn._statistics.definitions import Definition
 
 STATISTICS = {
     "count": sums.COUNT,
@@ -33,3 +36,14 @@ STATISTICS = {
     "max_drawdown": drawdown.MAX_DRAWDOWN,
     "relative_max_drawdown": drawdown.RELATIVE_MAX_DRAWDOWN,
 }
+WEIGHTED = {
+    "sum": weighted.SUM,
+    "mean": weighted.MEAN,
+    **{name: weighted.with_weights(STATISTICS[name]) for name in ("var", "std", "zscore", "cov", "corr")},
+    "linregress": weighted.with_weights(pairs.SLOPE, pairs.INTERCEPT, pairs.R2, pairs.RESIDUAL),
+}
+
+
+def joint_named(name: str, series: int, has_weights: bool, acc_dtype: torch.dtype) -> Definition:
+    """A statistic under sample weights, or a fit. `series` counts any weights."""
+    return WEIGHTED[name] if name in WEIGHTED else least_squares.over_windows(name, series, has_weights, acc_dtype)

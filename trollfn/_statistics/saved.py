@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._statistics import pairs, powers, selections, shape, sums
+from trollfn._statistics import joint, powers, selections, shape, sums
 from trollfn._statistics.arithmetic import is_summable, with_exponent
 from trollfn._statistics.counted import Counted
 from trollfn._statistics.definitions import Definition
+from trollfn._statistics.exponential import Weighted
 from trollfn._statistics.powers import Moments, Powers
 from trollfn._trace.reductions import Reduction, Values
 
@@ -25,8 +26,16 @@ LINKS = (
 )
 
 
-def resumed_links(saved: Values) -> dict[str, Tensor]:
-    links = dict(zip(LINKS, saved, strict=True))
+def links_of(statistic: Weighted) -> tuple[str, ...]:
+    """A fit has more than the other statistics."""
+    if not (statistic.answers and statistic.products):
+        return LINKS
+    of_series = [f"{kind} {index}" for index in range(statistic.series) for kind in ("last", "above")]
+    return "spoilt", "count", "weight", "held weight", *of_series, *(f"moment {i}{j}" for i, j in statistic.products)
+
+
+def resumed_links(statistic: Weighted, saved: Values) -> dict[str, Tensor]:
+    links = dict(zip(links_of(statistic), saved, strict=True))
     return links | {"count": links["count"].detach().masked_fill(links["spoilt"] > 0, math.nan)}
 
 
@@ -63,17 +72,17 @@ def _of_moments(order: int) -> _Form:
     return _Form(save, resume)
 
 
-def _save_pair(pair: pairs.Pair, saved: Saved) -> Saved:
-    x, y, xy = pairs.as_co_moments(pair._replace(x=powers.not_empty(pair.x)))
-    return saved._replace(summary=[pair.x.count, x.mean, x.residual, y.mean.to(xy.dtype), y.residual, x.m2, y.m2, xy])
+def _save_pair(pair: joint.Joint, saved: Saved) -> Saved:
+    (x, y), (xy,) = joint.as_co_moments(pair._replace(count=powers.not_empty(pair.each[0]).count))
+    return saved._replace(summary=[pair.count, x.mean, x.residual, y.mean.to(xy.dtype), y.residual, x.m2, y.m2, xy])
 
 
-def _resume_pair(saved: Saved, like: pairs.Pair) -> pairs.Pair:
+def _resume_pair(saved: Saved, like: joint.Joint) -> joint.Joint:
     _, mean_x, residual_x, mean_y, residual_y, xx, yy, xy = saved.summary
-    anchor_y = mean_y.to(like.anchor_y.dtype)  # It may be a position.
+    anchor_y = mean_y.to(like.each[1].anchor.dtype)  # It may be a position.
     x = powers.from_moments(Moments(saved.count, mean_x, residual_x, xx))
     y = powers.from_moments(Moments(saved.count, anchor_y, residual_y + (mean_y - anchor_y), yy))
-    return pairs.pair_of(x, y, xy + x.sums[0] * y.sums[0] / saved.count.clamp(min=1))
+    return joint.Joint.of([x, y], [xy + x.sums[0] * y.sums[0] / saved.count.clamp(min=1)])
 
 
 def _save_product(product: sums.Product, saved: Saved) -> Saved:
@@ -140,7 +149,7 @@ _FORMS = {
 
 
 class Saving:
-    """A reduction's state to and from the fields of `Saved`, end to end. `name` is None for a user's statistic."""
+    """A reduction's state to and from the fields of `Saved`, end to end. With no `name`, it goes field by field."""
 
     def __init__(self, name: str | None, definition: Definition, reduction: Reduction, propagate: bool) -> None:
         self._form = _FORMS.get(name or "", _FIELD_BY_FIELD)

@@ -59,13 +59,13 @@ def where_defined(mask: Tensor, defined: Tensor | None) -> Tensor:
     return mask if defined is None else mask & defined
 
 
-def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK) -> Iterator[Sequence[Tensor]]:
+def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK, on_others: int = 2**24) -> Iterator[Sequence[Tensor]]:
     """Slices of whole series, few enough that a formula's temporaries stay in a CPU's cache or a card's memory.
 
     The first tensor has the full shape, and the others broadcast against it.
     """
     first = tensors[0]
-    limit = on_cpu if first.device.type == "cpu" else 2**24
+    limit = on_cpu if first.device.type == "cpu" else on_others
     axis = next((axis for axis, size in enumerate(first.shape[:-1]) if size > 1), None)
     if axis is None or first.numel() <= limit:
         yield tensors
@@ -75,4 +75,4 @@ def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK) -> Iterator[Se
     for start in range(0, size, rows):
         count = min(rows, size - start)
         chunk = [each if each.shape[axis] == 1 else each.narrow(axis, start, count) for each in tensors]
-        yield from in_chunks(chunk, on_cpu)
+        yield from in_chunks(chunk, on_cpu, on_others)

@@ -53,9 +53,9 @@ class Recurrences(Interpreter):
         return scans.flipped(backwards(chain.program, scans.flipped(inputs)))
 
     def gradients(
-        self, both: TwoChains, alpha: Sequence[Tensor], series: Sequence[Tensor], grad: Tensor
+        self, both: TwoChains, shared: Sequence[Tensor], series: Sequence[Tensor], grads: Sequence[Tensor]
     ) -> Sequence[Tensor]:
-        """`alpha` holds at most one tensor."""
-        early, late = ([grad], []) if both.cotangent_is_early else ([], [grad])
-        notes = [each.expand_as(grad) for each in self.outputs(both.first, [*alpha, *series, *early])]
-        return self.outputs(both.second, [*alpha, *notes, *late])
+        """The inputs of both chains start with those that are `shared`."""
+        early, late = (grads, ()) if both.cotangent_is_early else ((), grads)
+        notes = [each.expand_as(grads[0]) for each in self.outputs(both.first, [*shared, *series, *early])]
+        return self.outputs(both.second, [*shared, *notes, *late])

@@ -141,12 +141,12 @@ def outputs_of(formulas: Formulas, inputs: Leaves, sides: Leaves, extent: Extent
 
 
 def gradients_of(
-    form: Scattered | TwoPasses, interpreter: Interpreter, grad: Tensor, series: Leaves, extent: Extent
+    form: Scattered | TwoPasses, interpreter: Interpreter, grads: Leaves, series: Leaves, extent: Extent
 ) -> Leaves:
     if isinstance(form, Scattered):
         (positions,) = outputs_of(Formulas(form.positions, interpreter), series, (), extent)
-        grad = grad.to(form.positions.real).where(positions >= 0, 0)
+        grad = grads[0].to(form.positions.real).where(positions >= 0, 0)
         return [torch.zeros_like(grad).scatter_add_(-1, positions.clamp(min=0).long(), grad)]
-    planes = outputs_of(Formulas(form.first, interpreter), series, [] if form.divisors else [grad], extent)
-    planes, count = [grad, *planes] if form.divisors else planes, len(form.second.inputs)
+    planes = outputs_of(Formulas(form.first, interpreter), series, [] if form.divisors else grads, extent)
+    planes, count = [*grads, *planes] if form.divisors else planes, len(form.second.inputs)
     return outputs_of(Formulas(form.second, interpreter), planes[:count], [*series, *planes[count:]], extent.holders())

@@ -122,7 +122,7 @@ class Chain:
 class TwoChains(NamedTuple):
     """A gradient. `second` takes the outputs of `first` in place of the series. Those that are integers fit a byte.
 
-    The cotangent is the last input of one of the two.
+    The cotangents are the last inputs of one of the two.
     """
 
     first: Chain

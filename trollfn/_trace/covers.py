@@ -25,3 +25,11 @@ class Cover(NamedTuple):
 
     def within(self, limits: Sequence[Tensor]) -> "Cover":
         return Cover(self.before, self.after, limits, self.skip)
+
+
+class Folds(NamedTuple):
+    """State k is that of the `size` positions from `origin` + k `stride` on, as far as they exist."""
+
+    origin: int
+    stride: int
+    size: int

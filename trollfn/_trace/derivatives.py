@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from trollfn._trace.chains import link
 from trollfn._trace.intrinsics import one_over, zero
 from trollfn._trace.program import Program, Step
 from trollfn._trace.simplify import simplified
@@ -40,8 +41,8 @@ _PIECEWISE_LINEAR: dict[str, Callable[..., Sequence[Any]]] = {
     "add": lambda g, y, a, b: [g, g],
     "sub": lambda g, y, a, b: [g, -g],
     "where": lambda g, y, condition, a, b: [None, *_either(g, condition)[::-1]],
-    "maximum": lambda g, y, a, b: _split(g, a > b, a == b),
-    "minimum": lambda g, y, a, b: _split(g, a < b, a == b),
+    **dict.fromkeys(("maximum", "greater_of"), lambda g, y, a, b: _split(g, a > b, a == b)),
+    **dict.fromkeys(("minimum", "lesser_of"), lambda g, y, a, b: _split(g, a < b, a == b)),
     "clamp_min": lambda g, y, x, bound: _either(g, x < bound),
     "clamp_max": lambda g, y, x, bound: _either(g, x > bound),
 }
@@ -92,6 +93,13 @@ def _regular(operation: str, y: Any, operands: Sequence[Any], moving: Sequence[b
     return y.isfinite()
 
 
+def _through_link(name: str, g: Any, by_before: Any, y: Any, a: Any, rest: Any, b: Any) -> Sequence[Any]:
+    """A transposed link, which runs in reverse, brings what the later steps pass back."""
+    before, (a, rest) = y.tape.record("before", y.dtype, [y]), (each.where(a.isfinite(), 0) for each in (a, rest))
+    by_after = g + link(f"by {name}", a, rest, a * g + by_before).before
+    return [by_after * before.where(before.isfinite(), 0), None, by_after]
+
+
 def pulled_back(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard: bool = True) -> tuple[Any, Any]:
     """`formula(*inputs)`, and the cotangents of `inputs` given those of its results. All are pytrees of symbols.
 
@@ -108,6 +116,7 @@ def pulled_back(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard
         if _moves(step, [each in moving for each in step.operands]):
             moving.add(index)
     totals: dict[int, Any] = {}
+    by_befores: dict[int, Any] = {}
 
     def add(value: Any, cotangent: Any) -> None:
         if value.index in moving:
@@ -121,7 +130,16 @@ def pulled_back(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard
             y, *operands = (Symbol(tape, each, tape.steps[each].dtype) for each in (index, *step.operands))
             flags = [each in moving for each in step.operands]
             regular = _regular(step.operation, y, operands, flags) if guard else None
-            for operand, term in zip(operands, _RULES[step.operation](totals[y.index], y, *operands), strict=True):
+            terms: Sequence[Any]
+            if step.operation == "before":
+                by_befores[operands[0].index], terms = totals[index], [zero(totals[index])]
+            elif step.operation == "link":
+                terms = _through_link(
+                    step.detail, totals[index], by_befores.get(index, zero(totals[index])), y, *operands
+                )
+            else:
+                terms = _RULES[step.operation](totals[index], y, *operands)
+            for operand, term in zip(operands, terms, strict=True):
                 if term is not None:
                     add(operand, term if regular is None else torch.where(regular, term, 0))
     by_leaves = [

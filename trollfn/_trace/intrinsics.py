@@ -59,6 +59,18 @@ def tidied(rough: Tensor, tidy: Tensor) -> Tensor:
     return rough + (tidy - rough).detach()
 
 
+@_intrinsic
+def lesser_of(a: Tensor, b: Tensor) -> Tensor:
+    """Where a NaN may give either."""
+    return a.minimum(b)
+
+
+@_intrinsic
+def greater_of(a: Tensor, b: Tensor) -> Tensor:
+    """Likewise."""
+    return a.maximum(b)
+
+
 def zero(like: Tensor) -> Tensor:
     """For a term that does not apply. In a program it drops out, with every product that it is in."""
     return like.tape.record("zero", like.dtype) if isinstance(like, Symbol) else torch.zeros_like(like)

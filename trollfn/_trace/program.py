@@ -43,7 +43,7 @@ TORCH_OPERATIONS = {
 # `intrinsics` says what these mean.
 INTRINSICS = {
     **_each("one_over", Signature(1, _FLOATS)),
-    **_each("divide_by divide_finite_by share_of tidied", Signature(2, _FLOATS)),
+    **_each("divide_by divide_finite_by share_of tidied lesser_of greater_of", Signature(2, _FLOATS)),
 }
 OPERATIONS = TORCH_OPERATIONS | INTRINSICS
 

@@ -139,6 +139,19 @@ class Reduction:
             self._of_states = above._of_states = above
         return self._of_states
 
+    def of_folds(self, has_older: bool) -> "Reduction":
+        """The same outputs from stored states. Its sides are any one older state, the series, and the position."""
+        older = self.fields * has_older
+
+        def finish(state: Any, place: Place) -> Values:
+            fields, (*own, position) = self._flat(state), place.sides[len(older) :]
+            fields = self.merge(place.sides[: len(older)], fields, place.numbers) if older else fields
+            return self.finish(fields, own, (), [position], place.numbers)
+
+        summary, sides = self.of_states.summary, (*older, *self.inputs, self.index)
+        more: dict[str, Any] = {"sides": sides, "numbers": self.numbers, "still": self.still}
+        return Reduction(summary, self.fields, self.real, self.index, finish=finish, **more)
+
     def tree(self, fields: Values) -> Any:
         held = [each.detach() if at < self.still else each for at, each in enumerate(fields)]
         return pytree.tree_unflatten(held, self._structure)

@@ -1,4 +1,4 @@
-"""What the select engines compute: something of the values at some ranks of a window, or of one value's own rank.
+"""What the engines that read a window's values compute: something of those at some ranks, of one's rank, or of all.
 
 A *window* is how many values count, and how many positions there are. The last group of every program is the numbers.
 """
@@ -39,3 +39,16 @@ class Ranks:
     index: torch.dtype
     key: Program
     finish: Program
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class WholeWindows:
+    """For windows of at most so many `slots`. Those beyond a window's end hold NaN.
+
+    program(each series' slots, [its size], any cotangent): the output, or the gradient by each slot of one series.
+    """
+
+    real: torch.dtype
+    index: torch.dtype
+    slots: int
+    program: Program

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from trollfn._trace.chains import Chain, TwoChains
 from trollfn_kernels.llvm.engines.recurrence import recur
@@ -11,15 +10,15 @@ from trollfn_kernels.llvm.memory import Group, in_pieces, scratch_like
 
 
 def write(
-    output: Tensor, chain: Chain, inputs: Group, cuts: Group, real: torch.dtype, numbers: Sequence[float]
+    outputs: Group, chain: Chain, inputs: Group, cuts: Group, real: torch.dtype, numbers: Sequence[float]
 ) -> None:
-    recur(chain, [output], inputs, cuts, real, numbers)
+    recur(chain, outputs, inputs, cuts, real, numbers)
 
 
 def write_gradients(
     outputs: Group,
     both: TwoChains,
-    grad: Tensor,
+    cotangents: Group,
     shared: Group,
     series: Group,
     cuts: Group,
@@ -28,7 +27,7 @@ def write_gradients(
 ) -> None:
     """The inputs of both chains start with those that are `shared`."""
     dtypes = [dtype if dtype.is_floating_point else torch.uint8 for dtype in both.first.program.dtypes]
-    groups = outputs, [grad], shared, series, cuts
+    groups = outputs, cotangents, shared, series, cuts
     for results, grads, first, given, their_cuts in in_pieces(groups, sum(each.itemsize for each in dtypes)):
         planes = [scratch_like(results[0], dtype) for dtype in dtypes]
         early, late = (grads, ()) if both.cotangent_is_early else ((), grads)

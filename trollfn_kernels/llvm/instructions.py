@@ -56,6 +56,8 @@ _TABLE: dict[str, Callable[..., Value]] = {
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
     **dict.fromkeys(("maximum", "clamp_min"), _maximum),
     **dict.fromkeys(("minimum", "clamp_max"), _minimum),
+    "lesser_of": Value.at_most,
+    "greater_of": Value.at_least,
     "eq": Value.eq,
     "ne": Value.ne,
     "bitwise_not": operator.invert,

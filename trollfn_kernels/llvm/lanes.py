@@ -18,9 +18,15 @@ from trollfn_kernels.llvm.values import Like, Value, where
 
 
 class Lanes:
-    """Stretches start `stretch` apart from `origin` on. Any spare lanes start beyond their series' end."""
+    """Stretches start `stretch` apart from `origin` on. Any spare lanes start beyond their series' end.
 
-    def __init__(self, code: Kernel, task: Value, stretch: Value, origin: Like = 0) -> None:
+    Its operands have the kernel's length, unless another is given.
+    """
+
+    def __init__(
+        self, code: Kernel, task: Value, stretch: Value, origin: Like = 0, length: Value | None = None
+    ) -> None:
+        self._length = code.length if length is None else length
         self._code, self._staging = code, code.reserve(staging_bytes(code.lanes))
         self._starts = code.array(code.lanes, torch.int64)
         self._addresses = [code.array(code.lanes, torch.int64) for group in code.groups for _ in group]
@@ -50,7 +56,7 @@ class Lanes:
         code = self._code
         bits = code.constant(padding if operand.dtype.is_floating_point else 0, torch.float64).view(torch.int64)
         places = tile.address, self._addresses[operand.number].address, self._starts.address, code.integer(shift)
-        return Move(*places, operand.stride, offset, steps, code.length, bits, self._staging)
+        return Move(*places, operand.stride, offset, steps, self._length, bits, self._staging)
 
     def load(self, operands: Sequence[Operand], most: int, offset: Value, steps: Value, padding: float) -> list[Array]:
         """Tiles of at `most` so many steps. Outside the series, floats are `padding` and integers are 0."""

@@ -1,6 +1,5 @@
 """The memory that kernels write."""
 
-import contextlib
 import ctypes
 import math
 import mmap
@@ -53,12 +52,3 @@ def _pieces(groups: Sequence[Group], most: float) -> Iterator[Sequence[Group]]:
     for start in range(0, batch[axis], size):
         count = min(size, batch[axis] - start)
         yield from _pieces([[each.narrow(axis, start, count) for each in group] for group in groups], most)
-
-
-@contextlib.contextmanager
-def adding_up(outputs: Group, real: torch.dtype) -> Iterator[Group]:
-    """Zeros to add gradients up in: each output itself, if that is wide enough."""
-    totals = [(each if each.itemsize >= real.itemsize else scratch_like(each, real)).zero_() for each in outputs]
-    yield totals
-    for output, total in zip(outputs, totals, strict=True):
-        output.copy_(total)

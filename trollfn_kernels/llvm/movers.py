@@ -100,13 +100,15 @@ def _loader(lanes: int, dtype: torch.dtype) -> Function:
     code = _Mover(lanes, dtype)
     move = code.move
     padding = formats.encoded(move.padding.view(torch.float64), dtype).spread(lanes)
-    with code.when(code.lanes_are_neighbours):
-        for step in code.range(0, move.steps):
-            row = Variable(code, padding)
-            with code.when((code.starts.lane(0) + step).indexes(move.length)):
-                row.value = code.load(code.firsts.lane(0) + step * move.stride, code.raw, lanes)
-            code.tile[step] = formats.decoded(row.value, dtype)
-    with code.when(~code.lanes_are_neighbours):
+    lanes_are_one = (code.firsts.eq(code.firsts.lane(0)) & code.starts.eq(code.starts.lane(0))).reduced("and")
+    for condition, width in ((code.lanes_are_neighbours, lanes), (lanes_are_one, 0)):
+        with code.when(condition):
+            for step in code.range(0, move.steps):
+                row = Variable(code, padding)
+                with code.when((code.starts.lane(0) + step).indexes(move.length)):
+                    row.value = code.load(code.firsts.lane(0) + step * move.stride, code.raw, width)
+                code.tile[step] = formats.decoded(row.value, dtype)
+    with code.when(~code.lanes_are_neighbours & ~lanes_are_one):
         code.store(code.spare_row, padding)
         for step in code.range(0, move.steps, lanes):
             with code.when(code.place_square(step, move.length)):

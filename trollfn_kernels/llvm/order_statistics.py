@@ -13,7 +13,8 @@ from trollfn_kernels.llvm import machine
 from trollfn_kernels.llvm.engines import sections, sorted_lanes, turns
 from trollfn_kernels.llvm.lanes import stretch_for
 from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
-from trollfn_kernels.llvm.memory import Group, adding_up
+from trollfn_kernels.llvm.memory import Group
+from trollfn_kernels.totals import adding_up
 
 Numbers = Sequence[float]
 SECTION = 3072  # outputs, unless the windows are longer. With short ones, the tree then has three levels.

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from trollfn._trace.covers import Cover
+from trollfn._trace.covers import Cover, Folds
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
+from trollfn_kernels.llvm.engines.folds import fold_stretches
 from trollfn_kernels.llvm.engines.range_adjoint import pull_ranges
 from trollfn_kernels.llvm.engines.ranges import reduce_ranges
 from trollfn_kernels.llvm.engines.scatter import scatter_add
 from trollfn_kernels.llvm.engines.window import reduce_windows
-from trollfn_kernels.llvm.memory import Group, adding_up, in_pieces, scratch_like
+from trollfn_kernels.llvm.memory import Group, in_pieces, scratch_like
+from trollfn_kernels.totals import adding_up
 
 Numbers = Sequence[float]
 
@@ -20,18 +22,24 @@ def _reduce(reduction: Reduction, outputs: Group, inputs: Group, sides: Group, c
     engine(reduction, outputs, inputs, sides, cover, numbers[: reduction.numbers])
 
 
-def write(outputs: Group, reductions: tuple[Reduction, ...], inputs: Group, cover: Cover, numbers: Numbers) -> None:
+def write(
+    outputs: Group, reductions: tuple[Reduction, ...], inputs: Group, cover: Cover, numbers: Numbers, sides: Group = ()
+) -> None:
     for each in reductions:
         count = len(each.program("finish_both").results)
-        _reduce(each, outputs[:count], inputs, (), cover, numbers)
+        _reduce(each, outputs[:count], inputs, sides, cover, numbers)
         outputs = outputs[count:]
 
 
+def write_folds(planes: Group, reduction: Reduction, inputs: Group, folds: Folds, numbers: Numbers) -> None:
+    fold_stretches(reduction, folds, planes, inputs, numbers[: reduction.numbers])
+
+
 def _two_passes(
-    outputs: Group, form: TwoPasses, grad: Tensor, inputs: Group, cover: Cover, holders: Cover, numbers: Numbers
+    outputs: Group, form: TwoPasses, cotangents: Group, inputs: Group, cover: Cover, holders: Cover, numbers: Numbers
 ) -> None:
     dtypes, count = form.first.program("finish_both").dtypes, len(form.second.inputs)
-    groups = outputs, [grad], inputs, cover.limits, holders.limits
+    groups = outputs, cotangents, inputs, cover.limits, holders.limits
     for results, grads, series, covered, held in in_pieces(groups, sum(each.itemsize for each in dtypes)):
         planes = [scratch_like(results[0], dtype) for dtype in dtypes]
         _reduce(form.first, planes, series, () if form.divisors else grads, cover.within(covered), numbers)
@@ -61,4 +69,4 @@ def write_gradients(
             if grads and form.reduction.moving_fields:
                 pull_ranges(form.reduction, totals, inputs, grads, cover, numbers)
     else:
-        _two_passes(outputs, form, grads[0], inputs, cover, holders, numbers)
+        _two_passes(outputs, form, grads, inputs, cover, holders, numbers)

@@ -21,8 +21,8 @@ class States:
     def empty(self) -> Values:
         return [self.code.filled(*pair) for pair in zip(self.reduction.empty, self.reduction.fields, strict=True)]
 
-    def item(self, values: Values, position: Value) -> Values:
-        inside = position.indexes(self.code.length.to(position.dtype))
+    def item(self, values: Values, position: Value, length: Value | None = None) -> Values:
+        inside = position.indexes((self.code.length if length is None else length).to(position.dtype))
         return self.formula("read", values, [inside, position])
 
     def merge(self, old: Values, new: Values) -> Values:
@@ -54,8 +54,8 @@ class SegmentedStates(States):
     def empty(self) -> Values:
         return [*super().empty(), self.code.filled(0, self.reduction.index)]
 
-    def item(self, values: Values, position: Value) -> Values:
-        return [*super().item(values[:-1], position), values[-1].to(self.reduction.index)]
+    def item(self, values: Values, position: Value, length: Value | None = None) -> Values:
+        return [*super().item(values[:-1], position, length), values[-1].to(self.reduction.index)]
 
     def merge(self, old: Values, new: Values) -> Values:
         return [*super().merge(self._if_current(old, new), self._if_current(new, old)), old[-1].at_least(new[-1])]

@@ -24,15 +24,15 @@ def _plan(chain: Chain, acc_dtype: torch.dtype, outputs: Group, inputs: Group, c
 
 
 def write(
-    output: Tensor, chain: Chain, inputs: Group, cuts: Group, acc_dtype: torch.dtype, numbers: Sequence[float]
+    outputs: Group, chain: Chain, inputs: Group, cuts: Group, acc_dtype: torch.dtype, numbers: Sequence[float]
 ) -> None:
-    plans.run(functools.partial(_plan, chain, acc_dtype), ([output], inputs, cuts), chain, numbers)
+    plans.run(functools.partial(_plan, chain, acc_dtype), (outputs, inputs, cuts), chain, numbers)
 
 
 def write_gradients(
     outputs: Group,
     both: TwoChains,
-    grad: Tensor,
+    cotangents: Group,
     shared: Group,
     series: Group,
     cuts: Group,
@@ -43,14 +43,14 @@ def write_gradients(
 
     def plan(*groups: Group) -> Plan:
         dtypes = [dtype if dtype.is_floating_point else torch.uint8 for dtype in both.first.program.dtypes]
-        ratio = sum(dtype.itemsize for dtype in dtypes if dtype.is_floating_point) / grad.element_size() / 2
+        ratio = sum(dtype.itemsize for dtype in dtypes if dtype.is_floating_point) / cotangents[0].element_size() / 2
         for grads, first, given, results, their_cuts in in_pieces(groups, ratio):
             planes = [scratch_like(results[0], dtype) for dtype in dtypes]
             early, late = (grads, ()) if both.cotangent_is_early else ((), grads)
             yield from _plan(both.first, acc_dtype, planes, [*first, *given, *early], their_cuts)
             yield from _plan(both.second, acc_dtype, results, [*first, *planes, *late], their_cuts)
 
-    plans.run(plan, ([grad], shared, series, outputs, cuts), both, numbers)
+    plans.run(plan, (cotangents, shared, series, outputs, cuts), both, numbers)
 
 
 def _run(recurrence: Recurrence, outputs: Group, inputs: Group, acc_dtype: torch.dtype) -> None:

@@ -49,6 +49,8 @@ _TABLE = {
     "pow": "power({0}, {1})",
     "clamp_min": "tl.maximum({0}, {1}, tl.PropagateNan.ALL)",
     "clamp_max": "tl.minimum({0}, {1}, tl.PropagateNan.ALL)",
+    "lesser_of": "tl.minimum({0}, {1})",
+    "greater_of": "tl.maximum({0}, {1})",
     "where": "tl.where({0}, {1}, {2})",
     "cast": "{0}.to({dtype})",
     "reinterpret": "{0}.to({dtype}, bitcast=True)",

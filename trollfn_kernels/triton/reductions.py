@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trollfn._trace.covers import Cover
+from trollfn._trace.covers import Cover, Folds
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
+from trollfn_kernels.totals import adding_up
 from trollfn_kernels.triton import plans
+from trollfn_kernels.triton.engines.folds import fold_stretches
 from trollfn_kernels.triton.engines.range_adjoint import pull_ranges
 from trollfn_kernels.triton.engines.ranges import reduce_ranges
 from trollfn_kernels.triton.engines.scatter import scatter_add
@@ -31,21 +33,32 @@ def _reduce(cover: Cover, formulas: Formulas, outputs: Group, inputs: Group, sid
         return
     if cover.limits:
         formulas = together(*map(in_segments, formulas.each))
-    yield from reduce_windows(formulas, outputs, [*inputs, *cover.limits], sides, cover.before, cover.after)
+    yield from reduce_windows(formulas, outputs, [*inputs, *cover.limits], sides, cover.before, cover.after, cover.skip)
 
 
 def write(
-    outputs: Group, reductions: tuple[Reduction, ...], inputs: Group, cover: Cover, numbers: Sequence[float]
+    outputs: Group,
+    reductions: tuple[Reduction, ...],
+    inputs: Group,
+    cover: Cover,
+    numbers: Sequence[float],
+    sides: Group = (),
 ) -> None:
-    def plan(results: Group, series: Group, limits: Group) -> Plan:
-        return _reduce(cover.within(limits), _formulas_of(*reductions), results, series, ())
+    def plan(results: Group, series: Group, beside: Group, limits: Group) -> Plan:
+        return _reduce(cover.within(limits), _formulas_of(*reductions), results, series, beside)
 
-    plans.run(plan, (outputs, inputs, cover.limits), (reductions, cover.before, cover.after), numbers)
+    settings = reductions, cover.before, cover.after, cover.skip
+    plans.run(plan, (outputs, inputs, sides, cover.limits), settings, numbers)
+
+
+def write_folds(planes: Group, reduction: Reduction, inputs: Group, folds: Folds, numbers: Sequence[float]) -> None:
+    plan = functools.partial(fold_stretches, formula_of(reduction), folds)
+    plans.run(plan, (inputs, planes), (reduction, folds, planes[0].shape), numbers)
 
 
 def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -> Plan:
     first, second, real = _formulas_of(form.first), _formulas_of(form.second), form.first.real
-    (grad,), inputs, outputs, covered, held = groups
+    (grad, *_), inputs, outputs, covered, held = groups
     if form.divisors:
         population = min(cover.before + cover.after + 1, grad.shape[-1])
         divisor = scratch_like(
@@ -63,19 +76,13 @@ def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -
         yield from _reduce(holders.within(held), second, results, planes[:count], [*series, *planes[count:]])
 
 
-def _zeroed(output: Tensor, real: torch.dtype) -> Tensor:
-    """To add a gradient up in: the output itself, if that is wide enough."""
-    return output.zero_() if output.itemsize >= real.itemsize else torch.zeros_like(output, dtype=real)
-
-
 def _scattered(
     output: Tensor, form: Scattered, grad: Tensor, inputs: Group, cover: Cover, numbers: Sequence[float]
 ) -> None:
     positions = torch.empty_like(output, dtype=form.positions.index)
     write([positions], (form.positions,), inputs, cover, numbers)
-    total = _zeroed(output, form.positions.real)
-    scatter_add(total, positions, grad)
-    output.copy_(total)
+    with adding_up([output], form.positions.real) as (total,):
+        scatter_add(total, positions, grad)
 
 
 def _derived(
@@ -85,11 +92,9 @@ def _derived(
         for output in outputs:
             output.zero_()
     elif cover.has_bounds:
-        totals = [_zeroed(output, reduction.real) for output in outputs]
         plan = functools.partial(pull_ranges, adjoint_of(reduction))
-        plans.run(plan, (totals, grads, inputs, cover.limits), (pull_ranges, reduction), numbers)
-        for output, total in zip(outputs, totals, strict=True):
-            output.copy_(total)
+        with adding_up(outputs, reduction.real) as totals:
+            plans.run(plan, (totals, grads, inputs, cover.limits), (pull_ranges, reduction), numbers)
     else:
         plan = functools.partial(pull_windows, adjoint_of(reduction), cover.before, cover.after)
         plans.run(

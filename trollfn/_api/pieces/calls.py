@@ -2,17 +2,17 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, own, repeats
+from trollfn._api import checks, fits, own, repeats
 from trollfn._api.entry import Entry
-from trollfn._api.pieces import running, trailing
-from trollfn._api.pieces.memory import Memory, Options
-from trollfn._api.series import float_dtype
+from trollfn._api.pieces import matrices, running, trailing
+from trollfn._api.pieces.memory import Memory, Options, Way
+from trollfn._api.series import float_dtype, one_or_several
 
 _NEEDS_EVERY_VALUE = ("expanding_median", "expanding_quantile", "expanding_rank", "expanding_nunique")
 _PRIMITIVES = {
@@ -22,7 +22,6 @@ _PRIMITIVES = {
     "rolling_reduce": "use rolling_statistic",
     "windows": "use rolling_apply",
 }
-Way = Callable[[dict[str, Tensor], Options, Memory], Any]
 
 
 class CannotStream(ValueError):
@@ -117,18 +116,39 @@ def _steps_back(name: str, options: Options, capacity: int | None) -> tuple[str,
     return argument, checks.integer(name, argument, options[argument], 1)
 
 
+def _way_of_series(entry: Entry, options: Options, capacity: int | None) -> Way:
+    name = entry.name
+    if name.startswith("ewm_"):
+        return functools.partial(running.exponential, name)
+    if name == "expanding_statistic":
+        return functools.partial(running.expanding_own, name)
+    if name == "expanding_ols" or (name.startswith("expanding_") and options.get("sample_weights") is not None):
+        return functools.partial(running.expanding_joint, name)
+    if name.startswith("expanding_") or (name == "ffill" and options["limit"] is None):
+        return functools.partial(running.expanding, name)
+    return functools.partial(trailing.trailing, entry, *_steps_back(name, options, capacity))
+
+
 def _way(entry: Entry, options: Options, capacity: int | None) -> Way:
     name = entry.name
     obstacle = _obstacle(name, options, capacity)
     if obstacle:
         raise CannotStream(name, obstacle)
-    if name.startswith("ewm_"):
-        return functools.partial(running.exponential, name)
-    if name == "expanding_statistic":
-        return functools.partial(running.expanding_own, name)
-    if name.startswith("expanding_") or (name == "ffill" and options["limit"] is None):
-        return functools.partial(running.expanding, name)
-    return functools.partial(trailing.trailing, entry, *_steps_back(name, options, capacity))
+    if not name.endswith("_matrix"):
+        return _way_of_series(entry, options, capacity)
+    return functools.partial(matrices.matrix, name, _way_of_series(matrices.with_time_last(entry), options, capacity))
+
+
+def _series(entry: Entry, options: Options) -> dict[str, Tensor]:
+    function, series = entry.name, {}
+    for name in [name for name in entry.parameters if name in ("x", "y", "sample_weights")]:
+        if name == "x" and function.endswith("_ols"):
+            series.update(fits.regressors(function, options["x"]))
+        elif function == "rolling_apply":
+            series.update(one_or_several(function, options["x"]))
+        elif name not in entry.defaults or options[name] is not None:
+            series[name] = checks.real_tensor(function, name, options[name])
+    return series
 
 
 def _checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
@@ -144,9 +164,7 @@ def _checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
         texts["x"] = ", ".join(["..."] * len(series))
         texts["statistic"] = own.state_text(function, options["statistic"], series)
     else:
-        names = [name for name in entry.parameters if name in ("x", "y")]
-        present = [name for name in names if name not in defaults or options[name] is not None]
-        series = {name: checks.real_tensor(function, name, options[name]) for name in present}
+        series = _series(entry, options)
     if _has_time_windows(function, options):
         texts["capacity"] = _text("capacity", capacity)
     changed = [name for name in sorted(texts) if name not in defaults or texts[name] != _text(name, defaults[name])]

@@ -53,6 +53,6 @@ class Exchange(Memory):
         )
         return [each[..., 1:].to(statistic.dtype) for each in outputs]
 
-    def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensor:
+    def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
         inputs = [alpha_after_a_gap(series, alpha, decay), *[after_a_gap(each) for each in series.tensors]]
-        return across_ranks.exponential(self.ranks, name, inputs, decay)[..., 1:].to(series.x.dtype)
+        return [each[..., 1:].to(series.x.dtype) for each in across_ranks.exponential(self.ranks, name, inputs, decay)]

@@ -10,10 +10,11 @@ from torch import Tensor
 from trollfn._api import checks, decays
 from trollfn._api.series import Series
 from trollfn._ops import walks
-from trollfn._ops.continued import Summing, continue_ewm_op
+from trollfn._ops.continued import Summing, continue_links_op
 from trollfn._options import Decay, Windows
 from trollfn._statistics.arithmetic import all_finite
-from trollfn._statistics.saved import LINKS
+from trollfn._statistics.exponential_joint import named
+from trollfn._statistics.saved import links_of
 from trollfn._tensor.basics import widest
 from trollfn._tensor.segments import numbers_of
 
@@ -123,17 +124,20 @@ class Memory:
         self.kept.update(zip(names or _carried(len(ends)), ends, strict=True))
         return outputs[: statistic.results]
 
-    def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensor:
+    def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
         """Likewise."""
         x, alphas = series.x, [] if alpha is None else [alpha]
-        links = self._recall("links", x, len(LINKS), 0, widest(x.device))
+        size = len(links_of(named(name, len(series.tensors), decay.acc_dtype)))
+        links = self._recall("links", x, size, 0, widest(x.device))
         if walks.suits(series.tensors, [links, *alphas]):
-            result, self.kept["links"] = walks.exponential(name, series.tensors, alpha, links, decay)
-            return result
-        x, *y = [after_a_gap(each) for each in series.tensors]
-        alpha = alpha_after_a_gap(series, alpha, decay)
-        result, self.kept["links"] = continue_ewm_op(x, y[0] if y else None, alpha, links, name, decay)
-        return result[..., 1:].to(x.dtype)  # type: ignore[no-any-return]
+            *results, self.kept["links"] = walks.exponential(name, series.tensors, alpha, links, decay)
+            return results
+        inputs, alpha = [after_a_gap(each) for each in series.tensors], alpha_after_a_gap(series, alpha, decay)
+        *results, self.kept["links"] = continue_links_op(inputs, alpha, links, name, decay)
+        return [each[..., 1:].to(x.dtype) for each in results]
+
+
+Way = Callable[[dict[str, Tensor], Options, Memory], Any]  # From a piece's series by name, to its result.
 
 
 def _carried(count: int) -> list[str]:

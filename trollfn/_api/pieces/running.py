@@ -7,13 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._api import decays, frames, own
+from trollfn._api import decays, fits, frames, own
 from trollfn._api.pieces.memory import Expanding, Memory, Options
-from trollfn._api.series import Series
-from trollfn._ops.continued import continue_expanding_op, summing_of
+from trollfn._api.series import Series, name_of
+from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
+from trollfn._ops.registration import is_unobserved
 from trollfn._ops.statistics import is_count
 from trollfn._ops.times import elapsed_op
 from trollfn._options import Decay, Windows
+from trollfn._statistics import wide_fits
+from trollfn._statistics.least_squares import MODELS, PAIRWISE, count_of_outputs
 
 
 def _frame(function: str, options: Options) -> frames.Frame:
@@ -26,7 +29,7 @@ def _continuing(windows: Windows, series: Series, memory: Memory) -> Windows:
 
 
 def expanding(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
-    frame, name = _frame(function, options), function.removeprefix("expanding_")
+    frame, name = _frame(function, options), name_of(function)
     if "ties" in options:
         name = frames.with_ties(function, name, options["ties"])
     if "relative" in options:
@@ -44,6 +47,54 @@ def expanding(function: str, named: dict[str, Tensor], options: Options, memory:
     if counts and named["x"].requires_grad:  # It has a gradient of zero, as one call's has.
         results[0] = results[0] + series.restored(series.x[..., :0].sum(-1, keepdim=True))
     return frames.Regression(*results) if name == "linregress" else results[0]
+
+
+def _model(function: str, options: Options) -> tuple[str, float]:
+    """The statistic's name, and its `eps`."""
+    if function.endswith("_ols"):
+        return fits.asked(function, options["intercept"], options["ridge"], options.get("stderr", False))
+    return name_of(function), options.get("eps", 0.0)
+
+
+def _for_pairs(options: Any) -> Any:
+    segments = None if options.segments is None else options.segments.unsqueeze(-2)
+    return options._replace(fill_value=wide_fits.ABSENT, segments=segments)
+
+
+def _fitted(pairwise: Sequence[Tensor], name: str, options: Windows | Decay, dtype: torch.dtype) -> list[Tensor]:
+    differentiable = torch.compiler.is_compiling() or not is_unobserved(pairwise)
+    results = wide_fits.fitted(pairwise, name, options.eps, options.fill_value, options.acc_dtype, differentiable)
+    return [each.to(dtype) for each in results]
+
+
+def _assembled(name: str, results: Sequence[Tensor], series: Series) -> Any:
+    if name in MODELS:
+        return fits.assembled(name, results, series)
+    results = [series.restored(each) for each in results]
+    return frames.Regression(*results) if name == "linregress" else results[0]
+
+
+def expanding_joint(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
+    frame, (name, eps), has_weights = _frame(function, options), _model(function, options), "sample_weights" in named
+    series = frame.prepare(named, options["acc_dtype"])
+    windows = _continuing(frame.over(series, False, options.get("ddof", 0), eps), series, memory)
+    inputs, size = frames.weights_first(series, has_weights), len(named) - has_weights
+
+    def results(name: str, inputs: Sequence[Tensor], windows: Windows, count: int) -> Sequence[Tensor]:
+        statistic = Expanding(
+            lambda: summing_of_joint(inputs, name, has_weights, windows),
+            lambda inputs, carried, windows: continue_joint_op(inputs, carried, name, has_weights, windows),
+            count,
+            inputs[-1].dtype,
+        )
+        return memory.expanding(statistic, inputs, windows)
+
+    if not wide_fits.is_wide(name, size):
+        count = count_of_outputs(name, size - 1) if name in MODELS else 4 if name == "linregress" else 1
+        return _assembled(name, results(name, inputs, windows, count), series)
+    pairs = wide_fits.paired(inputs[has_weights:], inputs[:has_weights], windows.propagate, series.acc_dtype)
+    pairwise = results(PAIRWISE, pairs, _for_pairs(windows), count_of_outputs(PAIRWISE, 1))
+    return _assembled(name, _fitted(pairwise, name, windows, series.x.dtype), series)
 
 
 def expanding_own(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
@@ -67,12 +118,20 @@ def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, mem
     return decays.alpha_after(halved, halflife)
 
 
-def exponential(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Tensor:
+def exponential(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
     stated = decays.stated(function, options["alpha"], options["com"], options["span"], options["halflife"])
-    decay = Decay(**{field: options[field] for field in Decay._fields if field in options})
+    (name, eps), initial = _model(function, options), options.get("initial")
+    decay = Decay(**{field: options[field] for field in Decay._fields if field in options})._replace(eps=eps)
+    if initial is not None:
+        decays.require_a_start(initial, decay.adjust, decay.min_periods, options["times"])
     series, rate, decay = stated.checked(named, decay, options["dim"], options["acc_dtype"], options["times"])
     decay = decay if series.segments is None else decay._replace(segments=memory.segments(series))
     if series.times is not None:
         rate, decay = _timed_alpha(function, series, rate, decay, memory), decays.with_times(decay)
     alpha = rate if isinstance(rate, Tensor) else None
-    return series.restored(memory.exponential(function.removeprefix("ewm_"), series, alpha, decay))
+    name, series = (name, series) if initial is None else decays.started(initial, series)
+    if not wide_fits.is_wide(name, len(named)):
+        return _assembled(name, memory.exponential(name, series, alpha, decay), series)
+    pairs = series._replace(tensors=wide_fits.paired(series.tensors, (), False, series.acc_dtype))
+    pairwise = memory.exponential(PAIRWISE, pairs, None if alpha is None else alpha.unsqueeze(-2), _for_pairs(decay))
+    return _assembled(name, _fitted(pairwise, name, decay, series.x.dtype), series)

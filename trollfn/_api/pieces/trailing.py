@@ -78,7 +78,9 @@ def trailing(
     floats = zip(named, series.tensors if series.x.is_floating_point() else (), strict=False)
     extended = memory.slid if slides else memory.extended
     wholes = {name: as_given(extended(name, each, steps, nan)) for name, each in floats}
-    changed: Options = {"x": tuple(wholes.values())} if "statistic" in options else {**wholes}
+    changed: Options = {name: each for name, each in wholes.items() if name in options}
+    if isinstance(options["x"], (list, tuple)):
+        changed["x"] = [each for name, each in wholes.items() if name.startswith("x")]
     changed |= {} if exact is None else {"x": as_given(exact)}
     overfull = None
     if is_numbered:

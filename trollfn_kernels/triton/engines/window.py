@@ -131,7 +131,7 @@ def _answer(
     tiles.store_all(own, place, part * TILE.span, length, results, TILE)
 
 
-@triton.jit(do_not_specialize=["width", "band", "parts", "lead", "window", "lanes"])
+@triton.jit(do_not_specialize=["width", "band", "parts", "skipped", "lead", "window", "lanes"])
 def window_kernel(
     outputs: tl.tuple,
     inputs: tl.tuple,
@@ -142,6 +142,7 @@ def window_kernel(
     width: tl.tensor,
     band: tl.tensor,
     parts: tl.tensor,
+    skipped: tl.tensor,
     lead: tl.tensor,
     window: tl.tensor,
     lanes: tl.tensor,
@@ -153,10 +154,12 @@ def window_kernel(
     """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
 
     With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
-    every read but the outputs' unaligned.
+    every read but the outputs' unaligned. So many tiles of outputs are `skipped`.
     """
     PADDING: tl.constexpr = FORMULAS.each[0].padding
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    if skipped is not None:
+        part, parts = part + skipped, parts + skipped
     start = part * TILE.span
     window = window.to(TILE.index)
     block = TILE.run if lanes is None else TILE.run * lanes
@@ -194,7 +197,9 @@ def clipped(before: int, after: int, length: int) -> tuple[int, int]:
     return (before, after) if before + after >= 0 else (length, -length)
 
 
-def reduce_windows(formulas: Formulas, outputs: Group, inputs: Group, sides: Group, before: int, after: int) -> Plan:
+def reduce_windows(
+    formulas: Formulas, outputs: Group, inputs: Group, sides: Group, before: int, after: int, skip: int = 0
+) -> Plan:
     """Write the formulas' outputs over the windows [t - before, t + after], cut off at the series' ends."""
     like, first = outputs[0], formulas.each[0]
     length = like.shape[-1]
@@ -210,10 +215,11 @@ def reduce_windows(formulas: Formulas, outputs: Group, inputs: Group, sides: Gro
     run = min(tuning.run_length(engine, formula, held) for formula in formulas.each)
     tile = tuning.tile_for(like, first.real, run, block, first.index)
     lanes = min(block, tile.span) // tile.run if min(block, tile.span) > tile.run else None
-    arguments = (None if ahead else after or None, window, lanes, length, formulas, ahead)
+    skipped = skip // tile.span
+    arguments = (skipped or None, None if ahead else after or None, window, lanes, length, formulas, ahead)
 
     def launch(*groups: Group) -> Launch:
-        parts = cdiv(length, tile.span)
+        parts = cdiv(length, tile.span) - skipped
         return Launch(window_kernel, tile, parts, groups, arguments, formulas.numbers, tuning.most_registers(formulas))
 
     if block <= tile.span:

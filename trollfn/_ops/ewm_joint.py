@@ -1,0 +1,78 @@
+"""The op behind the exponential fits, and the means that have a starting value. Any alpha is the first input."""
+
+import torch
+from torch import Tensor
+
+from trollfn._ops import ewm, wide_fits
+from trollfn._ops.backend import backend_of
+from trollfn._ops.continued import carry_links_on
+from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, or_zeros
+from trollfn._ops.registration import Op
+from trollfn._options import Decay
+from trollfn._statistics.chaining import derived_gradient_of
+from trollfn._statistics.exponential_joint import count_of_outputs, named
+from trollfn._statistics.least_squares import PAIRWISE
+from trollfn._statistics.saved import links_of
+from trollfn._statistics.wide_fits import is_wide
+from trollfn._tensor.basics import widest
+
+
+def _split(inputs: Tensors, has_alpha: bool) -> tuple[Tensors, Tensor | None]:
+    return inputs[has_alpha:], inputs[0] if has_alpha else None
+
+
+def _wide(name: str, has_alpha: bool, decay: Decay) -> wide_fits.Wide:
+    def continued(pairs: Tensors, carried: Tensors, decay: Decay) -> tuple[Tensors, Tensors]:
+        (x, y), alpha = _split(pairs, has_alpha)
+        size = len(links_of(named(PAIRWISE, 2, decay.acc_dtype)))
+        links = carried[0] if carried else x.new_zeros((*x.shape[:-1], size), dtype=widest(x.device))
+        *outputs, links = carry_links_on([x, y], alpha, links, PAIRWISE, decay)
+        return outputs, [links]
+
+    def whole(pairs: Tensors, decay: Decay) -> Tensors:
+        return ewm_joint_op(pairs, PAIRWISE, has_alpha, decay)  # type: ignore[no-any-return]
+
+    return wide_fits.Wide(name, has_alpha, decay, whole, continued)
+
+
+def _allocate(inputs: Tensors, name: str, has_alpha: bool, decay: Decay) -> Tensors:
+    return [torch.empty_like(inputs[has_alpha]) for _ in range(count_of_outputs(name, len(inputs) - has_alpha))]
+
+
+def _write(outputs: Tensors, inputs: Tensors, name: str, has_alpha: bool, decay: Decay) -> None:
+    if is_wide(name, len(inputs) - has_alpha):
+        wide_fits.write(outputs, _wide(name, has_alpha, decay), inputs)
+    else:
+        ewm.write_all(outputs, *_split(inputs, has_alpha), name, decay)
+
+
+def _composite(inputs: Tensors, name: str, has_alpha: bool, decay: Decay) -> Tensors:
+    if is_wide(name, len(inputs) - has_alpha):
+        return wide_fits.composite(_wide(name, has_alpha, decay), inputs)
+    return ewm.composite_of_all(*_split(inputs, has_alpha), name, decay)
+
+
+def _write_gradient(
+    gradients: Optionals, grads: Optionals, inputs: Tensors, name: str, has_alpha: bool, decay: Decay
+) -> None:
+    (series, alpha), cotangents = _split(inputs, has_alpha), or_zeros(grads, inputs[has_alpha])
+    if is_wide(name, len(series)):
+        wide_fits.write_gradients(or_scratch(gradients, inputs), _wide(name, has_alpha, decay), cotangents, inputs)
+        return
+    learns = has_alpha and gradients[0] is not None
+    setting, first = ewm.setting_for(backend_of(series[0]), series, alpha, name, decay), has_alpha and not learns
+    if learns:  # A derived gradient by alpha subtracts terms of the size of the data's level.
+        setting = setting._replace(real=widest(inputs[0].device), alpha=widest(inputs[0].device))
+    outputs = or_scratch(gradients[first:], inputs[first:])
+    ewm.write_gradients(outputs, derived_gradient_of(setting, learns), cotangents, inputs, (), setting.real, decay)
+
+
+ewm_joint_op: Op = define_of_lists(
+    "ewm_joint",
+    f"Tensor? segments, str name, bool has_alpha, float rate, ScalarType acc_dtype, {ewm.RULES}",
+    record=Decay,
+    allocate=_allocate,
+    write=_write,
+    composite=_composite,
+    write_gradient=_write_gradient,
+)

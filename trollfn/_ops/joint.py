@@ -1,0 +1,90 @@
+"""The op behind the rolling and expanding statistics under sample weights, and the fits. Any weights come first."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from trollfn._ops import reducing, wide_fits
+from trollfn._ops.continued import carry_on, summing_of_joint
+from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, or_zeros
+from trollfn._ops.registration import Op
+from trollfn._ops.windows import JOINT, LIMITS, compact
+from trollfn._options import Windows
+from trollfn._statistics.definitions import Definition
+from trollfn._statistics.least_squares import PAIRWISE, count_of_outputs
+from trollfn._statistics.reducing import Setting, gradient_of, numbers_of, of_values
+from trollfn._statistics.registry import joint_named
+from trollfn._statistics.wide_fits import is_wide
+from trollfn._tensor.extents import extent_of
+from trollfn._trace.reductions import Reduction, index_dtype
+
+_gradient = functools.cache(gradient_of)
+
+
+@functools.cache
+def _reduction(definition: Definition, setting: Setting) -> Reduction:
+    return of_values([definition], setting)
+
+
+def _prepared(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> tuple[Definition, Setting]:
+    real, index = windows.acc_dtype, index_dtype(inputs[0].shape[-1])
+    return joint_named(name, len(inputs), has_weights, real), Setting(
+        (real,) * len(inputs), real, index, windows.propagate
+    )
+
+
+def _wide(x: Tensor, name: str, has_weights: bool, windows: Windows) -> wide_fits.Wide:
+    def continued(pairs: Tensors, carried: Tensors, windows: Windows) -> tuple[Tensors, Tensors]:
+        outputs = carry_on(summing_of_joint(pairs, PAIRWISE, has_weights, windows), pairs, carried, windows)
+        return outputs[: count_of_outputs(PAIRWISE, 1)], outputs[count_of_outputs(PAIRWISE, 1) :]
+
+    def whole(pairs: Tensors, windows: Windows) -> Tensors:
+        return joint_op(pairs, PAIRWISE, has_weights, windows)  # type: ignore[no-any-return]
+
+    is_expanding = windows.low is None and windows.after == 0 and windows.before >= x.shape[-1]
+    reach = None if is_expanding else extent_of(compact(windows))[:2]
+    return wide_fits.Wide(name, has_weights, windows, whole, continued, reach)
+
+
+def _allocate(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Tensors:
+    count = joint_named(name, len(inputs), has_weights, windows.acc_dtype).outputs
+    return [torch.empty_like(inputs[has_weights]) for _ in range(count)]
+
+
+def _write(outputs: Tensors, inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> None:
+    if is_wide(name, len(inputs) - has_weights):
+        wide_fits.write(outputs, _wide(inputs[0], name, has_weights, windows), inputs)
+        return
+    reduction = _reduction(*_prepared(inputs, name, has_weights, windows))
+    reducing.write(outputs, (reduction,), inputs, windows, numbers_of(windows))
+
+
+def _composite(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Tensors:
+    if is_wide(name, len(inputs) - has_weights):
+        return wide_fits.composite(_wide(inputs[0], name, has_weights, windows), inputs)
+    reduction = _reduction(*_prepared(inputs, name, has_weights, windows))
+    results = reducing.composite([reduction], inputs, extent_of(windows), numbers_of(windows))
+    return [each.to(inputs[-1].dtype) for each in results]
+
+
+def _write_gradient(
+    gradients: Optionals, grads: Optionals, inputs: Tensors, name: str, has_weights: bool, windows: Windows
+) -> None:
+    outputs, cotangents = or_scratch(gradients, inputs), or_zeros(grads, inputs[-1])
+    if is_wide(name, len(inputs) - has_weights):
+        wide_fits.write_gradients(outputs, _wide(inputs[0], name, has_weights, windows), cotangents, inputs)
+        return
+    form = _gradient(*_prepared(inputs, name, has_weights, windows))
+    reducing.write_gradients(outputs, form, cotangents, inputs, windows, numbers_of(windows))
+
+
+joint_op: Op = define_of_lists(
+    "window_joint",
+    f"{LIMITS}, {JOINT}",
+    record=Windows,
+    allocate=_allocate,
+    write=_write,
+    composite=_composite,
+    write_gradient=_write_gradient,
+)

@@ -1,0 +1,63 @@
+"""The exponential statistics that have several outputs or a starting value. Their gradients are derived."""
+
+import functools
+import itertools
+
+import torch
+from torch import Tensor
+
+from trollfn._statistics import least_squares
+from trollfn._statistics.arithmetic import nan_unless
+from trollfn._statistics.exponential import STATISTICS, Shares, Steps, Weighted
+from trollfn._trace.chains import link
+from trollfn._trace.reductions import Values
+
+
+def _mean_of(steps: Steps, shares: Shares, x: Tensor) -> Values:
+    return [shares.link("total", shares.q * x.where(steps.valid, 0)).after]
+
+
+def _from_initial(steps: Steps, more: Values) -> Values:
+    """The first value takes all the weight, so it is blended with the initial mean beforehand."""
+    (x,), (initial,), ageing = steps.series, more, steps.ageing
+    return _mean_of(steps, steps.shares, torch.where(steps.count == 1, ageing.decay * initial + ageing.alpha * x, x))
+
+
+def _from_plain_mean(steps: Steps, more: Values) -> Values:
+    is_early, count = steps.valid & (steps.count <= steps.rules.min_periods), steps.count.clamp(min=1)
+    p, q = torch.where(is_early, (count - 1) / count, steps.shares.p), torch.where(is_early, 1 / count, steps.shares.q)
+    return _mean_of(steps, Shares(p, q), steps.series[0])
+
+
+def _fit(name: str, acc_dtype: torch.dtype, steps: Steps, more: Values) -> Values:
+    links, taken = steps.links, steps.taken
+    weight = link("held weight", 1 - taken, taken, taken * steps.weight.after).after  # It does not age in a gap.
+    means = [anchor.after - above.after for anchor, above in zip(steps.anchors, links.above, strict=True)]
+    own = [nan_unless(steps.valid, steps.shares.p * each) for each in links.surprises]
+    moments = dict(zip(steps.statistic.products, links.moments, strict=True))
+
+    def between(i: int, j: int) -> Tensor:
+        return moments[min(i, j), max(i, j)].after
+
+    return least_squares.answers(name, acc_dtype, (steps.count, weight), means, own, between, steps.rules.eps)
+
+
+# Exported programs store these names, and those of `least_squares`.
+FROM_INITIAL, FROM_PLAIN_MEAN = "mean_from_initial", "mean_from_plain_mean"
+_NAMED = STATISTICS | {
+    FROM_INITIAL: Weighted(answers=_from_initial, more=1),
+    FROM_PLAIN_MEAN: Weighted(answers=_from_plain_mean),
+}
+
+
+def count_of_outputs(name: str, series: int) -> int:
+    return 1 if name in _NAMED else least_squares.count_of_outputs(name, series - 1)
+
+
+@functools.cache
+def named(name: str, series: int, acc_dtype: torch.dtype) -> Weighted:
+    """Any exponential statistic. Only a fit looks at how many `series` it has."""
+    if name in _NAMED:
+        return _NAMED[name]
+    products = tuple(itertools.combinations_with_replacement(range(series), 2))
+    return Weighted(series, products, answers=functools.partial(_fit, name, acc_dtype))

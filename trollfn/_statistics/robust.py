@@ -1,0 +1,143 @@
+"""Statistics that read a whole window: the trimmed mean, the median absolute deviation and Spearman's correlation.
+
+A window is a vector of each series, with NaN in every slot that does not count. Tied values share a gradient equally.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from trollfn._statistics.arithmetic import correlation, nan_unless
+from trollfn._statistics.order import Numbers, Setting, answer_of, status_of
+from trollfn._trace.columns import Column, Vector, at_slot, in_order, slots_of, standing
+from trollfn._trace.intrinsics import is_finite
+from trollfn._trace.reductions import Values
+from trollfn._trace.selections import WholeWindows
+from trollfn._trace.symbols import trace
+
+
+class _Window(NamedTuple):
+    series: list[Vector]
+    valid: Vector
+    count: Tensor  # type: ignore[assignment]
+    proportion: Tensor
+
+    @property
+    def keys(self) -> Vector:
+        """The first series, ready to be sorted."""
+        return self.series[0].where(self.valid, math.inf)
+
+
+class _Robust(NamedTuple):
+    """`slopes` are the gradient by each slot of its one series, where the value is finite. None for zero."""
+
+    value: Callable[[_Window], Tensor]
+    slopes: Callable[[_Window], Vector] | None = None
+    series: int = 1
+
+
+class _Middle:
+    """What is left of `count` values when the `cut` least and the `cut` greatest are gone."""
+
+    def __init__(self, keys: Vector, count: Tensor, cut: Tensor | None = None) -> None:
+        """Without a `cut`, the one or two that make the median."""
+        last = (count - 1).clamp(min=0)
+        self.keys, self.ordered = keys, in_order(keys)
+        self.first = (last * 0.5).floor() if cut is None else cut
+        self.last, self._most = last - self.first, len(keys) // 2 if cut is None else len(keys) - 1
+        self.size = self.last - self.first + 1
+
+    @property
+    def ends(self) -> tuple[Tensor, Tensor]:
+        return at_slot(self.ordered, self.first, len(self.keys) // 2), at_slot(self.ordered, self.last, self._most)
+
+    @property
+    def mean(self) -> Tensor:
+        is_kept = (slots_of(self.ordered) - 0.5 * (self.first + self.last)).abs() < 0.5 * self.size
+        return self.ordered.where(is_kept, 0).sum(0) / self.size  # type: ignore[no-any-return]
+
+    @property
+    def shares(self) -> Vector:
+        """Each key's part in the mean."""
+        keys, real, (low, high) = self.keys, self.size.dtype, self.ends
+        shares = ((keys > low) & (keys < high)).to(real)
+        for end in (low, high):
+            less, ties = (keys < end).to(real).sum(0), keys.eq(end).to(real).sum(0)
+            kept = (less + ties).minimum(self.last + 1) - less.maximum(self.first)
+            shares = (keys.eq(end).to(real) * (kept / ties)).where(keys.eq(end), shares)
+        return shares * self.size.reciprocal()
+
+
+def _trimmed(window: _Window) -> _Middle:
+    cut = (window.proportion * window.count.to(window.proportion.dtype)).floor()
+    return _Middle(window.keys, window.count, cut.to(window.count.dtype))
+
+
+def _about_median(window: _Window) -> tuple[_Middle, Vector, _Middle]:
+    """The median is never rounded, so the data's level costs no digits."""
+    middle = _Middle(window.keys, window.count)
+    low, high = middle.ends
+    deviations = (window.keys - low) - (0.5 * high - 0.5 * low)
+    return middle, deviations, _Middle(deviations.abs(), window.count)
+
+
+def _median_deviation(window: _Window) -> Tensor:
+    middle, _, distances = _about_median(window)
+    (low, high), (near, far) = middle.ends, distances.ends
+    return nan_unless(is_finite(low) & is_finite(high), 0.5 * near + 0.5 * far)
+
+
+def _median_deviation_slopes(window: _Window) -> Vector:
+    middle, deviations, distances = _about_median(window)
+    direct = distances.shares * deviations.sign()
+    return direct - middle.shares * direct.sum(0)
+
+
+def _spearman(window: _Window) -> Tensor:
+    x, y = (standing(each) for each in window.series)
+    return correlation((x * x).sum(0), (y * y).sum(0), (x * y).sum(0))
+
+
+# Exported programs store these names.
+STATISTICS = {
+    "trimmed_mean": _Robust(lambda window: _trimmed(window).mean, lambda window: _trimmed(window).shares),
+    "median_abs_deviation": _Robust(_median_deviation, _median_deviation_slopes),
+    "spearman": _Robust(_spearman, series=2),
+}
+
+
+def _opened(series: list[Vector], numbers: Values, setting: Setting) -> _Window:
+    first, *others = [each.eq(each) if setting.propagate else each.abs() < math.inf for each in series]
+    valid = first & others[0] if others else first
+    series = [each.where(valid, math.nan) for each in series] if others else series
+    return _Window(series, valid, valid.to(setting.real).sum(0), Numbers(*numbers).q)
+
+
+def value_of(name: str, setting: Setting, series: list[Vector], size: Tensor, numbers: Values) -> Values:
+    """`size` is how many of the slots lie in the window. The others hold NaN."""
+    window = _opened(series, numbers, setting)
+    return answer_of(STATISTICS[name].value(window), [window.count, size.to(setting.real)], numbers, setting.propagate)
+
+
+def gradient_of(name: str, setting: Setting, x: Vector, size: Tensor, grad: Tensor, numbers: Values) -> Vector:
+    window, (value, slopes, _) = _opened([x], numbers, setting), STATISTICS[name]
+    assert slopes is not None
+    present, sound = status_of([window.count, size.to(setting.real)], numbers, setting.propagate)
+    return (slopes(window) * grad).where(window.valid & (present & sound & is_finite(value(window))), 0)
+
+
+@functools.cache
+def for_kernels(name: str, setting: Setting, slots: int, pulls: bool) -> WholeWindows:
+    def value(values: Values, size: Values, grads: Values, numbers: Values) -> Values:
+        series = [Column(values[start : start + slots]) for start in range(0, len(values), slots)]
+        if pulls:
+            return list(gradient_of(name, setting, series[0], size[0], grads[0], numbers))
+        return value_of(name, setting, series, size[0], numbers)
+
+    real, numbers = setting.real, [setting.wide] * len(Numbers._fields)
+    values = [real] * slots * STATISTICS[name].series
+    program = trace(value, real, values=values, size=[setting.index], grads=[real] * pulls, numbers=numbers)
+    return WholeWindows(real, setting.index, slots, program)

@@ -1,0 +1,69 @@
+"""Statistics under sample weights, which are their first series. The moments keep their usual finishes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from trollfn._statistics import polynomials
+from trollfn._statistics.arithmetic import added, all_finite, is_summable, nan_unless, zero_unless
+from trollfn._statistics.definitions import Definition, Finish, Here, Polynomial
+from trollfn._statistics.joint import WEIGHTED, CoMoments, Weighed, usable_weight
+from trollfn._statistics.quadrics import quadric_gradient
+from trollfn._trace.intrinsics import is_finite
+from trollfn._trace.reductions import Summary, Values
+
+
+class _Totals(NamedTuple):
+    weight: Tensor
+    weighted: Tensor
+
+
+def _adding(is_mean: bool) -> Definition:
+    def finish(totals: _Totals, here: Here) -> Tensor:
+        return totals.weighted / totals.weight if is_mean else totals.weighted
+
+    def terms(finish: Finish, totals: _Totals, here: Here, grad: Tensor) -> tuple[polynomials.Line, Values]:
+        value, nothing = finish(totals, here), torch.zeros_like(grad)
+        line = polynomials.Line(value if is_mean else nothing, nothing, grad / totals.weight if is_mean else grad)
+        return zero_unless(is_finite(value) & is_summable(line.slope), line), ()
+
+    def gradients(line: polynomials.Line, weight: Tensor, x: Tensor) -> Values:
+        return [each.where(is_finite(each), 0) for each in (line.at(x), line.slope * weight)]
+
+    summary = Summary(lambda weight, x: _Totals(weight, usable_weight(weight) * x), added, (0, 0), commutes=True)
+    gradient = Polynomial(terms, polynomials.LINES, gradients)
+    return Definition(summary, finish, gradient, series=2, takes_nothing=True, is_ieee=True)
+
+
+SUM, MEAN = _adding(is_mean=False), _adding(is_mean=True)
+
+
+def of_weighed(finish: Finish, summary: Summary, series: int, outputs: int) -> Definition:
+    """`series` counts any weights."""
+    weighted = summary is WEIGHTED
+    gradient = quadric_gradient(series - weighted, weighted)
+    return Definition(summary, finish, gradient, series, takes_nothing=True, counts=True, is_ieee=True, outputs=outputs)
+
+
+def _unbiased(view: Weighed, ddof: Tensor) -> CoMoments:
+    """As in `numpy.cov`. It takes more rows than `ddof`, which rounding must not hide."""
+    degrees = (1 - ddof) + ddof * view.pairs
+    factor = nan_unless((view.rows > ddof) & (degrees > 0), degrees).reciprocal()
+    each = tuple([one._replace(m2=one.m2 * factor) for one in view.moments.each])
+    return CoMoments(each, tuple([cross * factor for cross in view.moments.crosses]))
+
+
+def with_weights(*plain: Definition) -> Definition:
+    """Of definitions that differ only in their finish, which takes `Moments` or `CoMoments`."""
+
+    def finish(view: Weighed, here: Here) -> list[Tensor]:
+        moments, one = _unbiased(view, here.numbers.ddof), torch.ones_like(view.weight)
+        own = [nan_unless(all_finite(here.own[:1]), here.own[1]), *here.own[2:]]
+        of_one = Here(one, own, here.position, here.numbers._replace(ddof=torch.zeros_like(one)))
+        return pytree.tree_leaves(
+            [each.finish(moments if moments.crosses else moments.each[0], of_one) for each in plain]
+        )
+
+    return of_weighed(finish, WEIGHTED, 1 + plain[0].series, len(plain))

@@ -1,0 +1,60 @@
+"""Deriving a chain's gradient. One pass writes down every link, and a second runs their transposes in reverse."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from trollfn._trace.chains import LINKS, Chain, TwoChains, levels
+from trollfn._trace.derivatives import pulled_back
+from trollfn._trace.program import Program, Step
+from trollfn._trace.simplify import simplified
+from trollfn._trace.symbols import Tape
+
+
+def _rewritten(program: Program, tape: Tape, notes: dict[str, Any]) -> list[Any]:
+    """Its results. A link that has its value before each step among the `notes` is then elementwise."""
+    befores: dict[int, Any] = {}
+
+    def visit(step: Step, operands: list[Any]) -> Any:
+        if step.operation == "before" and operands[0].index in befores:
+            return befores[operands[0].index]
+        if step.operation not in LINKS or step.detail not in notes:
+            return tape.record(step.operation, step.dtype, operands, step.detail)
+        before = notes[step.detail]
+        after = (before if step.operation == "tally" else operands[0] * before) + operands[-1]
+        befores[after.index] = before
+        return after
+
+    return program.walk(visit)
+
+
+def _notes_of(program: Program) -> Program:
+    """1 to tell a step from the padding, and then each link's value before the step."""
+    links = [(index, step) for index, step in enumerate(program.steps) if step.operation in LINKS]
+    more = [Step("constant", torch.int32, detail=1), *(Step("before", step.dtype, (index,)) for index, step in links)]
+    results = tuple(range(len(program.steps), len(program.steps) + len(more)))
+    return simplified(Program(program.groups, (*program.steps, *more), results))
+
+
+def derived(chain: Chain, inputs: Sequence[torch.dtype], wanted: Sequence[int], real: torch.dtype) -> TwoChains:
+    """By the `wanted` ones of its `inputs`. Both chains start with all of those."""
+    program, notes, tape = chain.program, _notes_of(chain.program), Tape(real)
+    dtypes = [*inputs, *notes.dtypes, *program.dtypes]
+    given, edge = tape.arguments("inputs", dtypes), len(inputs) + len(notes.results)
+
+    def outputs(*moving: Any) -> list[Any]:
+        values = dict(enumerate(given)) | dict(zip(wanted, moving, strict=True))
+
+        def argument(step: Step) -> Any:
+            group, index = step.detail
+            return values[index] if group == "inputs" else tape.record("argument", step.dtype, detail=step.detail)
+
+        return tape.replay(program, argument)
+
+    cotangents = [each.where(given[len(inputs)] != 0, 0) for each in given[edge:]]
+    gradients = pulled_back(outputs, [given[index] for index in wanted], cotangents)[1]
+    both_ways, backward = tape.program(program.groups, gradients), Tape(real)
+    noted = dict(zip(levels(program), backward.arguments("inputs", dtypes)[len(inputs) + 1 : edge], strict=True))
+    second = simplified(backward.program(program.groups, _rewritten(both_ways, backward, noted)))
+    return TwoChains(Chain(notes), Chain(second, reverse=True, padding=0.0), cotangent_is_early=False)

@@ -1,0 +1,133 @@
+"""Short vectors, for the formulas that have several regressors or a whole window.
+
+Such a formula runs on tensors whose first dimension is the vector's, or is traced on a `Column` of symbols. The
+functions here are the few steps that the two take differently.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn._trace.intrinsics import greater_of, lesser_of
+
+
+def _entry_by_entry(method: str) -> Callable[..., "Column"]:
+    def call(self: "Column", *others: Any) -> "Column":
+        operands = [each if isinstance(each, Column) else itertools.repeat(each) for each in others]
+        return Column(getattr(entry, method)(*rest) for entry, *rest in zip(self, *operands, strict=False))
+
+    return call
+
+
+class Column:
+    """Its entries are symbols, or for a matrix, columns. In an operation with a symbol, it has to come first."""
+
+    def __init__(self, entries: Iterable[Any]) -> None:
+        self._entries = list(entries)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def sum(self, dim: int) -> Any:
+        return functools.reduce(operator.add, self)
+
+    def all(self, dim: int) -> Any:
+        return functools.reduce(operator.and_, self)
+
+    __add__, __sub__, __mul__, __and__ = map(_entry_by_entry, ("__add__", "__sub__", "__mul__", "__and__"))
+    __lt__, __le__, __gt__, __ge__ = map(_entry_by_entry, ("lt", "le", "gt", "ge"))
+    eq, abs, sign, sqrt, to, where = map(_entry_by_entry, ("eq", "abs", "sign", "sqrt", "to", "where"))
+
+
+Vector = Any  # a `Column` or a tensor
+
+
+def outer(x: Vector) -> Vector:
+    return x[:, None] * x if isinstance(x, Tensor) else Column(x * each for each in x)
+
+
+def times(symmetric: Vector, x: Vector) -> Vector:
+    """No matrix product, which autocast or TF32 would round."""
+    return (symmetric * x).sum(1) if isinstance(x, Tensor) else Column((row * x).sum(0) for row in symmetric)
+
+
+def diagonal(matrix: Vector) -> Vector:
+    if isinstance(matrix, Tensor):
+        return matrix.diagonal(0, 0, 1).movedim(-1, 0)
+    return Column(list(row)[index] for index, row in enumerate(matrix))
+
+
+def inverse(symmetric: Vector, on_diagonal: Tensor) -> Vector:
+    """With so much added to its diagonal. A singular one gives entries that are huge or not finite, and no error."""
+    size = len(symmetric)
+    if isinstance(symmetric, Tensor):
+        last = (
+            symmetric.movedim((0, 1), (-2, -1)) + on_diagonal[..., None].expand(*symmetric.shape[2:], size).diag_embed()
+        )
+        return torch.linalg.inv_ex(last).inverse.movedim((-2, -1), (0, 1))
+    rows = [[each + on_diagonal if i == j else each for j, each in enumerate(row)] for i, row in enumerate(symmetric)]
+    for pivot in range(size):  # The sweep operator, which leaves minus the inverse.
+        column, scale = list(rows[pivot]), rows[pivot][pivot].reciprocal()
+        for i, j in itertools.combinations_with_replacement(range(size), 2):
+            if pivot in (i, j):
+                rows[i][j] = rows[j][i] = -scale if i == j else column[i + j - pivot] * scale
+            else:
+                rows[i][j] = rows[j][i] = rows[i][j] - column[i] * scale * column[j]
+    return Column(Column(-each for each in row) for row in rows)
+
+
+def slots_of(x: Vector) -> Vector:
+    """0, 1, 2, ... along the vector, in its dtype."""
+    if isinstance(x, Tensor):
+        return torch.arange(len(x), dtype=x.dtype, device=x.device).view(-1, *[1] * (x.ndim - 1))
+    return Column(torch.full_like(each, index) for index, each in enumerate(x))
+
+
+def at_slot(x: Vector, slot: Tensor, most: int) -> Tensor:
+    """`slot` is a whole float from 0 to `most`."""
+    if isinstance(x, Tensor):
+        return x.gather(0, slot.long()[None])[0]
+    found, *others = list(x)[: most + 1]
+    for index, each in enumerate(others, 1):
+        found = each.where(slot == index, found)
+    return found  # type: ignore[no-any-return]
+
+
+def _exchanges(size: int) -> Iterator[tuple[int, int]]:
+    """Batcher's merge exchange, which sorts any number of values."""
+    strides = [1 << level for level in reversed(range((size - 1).bit_length()))]
+    for rank, stride in enumerate(strides):
+        for distance, bit in [(stride, 0), *((larger - stride, stride) for larger in strides[:rank])]:
+            yield from ((low, low + distance) for low in range(size - distance) if low & stride == bit)
+
+
+def in_order(x: Vector) -> Vector:
+    """Of values that are not NaN."""
+    if isinstance(x, Tensor):
+        return x.sort(0).values
+    values = list(x)
+    for low, high in _exchanges(len(values)):
+        values[low], values[high] = lesser_of(values[low], values[high]), greater_of(values[low], values[high])
+    return Column(values)
+
+
+def standing(x: Vector) -> Vector:
+    """For each value, how many are less, minus how many are greater. A NaN is neither, and has 0."""
+    if isinstance(x, Tensor):
+        keys, valid = x.where(x == x, torch.inf).movedim(0, -1).contiguous(), x == x
+        ordered, count = keys.sort().values, valid.sum(0)
+        less, not_more = (torch.searchsorted(ordered, keys, right=side).movedim(-1, 0) for side in (False, True))
+        return (less + not_more.minimum(count) - count).to(x.dtype).where(valid, 0)
+    values, totals = list(x), [torch.zeros_like(each) for each in x]
+    for i, j in itertools.combinations(range(len(values)), 2):
+        sign = (values[i] > values[j]).to(values[i].dtype) - (values[i] < values[j]).to(values[i].dtype)
+        totals[i], totals[j] = totals[i] + sign, totals[j] - sign
+    return Column(totals)

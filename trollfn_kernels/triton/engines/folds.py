@@ -1,0 +1,54 @@
+"""The fold engine: the state of each of some evenly spaced stretches, and of nothing in between."""
+
+import triton
+import triton.language as tl
+
+from trollfn._trace.covers import Folds
+from trollfn_kernels.triton import tiles, tuning
+from trollfn_kernels.triton.engines import states
+from trollfn_kernels.triton.launching import Group, Launch, Plan, scratch_like
+from trollfn_kernels.triton.static import Formula
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts", "origin", "stride", "size", "length"])
+def fold_kernel(
+    planes: tl.tuple,
+    inputs: tl.tuple,
+    encoded: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
+    parts: tl.tensor,
+    origin: tl.tensor,
+    stride: tl.tensor,
+    size: tl.tensor,
+    length: tl.tensor,
+    FORMULA: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """A program takes one stretch. Only its last lane ends with the whole of that."""
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    numbers, lane = tiles.decoded(encoded), tiles.lane_of_thread(TILE)
+    first = origin.to(TILE.index) + part * stride.to(TILE.index)
+    start, stop = tl.maximum(first, 0), tl.minimum(first + size.to(TILE.index), length.to(TILE.index))
+    state = states.empty(FORMULA, TILE)
+    while start < stop:
+        fetched = tiles.fetch_all(inputs, place, start, stop, FORMULA.padding, TILE)
+        run = tiles.unpack_all(fetched, inputs, start, stop, None, FORMULA.padding, TILE)
+        total = states.fold(states.read(run, numbers, FORMULA, TILE), numbers, False, FORMULA)
+        if TILE.lanes > 1:
+            distance = 1
+            while distance < TILE.lanes:
+                total = states.merge(tiles.from_lane(total, lane - distance, TILE), total, numbers, FORMULA)
+                distance *= 2
+        state = states.merge(state, total, numbers, FORMULA)
+        start += TILE.span
+    for field in tl.static_range(len(planes)):
+        tiles.store_one(planes[field], place, part + lane * 0, state[field], lane == TILE.lanes - 1, TILE)
+
+
+def fold_stretches(formula: Formula, folds: Folds, inputs: Group, planes: Group) -> Plan:
+    stretch, summary = scratch_like(planes[0], formula.real, max(folds.size, 2)), formula.unfinished
+    tile = tuning.tile_for(stretch, formula.real, tuning.run_length("fold", formula), index=formula.index)
+    arguments = *folds, inputs[0].shape[-1], summary
+    yield Launch(fold_kernel, tile, planes[0].shape[-1], (planes, inputs), arguments, summary.numbers)

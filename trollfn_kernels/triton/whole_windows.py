@@ -1,0 +1,104 @@
+"""The whole-window engine: a thread holds every value of a short window in registers. All tensors have one shape."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trollfn._trace.covers import Cover
+from trollfn._trace.selections import WholeWindows
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.totals import adding_up
+from trollfn_kernels.triton import plans, registers, tiles, tuning
+from trollfn_kernels.triton.engines.window import clipped
+from trollfn_kernels.triton.launching import Group, Launch, Plan
+from trollfn_kernels.triton.printing import printed
+from trollfn_kernels.triton.static import Jitted, Static
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Whole(Static):
+    program: Jitted
+    slots: int
+    padding: float = math.nan
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts", "part_length", "skip", "before", "after", "length"])
+def whole_kernel(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    grads: tl.tuple,
+    bounds: tl.tuple,
+    encoded: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
+    parts: tl.tensor,
+    part_length: tl.tensor,
+    skip: tl.tensor,
+    before: tl.tensor,
+    after: tl.tensor,
+    length: tl.tensor,
+    WHOLE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """With `grads`, it adds a gradient to the output."""
+    SLOTS: tl.constexpr = WHOLE.slots
+    PADDING: tl.constexpr = WHOLE.padding
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    numbers = tiles.decoded(encoded)
+    start = skip + part * part_length
+    stop = tl.minimum(start + part_length, length)
+    while start < stop:
+        position = registers.unvectorised(start + tiles.lane_of_thread(TILE))
+        exists = position < length
+        if len(bounds) > 0:
+            low, high = [tiles.load_one(bound, place, position, exists, TILE).to(TILE.index) for bound in bounds]
+        else:
+            low, high = tl.maximum(position - before, 0), tl.minimum(position + after + 1, length)
+        size = tl.where(exists, tl.maximum(high - low, 0), 0)
+        wanted, values = [], []
+        for slot in tl.static_range(SLOTS):
+            wanted = wanted + [size > slot]
+        for index in tl.static_range(len(inputs)):
+            values = values + tiles.load_steps(inputs[index], place, low, wanted, PADDING, TILE)
+        cotangents = [tiles.load_one(grad, place, position, exists, TILE) for grad in grads]
+        results = WHOLE.program(values, [size], cotangents, numbers)
+        if len(grads) == 0:
+            tiles.store_one(outputs[0], place, position, results[0], exists, TILE)
+        else:
+            for slot in tl.static_range(SLOTS):
+                tiles.add_one(outputs[0], place, low + slot, results[slot], wanted[slot] & (results[slot] != 0), TILE)
+        start += TILE.span
+
+
+@functools.cache
+def _whole_of(form: WholeWindows) -> Whole:
+    return Whole(printed(form.program), form.slots)
+
+
+def _run(
+    form: WholeWindows, output: Tensor, inputs: Group, grads: Group, cover: Cover, numbers: Sequence[float]
+) -> None:
+    def plan(*groups: Group) -> Plan:
+        tile, length = tuning.ranges_tile(groups[0][0], form.slots + 4, form.index), output.shape[-1]
+        part_length = 2 * tuning.RANGE_WALK * tile.span
+        arguments = part_length, cover.skip, *clipped(cover.before, cover.after, length), length, _whole_of(form)
+        yield Launch(whole_kernel, tile, cdiv(length - cover.skip, part_length), groups, arguments, len(numbers))
+
+    plans.run(plan, ([output], inputs, grads, cover.limits), (form, cover.within(())), numbers)
+
+
+def write(output: Tensor, form: WholeWindows, inputs: Group, cover: Cover, numbers: Sequence[float]) -> None:
+    _run(form, output, inputs, (), cover, numbers)
+
+
+def write_gradient(
+    output: Tensor, form: WholeWindows, grad: Tensor, x: Tensor, cover: Cover, numbers: Sequence[float]
+) -> None:
+    with adding_up([output], form.real) as (total,):
+        _run(form, total, [x], [grad], cover, numbers)
