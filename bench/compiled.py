@@ -74,7 +74,8 @@ def main() -> None:
         if re.search(only, label := f"{row.table} {row.function} {row.window} {row.data} {row.along}"):
             print(label)
             x = torch.empty(row.data.shape, dtype=getattr(torch, row.data.dtype), requires_grad=row.backward)
-            result = row.call(*[x] * row.series, dim=row.data.dim, **row.labels("cpu"))
+            others = [x.detach()[0].clone() if row.name == "ols" else x] * (row.series - 1)
+            result = row.call(x, *others, dim=row.data.dim, **row.labels("cpu"))
             if row.backward:
                 torch.autograd.grad(result, x, torch.empty_like(result))
 

@@ -15,6 +15,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+import trollfn
 from bench.peers import PEERS, Contender
 from bench.rows import Row
 
@@ -64,6 +65,8 @@ def in_parallel(function: Callable[[Any], object], items: Sequence[object]) -> N
 
 
 def _tensors(result: Any) -> list[Tensor]:
+    if isinstance(result, trollfn.Fit):
+        return [*result.coefficients, *result[1:]]
     return [result] if isinstance(result, Tensor) else list(result.values() if isinstance(result, dict) else result)
 
 
@@ -92,8 +95,8 @@ def with_backward(call: Callable[[], Tensor], inputs: Sequence[Tensor], cotangen
     return both
 
 
-def _peak_memory(call: Callable[[], object], x: Tensor) -> float:
-    """What the call has torch allocate at its peak, results included, over the size of one input."""
+def peak_memory(call: Callable[[], object], x: Tensor) -> float:
+    """What the call has torch allocate at its peak, results included, over the size of `x`."""
     if x.is_cpu:
         with torch.autograd.profiler.profile(profile_memory=True) as profile:
             call()
@@ -107,14 +110,15 @@ def _peak_memory(call: Callable[[], object], x: Tensor) -> float:
 
 def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
     """Results are compared with trollfn's tensor operations in float64, which the tests compare with an oracle."""
-    inputs = [each.requires_grad_(row.backward) for each in row.inputs(device)]
+    inputs = row.inputs(device)
+    learned = [each.requires_grad_() for each in inputs if row.backward and each.shape == inputs[0].shape]
     cotangent = torch.randn_like(inputs[0]) if row.backward else inputs[0]
     sample = [_sampled(each, row).requires_grad_(row.backward) for each in inputs]
     labels = row.labels(device)
     with mock.patch.dict(os.environ, TROLLFN_BACKEND="tensor"):
         want = _tensors(row.call(*sample, dim=-1, **{name: _sampled(each, row) for name, each in labels.items()}))
         if row.backward:
-            want = list(torch.autograd.grad(want, sample, _sampled(cotangent, row)))
+            want = list(torch.autograd.grad(want, sample[: len(learned)], _sampled(cotangent, row)))
     contenders: dict[str, Contender] = {
         "trollfn": (row.bound(*inputs, dim=row.data.dim, **labels), lambda result: result)
     }
@@ -128,7 +132,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
             continue
         # The CPU's peers have no gradients, so their forward pass alone is timed.
         is_whole = name == "trollfn" or device == "cuda" or not row.backward
-        call = with_backward(contender[0], inputs, cotangent) if row.backward and is_whole else contender[0]
+        call = with_backward(contender[0], learned, cotangent) if row.backward and is_whole else contender[0]
         try:
             got = [_sampled(each, row) for each in _tensors(contender[1](call()))]
         except torch.OutOfMemoryError:
@@ -143,7 +147,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
                 raise AssertionError(f"{row} is wrong: {results[name]}, NaN in the same places: {same_gaps}")
         calls[name] = call
         if timed and (device == "cuda" or name == "trollfn"):
-            results[name]["memory"] = _peak_memory(call, inputs[0])
+            results[name]["memory"] = peak_memory(call, inputs[0])
     target = torch.empty_like(inputs[0])
     times = side_by_side(calls | {"copy": lambda: target.copy_(inputs[0].detach())}, device) if timed else {}
     for name in calls:
@@ -153,6 +157,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
         "function": row.function,
         "window": row.window,
         "data": str(row.data),
+        **({"weighted": True} if row.weighted else {}),
         **({"along": row.along} if row.along else {}),
         **({"backward": True} if row.backward and row.table != "training" else {}),
         "copy": times.get("copy"),

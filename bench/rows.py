@@ -11,6 +11,7 @@ from torch import Tensor
 import trollfn
 
 _SECOND = 10**9
+FACTORS = 3  # the regressors of a fit, which all series share
 
 
 def _merge_rallies(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -19,6 +20,13 @@ def _merge_rallies(old: tuple[Tensor, ...], new: tuple[Tensor, ...]) -> tuple[Te
 
 
 RALLY = trollfn.Statistic(lambda x: (x, x, torch.zeros_like(x)), _merge_rallies, lambda state: state[2])
+
+
+_OWN_OPTIONS: dict[str, dict[str, Any]] = {
+    "quantile": {"q": 0.9},
+    "stats": {"stats": ("mean", "std", "min", "max")},
+    "trimmed_mean": {"proportion": 0.1},
+}
 
 
 class Data(NamedTuple):
@@ -49,6 +57,7 @@ class Row(NamedTuple):
     backward: bool = False
     peers: tuple[str, ...] = ()
     along: str = ""  # "times" or "segments", which all series share; or "own times" or "own segments"
+    weighted: bool = False  # Its last series are then sample weights.
 
     @property
     def function(self) -> str:
@@ -56,15 +65,19 @@ class Row(NamedTuple):
 
     @property
     def series(self) -> int:
-        return 3 if self.name == "reduce" else 2 if self.name in ("cov", "corr", "affine_scan") else 1
+        usual = {"reduce": 3, "ols": 1 + FACTORS, **dict.fromkeys(("cov", "corr", "spearman", "affine_scan"), 2)}
+        return usual.get(self.name, 1) + self.weighted
 
     @property
     def min_periods(self) -> int:
-        return max(self.window // 2, 4) if self.family == "rolling" else 1
+        return max(self.window // 2, 4) if self.family == "rolling" or self.name == "ols" else 1
 
     def inputs(self, device: str) -> list[Tensor]:
         if self.name == "affine_scan":
             return [torch.rand(self.data.shape, device=device), torch.randn(self.data.shape, device=device)]
+        if self.name == "ols":
+            y = self.data.make(device, 0)  # Random walks as factors would now and then be nearly collinear.
+            return [y, *torch.randn(FACTORS, y.shape[-1], generator=torch.Generator().manual_seed(1)).to(y)]
         return [self.data.make(device, seed) for seed in range(self.series)]
 
     def labels(self, device: str) -> dict[str, Tensor]:
@@ -87,9 +100,14 @@ class Row(NamedTuple):
             return functools.partial(function, _merge_rallies, inputs, self.window, dim=dim)
         if self.name == "statistic":
             function = functools.partial(function, RALLY)
-        options: dict[str, Any] = {"quantile": {"q": 0.9}, "stats": {"stats": ("mean", "std", "min", "max")}}.get(
-            self.name, {}
-        )
+        options = dict(_OWN_OPTIONS.get(self.name, {}))
+        if self.weighted:
+            *inputs, options["sample_weights"] = inputs
+        if self.name == "ols":
+            inputs, options["min_periods"] = (inputs[0], inputs[1:]), self.min_periods
+            function = (
+                (lambda *each, **more: trollfn.rolling_ols(*each, **more).residual) if self.backward else function
+            )
         if self.family == "rolling":
             options |= {"window": self.window * (_SECOND if "times" in labels else 1), "min_periods": self.min_periods}
         if self.family == "ewm":
@@ -130,6 +148,17 @@ def _own() -> Iterator[Row]:
     yield from (Row("own", family, "statistic", backward=True) for family in ("rolling", "expanding"))
     yield Row("own", "rolling", "statistic", backward=True, along="times")
     yield Row("own", "rolling", "max_drawdown", backward=True)
+
+
+def _several() -> Iterator[Row]:
+    for family in ("rolling", "expanding", "ewm"):
+        yield Row("several", family, "ols", 250)
+    yield Row("several", "rolling", "ols", 250, backward=True)
+    yield from (Row("several", "rolling", name, weighted=True) for name in ("mean", "std"))
+    yield Row("several", "rolling", "mean", backward=True, weighted=True)
+    for name in ("spearman", "median_abs_deviation", "trimmed_mean"):
+        yield from (Row("several", "rolling", name, window) for window in (20, 60))
+    yield Row("several", "rolling", "trimmed_mean", 20, backward=True)
 
 
 SHAPES = (
@@ -174,7 +203,7 @@ def gpu_rows() -> list[Row]:
         Row("small", family, name, 20, Data((32, 256)), peers=("torchrolling",))
         for family, name in (("rolling", "mean"), ("rolling", "std"), ("rolling", "corr"), ("ewm", "mean"))
     ]
-    return [*_panel(), *_training(), *_own(), *_shapes(), *_irregular(), *small]
+    return [*_panel(), *_training(), *_own(), *_several(), *_shapes(), *_irregular(), *small]
 
 
 def _cpu_panel(dtype: str) -> Iterator[Row]:

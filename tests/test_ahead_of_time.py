@@ -31,6 +31,10 @@ def every_formula():
         with_gradient(lambda x, name=name: BY_ID[f"ewm_{name}"](x, x, alpha=x), 200)
     with_gradient(lambda x: trollfn.affine_scan(x, x, initial=x[0], reverse=True), 200)
     with_gradient(trollfn.expanding_sum, 200)
+    with_gradient(lambda x: trollfn.rolling_ols(x, [x], 5, stderr=True, sample_weights=x).r2, 200)
+    with_gradient(lambda x: trollfn.rolling_mean(x, 5, sample_weights=x), 200)
+    with_gradient(lambda x: trollfn.ewm_ols(x, [x], 0.1).r2, 200)
+    with_gradient(lambda x: trollfn.ewm_mean(x, x, adjust=False, initial=1.0), 200)
     for operations in OPERATIONS.values():
         statistic = trollfn.Statistic(
             lambda x: (x, -x), lambda old, new: new, lambda state, f=operations: sum(f(*state))
@@ -50,7 +54,9 @@ def every_path():
     trollfn.rolling_median(torch.zeros(20_000), 1000)
     trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
     two_ticks(trollfn.ewm_var, torch.zeros(2, 40, 3, dtype=torch.bfloat16), span=9, segments=torch.arange(3))
+    trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)
     steps = torch.arange(700)
+    with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, times=steps), 700, dtype=torch.float16)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)
@@ -72,7 +78,9 @@ def test_compiles(target, calls):
         "range_kernel",
         "pull_kernel",
         "walk_kernel",
+        "whole_kernel",
     }
+    engines |= {"fold_kernel"} if calls == "every_path" else set()
     assert engines <= set(run_python("-m", "tests.test_ahead_of_time", target, calls).split())
 
 

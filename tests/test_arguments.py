@@ -13,7 +13,13 @@ from tests.cases import CASES, assert_matches
 X = torch.randn(3, 8)
 GOOD = {
     **{"x": X, "y": X, "a": X, "b": X, "elems": X, "window": 3, "size": 3, "block": 3, "q": 0.5, "alpha": 0.5},
-    **{"weights": torch.ones(3), "stats": ("mean",), "combine": "sum", "fn": lambda windows: windows.sum(-1)},
+    **{
+        "weights": torch.ones(3),
+        "proportion": 0.1,
+        "stats": ("mean",),
+        "combine": "sum",
+        "fn": lambda windows: windows.sum(-1),
+    },
     "statistic": trollfn.Statistic(lambda x: x, torch.add, lambda total: total),
 }
 NOT_TENSORS = [(TypeError, [1.0, 2.0]), (TypeError, np.ones(8)), (TypeError, X.to_sparse())]
@@ -23,7 +29,7 @@ NOT_INTEGERS = [(TypeError, 2.0), (TypeError, True), (TypeError, "3"), (TypeErro
 NOT_FLAGS = [(TypeError, 1), (TypeError, "yes"), (TypeError, None)]
 NOT_CHOICES = [(ValueError, "other"), (TypeError, None)]
 BAD = {
-    **dict.fromkeys(["x", "y", "b"], NOT_REAL),
+    **dict.fromkeys(["x", "y", "b", "sample_weights"], NOT_REAL),
     **{
         name: [*NOT_INTEGERS, (ValueError, 0), (ValueError, -2)]
         for name in ("window", "size", "block", "step", "limit")
@@ -35,6 +41,10 @@ BAD = {
     "segments": [*NOT_TENSORS, (TypeError, X), (ValueError, torch.arange(5))],
     "statistic": [(TypeError, torch.add)],
     "dtype": [(TypeError, "float64"), (ValueError, torch.bool), (ValueError, torch.int64)],
+    **dict.fromkeys(["intercept", "stderr"], NOT_FLAGS),
+    "ridge": [(ValueError, -1.0), (ValueError, math.inf), (TypeError, None)],
+    "proportion": [(ValueError, 0.6), (ValueError, -0.1), (ValueError, math.nan), (TypeError, "0.1")],
+    "across": [*NOT_INTEGERS, (ValueError, 2)],
     "periods": NOT_INTEGERS,
     "dim": [*NOT_INTEGERS, (ValueError, 2), (ValueError, -3)],
     "fill_value": [(TypeError, None), (TypeError, "0"), (TypeError, True), (ValueError, 1e300), (ValueError, 10**400)],
@@ -71,9 +81,11 @@ def good_arguments(name):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_argument_is_checked(name):
     good, parameters = good_arguments(name)
+    good |= {"x": [X]} if name.endswith("_ols") else {"adjust": False} if name == "ewm_mean" else {}
     getattr(trollfn, name)(**good)
     for argument in parameters:
         for error, value in NOT_TENSORS if (name, argument) == ("windows", "x") else BAD[argument]:
+            value = [value] if argument == "x" and name.endswith("_ols") else value
             instead = {"alpha": None} if argument in ("com", "span", "halflife") else {}
             with pytest.raises(error, match=rf"^{name}: .*\b{argument}\b.* must be .*, got .+"):
                 getattr(trollfn, name)(**{**good, **instead, argument: value})
@@ -93,6 +105,9 @@ def test_every_argument_is_checked(name):
         (lambda: trollfn.ewm_mean(X, 0.5, span=3), "got alpha and span"),
         (lambda: trollfn.ewm_mean(X, span=3, times=torch.arange(8)), "with times, the decay must be a halflife"),
         (lambda: trollfn.rolling_mean(X, 0.0, times=torch.arange(8)), "window must be above 0, got 0.0"),
+        (lambda: trollfn.rolling_ols(X, [X], 3, ridge=1.0, stderr=True), "ridge must be 0 with stderr=True"),
+        (lambda: trollfn.expanding_ols(X, [X] * 129), "from 1 to 128, got 129"),
+        (lambda: trollfn.rolling_mean(X, 3, sample_weights=X[:, :5]), "sample_weights must be broadcastable against x"),
         (lambda: trollfn.ewm_sum(X, 0.5, adjust=False), "adjust must be True"),
         (
             lambda: trollfn.associative_scan(lambda a, b: a.sum(), X),
@@ -105,6 +120,11 @@ def test_every_argument_is_checked(name):
 def test_arguments_that_do_not_fit_together(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_bare_tensor_of_regressors_is_refused():
+    with pytest.raises(TypeError, match=r"such as \[x\] or x.unbind\(\)"):
+        trollfn.rolling_ols(X, X, 3)
 
 
 def test_a_duration_with_a_unit_is_refused():

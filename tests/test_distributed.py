@@ -25,6 +25,10 @@ def calls():
         "plain times": lambda x, y, *_: trollfn.rolling_mean(x, 9, times=torch.arange(12) ** 2),
         "affine_scan": lambda x, y, *_: trollfn.affine_scan(y, y * y, initial=y[..., 0]),
         "affine_scan of numbers": lambda x, y, *_: trollfn.affine_scan(0.5, y, initial=1.0),
+        "weights": lambda x, y, times, ids: trollfn.rolling_std(x, 5, sample_weights=y * y, segments=ids),
+        "fit": lambda x, y, *_: trollfn.ewm_ols(x, [y, y * y], 0.1, ridge=0.1).coefficients[1],
+        "wide fit": lambda x, y, *_: trollfn.rolling_ols(x, [(y * k).cos() for k in range(6)], 5, ridge=0.1).r2,
+        "starting value": lambda x, y, *_: trollfn.ewm_mean(x, 0.1, adjust=False, initial=1.0),
         "time first": lambda x, y, *_: trollfn.rolling_cov(x.permute(2, 0, 1), y.permute(2, 0, 1), 3, dim=0).permute(
             1, 2, 0
         ),

@@ -80,7 +80,7 @@ def test_a_wide_fit_in_stretches(case, along, native, monkeypatch):
 
 @pytest.mark.parametrize("family", ["rolling", "expanding", "ewm"])
 def test_the_memory_of_a_wide_fit_does_not_grow_with_the_pairs_of_a_long_series(family, compiled_cpu, monkeypatch):
-    monkeypatch.setattr("trollfn._ops.wide_fits._PAIR_STEPS", 2**18)
+    monkeypatch.setattr("trollfn._ops.wide_fits._PAIR_STEPS", 2**17)
     case = Joint(family, "ols", 33)
     short, long = (case.data(length).float() for length in (600, 1500))
     more = peak_bytes(lambda: case(long, **case.options())) - peak_bytes(lambda: case(short, **case.options()))

@@ -1,6 +1,7 @@
 """One history, sharded over time on two and three gloo ranks."""
 
 import datetime
+import functools
 import os
 
 import pytest
@@ -35,6 +36,16 @@ def functions():
         "no limit": lambda x, *_: trollfn.ffill(x) + trollfn.rolling_mean(x, 10**12, min_periods=1),
         "far back": lambda x, *_: trollfn.shift(x, 10**12, mode="clamp"),
         "integers": lambda x, y, times, ids: trollfn.diff(times) * x,
+        "weights": lambda x, y, times, ids: trollfn.expanding_std(x, sample_weights=y * y, segments=ids),
+        "fits": lambda x, y, *_: sum(
+            fit(x, [(y * k).cos() for k in range(1, size)], ridge=0.1).r2
+            for fit in (trollfn.expanding_ols, functools.partial(trollfn.ewm_ols, alpha=0.1))
+            for size in (3, 8)
+        ),
+        "starting value": lambda x, *_: trollfn.ewm_mean(x, 0.1, adjust=False, initial="mean", min_periods=9),
+        "matrices": lambda x, *_: sum(
+            each[..., 0].mT for each in (trollfn.rolling_cov_matrix(x, 9), trollfn.expanding_cov_matrix(x))
+        ),
         "composed": lambda x, y, times, ids: features(x, y, times)["calm"] + features(x, y, times)["flow"],
     }.items()
 

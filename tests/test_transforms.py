@@ -6,8 +6,10 @@ from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.func import functionalize, grad, hessian, jacfwd, jacrev, jvp, vmap
 
 import trollfn
-from tests import oracle
+from tests import oracle, oracle_joint
 from tests.cases import BY_ID, CASES, EPOCH, assert_matches, gappy
+from tests.cases_joint import JOINT, Joint
+from tests.test_matrices import matrix, pair_by_pair
 from tests.test_own import COMPOSED, by_loop
 
 LENGTH = 7
@@ -103,6 +105,45 @@ FUNCTIONS |= {
     f"{name} in segments": of_case(BY_ID[name], "segments")
     for name in ("rolling_corr", "expanding_median", "rolling_weighted_mean", "ewm_std", "pct_change", "bfill")
 }
+
+
+def of_joint(case):
+    """Its other series are made of the two. A ridge keeps so few rows well conditioned."""
+    options = case.options(min_periods=3, **({"ridge": 0.3} if case.name == "ols" else {}))
+
+    def values(both):
+        more = [(index * clean(both)[1] + clean(both)[0]).cos() + 2 for index in range(case.series + case.weighted - 1)]
+        return torch.stack([both[0], *more])
+
+    return tuple(
+        lambda both, call=call: call(values(both), **options).nan_to_num(0).sum(0) for call in (case, case.expected)
+    )
+
+
+def of_matrix(case):
+    def call(both, function, **more):
+        alpha = {"alpha": clean(both)[1:].sigmoid()} if case.family == "ewm" else {}
+        return function(case, both, **case.options(5, step=2, **alpha), **more).nan_to_num(0)[:, 0].flatten()
+
+    def by_oracle(both):
+        if case.family != "ewm":
+            return call(both, pair_by_pair, by_oracle=True)
+        row = [case.expected(both[0], each, alpha=clean(both)[1].sigmoid()) for each in both]
+        return torch.stack(row, 1)[::2].nan_to_num(0).flatten()
+
+    return lambda both: call(both, matrix), by_oracle
+
+
+_FITS = [Joint(family, "ols", series) for family in ("rolling", "ewm") for series in (3, 7)]
+FUNCTIONS |= {
+    case.id: of_joint(case)
+    for case in (JOINT["rolling_mean weighted"], JOINT["expanding_linregress 1 weighted"], *_FITS)
+}
+FUNCTIONS |= {f"{name}_matrix": of_matrix(BY_ID[name]) for name in ("rolling_cov", "ewm_cov")}
+FUNCTIONS["a starting value"] = (
+    lambda both: trollfn.ewm_mean(both[0], clean(both)[1].sigmoid(), adjust=False, initial=both[1, 0] ** 2),
+    lambda both: oracle_joint.started_mean(both[0], clean(both)[1].sigmoid(), both[1, 0] ** 2),
+)
 every_function = pytest.mark.parametrize("name", FUNCTIONS)
 
 

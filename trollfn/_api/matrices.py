@@ -18,8 +18,9 @@ from trollfn._options import Decay
 def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> tuple[Tensor, dict[str, Any]]:
     """As [..., series, time], with the `labels` to match. All the series of a matrix share those."""
     x = checks.real_tensor(function, "x", x)
-    tensors = {name: checks.tensor(function, name, each) for name, each in labels.items() if isinstance(each, Tensor)}
-    tensors = {name: each for name, each in tensors.items() if each.ndim}
+    for name, check in (("times", checks.times), ("segments", checks.segments)):
+        labels |= {} if labels.get(name) is None else {name: check(function, labels[name])}
+    tensors = {name: each for name, each in labels.items() if isinstance(each, Tensor) and each.ndim}
     ndim = len(checks.common_shape(function, {"x": x, **tensors}))
     if ndim < 2:
         raise checks.wrong_value(function, "x", "of at least two dimensions, for its series and for time", x)
@@ -37,8 +38,8 @@ def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> 
 
 def _of_windows(frame: Frame, x: Tensor, acc_dtype: torch.dtype | None, ddof: int = 0) -> Tensor:
     series = frame.prepare({"x": x}, acc_dtype)
-    windows = frame.over(series, ddof=ddof)
-    return window_matrix_op([series.x], name_of(frame.function), windows.skip, frame.step, windows)[0].to(series.dtype)  # type: ignore[no-any-return]
+    windows, step = frame.over(series, ddof=ddof), series.within_reach(frame.step)
+    return window_matrix_op([series.x], name_of(frame.function), windows.skip, step, windows)[0].to(series.dtype)  # type: ignore[no-any-return]
 
 
 def _decayed(
@@ -48,6 +49,7 @@ def _decayed(
     x, labels = laid_out(function, x, across, dim, times=times, segments=decay.segments, **{rate.form: rate.value})
     rate, decay = rate._replace(value=labels[rate.form]), decay._replace(segments=labels["segments"])
     series, alpha, checked = rate.for_ops({"x": x}, decay, -1, acc_dtype, labels["times"])
+    step = series.within_reach(step)
     if times is not None and saves_up_gaps(decay):  # Each pair then has decays of its own.
         rows = (rate.statistic({"x": row, "y": x}, decay, -1, acc_dtype, labels["times"]) for row in x.split(1, -2))
         return mirrored(torch.stack([each[..., ::step].mT.clone() for each in rows], -2))

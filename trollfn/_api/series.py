@@ -45,9 +45,13 @@ class Series(NamedTuple):
         assert self.times is not None
         return (self.times, None) if self.segments is None else torch.broadcast_tensors(self.times, self.segments)
 
+    def within_reach(self, step: int) -> int:
+        """The same outputs, by a step whose product with a stride cannot overflow."""
+        return step if step < 2**20 else min(step, self.x.shape[-1] + 1)
+
     def restored(self, result: Tensor, step: int = 1, is_count: bool = False) -> Tensor:
         if step != 1:
-            result = result[..., ::step].clone()  # A view would keep every skipped output alive.
+            result = result[..., :: self.within_reach(step)].clone()  # A view would keep every skipped output alive.
         if not self.dtype.is_floating_point:
             result = integers.from_int64(result, self.dtype)
         elif self.x.dtype != self.dtype:

@@ -49,7 +49,7 @@ def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse
         return
     if backend == "llvm":
         inputs = _expanded(b, _is_first(b, reverse), a, b, initial)
-        engines(backend, "chains").write(output, affine(reverse, initial is not None), inputs, (), torch.float64, ())
+        engines(backend, "chains").write([output], affine(reverse, initial is not None), inputs, (), torch.float64, ())
         return
     for chunk, *inputs in in_chunks(given(output, b, a, initial)):
         factors, y = _forward_form(inputs[0], inputs[1], None if initial is None else inputs[2], reverse)

@@ -31,7 +31,8 @@ def links_of(statistic: Weighted) -> tuple[str, ...]:
     if not (statistic.answers and statistic.products):
         return LINKS
     of_series = [f"{kind} {index}" for index in range(statistic.series) for kind in ("last", "above")]
-    return "spoilt", "count", "weight", "held weight", *of_series, *(f"moment {i}{j}" for i, j in statistic.products)
+    moments = [f"moment {i}{j}" for i, j in statistic.products]
+    return "spoilt", "count", "weight", "held weight", "pairs", *of_series, *moments
 
 
 def resumed_links(statistic: Weighted, saved: Values) -> dict[str, Tensor]:

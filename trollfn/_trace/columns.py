@@ -69,10 +69,11 @@ def inverse(symmetric: Vector, on_diagonal: Tensor) -> Vector:
     """With so much added to its diagonal. A singular one gives entries that are huge or not finite, and no error."""
     size = len(symmetric)
     if isinstance(symmetric, Tensor):
-        last = (
-            symmetric.movedim((0, 1), (-2, -1)) + on_diagonal[..., None].expand(*symmetric.shape[2:], size).diag_embed()
-        )
-        return torch.linalg.inv_ex(last).inverse.movedim((-2, -1), (0, 1))
+        last = symmetric.movedim((0, 1), (-2, -1))
+        last = last + on_diagonal[..., None].expand(last.shape[:-1]).diag_embed()
+        scale = last.detach().diagonal(0, -2, -1).rsqrt()  # Otherwise units would decide the pivots.
+        scale = scale[..., None] * scale[..., None, :]
+        return (torch.linalg.inv_ex(last * scale).inverse * scale).movedim((-2, -1), (0, 1))
     rows = [[each + on_diagonal if i == j else each for j, each in enumerate(row)] for i, row in enumerate(symmetric)]
     for pivot in range(size):  # The sweep operator, which leaves minus the inverse.
         column, scale = list(rows[pivot]), rows[pivot][pivot].reciprocal()
