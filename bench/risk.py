@@ -16,9 +16,7 @@ from bench.rows import Data, Row
 from bench.setting import add_device, setting
 
 RETURNS, WINDOW, STEP = Data((500, 2500)), 252, 21
-REGRESSION = Row(
-    "", "rolling", "ols", 250, Data((200, 10_000), dtype="float64"), peers=("pandas", "polars", "polars-ols")
-)
+REGRESSION = Row("", "rolling", "ols", 250, Data((200, 10_000)), peers=("pandas", "polars", "polars-ols"))
 Calls = dict[str, Callable[[], Any]]
 
 
@@ -37,11 +35,11 @@ def _matrices(x: Tensor) -> Calls:
     table = pd.DataFrame(x.numpy().T)
 
     def by_pandas() -> list[Any]:
-        """A matrix for each wanted window. `rolling.corr` takes no step, and is slower."""
+        """`rolling.corr` takes no step, so this is its quicker way."""
         ends = range(1, len(table) + 1, STEP)
         return [table.iloc[max(end - WINDOW, 0) : end].corr(min_periods=WINDOW // 2) for end in ends]
 
-    return calls | {"pandas": by_pandas}
+    return calls | {"pandas, window by window": by_pandas, "pandas, rolling": lambda: table.rolling(**options).corr()}
 
 
 def _regressions() -> Calls:
@@ -62,8 +60,8 @@ def _regressions() -> Calls:
         for index in range(len(y))
     ]
     calls = {"trollfn": REGRESSION.bound(y, *factors, dim=-1), "polars-ols": lambda: table.select(fits)}
-    want = torch.tensor(list(calls["polars-ols"]()["0"][-1].values())[: len(factors)], dtype=torch.float64)
-    torch.testing.assert_close(calls["trollfn"]().coefficients[:, 0, -1], want)
+    want = torch.tensor(list(calls["polars-ols"]()["0"][-1].values())[: len(factors)])
+    torch.testing.assert_close(calls["trollfn"]().coefficients[:, 0, -1], want, rtol=0, atol=1e-4)
     return calls
 
 

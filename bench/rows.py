@@ -25,6 +25,7 @@ RALLY = trollfn.Statistic(lambda x: (x, x, torch.zeros_like(x)), _merge_rallies,
 _OWN_OPTIONS: dict[str, dict[str, Any]] = {
     "quantile": {"q": 0.9},
     "stats": {"stats": ("mean", "std", "min", "max")},
+    "corr_matrix": {"step": 21},
     "trimmed_mean": {"proportion": 0.1},
 }
 

@@ -41,6 +41,7 @@ _DECIDING = {
     ("RUNS", "scan", 4): [Row("", "expanding", "std")],
     ("RUNS", "scan", 8): [Row("", "expanding", "corr")],
     ("RUNS", "scan", 16): [Row("", "expanding", "corr", data=_DOUBLE)],
+    ("RUNS", "fold", 8): [Row("", "rolling", "corr_matrix", 252, Data((500, 2500)))],
     ("RUNS", "recurrence", 2): [Row("", "primitive", "affine_scan")],
     ("RUNS", "recurrence", 3): [Row("", "ewm", "mean")],
     ("RUNS", "recurrence", 4): [Row("", "ewm", "var")],

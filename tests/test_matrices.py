@@ -131,7 +131,7 @@ def test_layouts_dtypes_and_nothing(case, native):
 
 @each_case("rolling_corr", "ewm_cov")
 def test_memory_goes_with_the_outputs(case, compiled_cpu, monkeypatch):
-    monkeypatch.setattr("trollfn._ops.matrices._CPU_SCRATCH", 0)
+    monkeypatch.setattr("trollfn._ops.matrices._CPU_SCRATCH", 2**20)
     x = gappy(128, 1000).float()
     assert peak_bytes(lambda: matrix(case, x, **case.options(252, step=21))) < 4 * 48 * 128 * 128 * 4
 

@@ -18,7 +18,7 @@ from trollfn._ops.windows import LIMITS, WINDOWS
 from trollfn._options import Decay, Windows
 from trollfn._statistics.reducing import numbers_of
 
-_CPU_SCRATCH, _SCRATCH = 2**23, 2**25  # elements that a block may always have
+_CPU_SCRATCH, _SCRATCH = 2**23, 2**25  # elements that a block may have
 _STATES = 12  # how many elements of scratch a strided output takes
 
 
@@ -41,9 +41,9 @@ def _sides(x: Tensor, rows: slice) -> Tensors:
 
 
 def _blocks(x: Tensor, per_pair: int, outputs: int) -> Iterator[slice]:
-    """With scratch of at most two outputs, where a pair takes `per_pair` elements of it."""
+    """Where a pair takes `per_pair` elements of scratch. A card is kept busy by as much of that as two outputs are."""
     size, matrices = x.shape[-2], x[..., 0, 0].numel()
-    pairs = max(2 * size * size * outputs, (_CPU_SCRATCH if x.is_cpu else _SCRATCH) // matrices) // per_pair
+    pairs = (_CPU_SCRATCH // matrices if x.is_cpu else max(2 * size * size * outputs, _SCRATCH // matrices)) // per_pair
     stop = size
     while stop:
         start = max(stop - max(1, pairs // stop), 0)

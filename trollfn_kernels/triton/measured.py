@@ -7,7 +7,7 @@ RUNS = {
     "window gradient": {1: 8, 3: 4, 6: 4, 7: 4},
     "window adjoint": {4: 8},
     "scan": {2: 16, 4: 16, 8: 16, 16: 8},
-    "fold": {4: 16, 8: 8},
+    "fold": {8: 8},
     "recurrence": {2: 16, 3: 16, 4: 16, 7: 16, 10: 8, 14: 8},
 }
 # For some kinds of call: the registers that a thread may have, by the size of its state.
