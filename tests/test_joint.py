@@ -152,6 +152,16 @@ def test_float32_weights_of_any_size_hide_a_spike(case, scale, fast_backend):
     )
 
 
+@each_of([each for each in WEIGHTED if each.name in ("mean", "var")], "rolling")
+def test_float32_gradients_by_weights_at_a_high_level(case, fast_backend):
+    values, cotangent, options = case.data(2, 100), torch.randn(1, 2, 100), case.options(window=30, min_periods=20)
+    values[0] += 1e6
+    got = gradients(lambda each: case(each, **options), [fast_backend.put(values.float())], cotangent)
+    assert_matches(
+        *got, *gradients(lambda each: case.expected(each, **options), [values.float().double()], cotangent), 1e-5
+    )
+
+
 EVERY_FIT = [Joint(family, "ols", series) for family in ("rolling", "expanding", "ewm") for series in (4, 8)]
 
 

@@ -54,12 +54,14 @@ class Polynomial(NamedTuple):
     sums: the summary that adds polynomials. Its `lift` takes their fields, and all zeros is the empty sum.
     at(polynomial, *values): the gradient by each series.
     takes_infinity: whether an infinite value can have a gradient.
+    summary: what `terms` gets the view of, if that is not the statistic's own.
     """
 
     terms: Callable[..., tuple[Any, Values]]
     sums: Summary
     at: Callable[..., Values]
     takes_infinity: bool = False
+    summary: Summary | None = None
 
 
 class Definition(NamedTuple):

@@ -174,6 +174,7 @@ def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> T
         gradients = added(gradients, list(direct)) if direct else gradients
         return _unless_missing(gradients, series, setting.propagate and form.takes_infinity)
 
+    definition = definition._replace(summary=form.summary or definition.summary)
     first = _reduction(definition, setting, terms, sides=(setting.real,) * definition.outputs)
     planes = first.program("finish").dtypes
     return TwoPasses(

@@ -1,15 +1,17 @@
 """Statistics under sample weights, which are their first series. The moments keep their usual finishes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._statistics import polynomials
+from trollfn._statistics import powers
 from trollfn._statistics.arithmetic import added, all_finite, is_summable, nan_unless, zero_unless
 from trollfn._statistics.definitions import Definition, Finish, Here, Polynomial
 from trollfn._statistics.joint import WEIGHTED, CoMoments, Weighed, usable_weight
+from trollfn._statistics.polynomials import LINES, Line
 from trollfn._statistics.quadrics import quadric_gradient
 from trollfn._trace.intrinsics import is_finite
 from trollfn._trace.reductions import Summary, Values
@@ -20,24 +22,38 @@ class _Totals(NamedTuple):
     weighted: Tensor
 
 
-def _adding(is_mean: bool) -> Definition:
-    def finish(totals: _Totals, here: Here) -> Tensor:
-        return totals.weighted / totals.weight if is_mean else totals.weighted
-
-    def terms(finish: Finish, totals: _Totals, here: Here, grad: Tensor) -> tuple[polynomials.Line, Values]:
-        value, nothing = finish(totals, here), torch.zeros_like(grad)
-        line = polynomials.Line(value if is_mean else nothing, nothing, grad / totals.weight if is_mean else grad)
-        return zero_unless(is_finite(value) & is_summable(line.slope), line), ()
-
-    def gradients(line: polynomials.Line, weight: Tensor, x: Tensor) -> Values:
-        return [each.where(is_finite(each), 0) for each in (line.at(x), line.slope * weight)]
-
-    summary = Summary(lambda weight, x: _Totals(weight, usable_weight(weight) * x), added, (0, 0), commutes=True)
-    gradient = Polynomial(terms, polynomials.LINES, gradients)
-    return Definition(summary, finish, gradient, series=2, takes_nothing=True, is_ieee=True)
+_TOTALS = Summary(lambda weight, x: _Totals(weight, usable_weight(weight) * x), added, (0, 0), commutes=True)
+# A weight's gradient is its value's distance from the mean, which the totals would round at the data's level.
+_ABOUT_THE_MEAN = Summary(
+    lambda weight, x: powers.of_one(x, 1, x.dtype)._replace(count=usable_weight(weight)),
+    lambda old, new: powers.merge(old, new, powers.weighted_anchor),
+    (0, 0, 0),
+    commutes=True,
+)
 
 
-SUM, MEAN = _adding(is_mean=False), _adding(is_mean=True)
+def _line_of_sum(finish: Finish, totals: _Totals, here: Here, grad: Tensor) -> tuple[Line, Values]:
+    nothing = torch.zeros_like(grad)
+    return zero_unless(is_finite(totals.weighted), Line(nothing, nothing, grad)), ()
+
+
+def _line_of_mean(finish: Finish, sums: powers.Powers, here: Here, grad: Tensor) -> tuple[Line, Values]:
+    slope, residual = grad / sums.count, sums.sums[0] / sums.count
+    usable = is_summable(slope) & is_finite(sums.anchor + residual)
+    return zero_unless(usable, Line(sums.anchor, -slope * residual, slope)), ()
+
+
+def _by_weight_and_value(line: Line, weight: Tensor, x: Tensor) -> Values:
+    return [each.where(is_finite(each), 0) for each in (line.at(x), line.slope * weight)]
+
+
+def _adding(finish: Finish, terms: Callable[..., tuple[Line, Values]], summary: Summary) -> Definition:
+    gradient = Polynomial(terms, LINES, _by_weight_and_value, summary=summary)
+    return Definition(_TOTALS, finish, gradient, series=2, takes_nothing=True, is_ieee=True)
+
+
+SUM = _adding(lambda totals, here: totals.weighted, _line_of_sum, _TOTALS)
+MEAN = _adding(lambda totals, here: totals.weighted / totals.weight, _line_of_mean, _ABOUT_THE_MEAN)
 
 
 def of_weighed(finish: Finish, summary: Summary, series: int, outputs: int) -> Definition:
