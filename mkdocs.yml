@@ -9,6 +9,7 @@ nav:
   - index.md
   - semantics.md
   - migrating.md
+  - several.md
   - own.md
   - irregular.md
   - streams.md

@@ -57,7 +57,7 @@ def _and_release(function: Callable[[Any], object], item: object) -> None:
     torch.cuda.empty_cache()
 
 
-def in_parallel(function: Callable[[Any], object], items: Sequence[object]) -> None:
+def in_parallel(function: Callable[[Any], object], items: Sequence[Any]) -> None:
     """Run each item once, in several processes, to fill Triton's cache: compiling takes longer than timing."""
     workers = max(1, min(os.cpu_count() or 1, torch.cuda.get_device_properties().total_memory // (5 * 2**30)))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:

@@ -80,7 +80,8 @@ def _over_fastest(record: Record) -> str:
 
 
 def _extras(record: Record) -> str:
-    return " and ".join(filter(None, [record.get("along"), "backward" * ("backward" in record)]))
+    flags = ["sample weights" * ("weighted" in record), "backward" * ("backward" in record)]
+    return " and ".join(filter(None, [record.get("along"), *flags]))
 
 
 def _on_cpu(report: Record, table: str, scale: float) -> str:
@@ -128,6 +129,16 @@ def _ticks(report: Record) -> str:
     return _markdown([["", "time", "over bottleneck"], *rows])
 
 
+def _times(times: dict[str, float], scale: float) -> str:
+    return _markdown([list(times), [f"{each * scale:,.{0 if each * scale >= 10 else 1}f}" for each in times.values()]])
+
+
+def _risk(report: Record) -> str:
+    tables = [_times(report[name], 1e3) for name in ("regression", "matrix") if name in report]
+    memory = f"The matrix's peak memory is {report['outputs of memory']:.1f} times its output."
+    return "\n\n".join([f"{_setting(report)} In milliseconds.", *tables, memory])
+
+
 def _sections(results: dict[str, Record]) -> dict[str, str]:
     gpu, cpu, cores = results["gpu"], results["cpu"], results["cpu_16"]
 
@@ -142,6 +153,9 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "scans": _listed(table("scans"), {"input": lambda record: record["data"], "copies": _with_peers}),
         "training": _listed(table("training"), cost),
         "own": _listed(table("own"), {"with": _extras} | cost),
+        "several": _listed(table("several"), {"window": lambda record: str(record["window"]), "with": _extras} | cost),
+        "risk": _risk(results["risk"]),
+        "ticks": _times(results["ticks"]["seconds"], 1e6),
         "shapes": _pivot(table("shapes"), "data", "function", _copies),
         "long windows": _listed(table("long windows"), cost),
         "irregular": _beside_plain(table("irregular")),
@@ -149,6 +163,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "startup": _starts(results["startup"], sweeps=True),
         "alpha158": _factors(results["alpha158"]),
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
+        "cpu risk": _risk(results["risk_cpu"]),
         "cpu large": _on_cpu(cpu, "large", 1e3),
         "cpu cores": f"{_setting(cores)} {cores['threads']} threads.\n\n{_on_cpu(cores, 'large', 1e3)}",
         "cpu small": _on_cpu(cpu, "small", 1e6),

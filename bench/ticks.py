@@ -1,10 +1,12 @@
 """Time one tick of a stream: of single statistics, and of all of Alpha158."""
 
 import argparse
+import itertools
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -12,10 +14,10 @@ from torch.utils import _pytree as pytree
 
 import trollfn
 from bench.alpha158 import prices
-from bench.measure import side_by_side
+from bench.measure import in_parallel, side_by_side
 from bench.rows import Data
 from bench.setting import add_device, setting
-from docs.examples.alpha158 import alpha158
+from docs.examples.alpha158 import WINDOWS, alpha158
 
 SERIES, WINDOW, HISTORY = 500, 200, 400
 CALLS = {"rolling_std": {"window": WINDOW, "min_periods": WINDOW // 2}, "ewm_var": {"span": 20}, "expanding_std": {}}
@@ -47,11 +49,24 @@ def _as_a_graph(series: list[Tensor]) -> Callable[[], None]:
     return lambda held=(state, chunks): graph.replay()
 
 
+def _compile(item: tuple[int, int]) -> None:
+    """The kernels of one of Alpha158's windows, for the history, a tick or the whole."""
+    days, stage = item
+    market = [each[:, :HISTORY] for each in prices("cuda")]
+    with mock.patch("docs.examples.alpha158.WINDOWS", (days,)):
+        if stage == 2:
+            alpha158(*market)
+        else:
+            trollfn.stream(alpha158, *(each[:, -1:].contiguous() if stage else each[:, :-1] for each in market))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.ticks", description=__doc__)
     add_device(parser)
     parser.add_argument("--save", type=Path, help="write the results to this JSON file")
     options = parser.parse_args()
+    if options.device == "cuda":
+        in_parallel(_compile, list(itertools.product(WINDOWS, range(3))))
     x, market = Data((SERIES, HISTORY)).make(options.device, 0), [each[:, :HISTORY] for each in prices(options.device)]
     calls = {name: _ticking(getattr(trollfn, name), [x], **keywords) for name, keywords in CALLS.items()}
     calls[f"Alpha158, {len(market[0]):,} series"] = _ticking(alpha158, market)

@@ -11,8 +11,9 @@ import torch
 
 from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import SHAPES, Data, Row
+from trollfn._api import repeats
+from trollfn_kernels.triton import plans
 from trollfn_kernels.triton.measured import REGISTERS, RUNS
-from trollfn_kernels.triton.plans import remembered
 
 _DOUBLE = Data(dtype="float64")
 _LAYOUTS = [Data(), *(data for data in SHAPES if data != _DOUBLE)]
@@ -61,6 +62,7 @@ _DECIDING = {
         Row("", "ewm", "zscore"),
     ],
     ("REGISTERS", "recurrence", 16): [Row("", "ewm", "var", data=_DOUBLE)],
+    ("REGISTERS", "whole", 40): [Row("", "rolling", "spearman", 20)],
 }
 _TABLES = {"RUNS": RUNS, "REGISTERS": REGISTERS}
 _TYPES = {"RUNS": "", "REGISTERS": ": dict[str, dict[int, int | None]]"}
@@ -87,7 +89,8 @@ def _time(trial: tuple[str, str, int, int | None, Row]) -> float:
     call = with_backward(forward, inputs, torch.ones_like(inputs[0])) if row.backward else forward
     entries = _TABLES[table][engine]
     usual, entries[words] = entries[words], value
-    remembered.cache_clear()
+    plans.remembered.cache_clear()
+    repeats.remembered.cache_clear()
     call()
     result = seconds(call, "cuda", 0.03)
     entries[words] = usual

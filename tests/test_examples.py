@@ -17,6 +17,9 @@ PRINTS = {
     "alpha158_live": "20 live ticks of 158 features equal the batch's",
     "co2_features": r"2284 weeks, 59 missing, on \S+ with the {backend} backend\ngrowth .*: 1\.\d\d ppm",
     "discounted_returns": re.escape("[[1.5, 1.0, 2.0, 3.5, 5.0], [0.25, 0.5, 1.0, 2.0, 4.0]]"),
+    "factor_exposures": r"Mkt-RF: 1\.\d\d ± 0\.\d\d",
+    "indicators": "all 6 equal TA-Lib's on each of 5031 days",
+    "minimum_variance": r"half-life 20 days.*\n.* 0\.82 before, 0\.60 after",
     "larger_than_memory": r"\Aspike at 7,500,001\nread 10,000,000 values",
     "learn_halflife": r"half-life 12\.00",
     "own_statistic": r"sharpness 0\.70",
@@ -26,6 +29,7 @@ PRINTS = {
 
 @pytest.mark.parametrize("path", sorted((ROOT / "docs/examples").glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, native, capsys, monkeypatch, tmp_path):
+    monkeypatch.delenv("TROLLFN_BACKEND")  # Some stay on the CPU.
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(path.parent)
     monkeypatch.setattr("sys.argv", [str(path)])

@@ -184,6 +184,16 @@ def test_float32_prices_at_a_high_level(case, fast_backend):
 
 
 @each_of(EVERY_FIT)
+def test_the_float32_error_goes_with_the_inflation(case, fast_backend):
+    values = case.data(2, 200)
+    values[2] = values[1] + values[2] / 20  # Its inflation is about 400.
+    values[0] += values[1:].sum(0)
+    values = (100 * values + 1e6).float()
+    options = case.options(min_periods=50, **{"rolling": {"window": 60}, "ewm": {"alpha": 0.02}}.get(case.family, {}))
+    assert_matches(case(fast_backend.put(values), **options)[:-3], case.expected(values, **options)[:-3], 400 * 1e-5)
+
+
+@each_of(EVERY_FIT)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_collinear_windows_are_nan_at_any_scale(case, dtype, fast_backend):
     sound = (case.data(4, 600) * 64).round()

@@ -1,4 +1,4 @@
-"""A repeated call on a CPU replays the first one's launch. It must notice whatever has changed."""
+"""A repeated call replays the first one's launch. It must notice whatever has changed."""
 
 import math
 
@@ -8,7 +8,7 @@ import torch
 import trollfn
 from tests.cases import assert_matches, each_case, gappy
 
-pytestmark = pytest.mark.usefixtures("compiled_cpu", "poisoned")
+pytestmark = pytest.mark.usefixtures("poisoned")
 
 
 def no_planning(monkeypatch):
@@ -33,6 +33,14 @@ def test_a_repeat_plans_nothing(monkeypatch):
     want = trollfn.rolling_mean(x * 2, 5)
     no_planning(monkeypatch)
     assert_matches(trollfn.rolling_mean(x, 5) * 2, want, 0)
+
+
+@each_case("rolling_std", "rolling_median", "ewm_var")
+def test_a_repeat_of_a_plan_at_any_alignment(case, kernels):
+    both = kernels.put(gappy(700).float())
+    for start in (0, 4, 1, 5, 0):
+        x = both[start : start + 640]
+        assert_matches(case(x, **case.options(600)), case.expected(x, **case.options(600)), 1e-5)
 
 
 def test_arguments_that_are_equal_but_not_the_same():

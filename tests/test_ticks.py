@@ -42,6 +42,12 @@ def test_the_last_outputs_of_any_window(case, window, compiled_cpu):
         check(case, both, (3200, 1, 17, 1, 3781), **case.options(window, closed=closed))
 
 
+@each_case("rolling_std", "rolling_trimmed_mean")
+def test_a_card_skips_the_remembered_outputs(case, kernels):
+    size = 20 if case.name == "trimmed_mean" else int(2.3 * kernels.span)
+    check(case, kernels.put(gappy(1, size + 40)), (size + 20, 1, 19), **case.options(size))
+
+
 @each_case("rolling_std", "rolling_median", "expanding_std", "expanding_max", "ewm_corr")
 @pytest.mark.parametrize("at_end", [False, True])
 def test_a_tick_is_one_launch_inside_its_memory(case, at_end, compiled_cpu, monkeypatch):
@@ -49,7 +55,7 @@ def test_a_tick_is_one_launch_inside_its_memory(case, at_end, compiled_cpu, monk
     state = step(case, both[..., :40], None, case.options(20))[1]
     guards = Guards(at_end)
     state = {key: {name: guards.copy(each) for name, each in part.items()} for key, part in state.items()}
-    monkeypatch.setattr("trollfn_kernels.llvm.replays.record", launches.append)
+    monkeypatch.setattr("trollfn_kernels.replays.record", launches.append)
     with guards.on_every_allocation():
         got = step(case, guards.copy(both[..., 40:]), state, case.options(20))[0]
     assert len(launches) == 1
@@ -57,9 +63,9 @@ def test_a_tick_is_one_launch_inside_its_memory(case, at_end, compiled_cpu, monk
 
 
 @each_case("expanding_std", "expanding_corr", "expanding_argmax", "ewm_corr", "rolling_std")
-def test_repeated_ticks_notice_what_has_changed(case, compiled_cpu):
+def test_repeated_ticks_notice_what_has_changed(case, native):
     """The same tensor as both series, and a state in another order."""
-    both, state, results = gappy(2, 3, 12), None, []
+    both, state, results = native.put(gappy(2, 3, 12)), None, []
     both[1, :, :4] = both[0, :, :4]
     for tick in range(12):
         piece = both[..., tick, None]

@@ -1,4 +1,4 @@
-"""Repeating a call on a CPU. Checking and planning a short series takes ten times as long as its kernel does.
+"""Repeating a call. Checking and planning a short series takes up to ten times as long as its kernel does.
 
 So a call that came to one launch, straight from its inputs to its outputs, is remembered with its arguments and the
 inputs' layouts. No public function changes its op's result in place, which a replay would miss.
@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.backend import backend_of
 from trollfn._ops.registration import may_skip_dispatch
+from trollfn_kernels import replays
 
 _PLAIN = frozenset([int, float, bool, str, type(None)])
 
@@ -33,20 +34,19 @@ def may_repeat(inputs: Sequence[Any]) -> bool:
     if torch.compiler.is_compiling() or not inputs:
         return False
     for each in inputs:
-        if type(each) is not Tensor or not each.is_cpu:
+        if type(each) is not Tensor:
             return False
     return may_skip_dispatch(inputs)
 
 
 def repeated(call: Hashable, inputs: Sequence[Tensor], work: Callable[[], list[Any]]) -> list[Any]:
     """The outputs of `work()`. `call` stands for all that it depends on, but for the inputs."""
-    slot = remembered(call, *[(each.shape, each.stride(), each.dtype) for each in inputs])
+    layouts = [(each.shape, each.stride(), each.dtype, each.get_device(), each.data_ptr() % 16) for each in inputs]
+    slot = remembered(call, backend_of(inputs[0]), *layouts)  # A GPU's kernel is specialised on alignment too.
     if slot:
-        return slot[0](inputs) if slot[0] and backend_of(inputs[0]) == "llvm" else work()
-    replays = engines("llvm", "replays")
+        return slot[0](inputs) if slot[0] else work()
     with replays.recording() as launches:
         outputs = work()
-    if launches:
-        are_tensors = all(isinstance(each, Tensor) for each in outputs)
-        slot[:] = [replays.replay_of(launches[0], outputs, inputs) if are_tensors else None]
+    is_replayable = launches and all(isinstance(each, Tensor) for each in outputs)
+    slot[:] = [replays.replay_of(launches[0], outputs, inputs) if is_replayable else None]
     return outputs

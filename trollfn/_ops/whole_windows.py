@@ -18,7 +18,7 @@ from trollfn._tensor.whole_windows import in_turn, slots_for
 from trollfn._trace.intrinsics import is_finite
 from trollfn._trace.reductions import index_dtype
 
-MOST_SLOTS = 64  # over all series. A kernel's code grows faster than its window does.
+MOST_SLOTS = 64  # A kernel's code grows faster than its window does.
 
 
 def _setting(x: Tensor, windows: Windows) -> Setting:
@@ -41,7 +41,7 @@ def _for_kernels(inputs: Tensors, name: str, windows: Windows, pulls: bool) -> t
     extent = extent_of(compact(windows))
     slots = slots_for(extent, x.shape[-1])
     slots += -slots % (4 if slots <= 32 else 8)  # Windows of about one size share a kernel.
-    if slots * len(inputs) > MOST_SLOTS:
+    if slots > MOST_SLOTS:
         return None
     form = for_kernels(name, _setting(x, windows), slots, pulls)
     return engines(backend, "whole_windows"), form, bounded_cover(x, extent, windows.skip)

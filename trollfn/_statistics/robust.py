@@ -1,6 +1,6 @@
 """Statistics that read a whole window: the trimmed mean, the median absolute deviation and Spearman's correlation.
 
-A window is a vector of each series, with NaN in every slot that does not count. Tied values share a gradient equally.
+A window is a vector of each series. Tied values share a gradient equally.
 """
 
 import functools
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trollfn._statistics.arithmetic import correlation, nan_unless
 from trollfn._statistics.order import Numbers, Setting, answer_of, status_of
-from trollfn._trace.columns import Column, Vector, at_slot, in_order, slots_of, standing
+from trollfn._trace.columns import Column, Vector, at_slot, ends_of_ties, in_order, in_order_with, slots_of
 from trollfn._trace.intrinsics import is_finite
 from trollfn._trace.reductions import Values
 from trollfn._trace.selections import WholeWindows
@@ -24,6 +24,7 @@ class _Window(NamedTuple):
     valid: Vector
     count: Tensor  # type: ignore[assignment]
     proportion: Tensor
+    takes_infinity: bool
 
     @property
     def keys(self) -> Vector:
@@ -96,9 +97,22 @@ def _median_deviation_slopes(window: _Window) -> Vector:
     return direct - middle.shares * direct.sum(0)
 
 
+def _standing(ordered: Vector, window: _Window) -> Vector:
+    """Twice each one's average rank, counted from the middle."""
+    (first, last), top = ends_of_ties(ordered), window.count - 1
+    return first + (last.minimum(top) if window.takes_infinity else last) - top
+
+
 def _spearman(window: _Window) -> Tensor:
-    x, y = (standing(each) for each in window.series)
-    return correlation((x * x).sum(0), (y * y).sum(0), (x * y).sum(0))
+    """An infinity ties with the slots that do not count, and then only a NaN beside it tells which is which."""
+    x, y = in_order_with(
+        window.keys, window.series[1].where(window.valid, math.nan if window.takes_infinity else math.inf)
+    )
+    is_early = slots_of(x) < window.count
+    of_x = _standing(x, window).where(y.eq(y) if window.takes_infinity else is_early, 0)
+    y, beside_y = in_order_with(y.where(y.eq(y), math.inf) if window.takes_infinity else y, of_x, are_whole=True)
+    of_y = _standing(y, window)
+    return correlation((of_x * of_x).sum(0), (of_y * of_y).where(is_early, 0).sum(0), (beside_y * of_y).sum(0))
 
 
 # Exported programs store these names.
@@ -112,8 +126,7 @@ STATISTICS = {
 def _opened(series: list[Vector], numbers: Values, setting: Setting) -> _Window:
     first, *others = [each.eq(each) if setting.propagate else each.abs() < math.inf for each in series]
     valid = first & others[0] if others else first
-    series = [each.where(valid, math.nan) for each in series] if others else series
-    return _Window(series, valid, valid.to(setting.real).sum(0), Numbers(*numbers).q)
+    return _Window(series, valid, valid.to(setting.real).sum(0), Numbers(*numbers).q, setting.propagate)
 
 
 def value_of(name: str, setting: Setting, series: list[Vector], size: Tensor, numbers: Values) -> Values:

@@ -44,7 +44,8 @@ class Column:
 
     __add__, __sub__, __mul__, __and__ = map(_entry_by_entry, ("__add__", "__sub__", "__mul__", "__and__"))
     __lt__, __le__, __gt__, __ge__ = map(_entry_by_entry, ("lt", "le", "gt", "ge"))
-    eq, abs, sign, sqrt, to, where = map(_entry_by_entry, ("eq", "abs", "sign", "sqrt", "to", "where"))
+    eq, to, where, minimum = map(_entry_by_entry, ("eq", "to", "where", "minimum"))
+    abs, sign, sqrt = map(_entry_by_entry, ("abs", "sign", "sqrt"))
 
 
 Vector = Any  # a `Column` or a tensor
@@ -120,15 +121,32 @@ def in_order(x: Vector) -> Vector:
     return Column(values)
 
 
-def standing(x: Vector) -> Vector:
-    """For each value, how many are less, minus how many are greater. A NaN is neither, and has 0."""
-    if isinstance(x, Tensor):
-        keys, valid = x.where(x == x, torch.inf).movedim(0, -1).contiguous(), x == x
-        ordered, count = keys.sort().values, valid.sum(0)
-        less, not_more = (torch.searchsorted(ordered, keys, right=side).movedim(-1, 0) for side in (False, True))
-        return (less + not_more.minimum(count) - count).to(x.dtype).where(valid, 0)
-    values, totals = list(x), [torch.zeros_like(each) for each in x]
-    for i, j in itertools.combinations(range(len(values)), 2):
-        sign = (values[i] > values[j]).to(values[i].dtype) - (values[i] < values[j]).to(values[i].dtype)
-        totals[i], totals[j] = totals[i] + sign, totals[j] - sign
-    return Column(totals)
+def in_order_with(keys: Vector, riders: Vector, are_whole: bool = False) -> tuple[Vector, Vector]:
+    """`in_order`, with a rider that follows each key. Small whole numbers change places by arithmetic.
+
+    That is exact, and a GPU does it beside the comparisons.
+    """
+    if isinstance(keys, Tensor):
+        ordered, order = keys.sort(0)
+        return ordered, riders.gather(0, order)
+    values, others = list(keys), list(riders)
+    for low, high in _exchanges(len(values)):
+        swaps, a, b = values[low] > values[high], others[low], others[high]
+        values[low], values[high] = lesser_of(values[low], values[high]), greater_of(values[low], values[high])
+        moved = swaps.to(a.dtype) * (b - a)
+        others[low], others[high] = (a + moved, b - moved) if are_whole else (b.where(swaps, a), a.where(swaps, b))
+    return Column(values), Column(others)
+
+
+def ends_of_ties(ordered: Vector) -> tuple[Vector, Vector]:
+    """For each slot, the first and the last that hold its value."""
+    if isinstance(ordered, Tensor):
+        rows = ordered.movedim(0, -1).contiguous()
+        less, not_more = (torch.searchsorted(rows, rows, right=side, out_int32=True) for side in (False, True))
+        return less.movedim(-1, 0).to(rows.dtype), (not_more - 1).movedim(-1, 0).to(rows.dtype)
+    ties = [(a == b).to(a.dtype) for a, b in itertools.pairwise(ordered)]
+    none = torch.zeros_like(ties[0])
+    earlier, later = (
+        list(itertools.accumulate(each, lambda run, tie: tie * run + tie, initial=none)) for each in (ties, ties[::-1])
+    )
+    return slots_of(ordered) - Column(earlier), slots_of(ordered) + Column(later[::-1])

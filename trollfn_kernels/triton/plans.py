@@ -11,6 +11,7 @@ import torch
 import triton
 from torch import Tensor
 
+from trollfn_kernels import replays
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, Launch, Plan, Zeroed, coalesce, regrouped
 from trollfn_kernels.triton.static import Tile
@@ -154,6 +155,17 @@ def _encoded(packed: bytes) -> tuple[tuple[int, int], ...]:
     return tuple((low << 8 | _DRESS, high << 8 | _DRESS) for low, high in struct.iter_unpack("II", packed))
 
 
+def _carry_out(steps: list[_Step], encoded: tuple[Any, ...], tensors: Group) -> None:
+    held, first = dict(enumerate(tensors)), tensors[0]
+    with torch.cuda.device(first.get_device()):
+        for step in steps:
+            for number, size, dtype, zeroed in step.allocates:
+                held[number] = first.new_zeros(size, dtype=dtype) if zeroed else first.new_empty(size, dtype=dtype)
+            _launch(step, held, encoded)
+            for number in step.frees:
+                del held[number]
+
+
 def run(plan: Callable[..., Plan], groups: Sequence[Group], settings: Hashable, numbers: Sequence[float] = ()) -> None:
     """Launch what `plan(*groups)` yields. The tensors have one shape, and `settings` are all else it depends on."""
     encoded = _encoded(struct.pack("d" * len(numbers), *numbers))
@@ -161,13 +173,8 @@ def run(plan: Callable[..., Plan], groups: Sequence[Group], settings: Hashable, 
     first, device = tensors[0], tensors[0].get_device()
     described = tuple([(each.stride(), each.dtype, each.data_ptr() % _ALIGNMENT) for each in tensors])
     steps = remembered(device, first.shape, tuple(map(len, groups)), described, settings)
-    held = dict(enumerate(tensors))
-    with torch.cuda.device(device):
-        if not steps:
+    if not steps:
+        with torch.cuda.device(device):
             steps[:] = _steps(plan, groups, tensors)
-        for step in steps:
-            for number, size, dtype, zeroed in step.allocates:
-                held[number] = first.new_zeros(size, dtype=dtype) if zeroed else first.new_empty(size, dtype=dtype)
-            _launch(step, held, encoded)
-            for number in step.frees:
-                del held[number]
+    replays.record(replays.Recorded(functools.partial(_carry_out, steps, encoded), tensors))
+    _carry_out(steps, encoded, tensors)

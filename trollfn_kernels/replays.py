@@ -1,4 +1,4 @@
-"""Recording a call's launch, to make it again with no planning. This needs no llvmlite."""
+"""Recording a call's launch, to make it again with no planning. On a GPU, a whole plan counts as one launch."""
 
 import contextlib
 import contextvars
@@ -47,9 +47,10 @@ def replay_of(launch: Recorded, outputs: Group, inputs: Group) -> Callable[[Grou
     if list(map(_ends, launch.tensors)) != ends or len(set(ends)) < len(ends):
         return None
     layouts = [(each.shape, each.stride(), each.dtype) for each in outputs]
+    device = outputs[0].device
 
     def replay(inputs: Group) -> list[Tensor]:
-        outputs = [torch.empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in layouts]
+        outputs = [torch.empty_strided(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in layouts]
         run([*outputs, *inputs])
         return outputs
 
