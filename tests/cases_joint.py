@@ -75,6 +75,8 @@ class Joint(NamedTuple):
 
     def check(self, backend, values, **options):
         """The result, and the gradient under a cotangent that is NaN wherever the result is."""
+        if backend.interpreted and self in WIDE:
+            pytest.skip("slow in the interpreter, and its kernels are those of the narrow fits")
         want, placed = self.expected(values, **options), backend.put(values)
         assert want.isfinite().any()
         assert_matches(self(placed, **options), want, 1e-9)

@@ -55,7 +55,7 @@ def test_a_tick_is_one_launch_inside_its_memory(case, at_end, compiled_cpu, monk
     state = step(case, both[..., :40], None, case.options(20))[1]
     guards = Guards(at_end)
     state = {key: {name: guards.copy(each) for name, each in part.items()} for key, part in state.items()}
-    monkeypatch.setattr("trollfn_kernels.replays.record", launches.append)
+    monkeypatch.setattr("trollfn._replays.record", launches.append)
     with guards.on_every_allocation():
         got = step(case, guards.copy(both[..., 40:]), state, case.options(20))[0]
     assert len(launches) == 1

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn import _replays as replays
 from trollfn._ops.backend import backend_of
 from trollfn._ops.registration import may_skip_dispatch
-from trollfn_kernels import replays
 
 _PLAIN = frozenset([int, float, bool, str, type(None)])
 

@@ -19,7 +19,7 @@ from trollfn._statistics import chaining
 from trollfn._statistics.definitions import Definition
 from trollfn._statistics.reducing import NUMBERS, Setting, inputs_of, numbers_of, of_values
 from trollfn._statistics.registry import STATISTICS, joint_named
-from trollfn._statistics.saved import Saving, resumed_links, saved_links
+from trollfn._statistics.saved import Saving, links_of, resumed_links, saved_links
 from trollfn._tensor.basics import widest
 from trollfn._tensor.extents import extent_of
 from trollfn._tensor.programs import Interpreter
@@ -134,7 +134,7 @@ def _joint(inputs: Tensors, carried: Tensors, name: str, has_weights: bool, wind
 
 def carry_links_on(series: Tensors, alpha: Tensor | None, carried: Tensor, name: str, decay: Decay) -> list[Tensor]:
     x, inputs, setting = series[0], given(alpha, *series), wide_setting(series, alpha, name, decay)
-    links = resumed_links(setting.statistic, carried.split(1, -1))
+    links = resumed_links(links_of(name, len(series)), carried.split(1, -1))
     differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, carried])
     engine = recurrences(x, decay, differentiable, None if decay.segments is None else cuts_of(decay.segments), links)
     results = [each.expand_as(x) for each in engine.outputs(chaining.of_values(setting), inputs)]

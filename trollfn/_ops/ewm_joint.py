@@ -10,7 +10,7 @@ from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, 
 from trollfn._ops.registration import Op
 from trollfn._options import Decay
 from trollfn._statistics.chaining import derived_gradient_of
-from trollfn._statistics.exponential_joint import count_of_outputs, named
+from trollfn._statistics.exponential_joint import count_of_outputs
 from trollfn._statistics.least_squares import PAIRWISE
 from trollfn._statistics.saved import links_of
 from trollfn._statistics.wide_fits import is_wide
@@ -24,7 +24,7 @@ def _split(inputs: Tensors, has_alpha: bool) -> tuple[Tensors, Tensor | None]:
 def _wide(name: str, has_alpha: bool, decay: Decay) -> wide_fits.Wide:
     def continued(pairs: Tensors, carried: Tensors, decay: Decay) -> tuple[Tensors, Tensors]:
         (x, y), alpha = _split(pairs, has_alpha)
-        size = len(links_of(named(PAIRWISE, 2, decay.acc_dtype)))
+        size = len(links_of(PAIRWISE, 2))
         links = carried[0] if carried else x.new_zeros((*x.shape[:-1], size), dtype=widest(x.device))
         *outputs, links = carry_links_on([x, y], alpha, links, PAIRWISE, decay)
         return outputs, [links]

@@ -11,6 +11,7 @@ from trollfn._ops.ewm import wide_setting
 from trollfn._ops.registration import may_skip_dispatch
 from trollfn._options import Decay, Windows
 from trollfn._statistics import chaining, reducing, stepwise
+from trollfn._statistics.saved import links_of
 
 Tensors = Sequence[Tensor]
 LONGEST = 256  # steps. A longer piece is worth a scan, which also rounds less.
@@ -56,7 +57,9 @@ def exponential(name: str, series: Tensors, alpha: Tensor | None, links: Tensor,
     inputs = series if alpha is None else [alpha.expand(x.shape), *series]
     setting = wide_setting(series, alpha, name, decay)._replace(uneven=alpha is not None and not decay.adjust)
     has_cuts = decay.segments is not None
-    step = stepwise.of_chain(chaining.of_values(setting), setting.statistic, len(inputs), len(numbers), has_cuts)
+    step = stepwise.of_chain(
+        chaining.of_values(setting), links_of(name, len(series)), len(inputs), len(numbers), has_cuts
+    )
     results = [torch.empty_like(x) for _ in step.results[links.shape[-1] :]]
     ends = torch.empty_like(links, memory_format=torch.contiguous_format)
     engines(backend_of(x), "walks").walk(step, results, [ends], [*inputs, *_cuts(decay.segments, x)], [links], numbers)

@@ -16,7 +16,7 @@ from trollfn._statistics import joint, powers, selections, shape, sums
 from trollfn._statistics.arithmetic import is_summable, with_exponent
 from trollfn._statistics.counted import Counted
 from trollfn._statistics.definitions import Definition
-from trollfn._statistics.exponential import Weighted
+from trollfn._statistics.least_squares import MODELS, PAIRWISE
 from trollfn._statistics.powers import Moments, Powers
 from trollfn._trace.reductions import Reduction, Values
 
@@ -26,17 +26,17 @@ LINKS = (
 )
 
 
-def links_of(statistic: Weighted) -> tuple[str, ...]:
+def links_of(name: str, series: int) -> tuple[str, ...]:
     """A fit has more than the other statistics."""
-    if not (statistic.answers and statistic.products):
+    if name != PAIRWISE and name not in MODELS:
         return LINKS
-    of_series = [f"{kind} {index}" for index in range(statistic.series) for kind in ("last", "above")]
-    moments = [f"moment {i}{j}" for i, j in statistic.products]
+    of_series = [f"{kind} {index}" for index in range(series) for kind in ("last", "above")]
+    moments = [f"moment {i}{j}" for i in range(series) for j in range(i, series)]
     return "spoilt", "count", "weight", "held weight", "pairs", *of_series, *moments
 
 
-def resumed_links(statistic: Weighted, saved: Values) -> dict[str, Tensor]:
-    links = dict(zip(links_of(statistic), saved, strict=True))
+def resumed_links(names: Sequence[str], saved: Values) -> dict[str, Tensor]:
+    links = dict(zip(names, saved, strict=True))
     return links | {"count": links["count"].detach().masked_fill(links["spoilt"] > 0, math.nan)}
 
 

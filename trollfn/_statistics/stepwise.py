@@ -11,8 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._statistics.exponential import Weighted
-from trollfn._statistics.saved import Saving, links_of, resumed_links, saved_links
+from trollfn._statistics.saved import Saving, resumed_links, saved_links
 from trollfn._trace.chains import LINKS, Chain
 from trollfn._trace.program import Program, Step
 from trollfn._trace.reductions import Dtypes, Reduction, Values
@@ -34,11 +33,11 @@ def of_reduction(reduction: Reduction, saving: Saving, dtypes: Dtypes, has_cuts:
 
 
 @functools.cache
-def of_chain(chain: Chain, statistic: Weighted, inputs: int, numbers: int, has_cuts: bool) -> Program:
+def of_chain(chain: Chain, links: tuple[str, ...], inputs: int, numbers: int, has_cuts: bool) -> Program:
     """Everything is float64."""
 
     def step(carried: Sequence[Any], inputs: Values, numbers: Values) -> Values:
-        values, given = resumed_links(statistic, carried), {"inputs": inputs, "numbers": numbers}
+        values, given = resumed_links(links, carried), {"inputs": inputs, "numbers": numbers}
         befores: dict[int, Tensor] = {}
 
         def visit(step: Step, operands: list[Any]) -> Any:
@@ -57,4 +56,4 @@ def of_chain(chain: Chain, statistic: Weighted, inputs: int, numbers: int, has_c
 
     real = torch.float64
     dtypes = [real] * inputs + [torch.bool] * has_cuts
-    return trace(step, real, carried=[real] * len(links_of(statistic)), inputs=dtypes, numbers=[real] * numbers)
+    return trace(step, real, carried=[real] * len(links), inputs=dtypes, numbers=[real] * numbers)

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import torch
 
+from trollfn import _replays as replays
 from trollfn._trace.reductions import Dtypes
-from trollfn_kernels import replays
 from trollfn_kernels.layouts import Strides, fewest_axes
 from trollfn_kernels.llvm import machine, memory, threads
 from trollfn_kernels.llvm.kernels import Kernel

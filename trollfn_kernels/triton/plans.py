@@ -11,7 +11,7 @@ import torch
 import triton
 from torch import Tensor
 
-from trollfn_kernels import replays
+from trollfn import _replays as replays
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, Launch, Plan, Zeroed, coalesce, regrouped
 from trollfn_kernels.triton.static import Tile

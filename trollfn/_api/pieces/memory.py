@@ -13,7 +13,6 @@ from trollfn._ops import walks
 from trollfn._ops.continued import Summing, continue_links_op
 from trollfn._options import Decay, Windows
 from trollfn._statistics.arithmetic import all_finite
-from trollfn._statistics.exponential_joint import named
 from trollfn._statistics.saved import links_of
 from trollfn._tensor.basics import widest
 from trollfn._tensor.segments import numbers_of
@@ -127,7 +126,7 @@ class Memory:
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
         """Likewise."""
         x, alphas = series.x, [] if alpha is None else [alpha]
-        size = len(links_of(named(name, len(series.tensors), decay.acc_dtype)))
+        size = len(links_of(name, len(series.tensors)))
         links = self._recall("links", x, size, 0, widest(x.device))
         if walks.suits(series.tensors, [links, *alphas]):
             *results, self.kept["links"] = walks.exponential(name, series.tensors, alpha, links, decay)
