@@ -16,5 +16,5 @@ REGISTERS: dict[str, dict[int, int | None]] = {
     "segments": {3: 168, 5: 168},
     "scan": {4: 96},
     "recurrence": {8: 168, 16: 128},
-    "whole": {40: 128},
+    "whole": {40: 168},
 }
