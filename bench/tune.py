@@ -52,6 +52,7 @@ _DECIDING = {
     ("REGISTERS", "several", 10): _rolling("stats"),
     ("REGISTERS", "segments", 3): [Row("", "rolling", name, along="segments") for name in ("mean", "max")],
     ("REGISTERS", "segments", 5): [Row("", "rolling", "std", along="segments")],
+    ("REGISTERS", "pairs", 8): [Row("", "rolling", "corr", 20, data) for data in _LAYOUTS[:4]],
     ("REGISTERS", "scan", 4): [
         *(Row("", "expanding", "std", data=data) for data in _LAYOUTS),
         *(Row("", "expanding", name) for name in ("zscore", "statistic")),

@@ -156,6 +156,14 @@ def test_streams(case, native):
     trollfn.testing.assert_streams(features, x, times, ids, in_dims=0, out_dims=-3, capacity=30)
 
 
+def test_many_ticks_of_one_layout():
+    x, state, results = gappy(3, 9), None, []
+    for piece in x.split(1, -1):
+        result, state = trollfn.stream(trollfn.rolling_cov_matrix, piece.contiguous(), state=state, window=3)
+        results.append(result)
+    assert_matches(torch.cat(results), trollfn.rolling_cov_matrix(x, 3))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -28,6 +28,14 @@ def test_a_repeat_is_the_first_call_over_again(case, dtype):
     assert len({each.data_ptr() for each in (want, other, got)}) == 3
 
 
+@each_case("rolling_corr", "rolling_spearman", "ewm_cov")
+def test_a_repeat_of_two_series(case, native):
+    x, y = gappy(2, 3, 20)
+    for pair in ((x, x), (x, y), (y, x), (x, x), (x, y[0]), (y, x[0])):
+        want = case.expected(*torch.broadcast_tensors(*pair), **case.options(9))
+        assert_matches(case(*native.put(*pair), **case.options(9)), want)
+
+
 def test_a_repeat_plans_nothing(monkeypatch):
     x = gappy(50)
     want = trollfn.rolling_mean(x * 2, 5)

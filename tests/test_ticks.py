@@ -62,7 +62,7 @@ def test_a_tick_is_one_launch_inside_its_memory(case, at_end, compiled_cpu, monk
     assert_matches(got, case(*both, **case.options(20))[..., 40:], 1e-9)
 
 
-@each_case("expanding_std", "expanding_corr", "expanding_argmax", "ewm_corr", "rolling_std")
+@each_case("expanding_std", "expanding_corr", "expanding_argmax", "ewm_corr", "rolling_std", "rolling_corr")
 def test_repeated_ticks_notice_what_has_changed(case, native):
     """The same tensor as both series, and a state in another order."""
     both, state, results = native.put(gappy(2, 3, 12)), None, []
@@ -73,6 +73,16 @@ def test_repeated_ticks_notice_what_has_changed(case, native):
         state = {key: dict(reversed(part.items())) if tick in (6, 7) else part for key, part in state.items()}
         results.append(result)
     assert_matches(torch.cat(results, -1), case(*both, **case.options(5)), 1e-9)
+
+
+@each_case(family="rolling")
+@pytest.mark.parametrize("dim", [0, -1])
+def test_many_ticks_of_one_layout(case, dim):
+    both, options, state, results = gappy(2, 9, 9), case.options(4, dim=dim), None, []
+    for piece in both.split(1, dim % 2 + 1):
+        result, state = step(case, piece.contiguous(), state, options)
+        results.append(result)
+    assert_matches(torch.cat(results, dim), case(*both, **options), 1e-9)
 
 
 def test_rolling_apply_gets_only_the_new_windows():

@@ -48,16 +48,18 @@ def _entry_of(function: Any) -> Entry:
 
 def along_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     ENTRIES[function.__name__] = entry = _entry_of(function)
+    series = 2 if entry.parameters[:2] == ("x", "y") else 1
 
     def call(*arguments: Any, **keywords: Any) -> Any:
         taker = getattr(_THREAD, "taker", None)
         if taker is not None:
             return taken_by(None, lambda: taker.take(entry, arguments, keywords))
-        x = arguments[:1]
-        options = repeats.key_of((*arguments[1:], *keywords.values())) if repeats.may_repeat(x) else None
+        x = arguments[:series]
+        options = repeats.key_of((*arguments[series:], *keywords.values())) if repeats.may_repeat(x) else None
         if options is None:
             return function(*arguments, **keywords)
-        return repeats.repeated((function, options, *keywords), x, lambda: [function(*arguments, **keywords)])[0]
+        slot = repeats.slot_for((function, options, *keywords), x)
+        return repeats.repeated(slot, x, lambda: [function(*arguments, **keywords)])[0]
 
     # torch.compile counts its recompiles for each code object, so each function needs its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

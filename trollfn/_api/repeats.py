@@ -16,6 +16,7 @@ from trollfn import _replays as replays
 from trollfn._ops.backend import backend_of
 from trollfn._ops.registration import may_skip_dispatch
 
+Replay = Callable[[Sequence[Tensor]], list[Tensor]]
 _PLAIN = frozenset([int, float, bool, str, type(None)])
 
 
@@ -39,14 +40,20 @@ def may_repeat(inputs: Sequence[Any]) -> bool:
     return may_skip_dispatch(inputs)
 
 
-def repeated(call: Hashable, inputs: Sequence[Tensor], work: Callable[[], list[Any]]) -> list[Any]:
-    """The outputs of `work()`. `call` stands for all that it depends on, but for the inputs."""
+def slot_for(call: Hashable, inputs: Sequence[Tensor]) -> list[Any]:
+    """`call` stands for all that the work depends on, but for the inputs. A GPU's kernel knows their alignment too."""
     layouts = [(each.shape, each.stride(), each.dtype, each.get_device(), each.data_ptr() % 16) for each in inputs]
-    slot = remembered(call, backend_of(inputs[0]), *layouts)  # A GPU's kernel is specialised on alignment too.
+    return remembered(call, backend_of(inputs[0]), *layouts)
+
+
+def repeated(
+    slot: list[Any], inputs: Sequence[Tensor], work: Callable[[], list[Any]], offers: Sequence[Replay] = ()
+) -> list[Any]:
+    """The outputs of `work()`, which may leave a replay of its own among the `offers`."""
     if slot:
         return slot[0](inputs) if slot[0] else work()
     with replays.recording() as launches:
         outputs = work()
     is_replayable = launches and all(isinstance(each, Tensor) for each in outputs)
-    slot[:] = [replays.replay_of(launches[0], outputs, inputs) if is_replayable else None]
+    slot[:] = [replays.replay_of(launches[0], outputs, inputs) if is_replayable else next(iter(offers), None)]
     return outputs

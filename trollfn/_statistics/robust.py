@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trollfn._statistics.arithmetic import correlation, nan_unless
 from trollfn._statistics.order import Numbers, Setting, answer_of, status_of
-from trollfn._trace.columns import Column, Vector, at_slot, ends_of_ties, in_order, in_order_with, slots_of
+from trollfn._trace.columns import Column, Vector, at_slot, ends_of_ties, how_many, in_order, in_order_with, slots_of
 from trollfn._trace.intrinsics import is_finite
 from trollfn._trace.reductions import Values
 from trollfn._trace.selections import WholeWindows
@@ -108,11 +108,11 @@ def _spearman(window: _Window) -> Tensor:
     x, y = in_order_with(
         window.keys, window.series[1].where(window.valid, math.nan if window.takes_infinity else math.inf)
     )
-    is_early = slots_of(x) < window.count
-    of_x = _standing(x, window).where(y.eq(y) if window.takes_infinity else is_early, 0)
+    is_early = (slots_of(x) < window.count).to(window.count.dtype)
+    of_x = _standing(x, window) * (y.eq(y).to(window.count.dtype) if window.takes_infinity else is_early)
     y, beside_y = in_order_with(y.where(y.eq(y), math.inf) if window.takes_infinity else y, of_x, are_whole=True)
     of_y = _standing(y, window)
-    return correlation((of_x * of_x).sum(0), (of_y * of_y).where(is_early, 0).sum(0), (beside_y * of_y).sum(0))
+    return correlation((of_x * of_x).sum(0), (of_y * is_early * of_y).sum(0), (beside_y * of_y).sum(0))
 
 
 # Exported programs store these names.
@@ -124,9 +124,13 @@ STATISTICS = {
 
 
 def _opened(series: list[Vector], numbers: Values, setting: Setting) -> _Window:
-    first, *others = [each.eq(each) if setting.propagate else each.abs() < math.inf for each in series]
-    valid = first & others[0] if others else first
-    return _Window(series, valid, valid.to(setting.real).sum(0), Numbers(*numbers).q, setting.propagate)
+    x, *others = series
+    if setting.propagate:
+        valid = x.eq(x) & others[0].eq(others[0]) if others else x.eq(x)
+    else:
+        valid = (x + others[0] * 0 if others else x).abs() < math.inf  # One comparison does for both.
+    count = how_many(valid, setting.real)
+    return _Window(series, valid, count, Numbers(*numbers).q, setting.propagate)
 
 
 def value_of(name: str, setting: Setting, series: list[Vector], size: Tensor, numbers: Values) -> Values:

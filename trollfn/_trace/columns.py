@@ -86,6 +86,15 @@ def inverse(symmetric: Vector, on_diagonal: Tensor) -> Vector:
     return Column(Column(-each for each in row) for row in rows)
 
 
+def how_many(flags: Vector, real: torch.dtype) -> Tensor:
+    if isinstance(flags, Tensor):
+        return flags.sum(0, dtype=real)
+    count = torch.zeros_like(next(iter(flags)), dtype=real)
+    for flag in flags:
+        count = (count + 1).where(flag, count)  # On a GPU this is one instruction, where a cast is two.
+    return count
+
+
 def slots_of(x: Vector) -> Vector:
     """0, 1, 2, ... along the vector, in its dtype."""
     if isinstance(x, Tensor):

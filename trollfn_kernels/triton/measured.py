@@ -14,6 +14,7 @@ RUNS = {
 REGISTERS: dict[str, dict[int, int | None]] = {
     "several": {10: 168},
     "segments": {3: 168, 5: 168},
+    "pairs": {8: 168},
     "scan": {4: 96},
     "recurrence": {8: 168, 16: 128},
     "whole": {40: 168},

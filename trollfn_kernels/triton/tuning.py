@@ -32,11 +32,13 @@ def run_length(engine: str, formula: Formula, inputs: int = 0) -> int:
     return run_for(engine, max(formula.words, 3 * inputs * formula.real.itemsize // 4))
 
 
-def most_registers(formulas: Formulas) -> int | None:
-    """Given segments or several formulas, the compiler takes so many registers that too few programs fit."""
+def most_registers(formulas: Formulas, inputs: int, has_lanes: bool) -> int | None:
+    """Given segments, several formulas or a pair, the compiler takes so many registers that too few programs fit."""
     first = formulas.each[0]
     kind = "several" if len(formulas.each) > 2 else "segments" if first.segmented and first.role != "gradient" else None
     words = sum(formula.words for formula in formulas.each)
+    if kind is None and inputs == 2 and not has_lanes and first.role == "values" and first.outputs == 1:
+        return REGISTERS["pairs"].get(words)
     return next((limit for most, limit in REGISTERS[kind].items() if words <= most), None) if kind else None
 
 

@@ -51,7 +51,10 @@ class Call(NamedTuple):
         if stored is None or not repeats.may_repeat(inputs):
             return self.advance(memory), memory.kept
         result, *kept = repeats.repeated(
-            (self.key, *stored), inputs, lambda: [self.advance(memory), *memory.kept.values()]
+            repeats.slot_for((self.key, *stored), inputs),
+            inputs,
+            lambda: [self.advance(memory), *memory.kept.values()],
+            memory.offers,
         )
         return result, memory.kept or dict(zip(stored, kept, strict=True))  # A replay has kept nothing there.
 

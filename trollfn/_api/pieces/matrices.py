@@ -21,7 +21,9 @@ def matrix(function: str, way: Way, named: dict[str, Tensor], options: Options, 
     x, labels = laid_out(function, named["x"], options["across"], options["dim"], **labels)
     options = {**options, "across": -2, "dim": -1}
     if function.startswith("rolling_"):
-        return way({"x": x}, {**options, **labels, "x": x}, memory).movedim((0, -1), (-2, -3)).contiguous()  # type: ignore[no-any-return]
+        result: Tensor = way({"x": x}, {**options, **labels, "x": x}, memory)
+        memory.offers.clear()  # Those are of another layout.
+        return result.movedim((0, -1), (-2, -3)).contiguous()
     labels = {
         name: each[..., None, :] if isinstance(each, Tensor) and each.ndim else each for name, each in labels.items()
     }

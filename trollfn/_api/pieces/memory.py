@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks, decays
+from trollfn._api.repeats import Replay
 from trollfn._api.series import Series
 from trollfn._ops import walks
 from trollfn._ops.continued import Summing, continue_links_op
@@ -39,6 +40,10 @@ def after_a_gap(piece: Tensor, fill: float = nan) -> Tensor:
     return torch.nn.functional.pad(piece, (1, 0), value=fill if piece.is_floating_point() else 0)
 
 
+def slid_on(steps: Tensor, step: Tensor) -> Tensor:
+    return torch.cat([steps[..., 1:], step], -1).contiguous()
+
+
 def alpha_after_a_gap(series: Series, alpha: Tensor | None, decay: Decay) -> Tensor:
     if alpha is None:
         alpha = series.x.new_full((1,) * series.x.ndim, decay.rate, dtype=widest(series.x.device))
@@ -51,6 +56,7 @@ class Memory:
     def __init__(self, stored: dict[str, Tensor] | None) -> None:
         self.stored = stored
         self.kept: dict[str, Tensor] = {}
+        self.offers: list[Replay] = []  # from the series and what is stored, to the result and what is kept
 
     def _recall(self, name: str, like: Tensor, steps: int, fill: float, dtype: torch.dtype | None = None) -> Tensor:
         """So many `steps` for each series of `like`. A stream starts with `fill` in them."""
@@ -80,7 +86,7 @@ class Memory:
 
     def slid(self, name: str, step: Tensor, steps: int, fill: float) -> Tensor:
         """As `extended` by one step, less the oldest. That is what will be kept too, which saves a copy."""
-        self.kept[name] = torch.cat([self._recall(name, step, steps, fill)[..., 1:], step], -1).contiguous()
+        self.kept[name] = slid_on(self._recall(name, step, steps, fill), step)
         return self.kept[name]
 
     def segments(self, series: Series) -> Tensor | None:

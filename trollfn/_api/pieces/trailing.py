@@ -1,5 +1,6 @@
 """A piece of a function that looks back a bounded way: the function itself, with those steps put in front."""
 
+from collections.abc import Sequence
 from math import nan
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from trollfn._api import checks, frames, integers, repeats
 from trollfn._api.entry import Entry
-from trollfn._api.pieces.memory import Memory, Options
+from trollfn._api.pieces.memory import Memory, Options, slid_on
 from trollfn._api.series import Series, prepare
 from trollfn._ops.times import overfull_op
 from trollfn._tensor.basics import is_capturing
@@ -55,8 +56,23 @@ def _called(entry: Entry, arguments: Options, names: list[str]) -> Any:
         )
         if rest is not None:
             key = entry.name, rest, arguments.get("step"), *arguments
-            return repeats.repeated(key, series, lambda: [entry.function(**arguments)])[0]
+            return repeats.repeated(repeats.slot_for(key, series), series, lambda: [entry.function(**arguments)])[0]
     return entry.function(**arguments)
+
+
+def _as_a_replay(entry: Entry, arguments: Options, names: list[str]) -> repeats.Replay:
+    """Of a plain tick, whose series need no preparing."""
+    rest = {name: value for name, value in arguments.items() if name not in names}
+    slot: list[Any] = []
+
+    def tick(inputs: Sequence[Tensor]) -> list[Tensor]:
+        wholes = [slid_on(inputs[len(names) + index], inputs[index]) for index in range(len(names))]
+        (result,) = repeats.repeated(
+            slot, wholes, lambda: [entry.function(**rest, **dict(zip(names, wholes, strict=True)))]
+        )
+        return [result[..., -1:].clone(), *wholes]
+
+    return tick
 
 
 def trailing(
@@ -92,7 +108,12 @@ def trailing(
             changed["times"] = as_given(times)
     length = series.x.shape[-1]
     changed |= {"step": frames.From(steps - slides)} if "step" in options and length else {}
-    results = _called(entry, {**options, **changed, "dim": axis}, list(wholes))
+    arguments = {**options, **changed, "dim": axis}
+    results = _called(entry, arguments, list(wholes))
+    if slides and isinstance(results, Tensor) and memory.stored is not None and not torch.compiler.is_compiling():
+        are_prepared = all(a is b for a, b in zip(named.values(), series.tensors, strict=True))
+        if are_prepared and list(memory.stored) == list(named) and series.x.dtype == series.dtype:
+            memory.offers.append(_as_a_replay(entry, arguments, list(named)))
 
     def restored(result: Tensor) -> Tensor:
         result = result.narrow(axis, result.shape[axis] - length, length).clone()

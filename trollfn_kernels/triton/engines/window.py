@@ -220,7 +220,8 @@ def reduce_windows(
 
     def launch(*groups: Group) -> Launch:
         parts = cdiv(length, tile.span) - skipped
-        return Launch(window_kernel, tile, parts, groups, arguments, formulas.numbers, tuning.most_registers(formulas))
+        registers = tuning.most_registers(formulas, len(inputs), lanes is not None)
+        return Launch(window_kernel, tile, parts, groups, arguments, formulas.numbers, registers)
 
     if block <= tile.span:
         yield launch(outputs, inputs, sides, ())
