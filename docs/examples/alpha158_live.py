@@ -10,8 +10,7 @@ import trollfn
 
 LIVE_DAYS = 20
 
-device = "cuda" if torch.cuda.is_available() else "cpu"
-prices = [each.to(device) for each in daily_prices()]
+prices = daily_prices()  # Two series are best left on the CPU. A GPU would first compile for minutes.
 trollfn.testing.assert_streams(alpha158, *(each[:, :100] for each in prices))  # No feature looks ahead.
 
 with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,17 @@ from torch import Tensor
 
 from trollfn._statistics.arithmetic import correlation, nan_unless
 from trollfn._statistics.order import Numbers, Setting, answer_of, status_of
-from trollfn._trace.columns import Column, Vector, at_slot, ends_of_ties, how_many, in_order, in_order_with, slots_of
+from trollfn._trace.columns import (
+    Column,
+    Vector,
+    at_slot,
+    ends_of_ties,
+    how_many,
+    in_order,
+    in_order_with,
+    masked,
+    slots_of,
+)
 from trollfn._trace.intrinsics import is_finite
 from trollfn._trace.reductions import Values
 from trollfn._trace.selections import WholeWindows
@@ -108,11 +118,12 @@ def _spearman(window: _Window) -> Tensor:
     x, y = in_order_with(
         window.keys, window.series[1].where(window.valid, math.nan if window.takes_infinity else math.inf)
     )
-    is_early = (slots_of(x) < window.count).to(window.count.dtype)
-    of_x = _standing(x, window) * (y.eq(y).to(window.count.dtype) if window.takes_infinity else is_early)
+    is_early = slots_of(x) < window.count
+    of_x = masked(_standing(x, window), y.eq(y) if window.takes_infinity else is_early, window.count.dtype)
+    xx = (of_x * of_x).sum(0)  # now, since the second sort needs every register
     y, beside_y = in_order_with(y.where(y.eq(y), math.inf) if window.takes_infinity else y, of_x, are_whole=True)
     of_y = _standing(y, window)
-    return correlation((of_x * of_x).sum(0), (of_y * is_early * of_y).sum(0), (beside_y * of_y).sum(0))
+    return correlation(xx, (masked(of_y, is_early, window.count.dtype) * of_y).sum(0), (beside_y * of_y).sum(0))
 
 
 # Exported programs store these names.

@@ -95,6 +95,11 @@ def how_many(flags: Vector, real: torch.dtype) -> Tensor:
     return count
 
 
+def masked(x: Vector, flags: Vector, real: torch.dtype) -> Vector:
+    """Of finite values. On a GPU a product is quicker than a choice, while there is a register for each flag."""
+    return x * flags.to(real) if len(x) <= 24 else x.where(flags, 0)
+
+
 def slots_of(x: Vector) -> Vector:
     """0, 1, 2, ... along the vector, in its dtype."""
     if isinstance(x, Tensor):

@@ -47,6 +47,11 @@ def walking_registers(engine: str, words: int) -> int | None:
     return REGISTERS[engine].get(words)
 
 
+def whole_registers(words: int) -> int | None:
+    """Left to itself with a long window, the compiler may stop at 168 and spill the rest."""
+    return 255 if words > 64 else REGISTERS["whole"].get(words)
+
+
 def tile_for(
     output: Tensor,
     acc_dtype: torch.dtype,

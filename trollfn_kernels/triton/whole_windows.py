@@ -88,7 +88,7 @@ def _run(
         tile, length = tuning.ranges_tile(groups[0][0], form.slots + 4, form.index), output.shape[-1]
         part_length = 2 * tuning.RANGE_WALK * tile.span
         arguments = part_length, cover.skip, *clipped(cover.before, cover.after, length), length, _whole_of(form)
-        most = None if grads else tuning.walking_registers("whole", len(inputs) * form.slots * form.real.itemsize // 4)
+        most = None if grads else tuning.whole_registers(len(inputs) * form.slots * form.real.itemsize // 4)
         yield Launch(whole_kernel, tile, cdiv(length - cover.skip, part_length), groups, arguments, len(numbers), most)
 
     plans.run(plan, ([output], inputs, grads, cover.limits), (form, cover.within(())), numbers)
