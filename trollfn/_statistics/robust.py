@@ -123,7 +123,7 @@ def _spearman(window: _Window) -> Tensor:
     xx = (of_x * of_x).sum(0)  # now, since the second sort needs every register
     y, beside_y = in_order_with(y.where(y.eq(y), math.inf) if window.takes_infinity else y, of_x, are_whole=True)
     of_y = _standing(y, window)
-    return correlation(xx, masked(of_y * of_y, is_early, window.count.dtype).sum(0), (beside_y * of_y).sum(0))
+    return correlation(xx, masked(of_y, is_early, window.count.dtype, of_y).sum(0), (beside_y * of_y).sum(0))
 
 
 # Exported programs store these names.

@@ -95,9 +95,12 @@ def how_many(flags: Vector, real: torch.dtype) -> Tensor:
     return count
 
 
-def masked(x: Vector, flags: Vector, real: torch.dtype) -> Vector:
-    """Of finite values. On a GPU a product is quicker than a choice, while there is a register for each flag."""
-    return x * flags.to(real) if len(x) <= 24 else x.where(flags, 0)
+def masked(x: Vector, flags: Vector, real: torch.dtype, factor: Vector = 1) -> Vector:
+    """Times `factor`. All are finite.
+
+    On a GPU a product is quicker than a choice, while there is a register for each flag.
+    """
+    return x * flags.to(real) * factor if len(x) <= 24 else (x * factor).where(flags, 0)
 
 
 def slots_of(x: Vector) -> Vector:
