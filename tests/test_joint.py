@@ -251,6 +251,12 @@ def test_streams_and_their_gradients(case, native):
         assert_matches(*got, *gradients(lambda each, o=options: case(each, **o), [values], cotangent), 1e-8)
 
 
+def test_a_long_piece_of_a_wide_fit(monkeypatch):
+    monkeypatch.setattr("trollfn._ops.wide_fits._PAIR_STEPS", 800)
+    case, values = WIDE[0], WIDE[0].data(2, 90)
+    assert_matches(streamed(case, values, (5, 85), **case.options()), case(values, **case.options()), 1e-9)
+
+
 @each_of(FEW)
 def test_layouts_dtypes_and_nothing(case, native):
     values = native.put((case.data(2, 30, missing=0) * 20).abs().round() + 1)

@@ -6,6 +6,7 @@ import torch
 import trollfn
 from tests.cases import BY_ID, arrivals, assert_matches, awkward, each_case, gappy, packed
 from tests.guards import Guards
+from tests.test_own import COMPOSED
 from tests.test_stream import check, step, streamed, streams
 from trollfn._ops import walks
 
@@ -83,6 +84,29 @@ def test_many_ticks_of_one_layout(case, dim):
         result, state = step(case, piece.contiguous(), state, options)
         results.append(result)
     assert_matches(torch.cat(results, dim), case(*both, **options), 1e-9)
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda x: trollfn.rolling_trimmed_mean(x, 20, 0.1),
+        lambda x: trollfn.rolling_ols(x, [x.cos()], 20).r2,
+        lambda x: trollfn.rolling_statistic(COMPOSED, x, 20),
+    ],
+    ids=["whole window", "fit", "own"],
+)
+def test_an_op_of_many_series_learns_what_it_may_skip(features, compiled_cpu, monkeypatch):
+    from trollfn_kernels.llvm import launching
+
+    x, settings, launch = gappy(3, 40, missing=0), [], launching.launch
+    state = trollfn.stream(features, x[:, :-1])[1]
+    for module in ("whole_windows", "engines.window"):
+        spy = lambda *each, **more: settings.append(each[2]) or launch(*each, **more)  # noqa: E731
+        monkeypatch.setattr(f"trollfn_kernels.llvm.{module}.launch", spy)
+    got = trollfn.stream(features, x[:, -1:], state=state)[0]
+    assert len(settings) == 1
+    assert 19 in settings[0][5:]  # the first output that is wanted
+    assert_matches(got, features(x)[:, -1:], 1e-9)
 
 
 def test_rolling_apply_gets_only_the_new_windows():

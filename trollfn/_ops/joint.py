@@ -44,7 +44,7 @@ def _wide(x: Tensor, name: str, has_weights: bool, windows: Windows) -> wide_fit
 
     is_expanding = windows.low is None and windows.after == 0 and windows.before >= x.shape[-1]
     reach = None if is_expanding else extent_of(compact(windows))[:2]
-    return wide_fits.Wide(name, has_weights, windows, whole, continued, reach)
+    return wide_fits.Wide(name, has_weights, windows._replace(skip=0), whole, continued, reach)
 
 
 def _allocate(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Tensors:

@@ -160,11 +160,12 @@ def may_skip_dispatch(tensors: Sequence[Tensor]) -> bool:
     return not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors)
 
 
-def _taking_packed(op: Op, schema: Schema, shortcut: Op | None = None) -> Op:
+def _taking_packed(op: Op, schema: Schema, run: Op | None = None, shortcut: bool = False) -> Op:
     def call(*arguments: Any) -> Any:
-        is_eager = not torch.compiler.is_compiling()
-        if shortcut is not None and is_eager and may_skip_dispatch(schema.tensors_in_packed(arguments)):
-            return shortcut(*arguments)
+        # The dispatcher would drop the hint `skip`, which a stream sets and no composite does.
+        is_worth_it = not torch.compiler.is_compiling() and (shortcut or getattr(arguments[-1], "skip", False))
+        if run is not None and is_worth_it and may_skip_dispatch(schema.tensors_in_packed(arguments)):
+            return run(*arguments)
         return op(*schema.flat(arguments))
 
     return call
@@ -258,7 +259,7 @@ def define(
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
     if schema.starts_with_list:  # `is_grads_batched` loops over the batch for other ops, but cannot for these.
         LIBRARY.impl(name, _untraced(decomposed), "Batched")
-    return _taking_packed(op, schema, _untraced(run) if shortcut else None)
+    return _taking_packed(op, schema, _untraced(run), shortcut)
 
 
 def define_constant(text: str, *, allocate: Op, write: Op) -> Op:

@@ -50,6 +50,8 @@ class Schema:
         return [each for each in self.spread(flat)[: -self.others] if each is not None]
 
     def tensors_in_packed(self, packed: Sequence[Any]) -> list[Tensor]:
-        """For an op that has a record, and no list."""
+        """For an op that has a record."""
+        if self.starts_with_list:
+            return self.tensors(self.flat(packed))
         values = (*packed[:-1], *packed[-1])
         return [values[at] for at in self._tensor_sources if values[at] is not None]
