@@ -81,6 +81,11 @@ def test_a_repeat_still_meets_autograd_the_profiler_and_the_switch(monkeypatch):
         trollfn.rolling_mean(x, 3)
 
 
+def test_a_call_without_a_kernel_asks_for_no_backend(monkeypatch):
+    monkeypatch.setattr("trollfn._ops.backend.backend_for", lambda device: pytest.fail("it asked"))
+    assert trollfn.shift(torch.arange(3.0), fill_value=0.0).tolist() == [0, 0, 1]
+
+
 def test_the_functions_do_not_share_a_limit_on_recompiles():
     x = gappy(9)
     for name in ("count", "sum", "mean", "prod", "var", "std", "sem", "min", "max", "first", "last"):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from trollfn import _replays as replays
-from trollfn._ops.backend import backend_of
+from trollfn._ops.backend import switch
 from trollfn._ops.registration import may_skip_dispatch
 
 Replay = Callable[[Sequence[Tensor]], list[Tensor]]
@@ -42,8 +42,8 @@ def may_repeat(inputs: Sequence[Any]) -> bool:
 
 def slot_for(call: Hashable, inputs: Sequence[Tensor]) -> list[Any]:
     """`call` stands for all that the work depends on, but for the inputs. A GPU's kernel knows their alignment too."""
-    layouts = [(each.shape, each.stride(), each.dtype, each.get_device(), each.data_ptr() % 16) for each in inputs]
-    return remembered(call, backend_of(inputs[0]), *layouts)
+    layouts = [(each.shape, each.stride(), each.dtype, each.device, each.data_ptr() % 16) for each in inputs]
+    return remembered(call, switch(), *layouts)
 
 
 def repeated(

@@ -42,8 +42,13 @@ def _llvm_works() -> bool:
     return True
 
 
+def switch() -> str:
+    """What is asked for. With a device it decides the backend, but reading it loads no compiler."""
+    return os.environ.get(_SWITCH) or "auto"
+
+
 def backend_for(device: torch.device) -> Backend:
-    choice, kind = os.environ.get(_SWITCH) or "auto", device.type
+    choice, kind = switch(), device.type
     if choice == "auto":
         if kind == "cpu":
             return "llvm" if _llvm_works() else "tensor"
@@ -75,4 +80,4 @@ def engines(backend: Backend, module: str) -> Any:
 
 def may_use_kernels(tensor: torch.Tensor) -> bool:
     """Without asking whether their compiler works, which torch.compile could not follow."""
-    return (tensor.is_cuda or tensor.is_cpu) and os.environ.get(_SWITCH) != "tensor"
+    return (tensor.is_cuda or tensor.is_cpu) and switch() != "tensor"
