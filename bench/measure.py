@@ -95,13 +95,18 @@ def with_backward(call: Callable[[], Tensor], inputs: Sequence[Tensor], cotangen
     return both
 
 
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most that torch holds for a call at once, on a CPU."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = sorted(profile.kineto_results.events(), key=lambda each: each.start_ns())
+    return max(itertools.accumulate(each.nbytes() for each in events if each.name() == "[memory]"))
+
+
 def peak_memory(call: Callable[[], object], x: Tensor) -> float:
     """What the call has torch allocate at its peak, results included, over the size of `x`."""
     if x.is_cpu:
-        with torch.autograd.profiler.profile(profile_memory=True) as profile:
-            call()
-        events = sorted(profile.kineto_results.events(), key=lambda each: each.start_ns())
-        return max(itertools.accumulate(each.nbytes() for each in events if each.name() == "[memory]")) / x.nbytes
+        return peak_bytes(call) / x.nbytes
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     call()

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import itertools
 import mmap
 from unittest import mock
 
@@ -48,11 +47,3 @@ class Guards:
         with mock.patch.multiple(torch, **{name: self._guarding(getattr(torch, name)) for name in names}):
             yield
         assert all((zone == _MARK).all() for zone in self.zones), "a guard zone was written"
-
-
-def peak_bytes(call):
-    """The most that torch holds for it at once, on a CPU."""
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        call()
-    events = sorted(profile.kineto_results.events(), key=lambda each: each.start_ns())
-    return max(itertools.accumulate(each.nbytes() for each in events if each.name() == "[memory]"))

@@ -10,9 +10,9 @@ import torch
 from statsmodels.regression.rolling import RollingWLS
 
 import trollfn
+from bench.measure import peak_bytes
 from tests.cases import arrivals, assert_matches, gradients, packed
 from tests.cases_joint import FEW, FITS, JOINT, WEIGHTED, WIDE, Joint, each_of
-from tests.guards import peak_bytes
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 

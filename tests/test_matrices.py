@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import trollfn
+from bench.measure import peak_bytes
 from tests.cases import BY_ID, arrivals, assert_matches, each_case, gappy, gradients, packed
-from tests.guards import Guards, peak_bytes
+from tests.guards import Guards
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 PAIRS = [f"{family}_{name}" for family in ("rolling", "expanding", "ewm") for name in ("cov", "corr")]

@@ -7,8 +7,9 @@ import torch
 from scipy import stats
 
 import trollfn
+from bench.measure import peak_bytes
 from tests.cases import arrivals, assert_matches, awkward, check_against_oracle, each_case, gappy, gradients
-from tests.guards import Guards, peak_bytes
+from tests.guards import Guards
 from trollfn._trace.columns import _exchanges
 
 pytestmark = pytest.mark.usefixtures("poisoned")

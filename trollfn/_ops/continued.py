@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trollfn._ops.ewm import RULES, recurrences, wide_setting
 from trollfn._ops.programs import loaded_for, program_op
-from trollfn._ops.registration import define_composite, given, is_unobserved
+from trollfn._ops.registration import define_composite, given, may_be_differentiated
 from trollfn._ops.windows import JOINT, WINDOWS
 from trollfn._options import Decay, Windows
 from trollfn._statistics import chaining
@@ -69,7 +69,7 @@ def so_far(formulas: Formulas, states: Tensors, windows: Windows, numbers: Seque
 
 
 def formulas_of(summing: Summing, tensors: Tensors, windows: Windows) -> Formulas:
-    differentiable = torch.compiler.is_compiling() or not is_unobserved(tensors)
+    differentiable = may_be_differentiated(tensors)
     numbers = [*numbers_of(windows), *summing.numbers]
     return Formulas(summing.reduction, Interpreter(tensors[0].device, numbers, differentiable))
 
@@ -135,7 +135,7 @@ def _joint(inputs: Tensors, carried: Tensors, name: str, has_weights: bool, wind
 def carry_links_on(series: Tensors, alpha: Tensor | None, carried: Tensor, name: str, decay: Decay) -> list[Tensor]:
     x, inputs, setting = series[0], given(alpha, *series), wide_setting(series, alpha, name, decay)
     links = resumed_links(links_of(name, len(series)), carried.split(1, -1))
-    differentiable = torch.compiler.is_compiling() or not is_unobserved([*inputs, carried])
+    differentiable = may_be_differentiated([*inputs, carried])
     engine = recurrences(x, decay, differentiable, None if decay.segments is None else cuts_of(decay.segments), links)
     results = [each.expand_as(x) for each in engine.outputs(chaining.of_values(setting), inputs)]
     return [*results, torch.cat(saved_links(links), -1)]

@@ -155,6 +155,10 @@ def is_unobserved(tensors: Sequence[Tensor]) -> bool:
     return not (keys & ~_INERT_KEYS or watched)
 
 
+def may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
+    return torch.compiler.is_compiling() or not is_unobserved(tensors)
+
+
 def may_skip_dispatch(tensors: Sequence[Tensor]) -> bool:
     """Whether a kernel may run on `tensors` with no op around it. Ask only outside torch.compile."""
     return not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors)

@@ -43,7 +43,7 @@ class Column:
         return functools.reduce(operator.and_, self)
 
     __add__, __sub__, __mul__, __and__ = map(_entry_by_entry, ("__add__", "__sub__", "__mul__", "__and__"))
-    __lt__, __le__, __gt__, __ge__ = map(_entry_by_entry, ("lt", "le", "gt", "ge"))
+    __lt__, __gt__ = map(_entry_by_entry, ("lt", "gt"))
     eq, to, where, minimum = map(_entry_by_entry, ("eq", "to", "where", "minimum"))
     abs, sign, sqrt = map(_entry_by_entry, ("abs", "sign", "sqrt"))
 

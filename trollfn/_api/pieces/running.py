@@ -11,7 +11,7 @@ from trollfn._api import decays, fits, frames, own
 from trollfn._api.pieces.memory import Expanding, Memory, Options
 from trollfn._api.series import Series, name_of
 from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
-from trollfn._ops.registration import is_unobserved
+from trollfn._ops.registration import may_be_differentiated
 from trollfn._ops.statistics import is_count
 from trollfn._ops.times import elapsed_op
 from trollfn._options import Decay, Windows
@@ -62,7 +62,7 @@ def _for_pairs(options: Any) -> Any:
 
 
 def _fitted(pairwise: Sequence[Tensor], name: str, options: Windows | Decay, dtype: torch.dtype) -> list[Tensor]:
-    differentiable = torch.compiler.is_compiling() or not is_unobserved(pairwise)
+    differentiable = may_be_differentiated(pairwise)
     results = wide_fits.fitted(pairwise, name, options.eps, options.fill_value, options.acc_dtype, differentiable)
     return [each.to(dtype) for each in results]
 
