@@ -16,6 +16,10 @@ class Windows(NamedTuple):
     Output t covers [t - before, t + after], within its own run of equal `segments`. If `low` and `high` are given it
     covers [low[t], high[t]) instead. All three are as long as the series, and their batch dimensions broadcast.
 
+    With `own` the outputs are *queries*, as many as `own`, `low`, `high` and any `least` have steps. Query q covers
+    [low[q], high[q]), which may be any stretch of the series, in any order, of at most before + after + 1 positions.
+    Its own position is own[q], and least[q] takes the place of `min_periods`.
+
     An absent output that is an integer gets `fill_value + eps`, since one float cannot hold every int64.
     Nobody reads the outputs before position `skip`. That is a hint for the engines, and no op's schema has it.
     """
@@ -32,6 +36,8 @@ class Windows(NamedTuple):
     ddof: int = 0
     eps: float = 0.0
     skip: int = 0
+    own: Tensor | None = None
+    least: Tensor | None = None
 
 
 class Decay(NamedTuple):

@@ -28,12 +28,22 @@ def _spaced(tensors: Tensors, flags: Sequence[bool]) -> list[Tensor | None]:
 
 
 def define_of_lists(
-    name: str, options: str, *, record: type, allocate: Op, write: Op, composite: Op, write_gradient: Op, axes: int = 1
+    name: str,
+    options: str,
+    *,
+    record: type,
+    allocate: Op,
+    write: Op,
+    composite: Op,
+    write_gradient: Op,
+    axes: int = 1,
+    define: Op = define,
 ) -> Op:
     """As `define`, for `name(Tensor[] inputs, options) -> Tensor[]`. The inputs have one shape.
 
     write_gradient(gradients, grads, inputs, *options): it gets None for each gradient that nobody wants, and for each
         output that has no cotangent.
+    define: what registers each of the two.
     """
 
     def unpacked(tensors: Tensors, *arguments: Any) -> tuple[Tensors, Optionals, Sequence[bool], tuple[Any, ...]]:
@@ -61,7 +71,7 @@ def define_of_lists(
         flags = list(call.needs_grad[: len(inputs)]), [each is not None for each in grads]
         return [gradient_op([*inputs, *given(*grads)], *own, *flags, packed)]
 
-    gradient_op = define(
+    gradient_op: Op = define(
         f"{name}_backward(Tensor[] tensors, {options}, bool[] wanted, bool[] has_grad) -> Tensor[]",
         record=record,
         allocate=allocate_gradients,
@@ -70,6 +80,6 @@ def define_of_lists(
         axes=axes,
     )
     text = f"{name}(Tensor[] inputs, {options}) -> Tensor[]"
-    return define(
+    return define(  # type: ignore[no-any-return]
         text, record=record, allocate=allocate, write=write, composite=composite, backward=backward, axes=axes
     )

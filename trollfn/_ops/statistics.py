@@ -7,19 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops import reducing
-from trollfn._ops.registration import Call, define, given, pulled_back, unused
-from trollfn._ops.windows import LIMITS, WINDOWS, with_extents
+from trollfn._ops import reducing, unmerged
+from trollfn._ops.registration import Call, given, pulled_back, unused
+from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
 from trollfn._options import Windows
 from trollfn._statistics.definitions import Gradient
 from trollfn._statistics.reducing import Setting, gradient_of, grouped, inputs_of, numbers_of
 from trollfn._statistics.registry import STATISTICS
-from trollfn._tensor import unmerged
 from trollfn._tensor.extents import extent_of
 from trollfn._trace.reductions import Backward, Reduction, index_dtype
 
 _OPTIONS = f"ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
-_UNMERGED = {"mad": unmerged.mad, "nunique": unmerged.nunique}  # Each comes alone in its call.
 _COUNTS = {"nunique", *(name for name, each in STATISTICS.items() if each.gradient is Gradient.ZERO)}
 
 
@@ -53,13 +51,12 @@ def _gradient(name: str, setting: Setting) -> Backward:
 
 
 def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
-    return [torch.empty_like(x, dtype=_dtype(name, x)) for name in names]
+    return [new_output(x, windows, _dtype(name, x)) for name in names]
 
 
 def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> None:
-    if names[0] in _UNMERGED:
-        for (output, chunk), extent in with_extents([*outputs, x], windows):
-            output.copy_(_UNMERGED[names[0]](chunk, windows, extent))
+    if names[0] in unmerged.NAMES:
+        unmerged.write(outputs[0], x, names[0], windows)
         return
     series = given(x, y)
     reductions, order = _reductions(tuple(names), _setting(series, windows), True)
@@ -67,9 +64,9 @@ def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[st
 
 
 def composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
+    if names[0] in unmerged.NAMES:
+        return [unmerged.composite(x, names[0], windows).to(_dtype(names[0], x))]
     series, extent = given(x, y), extent_of(windows)
-    if names[0] in _UNMERGED:
-        return [_UNMERGED[names[0]](x, windows, extent).to(_dtype(names[0], x))]
     reductions, order = _reductions(tuple(names), _setting(series, windows), False)
     results = dict(zip(order, reducing.composite(reductions, series, extent, numbers_of(windows)), strict=True))
     return [results[index].to(_dtype(name, x)) for index, name in enumerate(names)]
@@ -95,8 +92,7 @@ def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, x: Tensor, y: Tensor | None, name: str, windows: Windows
 ) -> None:
     if name == "mad":
-        for (output, grad_chunk, chunk), extent in with_extents([outputs[0], grad, x], windows):
-            output.copy_(unmerged.mad_gradient(grad_chunk, chunk, windows, extent))
+        unmerged.write_mad_gradient(outputs[0], grad, x, windows)
         return
     series = given(x, y)
     form = _gradient(name, _setting(series, windows))
@@ -108,18 +104,16 @@ def _composite_gradient(grad: Tensor, x: Tensor, y: Tensor | None, name: str, wi
     return by_x, unused(x) if y is None else by_y
 
 
-window_op = define(
+window_op = define_twins(
     f"window_statistics(Tensor x, Tensor? y, {LIMITS}, str[] names, {_OPTIONS}) -> Tensor[]",
-    record=Windows,
     allocate=_allocate,
     write=write,
     composite=composite,
     backward=_backward,
     shortcut=True,
 )
-gradient_op = define(
+gradient_op = define_twins(
     f"window_statistic_backward(Tensor grad, Tensor x, Tensor? y, {LIMITS}, str name, {_OPTIONS}) -> (Tensor, Tensor)",
-    record=Windows,
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=_composite_gradient,

@@ -1,26 +1,65 @@
 """What the ops over windows share: the parts of their schemas that spell out `Windows`, and what those cover."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import torch
 from torch import Tensor
 
+from trollfn._ops.registration import Op, define
 from trollfn._options import Windows
 from trollfn._tensor.basics import CPU_CHUNK, in_chunks, unexpanded
-from trollfn._tensor.extents import Extent, Ranges, extent_of, within_segments
+from trollfn._tensor.extents import Asked, Extent, Ranges, asked_of, extent_of, within_segments
 from trollfn._tensor.segments import numbers_of
-from trollfn._trace.covers import Cover
+from trollfn._trace.covers import Cover, Queries
 
 LIMITS = "Tensor? segments, Tensor? low, Tensor? high"
+QUERIES = "Tensor low, Tensor high, Tensor own, Tensor? least"
 WINDOWS = "SymInt before, SymInt after, SymInt min_periods, bool propagate, float fill_value"
 JOINT = f"str name, bool has_weights, ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
+
+
+def define_twins(text: str, **rules: Any) -> Op:
+    """`define` for an op over `Windows`, and for its twin `name_at`, which has queries in place of `LIMITS`.
+
+    Both get the same rules. The series and the queries of a twin are never empty, though their batch may be.
+    """
+    rules |= {"record": Windows}
+    plain, twin = define(text, **rules), define(text.replace("(", "_at(", 1).replace(LIMITS, QUERIES), **rules)
+    return lambda *arguments: (plain if arguments[-1].own is None else twin)(*arguments)
+
+
+def new_output(x: Tensor, windows: Windows, dtype: torch.dtype | None = None) -> Tensor:
+    if windows.own is None:
+        return torch.empty_like(x, dtype=dtype)
+    return x.new_empty((*x.shape[:-1], windows.own.shape[-1]), dtype=dtype)
+
+
+def queries_of(x: Tensor, windows: Windows, is_tight: bool = False) -> Queries:
+    """For the compiled engines. `is_tight` may sync the device."""
+    asked = asked_of(x, compact(windows))
+    _, longest, *tensors = asked.tightened() if is_tight else asked
+    shape = (*x.shape[:-1], asked.own.shape[-1])
+    return Queries(longest, *[each.expand(shape) for each in tensors if each is not None])
+
+
+def with_queries(
+    tensors: Sequence[Tensor], windows: Windows, on_cpu: int = CPU_CHUNK
+) -> Iterator[tuple[Sequence[Tensor], Asked]]:
+    """`in_chunks`, and each chunk's queries. The first tensor is as long as the series."""
+    length, longest, low, high, own, least = asked_of(tensors[0], compact(windows)).tightened()
+    for *chunk, lows, highs, owns, leasts in in_chunks(
+        [*tensors, low, high, own, own if least is None else least], on_cpu
+    ):
+        yield chunk, Asked(length, longest, lows, highs, owns, None if least is None else leasts)
 
 
 def compact(windows: Windows) -> Windows:
     """Limits that many series share are worked on once."""
     if windows.segments is None and windows.low is None:
         return windows
-    limits = [None if each is None else unexpanded(each) for each in (windows.segments, windows.low, windows.high)]
-    return windows._replace(segments=limits[0], low=limits[1], high=limits[2])
+    limits = {name: each for name, each in windows._asdict().items() if isinstance(each, Tensor)}
+    return windows._replace(**{name: unexpanded(each) for name, each in limits.items()})  # type: ignore[arg-type]
 
 
 def with_extents(

@@ -1,4 +1,4 @@
-"""Which positions each output covers. The formulas ask only these two classes, and so serve both."""
+"""Which positions each output covers. The formulas ask only these classes, and so serve them all."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -86,7 +86,43 @@ class Ranges(NamedTuple):
         return Ranges(before, after, self.low, self.high)
 
 
+class Asked(NamedTuple):
+    """The queries of `Windows`, of a series of `length` steps. No range has more than `longest`."""
+
+    length: int
+    longest: int
+    low: Tensor
+    high: Tensor
+    own: Tensor
+    least: Tensor | None
+
+    def reduce(self, merge: Merge, leaves: Leaves, empty: Sequence[float]) -> Leaves:
+        return scans.over_any_ranges(merge, leaves, self.low.long(), self.high.long(), self.longest, empty)
+
+    def tally(self, flags: Tensor) -> Tensor:
+        total = torch.nn.functional.pad(flags, (1, 0)).cumsum(-1)
+        return taken(total, self.high) - taken(total, self.low)
+
+    def bounds(self, position: Tensor) -> tuple[Tensor, Tensor]:
+        return self.low.long(), self.high.long()
+
+    def tightened(self) -> "Asked":
+        """With the least `longest` that holds, where the bounds can be read. That syncs the device."""
+        if torch.compiler.is_compiling() or is_capturing(self.low) or self.longest < self.length:
+            return self
+        return self._replace(longest=int(torch.func.debug_unwrap(self.high - self.low).max()))
+
+
 Extent = Sliding | Ranges
+
+
+def asked_of(x: Tensor, windows: Windows) -> Asked:
+    assert windows.low is not None
+    assert windows.high is not None
+    assert windows.own is not None
+    length = x.shape[-1]
+    longest = max(0, min(windows.before + windows.after + 1, length))
+    return Asked(length, longest, windows.low, windows.high, windows.own, windows.least)
 
 
 def within_segments(before: int, after: int, segments: Tensor) -> Ranges:

@@ -164,6 +164,24 @@ def over_ranges(
     return merge(total, loose(high, high - 1))
 
 
+def over_any_ranges(
+    merge: Merge, leaves: Leaves, low: Tensor, high: Tensor, longest: int, empty: Sequence[float]
+) -> Leaves:
+    """As `over_ranges`, for any number of ranges in any order. Each climbs a tree of pairs from both its ends."""
+    length = leaves[0].shape[-1]
+    leaves = [padded(leaf, 0, 2 - length % 2, nothing) for leaf, nothing in zip(leaves, empty, strict=True)]
+
+    def loose(bound: Tensor, position: Tensor) -> Leaves:
+        position = position.where((bound % 2 == 1) & (low < high), length)
+        return [taken(leaf, position) for leaf in leaves]
+
+    total = loose(low, low)
+    if longest > 1:
+        pairs = merge(_part(leaves, 0, None, 2), _part(leaves, 1, None, 2))
+        total = merge(total, over_any_ranges(merge, pairs, (low + 1) // 2, high // 2, longest // 2, empty))
+    return merge(total, loose(high, high - 1))
+
+
 def window_count(flags: Tensor, before: int, after: int) -> Tensor:
     """How many of [t - before, t + after] are set. Integers are exact, so here a difference of sums is safe."""
     length = flags.shape[-1]

@@ -27,6 +27,20 @@ class Cover(NamedTuple):
         return Cover(self.before, self.after, limits, self.skip)
 
 
+class Queries(NamedTuple):
+    """Output q covers [low[q], high[q]), wherever that lies, and has own[q] as its own position.
+
+    All have the outputs' shape. So has any `least`, which takes the place of the first run-time number.
+    No range is longer than `longest`. An engine clamps what it reads from these to the series.
+    """
+
+    longest: int
+    low: Tensor
+    high: Tensor
+    own: Tensor
+    least: Tensor | None = None
+
+
 class Folds(NamedTuple):
     """State k is that of the `size` positions from `origin` + k `stride` on, as far as they exist."""
 
