@@ -71,7 +71,7 @@ def main() -> None:
     only = parser.parse_args().only
     compile_instead_of_running("sm_90", _describe)
     for row in gpu_rows():
-        if re.search(only, label := f"{row.table} {row.function} {row.window} {row.data} {row.along}"):
+        if re.search(only, label := f"{row.table} {row.function} {row.window} {row.data} {row.along} {row.asks}"):
             print(label)
             x = torch.empty(row.data.shape, dtype=getattr(torch, row.data.dtype), requires_grad=row.backward)
             others = [x.detach()[0].clone() if row.name == "ols" else x] * (row.series - 1)

@@ -11,6 +11,7 @@ from torch import Tensor
 import trollfn
 
 _SECOND = 10**9
+_EPOCH = 1_790_000_000 * _SECOND
 FACTORS = 3  # the regressors of a fit, which all series share
 
 
@@ -28,6 +29,19 @@ _OWN_OPTIONS: dict[str, dict[str, Any]] = {
     "corr_matrix": {"step": 21},
     "trimmed_mean": {"proportion": 0.1},
 }
+GROUPS = 5000
+SWEEP = [5, 10, 20, 40, 80, 160, 320, 640]
+# The options of a row that asks for other outputs than one window at every step.
+ASKS: dict[str, Callable[[dict[str, Tensor]], dict[str, Any]]] = {
+    "step=200": lambda labels: {"step": 200},
+    "a query every 200 s": lambda labels: {"at": _query_times(labels["times"])},
+    "8 windows": lambda labels: {"window": SWEEP, "min_periods": [each // 2 for each in SWEEP]},
+    "a window for each step": lambda labels: {"min_periods": 10},
+}
+
+
+def _query_times(times: Tensor) -> Tensor:
+    return _EPOCH + 200 * _SECOND * torch.arange(1, times.shape[-1] // 200 + 1, device=times.device)
 
 
 class Data(NamedTuple):
@@ -57,8 +71,9 @@ class Row(NamedTuple):
     data: Data = Data()
     backward: bool = False
     peers: tuple[str, ...] = ()
-    along: str = ""  # "times" or "segments", which all series share; or "own times" or "own segments"
+    along: str = ""  # "times" or "segments", which all series share; "own times" or "own segments"; or "groups"
     weighted: bool = False  # Its last series are then sample weights.
+    asks: str = ""  # one of `ASKS`
 
     @property
     def function(self) -> str:
@@ -83,12 +98,17 @@ class Row(NamedTuple):
 
     def labels(self, device: str) -> dict[str, Tensor]:
         """Epoch nanoseconds of random arrivals, one a second; or ids of segments of 1,000 steps on average."""
+        generator = torch.Generator(device).manual_seed(2)
+        if self.asks == "a window for each step":
+            return {"window": torch.randint(20, 401, self.data.shape, device=device, generator=generator)}
+        if self.along == "groups":
+            return {"groups": torch.randint(GROUPS, self.data.shape, device=device, generator=generator)}
         if not self.along:
             return {}
         shape = self.data.shape if self.along.startswith("own") else (1, self.data.shape[-1])
-        draws = torch.empty(shape, device=device).exponential_(generator=torch.Generator(device).manual_seed(2))
+        draws = torch.empty(shape, device=device).exponential_(generator=generator)
         if self.along.endswith("times"):
-            return {"times": (draws * _SECOND).long().cumsum(-1) + 1_790_000_000 * _SECOND}
+            return {"times": (draws * _SECOND).long().cumsum(-1) + _EPOCH}
         return {"segments": (draws < 1e-3).cumsum(-1)}
 
     def call(self, *inputs: Tensor, dim: int, **labels: Tensor) -> Any:
@@ -111,9 +131,10 @@ class Row(NamedTuple):
             )
         if self.family == "rolling":
             options |= {"window": self.window * (_SECOND if "times" in labels else 1), "min_periods": self.min_periods}
+            options |= ASKS[self.asks](labels) if self.asks else {}
         if self.family == "ewm":
             options |= {"halflife": self.window * _SECOND // 3} if "times" in labels else {"span": self.window}
-        return functools.partial(function, *inputs, dim=dim, **options, **labels)
+        return functools.partial(function, *inputs, dim=dim, **options | labels)
 
 
 def _panel() -> Iterator[Row]:
@@ -199,12 +220,23 @@ def _irregular() -> Iterator[Row]:
                     yield Row("irregular", family, name, along=along)
 
 
+def _asked() -> Iterator[Row]:
+    for name in ("mean", "std", "median"):
+        yield Row("asked", "rolling", name, asks="step=200")
+        yield Row("asked", "rolling", name, along="times", asks="a query every 200 s")
+        yield Row("asked", "rolling", name, asks="a window for each step")
+        yield Row("asked", "rolling", name, asks="8 windows")
+    yield Row("asked", "rolling", "std", backward=True, asks="a window for each step")
+    for family, name in (("rolling", "mean"), ("rolling", "std"), ("ewm", "mean")):
+        yield from (Row("packed", family, name, data=SHAPES[0], along=along) for along in ("own segments", "groups"))
+
+
 def gpu_rows() -> list[Row]:
     small = [
         Row("small", family, name, 20, Data((32, 256)), peers=("torchrolling",))
         for family, name in (("rolling", "mean"), ("rolling", "std"), ("rolling", "corr"), ("ewm", "mean"))
     ]
-    return [*_panel(), *_training(), *_own(), *_several(), *_shapes(), *_irregular(), *small]
+    return [*_panel(), *_training(), *_own(), *_several(), *_shapes(), *_irregular(), *_asked(), *small]
 
 
 def _cpu_panel(dtype: str) -> Iterator[Row]:

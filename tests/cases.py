@@ -57,12 +57,16 @@ STATISTICS = [
 ]
 
 
-LABELS = ("times", "segments")
+LABELS = ("times", "segments", "groups", "at", "at_groups", "window")
 EPOCH = 1_790_000_000_000_000_000  # in nanoseconds, which a float64 would round
 
 
+def labels_in(options):
+    return {name: options[name] for name in LABELS if torch.is_tensor(options.get(name))}
+
+
 def part_of(options, index):
-    return {name: options[name][index] for name in LABELS if name in options}
+    return {name: each[index] for name, each in labels_in(options).items()}
 
 
 def arrivals(*shape, duplicates=True):
@@ -122,7 +126,7 @@ class Case(NamedTuple):
         return {**memory, "times": times, **self.statistic.variants[0], **more}
 
     def __call__(self, x, y=None, **options):
-        options |= {name: options[name].to(x.device) for name in LABELS if name in options}
+        options |= {name: each.to(x.device) for name, each in labels_in(options).items()}
         function = getattr(trollfn, self.function_name)
         if self.name in trollfn.Regression._fields:
             return getattr(function(x, x=y if self.statistic.series == 2 else None, **options), self.name)
@@ -133,9 +137,11 @@ class Case(NamedTuple):
     def expected(self, x, y=None, **options):
         """The oracle's answer along the last dimension."""
         if x.ndim > 1:
-            labels = {name: options[name].expand(x.shape) for name in LABELS if name in options}
+            labels = {name: each.expand(*x.shape[:-1], -1) for name, each in labels_in(options).items()}
             y = x if y is None else y
             return torch.stack([self.expected(x[i], y[i], **options | part_of(labels, i)) for i in range(len(x))])
+        if "groups" in options:
+            return self._of_each_group(x, x if y is None else y, **options)
         if "segments" in options:
             edges = [0, *options.pop("segments").unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
             parts = [slice(*ends) for ends in itertools.pairwise(edges)]
@@ -147,6 +153,15 @@ class Case(NamedTuple):
             options.setdefault("weights", weights_for(options["window"]))
         by_family = {"ewm": oracle.exponential, "lag": oracle.lagged, "fill": oracle.filled}
         return by_family.get(self.family, oracle.windowed)(self.name, *series, **options)
+
+    def _of_each_group(self, x, y, groups, step=1, at_groups=None, **options):
+        asked = groups if at_groups is None else at_groups
+        result = torch.empty(len(asked), dtype=torch.float64)
+        for number in asked.unique():
+            own, wanted = groups == number, asked == number
+            labels = {name: each[own if name == "times" else wanted] for name, each in labels_in(options).items()}
+            result[wanted] = self.expected(x[own], y[own], **options | labels)
+        return result[::step]
 
 
 CASES = [Case(family, statistic) for statistic in STATISTICS for family in statistic.families.split()]

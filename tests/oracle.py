@@ -227,9 +227,12 @@ def ends(t, window, center, closed):
     return first, last - (closed in ("left", "neither"))
 
 
-def ends_in_time(t, times, window, center, closed):
-    """In Python's own numbers, which never round an integer. Ages are doubled so that no window is halved."""
-    now = times[t].item()
+def ends_in_time(t, times, window, center, closed, now=None):
+    """In Python's own numbers, which never round an integer. Ages are doubled so that no window is halved.
+
+    A query has a time `now`, and no position.
+    """
+    now = times[t].item() if now is None else now
     ages = [2 * (now - each) for each in times.tolist()]
     oldest, newest = (window, -window) if center else (2 * window, 0)
     inside = [
@@ -237,9 +240,26 @@ def ends_in_time(t, times, window, center, closed):
         for s, age in enumerate(ages)
         if (age <= oldest if closed in ("left", "both") else age < oldest)
         and (age >= newest if closed in ("right", "both") else age > newest)
-        and (center or s <= t)
+        and (center or t is None or s <= t)
     ]
     return (inside[0], inside[-1]) if inside else (0, -1)
+
+
+def outputs(length, window, min_periods, center, closed, step, times, at):
+    """For each: its own position, its window's first and last, and its min_periods. None if it has no window."""
+    count = length if at is None else len(at)
+    windows = window.expand(count).tolist() if torch.is_tensor(window) else [window] * count
+    for t in range(0, count, step):
+        least = min_periods if min_periods is not None else windows[t] if windows[t] and times is None else 1
+        if window is not None and not windows[t] > 0:
+            yield None
+        elif at is not None:
+            first, last = ends_in_time(None, times, windows[t], center, closed, at[t].item())
+            yield last, first, last, least
+        elif times is not None:
+            yield t, *ends_in_time(t, times, windows[t], center, closed), least
+        else:
+            yield t, *ends(t, windows[t], center, closed), math.inf if least > (windows[t] or math.inf) else least
 
 
 def windowed(
@@ -255,23 +275,23 @@ def windowed(
     nan_policy="omit",
     fill_value=math.nan,
     times=None,
+    at=None,
     **parameters,
 ):
     """Of one series: rolling, or expanding if there is no window."""
-    if min_periods is None:
-        min_periods = window if window and times is None else 1
     omit = nan_policy == "omit"
     finite = x.isfinite() if y is None else x.isfinite() & y.isfinite()
     no_nan = ~x.isnan() if y is None else ~x.isnan() & ~y.isnan()
     usable = finite if name in _SPOILT_BY_INFINITY or (omit and name != "count") else no_nan
     results = []
-    for t in range(0, len(x), step):
-        first, last = (
-            ends(t, window, center, closed) if times is None else ends_in_time(t, times, window, center, closed)
-        )
+    for output in outputs(len(x), window, min_periods, center, closed, step, times, at):
+        if output is None:
+            results.append(None)
+            continue
+        t, first, last, least = output
         positions = torch.arange(len(x))[max(first, 0) : max(last + 1, 0)]
         kept = positions[usable[positions]]
-        if len(kept if omit and name != "count" else positions) < min_periods:
+        if len(kept if omit and name != "count" else positions) < least:
             results.append(fill_value)
         elif not omit and len(kept) < len(positions):
             results.append(None)

@@ -18,7 +18,8 @@ class Windows(NamedTuple):
 
     With `own` the outputs are *queries*, as many as `own`, `low`, `high` and any `least` have steps. Query q covers
     [low[q], high[q]), which may be any stretch of the series, in any order, of at most before + after + 1 positions.
-    Its own position is own[q], and least[q] takes the place of `min_periods`.
+    Its own position is own[q], and least[q] takes the place of `min_periods`. If there is a `stride`, they are
+    just every so many outputs of the same call without queries, from the first on.
 
     An absent output that is an integer gets `fill_value + eps`, since one float cannot hold every int64.
     Nobody reads the outputs before position `skip`. That is a hint for the engines, and no op's schema has it.
@@ -38,6 +39,7 @@ class Windows(NamedTuple):
     skip: int = 0
     own: Tensor | None = None
     least: Tensor | None = None
+    stride: int = 0
 
 
 class Decay(NamedTuple):

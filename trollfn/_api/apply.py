@@ -11,12 +11,16 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks, frames
+from trollfn._api import checks, framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.frames import Frame
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
 from trollfn._api.series import one_or_several
+from trollfn._api.spans import Closed, Labels
+from trollfn._options import Windows
 from trollfn._statistics.arithmetic import all_finite
-from trollfn._tensor.extents import Ranges, extent_of
+from trollfn._tensor.basics import taken
+from trollfn._tensor.extents import Asked, Extent, Sliding, asked_of, extent_of
 
 _CHUNK = 2**22  # elements of the windows that `fn` gets at once
 _LONGEST_PADDING = 4096
@@ -49,9 +53,9 @@ def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
 def rolling_apply(
     fn: Callable[..., Any],
     x: Tensor | Sequence[Tensor],
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -60,6 +64,9 @@ def rolling_apply(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Any:
     """`fn` of each window. It gets a batch of windows, oldest value first, and reduces the last dimension.
 
@@ -68,56 +75,75 @@ def rolling_apply(
 
     A window holds NaN for a missing value and beyond the ends of its series, so with `min_periods` below
     `window`, `fn` should skip NaN. That padding reaches at most the series' length or 4,096 positions, whichever
-    is more, on each side: a longer window is cut there, and loses only NaN. With `times`, NaN pads the windows to
-    the size of the fullest. Where the result is absent anyway, a window holds ones. `fn` is called on chunks of
-    bounded size, though autograd keeps whatever `fn` saves.
+    is more, on each side: a longer window is cut there, and loses only NaN. With `times` or a tensor of windows, NaN
+    pads the windows to the size of the fullest. Where the result is absent anyway, a window holds ones. `fn` is called
+    on chunks of bounded size, though autograd keeps whatever `fn` saves.
     """
-    frame = frames.rolling(
-        "rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     checks.function_argument("rolling_apply", "fn", fn)
-    series = frame.prepare(one_or_several("rolling_apply", x))
-    covered = frame.over(series)
-    x, length = series.x, series.x.shape[-1]
+    named = one_or_several("rolling_apply", x)
+    return frame.each(lambda each: _applied(fn, named, each.sliced()))
+
+
+def _laid_out(covered: Windows, x: Tensor, step: int) -> tuple[Extent | Asked, slice, Tensor, int]:
+    """What the outputs cover, which of them are wanted, where the first slot of each of those lies, and the slots."""
+    length = x.shape[-1]
+    if covered.own is not None:
+        asked = asked_of(x, covered).tightened()
+        slots = max(asked.longest, 1)
+        return asked, slice(None), asked.high - slots, slots
+    extent, wanted = extent_of(covered), slice(covered.skip, None, step)
     reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
+    before, after = min(extent.before, reach), min(extent.after, reach)
+    return extent, wanted, torch.arange(length, device=x.device)[wanted] - before, before + after + 1
+
+
+def _applied(fn: Callable[..., Any], named: dict[str, Tensor], frame: Frame) -> Any:
+    series = frame.prepare(named)
+    covered, x = frame.over(series), series.x
+    step = frame.step if series.places is None and covered.own is None else 1
     if x.numel() == 0:  # `fn` still has to show its structure.
-        slots = 1 if times is not None else max(1, min(covered.before, reach) + min(covered.after, reach) + 1)
+        slots = 1 if frame.span is not None else max(1, _laid_out(covered, x, step)[-1])
         ones = x.new_ones((*[max(each, 1) for each in x.shape[:-1]], 1, slots))
-        return pytree.tree_map(
-            lambda _: series.restored(x.clone(), frame.step), _reduced(fn, [ones] * len(series.tensors))
-        )
+        nothing = x.clone() if covered.own is None else taken(x, covered.own)
+        return pytree.tree_map(lambda _: series.restored(nothing, frame.step), _reduced(fn, [ones] * len(named)))
     if covered.propagate:
         valid = functools.reduce(operator.and_, [each == each for each in series.tensors])
     else:
         valid = all_finite(series.tensors)
-    extent, wanted = extent_of(covered), slice(covered.skip, None, frame.step)
-    count = extent.tally(valid)
+    extent, wanted, starts, slots = _laid_out(covered, x, step)
+    count, length = extent.tally(valid), x.shape[-1]
     size = extent.tally(torch.ones_like(valid)) if covered.propagate else count
-    present = size >= min(covered.min_periods, length + 1)
+    present = size >= (min(covered.min_periods, length + 1) if covered.least is None else covered.least)
     sound = (present & (count == size))[..., wanted]
-    before, after = min(extent.before, reach), min(extent.after, reach)
-    padded = [
-        torch.nn.functional.pad(each.where(valid, nan), (before, max(after, 0)), value=nan) for each in series.tensors
-    ]
-    offsets = torch.arange(before + after + 1, device=x.device)
-    starts = torch.arange(length, device=x.device)[wanted]
+    padded = [torch.nn.functional.pad(each.where(valid, nan), (1, 1), value=nan) for each in series.tensors]
+    offsets = torch.arange(slots, device=x.device)
     per_chunk = max(1, _CHUNK // max(1, len(padded) * math.prod(x.shape[:-1]) * offsets.shape[0]))
     results, done = [], 0
-    while done < starts.shape[0]:
-        chunk = slice(done, done + per_chunk) if per_chunk < starts.shape[0] else slice(None)
-        batches = [each[..., starts[chunk, None] + offsets] for each in padded]
-        if isinstance(extent, Ranges):
-            position = starts[chunk, None] + offsets - before
-            low, high = (end[..., starts[chunk], None] for end in (extent.low, extent.high))
-            batches = [each.where((low <= position) & (position < high), nan) for each in batches]
+    while done < starts.shape[-1]:
+        chunk = slice(done, done + per_chunk) if per_chunk < starts.shape[-1] else slice(None)
+        position = starts[..., chunk, None] + offsets
+        if not isinstance(extent, Sliding):
+            low, high = (end[..., wanted][..., chunk, None] for end in (extent.low, extent.high))
+            position = position.where((low <= position) & (position < high), -1)
+        place = position.clamp(-1, length) + 1
+        batches = [each[..., place] if place.ndim == 2 else _gathered(each, place) for each in padded]
         results.append(_reduced(fn, [each.where(sound[..., chunk, None], 1) for each in batches]))
         done += per_chunk
 
     def joined(*chunks: Tensor) -> Tensor:
         result = torch.cat(chunks, -1).to(series.x.dtype).where(sound, nan)
-        return series.restored(result.where(present[..., wanted], covered.fill_value))
+        return series.restored(result.where(present[..., wanted], covered.fill_value), frame.step // step)
 
     return pytree.tree_map(joined, *results)
+
+
+def _gathered(x: Tensor, places: Tensor) -> Tensor:
+    """`places` are [..., output, slot]."""
+    return torch.unflatten(taken(x, places.flatten(-2)), -1, places.shape[-2:])
 
 
 def _reduced(fn: Callable[..., Any], batches: list[Tensor]) -> Any:

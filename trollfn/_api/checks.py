@@ -97,20 +97,20 @@ def real_tensor(function: str, argument: str, value: object) -> Tensor:
     return x
 
 
-def times(function: str, value: object) -> Tensor:
+def times(function: str, value: object, argument: str = "times") -> Tensor:
     """As int64, uint64 or float64, which hold every other dtype's values."""
-    given = real_tensor(function, "times", value)
+    given = real_tensor(function, argument, value)
     if given.dtype == torch.bool:
-        raise wrong_type(function, "times", "a tensor of integers or floats", given)
+        raise wrong_type(function, argument, "a tensor of integers or floats", given)
     if given.is_floating_point():
         return given.detach().to(widest(given.device))
     return given if given.dtype == torch.uint64 else given.long()
 
 
-def segments(function: str, value: object) -> Tensor:
-    ids = tensor(function, "segments", value)
+def segments(function: str, value: object, argument: str = "segments") -> Tensor:
+    ids = tensor(function, argument, value)
     if ids.is_floating_point() or ids.is_complex() or ids.is_quantized:
-        raise wrong_type(function, "segments", "a tensor of integer ids", ids)
+        raise wrong_type(function, argument, "a tensor of integer ids", ids)
     return ids
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trollfn._api.decays import Rate, joint, require_a_start, started, stated
 from trollfn._api.entry import along_time
+from trollfn._api.groups import segments_or_groups
 from trollfn._options import Decay
 
 
@@ -27,10 +28,11 @@ def ewm_sum(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The sum so far, in which each value's weight shrinks by `1 - alpha` a step. `adjust` must be True."""
     rate = stated("ewm_sum", alpha, com, span, halflife)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups))
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
@@ -51,6 +53,7 @@ def ewm_mean(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted mean.
 
@@ -59,7 +62,7 @@ def ewm_mean(
     `min_periods` values, as TA-Lib does.
     """
     rate = stated("ewm_mean", alpha, com, span, halflife)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups))
     if initial is None:
         return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
     require_a_start(initial, adjust, min_periods, times)
@@ -84,10 +87,11 @@ def ewm_var(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted variance, corrected for bias unless `bias`."""
     rate = stated("ewm_var", alpha, com, span, halflife)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups), bias)
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
@@ -108,10 +112,11 @@ def ewm_std(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The square root of `ewm_var`."""
     rate = stated("ewm_std", alpha, com, span, halflife)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups), bias)
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
@@ -133,10 +138,13 @@ def ewm_zscore(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """`(x - ewm_mean) / (ewm_std + eps)`. NaN where `x` is missing or the divisor is 0."""
     rate = stated("ewm_zscore", alpha, com, span, halflife)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias, eps)
+    decay = Decay(
+        min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups), bias, eps
+    )
     return rate.statistic({"x": x}, decay, dim, acc_dtype, times)
 
 
@@ -158,10 +166,11 @@ def ewm_cov(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted covariance, where both are valid. `x` and `y` broadcast."""
     rate = stated("ewm_cov", alpha, com, span, halflife)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups), bias)
     return rate.statistic({"x": x, "y": y}, decay, dim, acc_dtype, times)
 
 
@@ -182,8 +191,9 @@ def ewm_corr(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The exponentially weighted correlation, where both are valid. NaN while either is constant."""
     rate = stated("ewm_corr", alpha, com, span, halflife)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
+    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups))
     return rate.statistic({"x": x, "y": y}, decay, dim, acc_dtype, times)

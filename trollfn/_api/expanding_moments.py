@@ -5,9 +5,10 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import frames
+from trollfn._api import framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import NanPolicy, Regression
+from trollfn._api.frames import Regression
+from trollfn._api.framing import NanPolicy
 
 
 @along_time
@@ -19,9 +20,10 @@ def expanding_count(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """How many values of the series so far are not NaN. ±inf counts, and `min_periods` is compared with positions."""
-    frame = frames.expanding("expanding_count", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_count", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("count", x)
 
 
@@ -36,9 +38,10 @@ def expanding_sum(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The sum of the series so far."""
-    frame = frames.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("sum", x, acc_dtype, weights=sample_weights)
 
 
@@ -53,9 +56,10 @@ def expanding_mean(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The mean of the series so far."""
-    frame = frames.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("mean", x, acc_dtype, weights=sample_weights)
 
 
@@ -69,9 +73,10 @@ def expanding_prod(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The product of the series so far."""
-    frame = frames.expanding("expanding_prod", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_prod", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("prod", x, acc_dtype)
 
 
@@ -87,9 +92,10 @@ def expanding_var(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The variance of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.expanding("expanding_var", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_var", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("var", x, acc_dtype, ddof, weights=sample_weights)
 
 
@@ -105,9 +111,10 @@ def expanding_std(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.expanding("expanding_std", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_std", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("std", x, acc_dtype, ddof, weights=sample_weights)
 
 
@@ -122,9 +129,10 @@ def expanding_sem(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The standard error of the mean of the series so far: `std / sqrt(n)`, of its n valid values."""
-    frame = frames.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
@@ -141,9 +149,10 @@ def expanding_zscore(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """`(x - mean) / (std + eps)` over the series so far. NaN where `x` is missing or the divisor is 0."""
-    frame = frames.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("zscore", x, acc_dtype, ddof, eps, weights=sample_weights)
 
 
@@ -157,9 +166,10 @@ def expanding_skew(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected skewness of the series so far. NaN for a constant or fewer than 3 values."""
-    frame = frames.expanding("expanding_skew", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_skew", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("skew", x, acc_dtype)
 
 
@@ -173,9 +183,10 @@ def expanding_kurt(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected excess kurtosis of the series so far. NaN for a constant or fewer than 4 values."""
-    frame = frames.expanding("expanding_kurt", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_kurt", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("kurt", x, acc_dtype)
 
 
@@ -192,9 +203,10 @@ def expanding_cov(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The covariance over the series so far, where both are valid. `x` and `y` broadcast."""
-    frame = frames.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof, weights=sample_weights)
 
 
@@ -210,9 +222,10 @@ def expanding_corr(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """Pearson's correlation over the series so far, where both are valid. NaN if either is constant."""
-    frame = frames.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.pair_statistic("corr", x, y, acc_dtype, weights=sample_weights)
 
 
@@ -228,11 +241,12 @@ def expanding_linregress(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Regression:
     """The least-squares line of `y` on `x` over the series so far.
 
     By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
     Skipped values keep their positions.
     """
-    frame = frames.expanding("expanding_linregress", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_linregress", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.regression(y, x, acc_dtype, weights=sample_weights)

@@ -6,9 +6,10 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import frames
+from trollfn._api import frames, framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Interpolation, NanPolicy, RankMethod, Ties
+from trollfn._api.frames import Interpolation, RankMethod, Ties
+from trollfn._api.framing import NanPolicy
 
 
 @along_time
@@ -20,13 +21,14 @@ def expanding_min(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The minimum of the series so far. The gradient goes to the oldest of a tie.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.expanding("expanding_min", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_min", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("min", x, dtype)
 
 
@@ -39,13 +41,14 @@ def expanding_max(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The maximum of the series so far. The gradient goes to the oldest of a tie.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.expanding("expanding_max", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_max", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("max", x, dtype)
 
 
@@ -59,9 +62,10 @@ def expanding_argmin(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the minimum of the series so far lies."""
-    frame = frames.expanding("expanding_argmin", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_argmin", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.position("argmin", x, ties)
 
 
@@ -75,9 +79,10 @@ def expanding_argmax(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the maximum of the series so far lies."""
-    frame = frames.expanding("expanding_argmax", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_argmax", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.position("argmax", x, ties)
 
 
@@ -90,13 +95,14 @@ def expanding_first(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The oldest valid value of the series so far.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.expanding("expanding_first", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_first", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("first", x, dtype)
 
 
@@ -109,13 +115,14 @@ def expanding_last(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The newest valid value of the series so far.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.expanding("expanding_last", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_last", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("last", x, dtype)
 
 
@@ -128,9 +135,10 @@ def expanding_median(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The median of the series so far: the middle value, or the mean of the two middle ones."""
-    frame = frames.expanding("expanding_median", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_median", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.quantile(x, 0.5, "midpoint")
 
 
@@ -145,9 +153,10 @@ def expanding_quantile(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The `q` quantile of the series so far. A sequence of `q` adds a leading dimension, and sorts only once."""
-    frame = frames.expanding("expanding_quantile", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_quantile", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.quantile(x, q, interpolation)
 
 
@@ -163,9 +172,10 @@ def expanding_rank(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The rank of the newest value in the series so far, from 1; with `pct`, over the count."""
-    frame = frames.expanding("expanding_rank", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_rank", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.rank(x, method, ascending, pct)
 
 
@@ -178,9 +188,10 @@ def expanding_nunique(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """How many different values the series so far has."""
-    frame = frames.expanding("expanding_nunique", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_nunique", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("nunique", x)
 
 
@@ -194,10 +205,11 @@ def expanding_max_drawdown(
     nan_policy: NanPolicy = "omit",
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The largest fall so far from a value to a later one, which is never negative.
 
     With `relative` it is a share of the earlier value, and NaN from the first value that is not positive.
     """
-    frame = frames.expanding("expanding_max_drawdown", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_max_drawdown", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic(frames.drawdown_name(frame.function, relative), x)

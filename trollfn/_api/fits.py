@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, frames
+from trollfn._api import checks, framing
 from trollfn._api.decays import Rate, joint, stated
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, Frame, NanPolicy
+from trollfn._api.frames import Frame
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
+from trollfn._api.groups import segments_or_groups
 from trollfn._api.series import Series
+from trollfn._api.spans import Closed, Labels
 from trollfn._options import Decay
 from trollfn._statistics.least_squares import MODELS, Model
 from trollfn._statistics.wide_fits import MOST_REGRESSORS
@@ -66,6 +69,8 @@ def assembled(name: str, results: Sequence[Tensor], series: Series, step: int = 
 
 
 def _fit(frame: Frame, y: Tensor, x: object, model: tuple[str, float], weights: Tensor | None, acc_dtype: Any) -> Any:
+    if frame.sweep:
+        return frame.each(lambda each: _fit(each, y, x, model, weights, acc_dtype))
     name, ridge = model
     series, results = frame.joint(name, {"y": y, **regressors(frame.function, x)}, weights, acc_dtype, eps=ridge)
     return assembled(name, results, series, frame.step)
@@ -75,13 +80,13 @@ def _fit(frame: Frame, y: Tensor, x: object, model: tuple[str, float], weights: 
 def rolling_ols(
     y: Tensor,
     x: Sequence[Tensor],
-    window: int | float,
+    window: Window,
     *,
     intercept: bool = True,
     ridge: float = 0.0,
     stderr: bool = False,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -91,6 +96,9 @@ def rolling_ols(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Any:
     """Least squares of `y` on the regressors `x` over each window, as a `Fit`, or with `stderr`, a `FitWithStderr`.
 
@@ -99,8 +107,9 @@ def rolling_ols(
 
     `ridge` adds that multiple of the squared coefficients to the weighted sum of squares. r2 leaves it out.
     """
-    frame = frames.rolling(
-        "rolling_ols", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_ols", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return _fit(frame, y, x, asked("rolling_ols", intercept, ridge, stderr), sample_weights, acc_dtype)
 
@@ -120,9 +129,10 @@ def expanding_ols(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Any:
     """As `rolling_ols`, over the series so far."""
-    frame = frames.expanding("expanding_ols", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_ols", min_periods, dim, nan_policy, fill_value, segments, groups)
     return _fit(frame, y, x, asked("expanding_ols", intercept, ridge, stderr), sample_weights, acc_dtype)
 
 
@@ -145,9 +155,12 @@ def ewm_ols(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Fit:
     """As `rolling_ols`, under exponential weights. The newest weighs 1, or with `adjust=False` they add up to 1."""
     rate, (name, ridge) = stated("ewm_ols", alpha, com, span, halflife), asked("ewm_ols", intercept, ridge, False)
-    decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, eps=ridge)
+    decay = Decay(
+        min_periods, adjust, ignore_na, fill_value, segments_or_groups(rate.function, segments, groups), eps=ridge
+    )
     series, alphas, decay = rate.for_ops({"y": y, **regressors("ewm_ols", x)}, decay, dim, acc_dtype, times)
     return assembled(name, joint(name, series, alphas, decay), series)  # type: ignore[no-any-return]

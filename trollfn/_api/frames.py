@@ -1,22 +1,24 @@
-"""What the rolling and expanding functions share: their window options, and the calls to the ops."""
+"""What the rolling and expanding functions share once their window options are checked: the calls to the ops."""
 
-from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from trollfn._api import checks, integers
 from trollfn._api.series import Series, name_of, prepare
+from trollfn._api.spans import Span, every_so_many
 from trollfn._ops.joint import joint_op
 from trollfn._ops.order import quantile_op, rank_op
+from trollfn._ops.registration import given
 from trollfn._ops.statistics import is_count, window_op
-from trollfn._ops.times import time_windows_op, varying_time_windows_op
+from trollfn._ops.sweeps import SWEPT, sweep_op
 from trollfn._ops.weighted import weighted_op
 from trollfn._options import Windows
 
-Closed = Literal["right", "left", "both", "neither"]
-NanPolicy = Literal["omit", "propagate"]
+Result = TypeVar("Result")
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
 RankMethod = Literal["average", "min", "max"]
 Ties = Literal["oldest", "newest"]
@@ -36,41 +38,26 @@ class Regression(NamedTuple):
     residual: Tensor
 
 
-class From(NamedTuple):
-    """A stream gives this as a call's `step`. The outputs before it may then hold anything, or be left out."""
-
-    position: int
-
-
-class Period(NamedTuple):
-    """A window in the units of `times`."""
-
-    times: Tensor
-    window: float
-    center: bool
-    closed: Closed
-
-    def bounds(self, function: str, series: Series) -> tuple[Tensor, Tensor]:
-        if torch.compiler.is_compiling() and isinstance(self.window, float) and _varies(self.window):
-            window = torch.ones((1,) * series.x.ndim, dtype=torch.float64, device="cpu") * self.window
-            return varying_time_windows_op(*series.clocks(), window, function, self.center, self.closed)  # type: ignore[no-any-return]
-        return time_windows_op(*series.clocks(), function, self.window, self.center, self.closed)  # type: ignore[no-any-return]
-
-
-def _varies(number: float) -> bool:
-    from torch.fx.experimental.symbolic_shapes import has_static_value  # The compiler has loaded it.
-
-    return not has_static_value(number)
-
-
 class Frame(NamedTuple):
-    """The checked window options of a call to `function`. With a `period`, its outputs cover only what lies in that."""
+    """The checked window options of a call to `function`. With a `span`, its outputs cover only what lies in that.
+
+    Every `stride`-th output is worked out, and every `step`-th of those is kept. One of the two is 1.
+    A call with several windows has a `sweep` of frames, one for each.
+    """
 
     function: str
     windows: Windows
     dim: int
     step: int = 1
-    period: Period | None = None
+    span: Span | None = None
+    stride: int = 1
+    sweep: tuple["Frame", ...] = ()
+
+    def each(self, work: Callable[["Frame"], Result]) -> Result:
+        """`work` for each window, with the results stacked if there are several."""
+        if not self.sweep:
+            return work(self)
+        return pytree.tree_map(_stacked, *[work(frame) for frame in self.sweep])  # type: ignore[no-any-return]
 
     def prepare(
         self,
@@ -79,13 +66,18 @@ class Frame(NamedTuple):
         parameters: dict[str, Tensor] | None = None,
         dtype: torch.dtype | None = None,
     ) -> Series:
-        times = None if self.period is None else self.period.times
-        return prepare(self.function, named, self.dim, acc_dtype, parameters, times, self.windows.segments, dtype)
+        function, span, segments = self.function, self.span, self.windows.segments
+        if span is None:
+            return prepare(function, named, self.dim, acc_dtype, parameters, None, segments, dtype)
+        others = [*named.values(), *(parameters or {}).values(), span.times, getattr(segments, "ids", segments)]
+        parameters = {**(parameters or {}), **span.parameters(function, others, self.dim)}
+        series = prepare(function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype)
+        return span.prepared(series, self.windows, self.windows.skip, series.within_reach(self.stride))
 
     def _of_integers(self, series: Series) -> Windows:
         """No integer is missing, and none can stand for the answer of an empty window."""
-        windows, period = self.windows, self.period
-        holds_own = windows.after >= 0 if period is None else period.center or period.closed in ("right", "both")
+        windows = self.windows
+        holds_own = windows.after >= 0 if self.span is None else self.span.holds_own
         fill = integers.fill(self.function, windows.fill_value, series.dtype, windows.min_periods > 1 or not holds_own)
         return windows._replace(
             min_periods=max(windows.min_periods, 1),
@@ -115,12 +107,37 @@ class Frame(NamedTuple):
             )
         else:
             windows = self._of_integers(series)
-        if self.period is None:
+        stride = series.within_reach(self.stride)
+        if self.span is not None:
+            windows = self.span.covering(self.function, series, windows, windows.skip, stride)
+        if self.stride == 1 or windows.own is not None or series.x.shape[-1] == 0:
             return windows
-        low, high = self.period.bounds(self.function, series)
-        return windows._replace(segments=None, low=low, high=high)
+        return every_so_many(series, windows, stride)
+
+    def sliced(self) -> "Frame":
+        """For a statistic that sees to a step by itself."""
+        is_queried = self.span is not None and self.span.is_queried
+        return self if is_queried else self._replace(step=self.step * self.stride, stride=1)
+
+    def _fuses(self) -> bool:
+        return self.span is None and self.stride == 1
+
+    def _swept(self, names: Sequence[str], series: Series, ddof: int = 0, eps: float = 0.0) -> list[Tensor]:
+        """Several windows in one op, which writes each where it belongs."""
+        counts = [is_count(name) for name in names]
+        each = [frame.over(series, all(counts), ddof, eps) for frame in self.sweep]
+        lists = [[getattr(windows, field) for windows in each] for field in SWEPT]
+        results = sweep_op(series.x, series.y, names, *lists, each[0])
+        pairs = zip(results, counts, strict=True)
+        return [series.restored(result.movedim(-1, 0), self.step, count) for result, count in pairs]
 
     def selection(self, name: str, x: Tensor, dtype: torch.dtype | None) -> Tensor:
+        if self.sweep:
+            return (
+                self._swept([name], self.prepare({"x": x}, dtype=dtype))[0]
+                if self._fuses()
+                else self.each(lambda frame: frame.selection(name, x, dtype))
+            )
         series = self.prepare({"x": x}, dtype=dtype)
         return series.restored(window_op(series.x, None, [name], self.over(series))[0], self.step)
 
@@ -133,6 +150,10 @@ class Frame(NamedTuple):
         eps: float = 0.0,
         weights: Tensor | None = None,
     ) -> list[Tensor]:
+        if self.sweep and weights is None and self._fuses():
+            return self._swept(names, self.prepare(named, acc_dtype), ddof, eps)
+        if self.sweep:
+            return self.each(lambda frame: frame.statistics(names, named, acc_dtype, ddof, eps, weights))
         if weights is not None:
             series, results = self.joint(name_of(self.function), named, weights, acc_dtype, ddof, eps)
             return [series.restored(each, self.step) for each in results]
@@ -197,6 +218,8 @@ class Frame(NamedTuple):
         return Regression(*self.statistics(["slope", "intercept", "r2", "residual"], named, acc_dtype, weights=weights))
 
     def quantile(self, x: Tensor, q: float | Sequence[float], interpolation: Interpolation) -> Tensor:
+        if self.sweep:
+            return self.each(lambda frame: frame.quantile(x, q, interpolation))
         series = self.prepare({"x": x})
         several = isinstance(q, (list, tuple, range)) or (not isinstance(q, (float, int, Tensor)) and _is_vector(q))
         asked: Any = q if several else [q]
@@ -210,18 +233,25 @@ class Frame(NamedTuple):
         return series.restored(result.movedim(-1, 0) if several else result.squeeze(-1), self.step)
 
     def rank(self, x: Tensor, method: RankMethod, ascending: bool, pct: bool) -> Tensor:
+        if self.sweep:
+            return self.each(lambda frame: frame.rank(x, method, ascending, pct))
         series = self.prepare({"x": x})
         checks.choice(self.function, "method", method, ("average", "min", "max"))
         flags = checks.flag(self.function, "ascending", ascending), checks.flag(self.function, "pct", pct)
         return series.restored(rank_op(series.x, method, *flags, self.over(series, True)), self.step, True)
 
     def weighted(self, x: Tensor, weights: Tensor, normalise: bool, acc_dtype: torch.dtype | None) -> Tensor:
+        self = self.sliced()
         series = self.prepare({"x": x}, acc_dtype)
         if weights.device != x.device:
             raise checks.wrong_value(self.function, "weights", f"on {x.device}, as x is", str(weights.device))
         weights = weights if weights.is_floating_point() else weights.to(series.acc_dtype)
         weights = weights[(None,) * (series.x.ndim - 1)]
         return series.restored(weighted_op(series.x, weights, normalise, self.over(series)), self.step)
+
+
+def _stacked(*results: Tensor | None) -> Tensor | None:
+    return None if results[0] is None else torch.stack(given(*results))
 
 
 def weights_first(series: Series, has_weights: bool) -> list[Tensor]:
@@ -239,77 +269,3 @@ def drawdown_name(function: str, relative: bool) -> str:
 
 def _is_vector(array: object) -> bool:
     return getattr(array, "ndim", 0) == 1
-
-
-def _propagates(function: str, nan_policy: NanPolicy) -> bool:
-    return checks.choice(function, "nan_policy", nan_policy, ("omit", "propagate")) == "propagate"
-
-
-def checked_closed(function: str, closed: Closed) -> str:
-    return checks.choice(function, "closed", closed, ("right", "left", "both", "neither"))
-
-
-def rolling(
-    function: str,
-    window: Any,
-    min_periods: int | None,
-    center: bool,
-    closed: Closed,
-    step: int | From,
-    dim: int,
-    nan_policy: NanPolicy,
-    fill_value: float,
-    times: Tensor | None,
-    segments: Tensor | None,
-) -> Frame:
-    checked_closed(function, closed)
-    center = checks.flag(function, "center", center)
-    step, skip = (1, step.position) if isinstance(step, From) else (checks.integer(function, "step", step, 1), 0)
-    propagate = _propagates(function, nan_policy)
-    size = 1 if times is not None else checks.integer(function, "window", window, 1)
-    least = size if min_periods is None else checks.integer(function, "min_periods", min_periods, 0)
-    if times is not None:
-        period = Period(times, checks.duration(function, "window", window), center, closed)
-        after = checks.UNBOUNDED if center else 0
-        windows = Windows(checks.UNBOUNDED, after, least, propagate, fill_value, segments, skip=skip)
-        return Frame(function, windows, dim, step, period)
-    if least > size:
-        raise checks.wrong_value(function, "min_periods", f"at most the window, {window}", min_periods)
-    ahead = (size - 1) // 2 if center else 0
-    before = size - ahead - (0 if closed in ("left", "both") else 1)
-    after = ahead - (1 if closed in ("left", "neither") else 0)
-    return Frame(function, Windows(before, after, least, propagate, fill_value, segments, skip=skip), dim, step)
-
-
-def weighted(
-    function: str,
-    weights: Tensor,
-    min_periods: int | None,
-    center: bool,
-    closed: Literal["right", "left"],
-    step: int,
-    dim: int,
-    nan_policy: NanPolicy,
-    fill_value: float,
-    segments: Tensor | None,
-) -> Frame:
-    if checks.real_tensor(function, "weights", weights).ndim != 1 or weights.shape[0] == 0:
-        raise checks.wrong_value(function, "weights", "a one-dimensional tensor that is not empty", weights)
-    checks.choice(function, "closed", closed, ("right", "left"))  # The other two have no weight for each position.
-    return rolling(
-        function, weights.shape[0], min_periods, center, closed, step, dim, nan_policy, fill_value, None, segments
-    )
-
-
-def expanding(
-    function: str,
-    min_periods: int,
-    dim: int,
-    nan_policy: NanPolicy,
-    fill_value: float,
-    segments: Tensor | None,
-    step: int = 1,
-) -> Frame:
-    least = checks.integer(function, "min_periods", min_periods, 0)
-    windows = Windows(checks.UNBOUNDED, 0, least, _propagates(function, nan_policy), fill_value, segments)
-    return Frame(function, windows, dim, checks.integer(function, "step", step, 1))

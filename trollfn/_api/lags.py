@@ -9,6 +9,7 @@ from torch import Tensor
 from trollfn._api import checks, integers
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Frame
+from trollfn._api.groups import segments_or_groups
 from trollfn._api.series import prepare
 from trollfn._ops.lag import integer_lag_op, lag_op
 from trollfn._options import Windows
@@ -22,10 +23,11 @@ def _lag(
     dim: int,
     fill_value: float,
     segments: Tensor | None,
+    groups: Tensor | None,
     dtype: torch.dtype | None,
 ) -> Tensor:
     periods = checks.integer(function, "periods", periods)
-    series = prepare(function, {"x": x}, dim, segments=segments, dtype=dtype)
+    series = prepare(function, {"x": x}, dim, segments=segments_or_groups(function, segments, groups), dtype=dtype)
     if not series.dtype.is_floating_point:
         fill = integers.fill(function, fill_value, series.dtype, kind != "clamp" and periods != 0)
         return series.restored(integer_lag_op(series.x, series.segments, kind, periods, fill, torch.int64))
@@ -45,6 +47,7 @@ def shift(
     fill_value: float = nan,
     mode: Literal["fill", "clamp"] = "fill",
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """`x[t - periods]`. Off the end, mode "fill" gives `fill_value` and "clamp" repeats the edge value.
@@ -52,7 +55,7 @@ def shift(
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
     kind = "clamp" if checks.choice("shift", "mode", mode, ("fill", "clamp")) == "clamp" else "shift"
-    return _lag("shift", kind, x, periods, dim, fill_value, segments, dtype)
+    return _lag("shift", kind, x, periods, dim, fill_value, segments, groups, dtype)
 
 
 @along_time
@@ -63,13 +66,14 @@ def diff(
     dim: int = -1,
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """`x[t] - x[t - periods]`, in IEEE arithmetic: nothing is skipped or filled first.
 
     Integers are subtracted exactly, and the difference is then rounded to `dtype`.
     """
-    return _lag("diff", "diff", x, periods, dim, fill_value, segments, dtype)
+    return _lag("diff", "diff", x, periods, dim, fill_value, segments, groups, dtype)
 
 
 @along_time
@@ -80,13 +84,14 @@ def pct_change(
     dim: int = -1,
     fill_value: float = nan,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """`x[t] / x[t - periods] - 1`, in IEEE arithmetic: nothing is skipped or filled first.
 
     Of integers it is their exact difference over the earlier one.
     """
-    return _lag("pct_change", "pct_change", x, periods, dim, fill_value, segments, dtype)
+    return _lag("pct_change", "pct_change", x, periods, dim, fill_value, segments, groups, dtype)
 
 
 def _reach(function: str, limit: int | None) -> int:
@@ -100,13 +105,15 @@ def ffill(
     limit: int | None = None,
     dim: int = -1,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Replace each NaN by the last other value, if that is at most `limit` steps back. ±inf is a value.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    return Frame("ffill", Windows(_reach("ffill", limit), 0, 1, segments=segments), dim).selection("ffill", x, dtype)
+    windows = Windows(_reach("ffill", limit), 0, 1, segments=segments_or_groups("ffill", segments, groups))
+    return Frame("ffill", windows, dim).selection("ffill", x, dtype)
 
 
 @along_time
@@ -116,10 +123,12 @@ def bfill(
     limit: int | None = None,
     dim: int = -1,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Replace each NaN by the next other value, if that is at most `limit` steps ahead. ±inf is a value.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    return Frame("bfill", Windows(0, _reach("bfill", limit), 1, segments=segments), dim).selection("bfill", x, dtype)
+    windows = Windows(0, _reach("bfill", limit), 1, segments=segments_or_groups("bfill", segments, groups))
+    return Frame("bfill", windows, dim).selection("bfill", x, dtype)

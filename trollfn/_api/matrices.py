@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, frames
+from trollfn._api import checks, framing
 from trollfn._api.decays import Rate, Stated, saves_up_gaps, stated
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, Frame, NanPolicy
-from trollfn._api.series import name_of
+from trollfn._api.frames import Frame
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
+from trollfn._api.groups import segments_or_groups
+from trollfn._api.series import Series, name_of
+from trollfn._api.spans import Closed, Labels
 from trollfn._ops.matrices import ewm_matrix_op, mirrored, window_matrix_op
 from trollfn._options import Decay
 
@@ -18,10 +21,12 @@ from trollfn._options import Decay
 def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> tuple[Tensor, dict[str, Any]]:
     """As [..., series, time], with the `labels` to match. All the series of a matrix share those."""
     x = checks.real_tensor(function, "x", x)
-    for name, check in (("times", checks.times), ("segments", checks.segments)):
-        labels |= {} if labels.get(name) is None else {name: check(function, labels[name])}
+    for name, check in (("times", checks.times), ("segments", checks.segments), ("groups", checks.segments)):
+        labels |= {} if labels.get(name) is None else {name: check(function, labels[name], name)}
     tensors = {name: each for name, each in labels.items() if isinstance(each, Tensor) and each.ndim}
-    ndim = len(checks.common_shape(function, {"x": x, **tensors}))
+    per_query = ("at", "at_groups", "window") if labels.get("at") is not None else ()
+    checks.common_shape(function, {"x": x, **{name: each for name, each in tensors.items() if name not in per_query}})
+    ndim = max([each.ndim for each in (x, *tensors.values())])
     if ndim < 2:
         raise checks.wrong_value(function, "x", "of at least two dimensions, for its series and for time", x)
     axes = checks.axis(function, across, ndim, argument="across"), checks.axis(function, dim, ndim)
@@ -36,35 +41,68 @@ def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> 
     return moved.pop("x"), {**labels, **moved}
 
 
+def _rolling_layout(
+    function: str, x: Tensor, across: int, dim: int, window: Window, labels: Labels
+) -> tuple[Tensor, Window, Labels]:
+    x, moved = laid_out(function, x, across, dim, window=window, **labels._asdict())
+    return x, moved.pop("window"), Labels(**moved)
+
+
+def _as_asked(matrices: Tensor, series: Series, step: int) -> Tensor:
+    """What the op has not seen to. The rows lead meanwhile, so that the labels broadcast."""
+    if series.places is not None or series.queries is not None or series.undefined is not None or step != 1:
+        matrices = series.as_asked(matrices.movedim((-2, -3), (0, -1)), step).movedim((0, -1), (-2, -3)).contiguous()
+    return matrices.to(series.dtype)
+
+
 def _of_windows(frame: Frame, x: Tensor, acc_dtype: torch.dtype | None, ddof: int = 0) -> Tensor:
+    if frame.sweep:
+        return frame.each(lambda each: _of_windows(each, x, acc_dtype, ddof))
+    frame = frame.sliced() if frame.span is None and frame.windows.segments is None else frame
     series = frame.prepare({"x": x}, acc_dtype)
-    windows, step = frame.over(series, ddof=ddof), series.within_reach(frame.step)
-    return window_matrix_op([series.x], name_of(frame.function), windows.skip, step, windows)[0].to(series.dtype)  # type: ignore[no-any-return]
+    windows = frame.over(series, ddof=ddof)
+    step = frame.step if series.places is None and windows.own is None else 1
+    (matrices,) = window_matrix_op(
+        [series.x], name_of(frame.function), windows.skip, series.within_reach(step), windows
+    )
+    return _as_asked(matrices, series, frame.step // step)
 
 
 def _decayed(
-    rate: Stated, x: Tensor, across: int, dim: int, step: int, decay: Decay, acc_dtype: Any, times: Tensor | None
+    rate: Stated,
+    x: Tensor,
+    across: int,
+    dim: int,
+    step: int,
+    decay: Decay,
+    acc_dtype: Any,
+    times: Tensor | None,
+    groups: Tensor | None,
 ) -> Tensor:
     function, step = rate.function, checks.integer(rate.function, "step", step, 1)
-    x, labels = laid_out(function, x, across, dim, times=times, segments=decay.segments, **{rate.form: rate.value})
-    rate, decay = rate._replace(value=labels[rate.form]), decay._replace(segments=labels["segments"])
+    x, labels = laid_out(
+        function, x, across, dim, times=times, segments=decay.segments, groups=groups, **{rate.form: rate.value}
+    )
+    rate = rate._replace(value=labels[rate.form])
+    decay = decay._replace(segments=segments_or_groups(function, labels["segments"], labels["groups"]))
     series, alpha, checked = rate.for_ops({"x": x}, decay, -1, acc_dtype, labels["times"])
     step = series.within_reach(step)
     if times is not None and saves_up_gaps(decay):  # Each pair then has decays of its own.
         rows = (rate.statistic({"x": row, "y": x}, decay, -1, acc_dtype, labels["times"]) for row in x.split(1, -2))
         return mirrored(torch.stack([each[..., ::step].mT.clone() for each in rows], -2))
     inputs = [series.x] if alpha is None else [alpha.expand(series.x.shape), series.x]
-    return ewm_matrix_op(inputs, name_of(function), 0, step, checked)[0].to(series.dtype)  # type: ignore[no-any-return]
+    (matrices,) = ewm_matrix_op(inputs, name_of(function), 0, step if groups is None else 1, checked)
+    return _as_asked(matrices, series, 1 if groups is None else step)
 
 
 @along_time
 def rolling_cov_matrix(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     across: int = -2,
     ddof: int = 1,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -74,15 +112,20 @@ def rolling_cov_matrix(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The covariance of every pair of the series along `across`, over each window, where both are valid.
 
     That dimension and time's go, and [outputs, series, series] is appended. Each matrix is exactly symmetric. With
     missing values it need not be positive semidefinite. `times` and `segments` are shared by all its series.
     """
-    x, labels = laid_out("rolling_cov_matrix", x, across, dim, times=times, segments=segments)
-    frame = frames.rolling(
-        "rolling_cov_matrix", window, min_periods, center, closed, step, -1, nan_policy, fill_value, **labels
+    x, window, labels = _rolling_layout(
+        "rolling_cov_matrix", x, across, dim, window, Labels(times, segments, groups, at, at_groups)
+    )
+    frame = framing.rolling(
+        "rolling_cov_matrix", window, min_periods, center, closed, step, -1, nan_policy, fill_value, labels
     )
     return _of_windows(frame, x, acc_dtype, ddof)
 
@@ -90,10 +133,10 @@ def rolling_cov_matrix(
 @along_time
 def rolling_corr_matrix(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     across: int = -2,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -103,11 +146,16 @@ def rolling_corr_matrix(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """As `rolling_cov_matrix`, for Pearson's correlation."""
-    x, labels = laid_out("rolling_corr_matrix", x, across, dim, times=times, segments=segments)
-    frame = frames.rolling(
-        "rolling_corr_matrix", window, min_periods, center, closed, step, -1, nan_policy, fill_value, **labels
+    x, window, labels = _rolling_layout(
+        "rolling_corr_matrix", x, across, dim, window, Labels(times, segments, groups, at, at_groups)
+    )
+    frame = framing.rolling(
+        "rolling_corr_matrix", window, min_periods, center, closed, step, -1, nan_policy, fill_value, labels
     )
     return _of_windows(frame, x, acc_dtype)
 
@@ -125,10 +173,11 @@ def expanding_cov_matrix(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """As `rolling_cov_matrix`, over the series so far."""
-    x, labels = laid_out("expanding_cov_matrix", x, across, dim, segments=segments)
-    frame = frames.expanding("expanding_cov_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step)
+    x, labels = laid_out("expanding_cov_matrix", x, across, dim, segments=segments, groups=groups)
+    frame = framing.expanding("expanding_cov_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step)
     return _of_windows(frame, x, acc_dtype, ddof)
 
 
@@ -144,10 +193,11 @@ def expanding_corr_matrix(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """As `rolling_corr_matrix`, over the series so far."""
-    x, labels = laid_out("expanding_corr_matrix", x, across, dim, segments=segments)
-    frame = frames.expanding("expanding_corr_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step)
+    x, labels = laid_out("expanding_corr_matrix", x, across, dim, segments=segments, groups=groups)
+    frame = framing.expanding("expanding_corr_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step)
     return _of_windows(frame, x, acc_dtype)
 
 
@@ -170,11 +220,12 @@ def ewm_cov_matrix(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """As `rolling_cov_matrix`, for `ewm_cov`. All the series of a matrix share any tensor of decays."""
     rate = stated("ewm_cov_matrix", alpha, com, span, halflife)
     decay = Decay(min_periods, adjust, ignore_na, fill_value, segments, bias=bias)
-    return _decayed(rate, x, across, dim, step, decay, acc_dtype, times)
+    return _decayed(rate, x, across, dim, step, decay, acc_dtype, times, groups)
 
 
 @along_time
@@ -195,8 +246,9 @@ def ewm_corr_matrix(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """As `rolling_corr_matrix`, for `ewm_corr`. All the series of a matrix share any tensor of decays."""
     rate = stated("ewm_corr_matrix", alpha, com, span, halflife)
     decay = Decay(min_periods, adjust, ignore_na, fill_value, segments)
-    return _decayed(rate, x, across, dim, step, decay, acc_dtype, times)
+    return _decayed(rate, x, across, dim, step, decay, acc_dtype, times, groups)

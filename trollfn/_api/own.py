@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks, frames
+from trollfn._api import checks, framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, Frame, NanPolicy
+from trollfn._api.frames import Frame
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
 from trollfn._api.series import Series, one_or_several
+from trollfn._api.spans import Closed, Labels
 from trollfn._ops import untraced
 from trollfn._ops.continued import Summing, carry_on, continue_program_op, summing_of_program
 from trollfn._ops.programs import program_op
@@ -192,9 +194,9 @@ def _restored(call: Fused | Unfused, step: int) -> Any:
 def rolling_statistic(
     statistic: Statistic,
     x: Tensor | Sequence[Tensor],
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -204,15 +206,20 @@ def rolling_statistic(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Any:
     """Your own `Statistic` of each window, in the structure that its `finish` returns.
 
     `x` is a tensor, or a tuple of tensors that broadcast. A position is missing if any of them is missing there.
     """
-    frame = frames.rolling(
-        "rolling_statistic", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_statistic", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
-    return _restored(prepared(frame, statistic, named_series(frame.function, statistic, x), acc_dtype), frame.step)
+    named = named_series(frame.function, statistic, x)
+    return frame.each(lambda each: _restored(prepared(each, statistic, named, acc_dtype), each.step))
 
 
 @along_time
@@ -226,7 +233,8 @@ def expanding_statistic(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Any:
     """Your own `Statistic` of the series so far. `x` is as in `rolling_statistic`."""
-    frame = frames.expanding("expanding_statistic", min_periods, dim, nan_policy, fill_value, segments)
+    frame = framing.expanding("expanding_statistic", min_periods, dim, nan_policy, fill_value, segments, groups)
     return _restored(prepared(frame, statistic, named_series(frame.function, statistic, x), acc_dtype), 1)

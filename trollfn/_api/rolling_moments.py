@@ -6,17 +6,18 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import frames
+from trollfn._api import framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
+from trollfn._api.spans import Closed, Labels
 
 
 @along_time
 def rolling_count(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -25,10 +26,14 @@ def rolling_count(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """How many values of each window are not NaN. ±inf counts, and `min_periods` is compared with positions."""
-    frame = frames.rolling(
-        "rolling_count", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_count", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("count", x)
 
@@ -36,10 +41,10 @@ def rolling_count(
 @along_time
 def rolling_sum(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -49,10 +54,14 @@ def rolling_sum(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The sum of each window."""
-    frame = frames.rolling(
-        "rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("sum", x, acc_dtype, weights=sample_weights)
 
@@ -60,10 +69,10 @@ def rolling_sum(
 @along_time
 def rolling_mean(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -73,10 +82,14 @@ def rolling_mean(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The mean of each window."""
-    frame = frames.rolling(
-        "rolling_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("mean", x, acc_dtype, weights=sample_weights)
 
@@ -84,9 +97,9 @@ def rolling_mean(
 @along_time
 def rolling_prod(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -96,10 +109,14 @@ def rolling_prod(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The product of each window."""
-    frame = frames.rolling(
-        "rolling_prod", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_prod", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("prod", x, acc_dtype)
 
@@ -107,11 +124,11 @@ def rolling_prod(
 @along_time
 def rolling_var(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     ddof: int = 1,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -121,10 +138,14 @@ def rolling_var(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The variance of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.rolling(
-        "rolling_var", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_var", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("var", x, acc_dtype, ddof, weights=sample_weights)
 
@@ -132,11 +153,11 @@ def rolling_var(
 @along_time
 def rolling_std(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     ddof: int = 1,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -146,10 +167,14 @@ def rolling_std(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = frames.rolling(
-        "rolling_std", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_std", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("std", x, acc_dtype, ddof, weights=sample_weights)
 
@@ -157,10 +182,10 @@ def rolling_std(
 @along_time
 def rolling_sem(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     ddof: int = 1,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -170,10 +195,14 @@ def rolling_sem(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The standard error of the mean of each window: `std / sqrt(n)`, of its n valid values."""
-    frame = frames.rolling(
-        "rolling_sem", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_sem", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("sem", x, acc_dtype, ddof)
 
@@ -181,12 +210,12 @@ def rolling_sem(
 @along_time
 def rolling_zscore(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     ddof: int = 1,
     eps: float = 0.0,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -196,10 +225,14 @@ def rolling_zscore(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """`(x - mean) / (std + eps)` over each window. NaN where `x` is missing or the divisor is 0."""
-    frame = frames.rolling(
-        "rolling_zscore", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_zscore", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("zscore", x, acc_dtype, ddof, eps, weights=sample_weights)
 
@@ -207,9 +240,9 @@ def rolling_zscore(
 @along_time
 def rolling_skew(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -219,10 +252,14 @@ def rolling_skew(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected skewness of each window. NaN for a constant or fewer than 3 values."""
-    frame = frames.rolling(
-        "rolling_skew", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_skew", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("skew", x, acc_dtype)
 
@@ -230,9 +267,9 @@ def rolling_skew(
 @along_time
 def rolling_kurt(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -242,10 +279,14 @@ def rolling_kurt(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected excess kurtosis of each window. NaN for a constant or fewer than 4 values."""
-    frame = frames.rolling(
-        "rolling_kurt", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_kurt", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("kurt", x, acc_dtype)
 
@@ -253,11 +294,11 @@ def rolling_kurt(
 @along_time
 def rolling_stats(
     x: Tensor,
-    window: int | float,
+    window: Window,
     stats: Sequence[str],
     *,
     ddof: int = 1,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -267,12 +308,16 @@ def rolling_stats(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> dict[str, Tensor]:
     """Several statistics by name, from one pass over `x`.
 
     The names are count, sum, mean, prod, var, std, sem, zscore, skew, kurt, min, max, argmin, argmax, first and last.
     """
-    frame = frames.rolling(
-        "rolling_stats", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_stats", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.several(stats, x, acc_dtype, ddof)

@@ -6,17 +6,19 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import frames
+from trollfn._api import frames, framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, Interpolation, NanPolicy, RankMethod, Ties
+from trollfn._api.frames import Interpolation, RankMethod, Ties
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
+from trollfn._api.spans import Closed, Labels
 
 
 @along_time
 def rolling_min(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -25,14 +27,18 @@ def rolling_min(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The minimum of each window. The gradient goes to the oldest of a tie.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.rolling(
-        "rolling_min", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_min", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("min", x, dtype)
 
@@ -40,9 +46,9 @@ def rolling_min(
 @along_time
 def rolling_max(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -51,14 +57,18 @@ def rolling_max(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The maximum of each window. The gradient goes to the oldest of a tie.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.rolling(
-        "rolling_max", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_max", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("max", x, dtype)
 
@@ -66,10 +76,10 @@ def rolling_max(
 @along_time
 def rolling_argmin(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     ties: Ties = "oldest",
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -78,10 +88,14 @@ def rolling_argmin(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the minimum of each window lies."""
-    frame = frames.rolling(
-        "rolling_argmin", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_argmin", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.position("argmin", x, ties)
 
@@ -89,10 +103,10 @@ def rolling_argmin(
 @along_time
 def rolling_argmax(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     ties: Ties = "oldest",
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -101,10 +115,14 @@ def rolling_argmax(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the maximum of each window lies."""
-    frame = frames.rolling(
-        "rolling_argmax", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_argmax", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.position("argmax", x, ties)
 
@@ -112,9 +130,9 @@ def rolling_argmax(
 @along_time
 def rolling_first(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -123,14 +141,18 @@ def rolling_first(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The oldest valid value of each window.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.rolling(
-        "rolling_first", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_first", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("first", x, dtype)
 
@@ -138,9 +160,9 @@ def rolling_first(
 @along_time
 def rolling_last(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -149,14 +171,18 @@ def rolling_last(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """The newest valid value of each window.
 
     Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
     """
-    frame = frames.rolling(
-        "rolling_last", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_last", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("last", x, dtype)
 
@@ -164,9 +190,9 @@ def rolling_last(
 @along_time
 def rolling_median(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -175,10 +201,14 @@ def rolling_median(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The median of each window: the middle value, or the mean of the two middle ones."""
-    frame = frames.rolling(
-        "rolling_median", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_median", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.quantile(x, 0.5, "midpoint")
 
@@ -186,11 +216,11 @@ def rolling_median(
 @along_time
 def rolling_quantile(
     x: Tensor,
-    window: int | float,
+    window: Window,
     q: float | Sequence[float],
     *,
     interpolation: Interpolation = "linear",
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -199,10 +229,14 @@ def rolling_quantile(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The `q` quantile of each window. A sequence of `q` adds a leading dimension, and sorts only once."""
-    frame = frames.rolling(
-        "rolling_quantile", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_quantile", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.quantile(x, q, interpolation)
 
@@ -210,12 +244,12 @@ def rolling_quantile(
 @along_time
 def rolling_rank(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     method: RankMethod = "average",
     ascending: bool = True,
     pct: bool = False,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -224,13 +258,17 @@ def rolling_rank(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The rank of the newest value in each window, from 1; with `pct`, over the count.
 
     With `center`, the value ranked is the one at the output's own position.
     """
-    frame = frames.rolling(
-        "rolling_rank", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_rank", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.rank(x, method, ascending, pct)
 
@@ -238,9 +276,9 @@ def rolling_rank(
 @along_time
 def rolling_nunique(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -249,10 +287,14 @@ def rolling_nunique(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """How many different values each window has."""
-    frame = frames.rolling(
-        "rolling_nunique", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_nunique", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("nunique", x)
 
@@ -260,10 +302,10 @@ def rolling_nunique(
 @along_time
 def rolling_max_drawdown(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
     relative: bool = False,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -272,12 +314,16 @@ def rolling_max_drawdown(
     fill_value: float = nan,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The largest fall from a value to a later one in each window, which is never negative.
 
     With `relative` it is a share of the earlier value, and NaN if the window holds a value that is not positive.
     """
-    frame = frames.rolling(
-        "rolling_max_drawdown", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_max_drawdown", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic(frames.drawdown_name(frame.function, relative), x)

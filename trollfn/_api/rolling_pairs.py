@@ -5,20 +5,22 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import frames
+from trollfn._api import framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, NanPolicy, Regression
+from trollfn._api.frames import Regression
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
+from trollfn._api.spans import Closed, Labels
 
 
 @along_time
 def rolling_cov(
     x: Tensor,
     y: Tensor,
-    window: int | float,
+    window: Window,
     *,
     ddof: int = 1,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -28,10 +30,14 @@ def rolling_cov(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The covariance over each window, where both are valid. `x` and `y` broadcast."""
-    frame = frames.rolling(
-        "rolling_cov", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_cov", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof, weights=sample_weights)
 
@@ -40,10 +46,10 @@ def rolling_cov(
 def rolling_corr(
     x: Tensor,
     y: Tensor,
-    window: int | float,
+    window: Window,
     *,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -53,10 +59,14 @@ def rolling_corr(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """Pearson's correlation over each window, where both are valid. NaN if either is constant."""
-    frame = frames.rolling(
-        "rolling_corr", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_corr", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.pair_statistic("corr", x, y, acc_dtype, weights=sample_weights)
 
@@ -64,11 +74,11 @@ def rolling_corr(
 @along_time
 def rolling_linregress(
     y: Tensor,
-    window: int | float,
+    window: Window,
     *,
     x: Tensor | None = None,
     sample_weights: Tensor | None = None,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -78,13 +88,17 @@ def rolling_linregress(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Regression:
     """The least-squares line of `y` on `x` over each window.
 
     By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
     Skipped values keep their positions.
     """
-    frame = frames.rolling(
-        "rolling_linregress", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_linregress", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.regression(y, x, acc_dtype, weights=sample_weights)

@@ -5,16 +5,20 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, frames
+from trollfn._api import checks, framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, Frame, NanPolicy
+from trollfn._api.frames import Frame
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
 from trollfn._api.series import name_of
+from trollfn._api.spans import Closed, Labels
 from trollfn._ops.whole_windows import whole_op
 
 
 def _statistic(
     frame: Frame, named: dict[str, Tensor], acc_dtype: torch.dtype | None, proportion: float = 0.0
 ) -> Tensor:
+    if frame.sweep:
+        return frame.each(lambda each: _statistic(each, named, acc_dtype, proportion))
     series, name = frame.prepare(named, acc_dtype), name_of(frame.function)
     return series.restored(whole_op(series.tensors, name, proportion, frame.over(series))[0], frame.step)
 
@@ -23,9 +27,9 @@ def _statistic(
 def rolling_spearman(
     x: Tensor,
     y: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -35,10 +39,14 @@ def rolling_spearman(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """Pearson's correlation of the average ranks inside each window, where both are valid. Its gradient is 0."""
-    frame = frames.rolling(
-        "rolling_spearman", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_spearman", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return _statistic(frame, {"x": x, "y": y}, acc_dtype)
 
@@ -46,9 +54,9 @@ def rolling_spearman(
 @along_time
 def rolling_median_abs_deviation(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -58,9 +66,13 @@ def rolling_median_abs_deviation(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The median distance from each window's median. It is not scaled to estimate a standard deviation."""
-    frame = frames.rolling(
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
         "rolling_median_abs_deviation",
         window,
         min_periods,
@@ -70,8 +82,7 @@ def rolling_median_abs_deviation(
         dim,
         nan_policy,
         fill_value,
-        times,
-        segments,
+        labels,
     )
     return _statistic(frame, {"x": x}, acc_dtype)
 
@@ -79,10 +90,10 @@ def rolling_median_abs_deviation(
 @along_time
 def rolling_trimmed_mean(
     x: Tensor,
-    window: int | float,
+    window: Window,
     proportion: float,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -92,10 +103,14 @@ def rolling_trimmed_mean(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The mean of each window's n valid values, less the `int(proportion * n)` least and as many greatest."""
-    frame = frames.rolling(
-        "rolling_trimmed_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_trimmed_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     share = checks.number("rolling_trimmed_mean", "proportion", proportion)
     if not 0 <= share <= 0.5:

@@ -1,22 +1,24 @@
 """Rolling statistics that weigh the values of a window."""
 
+from collections.abc import Sequence
 from math import nan
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from trollfn._api import frames
+from trollfn._api import checks, framing
 from trollfn._api.entry import along_time
-from trollfn._api.frames import Closed, NanPolicy
+from trollfn._api.framing import MinPeriods, NanPolicy, Window
+from trollfn._api.spans import Closed, Labels
 
 
 @along_time
 def rolling_mad(
     x: Tensor,
-    window: int | float,
+    window: Window,
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -26,10 +28,14 @@ def rolling_mad(
     acc_dtype: torch.dtype | None = None,
     times: Tensor | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
+    at: Tensor | None = None,
+    at_groups: Tensor | None = None,
 ) -> Tensor:
     """The mean absolute deviation of each window about its mean. The time it takes grows with the window."""
-    frame = frames.rolling(
-        "rolling_mad", window, min_periods, center, closed, step, dim, nan_policy, fill_value, times, segments
+    labels = Labels(times, segments, groups, at, at_groups)
+    frame = framing.rolling(
+        "rolling_mad", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("mad", x, acc_dtype)
 
@@ -37,9 +43,9 @@ def rolling_mad(
 @along_time
 def rolling_decay_linear(
     x: Tensor,
-    window: int,
+    window: int | Sequence[int],
     *,
-    min_periods: int | None = None,
+    min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
     step: int = 1,
@@ -48,10 +54,14 @@ def rolling_decay_linear(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The mean of each window with weights 1, 2, ... from its oldest position, renormalised over the valid values."""
-    frame = frames.rolling(
-        "rolling_decay_linear", window, min_periods, center, closed, step, dim, nan_policy, fill_value, None, segments
+    if isinstance(window, Tensor):
+        raise checks.wrong_type("rolling_decay_linear", "window", "a number or a list, as it sets the weights", window)
+    labels = Labels(segments=segments, groups=groups)
+    frame = framing.rolling(
+        "rolling_decay_linear", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("decay_linear", x, acc_dtype)
 
@@ -70,13 +80,15 @@ def rolling_weighted_sum(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The sum of each window times `weights`, whose last entry is for the newest value.
 
     It is differentiable in `weights`. The time it takes grows with their number.
     """
-    frame = frames.weighted(
-        "rolling_weighted_sum", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, segments
+    labels = Labels(segments=segments, groups=groups)
+    frame = framing.weighted(
+        "rolling_weighted_sum", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.weighted(x, weights, False, acc_dtype)
 
@@ -95,12 +107,14 @@ def rolling_weighted_mean(
     fill_value: float = nan,
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """The mean of each window under `weights`, newest last, renormalised over the valid values.
 
     It is differentiable in `weights`. The time it takes grows with their number.
     """
-    frame = frames.weighted(
-        "rolling_weighted_mean", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, segments
+    labels = Labels(segments=segments, groups=groups)
+    frame = framing.weighted(
+        "rolling_weighted_mean", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.weighted(x, weights, True, acc_dtype)

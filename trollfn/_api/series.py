@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from trollfn._api import checks, integers
-from trollfn._tensor.basics import widest
+from trollfn._api.groups import Groups, put_in_order
+from trollfn._tensor.basics import NAN, taken, widest
 
 
 class Series(NamedTuple):
@@ -22,6 +23,9 @@ class Series(NamedTuple):
     acc_dtype: torch.dtype
     times: Tensor | None = None  # These two are as long as the series, and broadcast against it.
     segments: Tensor | None = None
+    places: Tensor | None = None  # With groups, where each step has gone.
+    queries: int | None = None  # With `at`, how many outputs there are. They are in the caller's order.
+    undefined: Tensor | None = None  # outputs whose window is not positive, where an op would not give NaN
 
     @property
     def x(self) -> Tensor:
@@ -33,7 +37,19 @@ class Series(NamedTuple):
 
     def aligned(self, parameter: Tensor) -> Tensor:
         """A tensor that broadcast against the series, still doing so."""
-        return time_last(parameter[(None,) * (self.x.ndim - parameter.ndim)], self.axis)
+        return self._in_order(self.with_time_last(parameter))
+
+    def with_time_last(self, tensor: Tensor) -> Tensor:
+        return time_last(tensor[(None,) * (self.x.ndim - tensor.ndim)], self.axis)
+
+    def _in_order(self, tensor: Tensor) -> Tensor:
+        return tensor if self.places is None or tensor.shape[-1] == 1 else put_in_order(tensor, self.places)
+
+    def grouped(self, function: str, groups: Groups, given: Sequence[Tensor]) -> "Series":
+        """`given` are the series before they were broadcast."""
+        places, segments = groups.sorted(function, self.along_time(self.aligned(groups.ids)))
+        series = self._replace(places=places, segments=segments)
+        return series._replace(tensors=[series.aligned(each.to(self.x.dtype)).expand(self.x.shape) for each in given])
 
     def along_time(self, aligned: Tensor) -> Tensor:
         """With an entry for every step."""
@@ -49,9 +65,19 @@ class Series(NamedTuple):
         """The same outputs, by a step whose product with a stride cannot overflow."""
         return step if step < 2**20 else min(step, self.x.shape[-1] + 1)
 
+    def as_asked(self, result: Tensor, step: int = 1) -> Tensor:
+        """The outputs that the caller wants, in its order. Time stays last."""
+        if self.undefined is not None and result.is_floating_point():
+            result = result.masked_fill(self.undefined, NAN)
+        if self.queries is not None:
+            return result if self.queries else result[..., :0]
+        if self.places is not None:
+            return taken(result, self.places[..., :: self.within_reach(step)])
+        # A view would keep every skipped output alive.
+        return result if step == 1 else result[..., :: self.within_reach(step)].clone()
+
     def restored(self, result: Tensor, step: int = 1, is_count: bool = False) -> Tensor:
-        if step != 1:
-            result = result[..., :: self.within_reach(step)].clone()  # A view would keep every skipped output alive.
+        result = self.as_asked(result, step)
         if not self.dtype.is_floating_point:
             result = integers.from_int64(result, self.dtype)
         elif self.x.dtype != self.dtype:
@@ -123,7 +149,7 @@ def prepare(
     acc_dtype: torch.dtype | None = None,
     parameters: dict[str, Tensor] | None = None,
     times: Tensor | None = None,
-    segments: Tensor | None = None,
+    segments: Tensor | Groups | None = None,
     dtype: torch.dtype | None = None,
 ) -> Series:
     """`parameters` take part in broadcasting only. `dtype` is the result's, if the call has one series and names it."""
@@ -141,12 +167,17 @@ def prepare(
     if times is not None:
         times = checks.times(function, times)
         parameters = {**(parameters or {}), "times": times}
-    if segments is not None:
+    if isinstance(segments, Groups):
+        parameters = {**(parameters or {}), "groups": segments.ids}
+    elif segments is not None:
         parameters = {**(parameters or {}), "segments": checks.segments(function, segments)}
     shape = checks.common_shape(function, {**named, **parameters} if parameters else named)
     axis = checks.axis(function, dim, len(shape), next(iter(named)))
     series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
     if times is None and segments is None:
         return series
-    times, segments = (None if each is None else series.along_time(series.aligned(each)) for each in (times, segments))
-    return series._replace(times=times, segments=segments)
+    if isinstance(segments, Groups):
+        series = series.grouped(function, segments, tensors)
+    elif segments is not None:
+        series = series._replace(segments=series.along_time(series.aligned(segments)))
+    return series if times is None else series._replace(times=series.along_time(series.aligned(times)))

@@ -2,14 +2,13 @@
 
 import functools
 
-import torch
 from torch import Tensor
 
 from trollfn._ops import reducing, wide_fits
 from trollfn._ops.continued import carry_on, summing_of_joint
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, or_zeros
-from trollfn._ops.registration import Op
-from trollfn._ops.windows import JOINT, LIMITS, compact
+from trollfn._ops.registration import Op, given
+from trollfn._ops.windows import JOINT, LIMITS, compact, define_twins, new_output
 from trollfn._options import Windows
 from trollfn._statistics.definitions import Definition
 from trollfn._statistics.least_squares import PAIRWISE, count_of_outputs
@@ -43,13 +42,13 @@ def _wide(x: Tensor, name: str, has_weights: bool, windows: Windows) -> wide_fit
         return joint_op(pairs, PAIRWISE, has_weights, windows)  # type: ignore[no-any-return]
 
     is_expanding = windows.low is None and windows.after == 0 and windows.before >= x.shape[-1]
-    reach = None if is_expanding else extent_of(compact(windows))[:2]
+    reach = None if is_expanding or windows.own is not None else extent_of(compact(windows))[:2]
     return wide_fits.Wide(name, has_weights, windows._replace(skip=0), whole, continued, reach)
 
 
 def _allocate(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Tensors:
     count = joint_named(name, len(inputs), has_weights, windows.acc_dtype).outputs
-    return [torch.empty_like(inputs[has_weights]) for _ in range(count)]
+    return [new_output(inputs[has_weights], windows) for _ in range(count)]
 
 
 def _write(outputs: Tensors, inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> None:
@@ -64,18 +63,18 @@ def _composite(inputs: Tensors, name: str, has_weights: bool, windows: Windows) 
     if is_wide(name, len(inputs) - has_weights):
         return wide_fits.composite(_wide(inputs[0], name, has_weights, windows), inputs)
     reduction = _reduction(*_prepared(inputs, name, has_weights, windows))
-    results = reducing.composite([reduction], inputs, extent_of(windows), numbers_of(windows))
+    results = reducing.composite([reduction], inputs, windows, numbers_of(windows))
     return [each.to(inputs[-1].dtype) for each in results]
 
 
 def _write_gradient(
     gradients: Optionals, grads: Optionals, inputs: Tensors, name: str, has_weights: bool, windows: Windows
 ) -> None:
-    outputs, cotangents = or_scratch(gradients, inputs), or_zeros(grads, inputs[-1])
+    outputs, cotangents = or_scratch(gradients, inputs), or_zeros(grads, given(*grads)[0])
     if is_wide(name, len(inputs) - has_weights):
         wide_fits.write_gradients(outputs, _wide(inputs[0], name, has_weights, windows), cotangents, inputs)
         return
-    form = _gradient(*_prepared(inputs, name, has_weights, windows))
+    form = _gradient(*_prepared(inputs, name, has_weights, windows), reducing.are_scattered(windows))
     reducing.write_gradients(outputs, form, cotangents, inputs, windows, numbers_of(windows))
 
 
@@ -83,6 +82,7 @@ joint_op: Op = define_of_lists(
     "window_joint",
     f"{LIMITS}, {JOINT}",
     record=Windows,
+    define=define_twins,
     allocate=_allocate,
     write=_write,
     composite=_composite,

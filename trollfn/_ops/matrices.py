@@ -1,8 +1,9 @@
 """The ops behind the matrices of a statistic of two series. Their one input is [..., series, time].
 
-The output is [..., output, series, series], for every `step`-th position from `first` on. The pairs on and below the
-diagonal are worked out a *block* of rows at a time, as series of their own, and then mirrored. Matrix products would
-have to take each series about one anchor, which can lie far from the values that it shares with a partner.
+The output is [..., output, series, series], for every `step`-th position from `first` on, or for queries.
+The pairs on and below the diagonal are worked out a *block* of rows at a time, as series of their own, and then
+mirrored. Matrix products would have to take each series about one anchor, which can lie far from the values that it
+shares with a partner.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,8 +14,8 @@ from torch import Tensor
 
 from trollfn._ops import ewm, statistics, strided
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists
-from trollfn._ops.registration import Op
-from trollfn._ops.windows import LIMITS, WINDOWS
+from trollfn._ops.registration import Op, define
+from trollfn._ops.windows import LIMITS, WINDOWS, define_twins
 from trollfn._options import Decay, Windows
 from trollfn._statistics.reducing import numbers_of
 
@@ -64,8 +65,9 @@ def _in_time_order(x: Tensor) -> Tensor:
     return x.mT.contiguous().mT
 
 
-def _allocate(inputs: Tensors, name: str, first: int, step: int, *options: Any) -> Tensors:
+def _allocate(inputs: Tensors, name: str, first: int, step: int, options: Any) -> Tensors:
     *batch, size, length = inputs[-1].shape
+    length = length if getattr(options, "own", None) is None else options.own.shape[-1]
     return [inputs[-1].new_empty((*batch, (length - first + step - 1) // step, size, size))]
 
 
@@ -73,6 +75,8 @@ def _write_windows(outputs: Tensors, inputs: Tensors, name: str, first: int, ste
     (x,), count, windows = map(_in_time_order, inputs), outputs[0].shape[-3], _for_pairs(windows)
     stride = strided.stride_for(x, windows, first, step)
     steps = x.shape[-1] if stride is None else -(-(x.shape[-1] - first) // stride)
+    scratch = steps * (1 if stride is None else _STATES)
+    steps = steps if windows.own is None else count
 
     def write(block: Tensor, rows: slice) -> None:
         sides, is_direct = _sides(x, rows), steps == count
@@ -85,7 +89,7 @@ def _write_windows(outputs: Tensors, inputs: Tensors, name: str, first: int, ste
         if not is_direct:
             block.copy_(whole[..., first::step] if stride is None else whole[..., :: step // stride])
 
-    _write_blocks(outputs[0], _blocks(x, steps * (1 if stride is None else _STATES), count), write)
+    _write_blocks(outputs[0], _blocks(x, max(scratch, steps), count), write)
 
 
 def _write_decayed(outputs: Tensors, inputs: Tensors, name: str, first: int, step: int, decay: Decay) -> None:
@@ -115,11 +119,12 @@ def _define(name: str, options: str, record: type, write: Op, of_pairs: Op, pull
         (grad,), (*alpha, x), learns = grads, inputs, len(inputs) > 1 and gradients[0] is not None
         x = x.to(options.acc_dtype)
         totals = [torch.zeros_like(x) for _ in inputs]
-        for rows in _blocks(x, 4 * x.shape[-1], 0):
+        steps = x.shape[-1] if getattr(options, "own", None) is None else grad.shape[-3]
+        for rows in _blocks(x, 4 * max(steps, x.shape[-1]), 0):
             sides, lower = _sides(x, rows), grad[..., rows, : rows.stop].to(x.dtype)
             both = (lower + grad[..., : rows.stop, rows].mT).tril(rows.start - 1)
             both.diagonal(rows.start, -2, -1).copy_(lower.diagonal(rows.start, -2, -1))
-            cotangent = x.new_zeros(sides[0].shape)
+            cotangent = x.new_zeros((*sides[0].shape[:-1], steps))
             cotangent[..., first::step] = both.movedim(-3, -1)
             by = pulled_back(cotangent, learns, *sides, *map(_shared, alpha), name=name, options=_for_pairs(options))
             totals[-1][..., rows, :] += by[0].sum(-2)
@@ -139,6 +144,7 @@ def _define(name: str, options: str, record: type, write: Op, of_pairs: Op, pull
         composite=composite,
         write_gradient=write_gradient,
         axes=2,
+        define=define_twins if record is Windows else define,
     )
 
 

@@ -12,12 +12,11 @@ import torch
 
 from trollfn._ops import reducing
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch
-from trollfn._ops.windows import LIMITS, WINDOWS
+from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
 from trollfn._options import Windows
 from trollfn._statistics.definitions import Definition
 from trollfn._statistics.reducing import NUMBERS, Setting, numbers_of, of_values
 from trollfn._statistics.replayed import definition_of, numbers_in
-from trollfn._tensor.extents import extent_of
 from trollfn._trace import text
 from trollfn._trace.reductions import Derived, Reduction, index_dtype
 
@@ -72,7 +71,7 @@ def _dtypes(inputs: Tensors, program: str, numbers: Sequence[float], dtype: torc
 
 
 def _allocate(inputs: Tensors, program: str, numbers: Sequence[float], dtype: torch.dtype, windows: Windows) -> Tensors:
-    return [torch.empty_like(inputs[0], dtype=each) for each in _dtypes(inputs, program, numbers, dtype)]
+    return [new_output(inputs[0], windows, each) for each in _dtypes(inputs, program, numbers, dtype)]
 
 
 def _write(
@@ -87,7 +86,7 @@ def _composite(
 ) -> Tensors:
     dtypes = _dtypes(inputs, program, numbers, dtype)
     reduction, numbers = _prepared(inputs, program, numbers, windows)
-    results = reducing.composite([reduction], inputs, extent_of(windows), numbers)
+    results = reducing.composite([reduction], inputs, windows, numbers)
     return [result.to(each) for result, each in zip(results, dtypes, strict=True)]
 
 
@@ -102,7 +101,7 @@ def _write_gradient(
 ) -> None:
     dtypes = _dtypes(inputs, program, numbers, dtype)
     cotangents = [
-        torch.zeros_like(inputs[0], dtype=dtype) if grad is None else grad
+        new_output(inputs[0], windows, dtype).zero_() if grad is None else grad
         for grad, each in zip(grads, dtypes, strict=True)
         if each.is_floating_point
     ]
@@ -114,6 +113,7 @@ program_op = define_of_lists(
     "window_program",
     _OPTIONS,
     record=Windows,
+    define=define_twins,
     allocate=_allocate,
     write=_write,
     composite=_composite,

@@ -14,10 +14,9 @@ from trollfn._options import Windows
 from trollfn._statistics.definitions import Gradient
 from trollfn._statistics.reducing import Setting, gradient_of, grouped, inputs_of, numbers_of
 from trollfn._statistics.registry import STATISTICS
-from trollfn._tensor.extents import extent_of
 from trollfn._trace.reductions import Backward, Reduction, index_dtype
 
-_OPTIONS = f"ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
+OPTIONS = f"ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
 _COUNTS = {"nunique", *(name for name, each in STATISTICS.items() if each.gradient is Gradient.ZERO)}
 
 
@@ -26,7 +25,7 @@ def is_count(name: str) -> bool:
     return name in _COUNTS
 
 
-def _dtype(name: str, x: Tensor) -> torch.dtype:
+def dtype_of(name: str, x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32) if name in _COUNTS else x.dtype
 
 
@@ -46,12 +45,12 @@ def reduction_of(series: Sequence[Tensor], name: str, windows: Windows) -> Reduc
 
 
 @functools.cache
-def _gradient(name: str, setting: Setting) -> Backward:
-    return gradient_of(STATISTICS[name], setting)
+def _gradient(name: str, setting: Setting, of_queries: bool) -> Backward:
+    return gradient_of(STATISTICS[name], setting, of_queries)
 
 
 def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
-    return [new_output(x, windows, _dtype(name, x)) for name in names]
+    return [new_output(x, windows, dtype_of(name, x)) for name in names]
 
 
 def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> None:
@@ -65,14 +64,14 @@ def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[st
 
 def composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
     if names[0] in unmerged.NAMES:
-        return [unmerged.composite(x, names[0], windows).to(_dtype(names[0], x))]
-    series, extent = given(x, y), extent_of(windows)
+        return [unmerged.composite(x, names[0], windows).to(dtype_of(names[0], x))]
+    series = given(x, y)
     reductions, order = _reductions(tuple(names), _setting(series, windows), False)
-    results = dict(zip(order, reducing.composite(reductions, series, extent, numbers_of(windows)), strict=True))
-    return [results[index].to(_dtype(name, x)) for index, name in enumerate(names)]
+    results = dict(zip(order, reducing.composite(reductions, series, windows, numbers_of(windows)), strict=True))
+    return [results[index].to(dtype_of(name, x)) for index, name in enumerate(names)]
 
 
-def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Tensor | None]:
+def backward(grads: Sequence[Tensor | None], call: Call) -> list[Any]:
     x, y, names, windows = call.arguments
     parts = [
         gradient_op(grad, x, y, name, windows)
@@ -95,7 +94,7 @@ def _write_gradient(
         unmerged.write_mad_gradient(outputs[0], grad, x, windows)
         return
     series = given(x, y)
-    form = _gradient(name, _setting(series, windows))
+    form = _gradient(name, _setting(series, windows), reducing.are_scattered(windows))
     reducing.write_gradients(outputs[: len(series)], form, [grad], series, windows, numbers_of(windows))
 
 
@@ -105,15 +104,15 @@ def _composite_gradient(grad: Tensor, x: Tensor, y: Tensor | None, name: str, wi
 
 
 window_op = define_twins(
-    f"window_statistics(Tensor x, Tensor? y, {LIMITS}, str[] names, {_OPTIONS}) -> Tensor[]",
+    f"window_statistics(Tensor x, Tensor? y, {LIMITS}, str[] names, {OPTIONS}) -> Tensor[]",
     allocate=_allocate,
     write=write,
     composite=composite,
-    backward=_backward,
+    backward=backward,
     shortcut=True,
 )
 gradient_op = define_twins(
-    f"window_statistic_backward(Tensor grad, Tensor x, Tensor? y, {LIMITS}, str name, {_OPTIONS}) -> (Tensor, Tensor)",
+    f"window_statistic_backward(Tensor grad, Tensor x, Tensor? y, {LIMITS}, str name, {OPTIONS}) -> (Tensor, Tensor)",
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=_composite_gradient,

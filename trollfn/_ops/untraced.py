@@ -12,7 +12,7 @@ from trollfn._options import Windows
 from trollfn._statistics.reducing import Setting, numbers_of, of_values, summary_of
 from trollfn._statistics.saved import UNTRACED, Saving
 from trollfn._statistics.untraced import Untraced
-from trollfn._tensor.extents import extent_of
+from trollfn._tensor.basics import taken
 from trollfn._trace.own import Functions
 
 
@@ -28,6 +28,7 @@ class Reducer:
 
     def whole(self, series: Sequence[Tensor], windows: Windows, dtype: torch.dtype) -> Any:
         if series[0].numel() == 0:
-            return self.outputs.filled([series[0].to(dtype, copy=True) for _ in self.outputs.is_tensor])
-        outputs = reducing.composite([self.summing.reduction], series, extent_of(windows), numbers_of(windows))
+            like = series[0] if windows.own is None else taken(series[0], windows.own)
+            return self.outputs.filled([like.to(dtype, copy=True) for _ in self.outputs.is_tensor])
+        outputs = reducing.composite([self.summing.reduction], series, windows, numbers_of(windows))
         return self.outputs.filled([each.to(dtype) for each in outputs])

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from trollfn._ops.lists import Optionals, Tensors
-from trollfn._ops.registration import recording_gradients
+from trollfn._ops.registration import given, recording_gradients
+from trollfn._options import Windows
 from trollfn._statistics.wide_fits import ABSENT, fitted, paired
-from trollfn._tensor.basics import in_chunks
+from trollfn._tensor.basics import in_chunks, is_capturing
 
 _PAIR_STEPS = 2**21  # in a stretch, unless a window is longer
 _CARRYING = 8  # A stretch that carries on is tensor operations, which hold so many times the memory.
@@ -45,8 +46,23 @@ def _labels(options: Any) -> dict[str, Tensor]:
     return {name: each for name, each in options._asdict().items() if isinstance(each, Tensor)}
 
 
+def _of_queries(windows: Windows, length: int, size: int) -> list[_Stretch]:
+    """Each has as many as lie in `size` steps on average, and reads all that they cover."""
+    assert windows.own is not None
+    count, stretches = windows.own.shape[-1], []
+    if max(length, count) <= size or is_capturing(windows.own):
+        return [_Stretch(slice(0, length), slice(0, count))]
+    for start in range(0, count, each := max(1, size * count // max(length, count))):
+        low, high, own = (label[..., start : start + each] for label in given(windows.low, windows.high, windows.own))
+        read = slice(int(min(low.min(), own.min())), int(max(high.max(), own.max() + 1)))
+        stretches.append(_Stretch(read, slice(start, start + each)))
+    return stretches
+
+
 def _stretches(wide: Wide, inputs: Tensors) -> list[_Stretch]:
     length, size = inputs[0].shape[-1], max(1, 2 * _PAIR_STEPS // (len(inputs) ** 2 * inputs[0][..., 0].numel()))
+    if getattr(wide.options, "own", None) is not None:
+        return _of_queries(wide.options, length, size)
     before, after = (max(each, 0) for each in wide.reach or (0, 0))
     if max(size, before + after) >= length:
         return [_Stretch(slice(0, length), slice(0, length))]
@@ -77,10 +93,15 @@ def _results(
 ) -> tuple[Tensors, Tensors]:
     """`inputs` are what the stretch reads."""
     (read, answered, carries), labels = stretch, {}
+    are_queries = "own" in _labels(wide.options)
     for name, label in _labels(wide.options).items():
-        label = label[..., torch.arange(read.start - carries, read.stop, device=label.device).clamp(min=0)]
-        labels[name] = label if name == "segments" else (label - read.start).clamp(0, read.stop - read.start)
+        steps = torch.arange(read.start - carries, read.stop, device=label.device).clamp(min=0)
+        label = label[..., answered if are_queries else steps]
+        is_position = name not in ("segments", "least")
+        labels[name] = (label - read.start).clamp(0, read.stop - read.start) if is_position else label
     pairs, options = _pairs(wide, inputs, labels)
+    if are_queries:
+        return _fitted(wide, wide.whole(pairs, options._replace(stride=0)), differentiable), ()
     if carries:
         pairs = [torch.nn.functional.pad(each, (1, 0), value=math.nan) for each in pairs]
         pairwise, carried = wide.continued(pairs, carried, options)

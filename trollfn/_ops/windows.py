@@ -6,17 +6,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import Op, define
 from trollfn._options import Windows
+from trollfn._statistics.bounds import numbering
 from trollfn._tensor.basics import CPU_CHUNK, in_chunks, unexpanded
 from trollfn._tensor.extents import Asked, Extent, Ranges, asked_of, extent_of, within_segments
 from trollfn._tensor.segments import numbers_of
 from trollfn._trace.covers import Cover, Queries
+from trollfn._trace.reductions import index_dtype
 
 LIMITS = "Tensor? segments, Tensor? low, Tensor? high"
-QUERIES = "Tensor low, Tensor high, Tensor own, Tensor? least"
+QUERIES = "Tensor low, Tensor high, Tensor own, Tensor? least, SymInt stride"
 WINDOWS = "SymInt before, SymInt after, SymInt min_periods, bool propagate, float fill_value"
 JOINT = f"str name, bool has_weights, ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
+_LEAST_SCANNED = 2**20  # ids: fewer are not worth compiling a kernel for
 
 
 def define_twins(text: str, **rules: Any) -> Op:
@@ -89,6 +93,17 @@ def tight_cover(x: Tensor, windows: Windows) -> Cover:
     return bounded_cover(x, extent.tightened() if is_loose else extent, windows.skip)  # type: ignore[union-attr]
 
 
+def numbered(segments: Tensor) -> Tensor:
+    """`numbers_of`, in one pass if they are many."""
+    backend, length = backend_of(segments), segments.shape[-1]
+    if backend == "tensor" or segments.numel() < _LEAST_SCANNED or segments.dtype not in (torch.int32, torch.int64):
+        return numbers_of(segments)
+    numbers = torch.empty_like(segments, dtype=torch.int16 if length < 2**15 else index_dtype(length))
+    reduction = numbering(segments.dtype, index_dtype(length))
+    engines(backend, "reductions").write([numbers], (reduction,), [segments], Cover(length, 0), ())
+    return numbers
+
+
 def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
     """What each output covers, or with `holders`, which outputs cover each input."""
     windows = compact(windows)
@@ -102,7 +117,7 @@ def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
         if segments is None:
             return Cover(before, after, (), windows.skip)
         # A window that ends at its own position can find its segment as the one with the greatest number.
-        numbers = numbers_of(segments)
+        numbers = numbered(segments)
         numbers = numbers if after == 0 else numbers[..., -1:] - numbers
         return Cover(before, after, [numbers.expand(x.shape)], windows.skip)
     return bounded_cover(x, ranges.holders() if holders else ranges, windows.skip)

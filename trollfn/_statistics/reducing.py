@@ -182,8 +182,11 @@ def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> T
     )
 
 
-def gradient_of(definition: Definition, setting: Setting) -> Backward:
+def gradient_of(definition: Definition, setting: Setting, of_queries: bool = False) -> Backward:
+    """The queries that hold a position are no range, so they have no form of two passes."""
     form = definition.gradient
+    if of_queries and form is not Gradient.SELECTED:
+        return Derived(of_values([definition], setting))
     if isinstance(form, Divided):
         return _divided(definition, form, setting)
     if isinstance(form, Polynomial):
@@ -193,7 +196,6 @@ def gradient_of(definition: Definition, setting: Setting) -> Backward:
             _reduction(definition, setting, lambda window, _: [window.view.position.where(_passes(window), -1)])
         )
     reduction = of_values([definition], setting)
-    finish = reduction.program("finish")
-    if form is not Gradient.DERIVED or finish.reads("own") or finish.reads("where"):
+    if form is not Gradient.DERIVED or not reduction.finishes_state_alone:
         raise NotImplementedError("trollfn: no gradient can be derived for a finish that looks at its own position")
     return Derived(reduction)

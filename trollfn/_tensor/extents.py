@@ -61,7 +61,7 @@ class Ranges(NamedTuple):
         return taken(total, self.high) - taken(total, self.low)
 
     def holders(self) -> "Ranges":
-        low, high = self.low.contiguous(), self.high.contiguous()
+        low, high = (each.contiguous() for each in torch.broadcast_tensors(self.low, self.high))
         position = torch.arange(low.shape[-1], dtype=low.dtype, device=low.device).expand_as(low).contiguous()
         ends = (
             torch.searchsorted(end, position, right=True, out_int32=low.dtype == torch.int32) for end in (high, low)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from trollfn._tensor import scans
-from trollfn._tensor.basics import padded, shifted
-from trollfn._tensor.extents import Extent, Ranges, Sliding
+from trollfn._tensor.basics import padded, shifted, taken
+from trollfn._tensor.extents import Asked, Extent, Sliding
 from trollfn._tensor.programs import Interpreter
 from trollfn._tensor.scans import Leaves
 from trollfn._trace.reductions import Reduction, Scattered, TwoPasses, is_centred
@@ -128,25 +128,29 @@ def _sliding(formulas: Formulas, item: Leaves, at_output: Sequence[Leaves], like
     return [runs.restored(each.expand(runs.size, *column.shape)) for each in outputs]
 
 
-def outputs_of(formulas: Formulas, inputs: Leaves, sides: Leaves, extent: Extent) -> Leaves:
+def outputs_of(formulas: Formulas, inputs: Leaves, sides: Leaves, extent: Extent | Asked) -> Leaves:
     like, reduction = inputs[0], formulas.reduction
     position = torch.arange(like.shape[-1], dtype=reduction.index, device=like.device)[(None,) * (like.ndim - 1)]
     item = formulas.item(inputs, formulas.interpreter.constant(True, torch.bool), position)
     if isinstance(extent, Sliding) and reduction.is_traced:
         return _sliding(formulas, item, [inputs, sides, [position]], like, extent)
     # A function that was not traced gets only tensors that have the series' dimensions.
-    ranges = extent if isinstance(extent, Ranges) else extent.as_ranges(like)
+    ranges = extent.as_ranges(like) if isinstance(extent, Sliding) else extent
     states = ranges.reduce(formulas.merge, formulas.states(item, like), reduction.empty)
-    return [each.expand_as(like) for each in formulas("finish", states, inputs, sides, [position])]
+    if isinstance(extent, Asked):
+        inputs, position = [taken(each, extent.own) for each in inputs], extent.own
+        sides = [] if extent.least is None else [extent.least]
+    return [each.expand_as(inputs[0]) for each in formulas("finish", states, inputs, sides, [position])]
 
 
 def gradients_of(
-    form: Scattered | TwoPasses, interpreter: Interpreter, grads: Leaves, series: Leaves, extent: Extent
+    form: Scattered | TwoPasses, interpreter: Interpreter, grads: Leaves, series: Leaves, extent: Extent | Asked
 ) -> Leaves:
     if isinstance(form, Scattered):
         (positions,) = outputs_of(Formulas(form.positions, interpreter), series, (), extent)
         grad = grads[0].to(form.positions.real).where(positions >= 0, 0)
-        return [torch.zeros_like(grad).scatter_add_(-1, positions.clamp(min=0).long(), grad)]
+        return [grad.new_zeros(series[0].shape).scatter_add_(-1, positions.clamp(min=0).long(), grad)]
+    assert not isinstance(extent, Asked)
     planes = outputs_of(Formulas(form.first, interpreter), series, [] if form.divisors else grads, extent)
     planes, count = [*grads, *planes] if form.divisors else planes, len(form.second.inputs)
     return outputs_of(Formulas(form.second, interpreter), planes[:count], [*series, *planes[count:]], extent.holders())

@@ -40,6 +40,15 @@ class Queries(NamedTuple):
     own: Tensor
     least: Tensor | None = None
 
+    @property
+    def places(self) -> list[Tensor]:
+        return [self.low, self.high, self.own]
+
+    @property
+    def sides(self) -> list[Tensor]:
+        """For a reduction `with_least_beside`."""
+        return [] if self.least is None else [self.least]
+
 
 class Folds(NamedTuple):
     """State k is that of the `size` positions from `origin` + k `stride` on, as far as they exist."""

@@ -1,5 +1,6 @@
 """What the window, range and scan engines compute: a mergeable summary, and how it becomes outputs."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -152,6 +153,21 @@ class Reduction:
         more: dict[str, Any] = {"sides": sides, "numbers": self.numbers, "still": self.still}
         return Reduction(summary, self.fields, self.real, self.index, finish=finish, **more)
 
+    def with_least_beside(self) -> "Reduction":
+        """With one side, which takes the place of the first number."""
+
+        def finish(view: Any, place: Place) -> Values:
+            assert self._finish is not None
+            return self._finish(view, place._replace(sides=(), numbers=[*place.sides, *place.numbers[1:]]))
+
+        other = copy.copy(self)
+        other.sides, other._finish, other._programs = (self.real,), finish, {}
+        return other
+
+    @property
+    def finishes_state_alone(self) -> bool:
+        return not any(self.program("finish").reads(group) for group in ("own", "sides", "where"))
+
     def tree(self, fields: Values) -> Any:
         held = [each.detach() if at < self.still else each for at, each in enumerate(fields)]
         return pytree.tree_unflatten(held, self._structure)
@@ -246,6 +262,18 @@ class Reduction:
 
         return self._moving(pulled_back(floats, [state], cotangents)[1][0])
 
+    def pull_outputs(
+        self, state: Values, own: Values, sides: Values, where: Values, cotangents: Values, numbers: Values
+    ) -> list[Tensor]:
+        """For any finish: those of the state, and then those of the output's own values."""
+
+        def floats(fields: Values, values: Values) -> list[Tensor]:
+            outputs = self.finish(fields, values, sides, where, numbers)
+            return [each for each in outputs if each.dtype.is_floating_point]
+
+        by_state, by_own = pulled_back(floats, [state, own], cotangents)[1]
+        return self._moving(by_state) + [by_own[at] for at in self.moving_inputs]
+
     def program(self, formula: str, run: int = 0) -> Program:
         """One of the formulas above, traced. `run` is how many items `fold` gets."""
         if (formula, run) not in self._programs:
@@ -256,7 +284,7 @@ class Reduction:
     def _groups(self, formula: str, run: int) -> dict[str, Sequence[torch.dtype]]:
         item, cotangents = (torch.bool, *self._values), [self.fields[at] for at in self.moving_fields]
         place = {"own": self.inputs, "sides": self.sides, "where": [self.index]}
-        if formula == "pull_finish" and self._finish is not None:
+        if formula in ("pull_finish", "pull_outputs") and self._finish is not None:
             cotangents = [dtype for dtype in self.program("finish").dtypes if dtype.is_floating_point]
         by_formula: dict[str, dict[str, Any]] = {
             "read": {"values": self.inputs, "where": (torch.bool, self.index)},
@@ -268,6 +296,7 @@ class Reduction:
             "pull_alone": {"item": item, "cotangents": cotangents},
             "pull_merge": {"old": self.fields, "new": self.fields, "cotangents": cotangents},
             "pull_finish": {"state": self.fields, "cotangents": cotangents},
+            "pull_outputs": {"state": self.fields, **place, "cotangents": cotangents},
         }
         return by_formula.get(formula, {"state": self.fields, "item": item})
 

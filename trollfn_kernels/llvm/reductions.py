@@ -1,10 +1,11 @@
-"""Running reductions, and their gradients. All tensors have one shape."""
+"""Running reductions, and their gradients. All tensors have one batch shape."""
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from trollfn._trace.covers import Cover, Folds
+from trollfn._trace.covers import Cover, Folds, Queries
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
 from trollfn_kernels.llvm.engines.folds import fold_stretches
 from trollfn_kernels.llvm.engines.range_adjoint import pull_ranges
@@ -33,6 +34,26 @@ def write(
 
 def write_folds(planes: Group, reduction: Reduction, inputs: Group, folds: Folds, numbers: Numbers) -> None:
     fold_stretches(reduction, folds, planes, inputs, numbers[: reduction.numbers])
+
+
+def _as_cover(queries: Queries) -> Cover:
+    anywhere = 2**62
+    return Cover(anywhere, 0, queries.places)
+
+
+def answer(outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Numbers) -> None:
+    reduce_ranges(reduction, outputs, inputs, queries.sides, _as_cover(queries), numbers[: reduction.numbers])
+
+
+def add_answers_gradients(
+    totals: Group, form: Derived | Scattered, grads: Group, inputs: Group, queries: Queries, numbers: Numbers
+) -> None:
+    if isinstance(form, Scattered):
+        positions = torch.empty_like(grads[0], dtype=form.positions.index)
+        answer([positions], form.positions, inputs, queries, numbers)
+        scatter_add(totals[0], positions, grads[0], _as_cover(queries))
+    else:
+        pull_ranges(form.reduction, totals, inputs, grads, queries.sides, _as_cover(queries), numbers)
 
 
 def _two_passes(
@@ -67,6 +88,6 @@ def write_gradients(
     elif isinstance(form, Derived):
         with adding_up(outputs, form.reduction.real) as totals:
             if grads and form.reduction.moving_fields:
-                pull_ranges(form.reduction, totals, inputs, grads, cover, numbers)
+                pull_ranges(form.reduction, totals, inputs, grads, (), cover, numbers)
     else:
         _two_passes(outputs, form, grads, inputs, cover, holders, numbers)

@@ -49,7 +49,8 @@ def formula_of(reduction: Reduction) -> Formula:
 
 @functools.lru_cache(maxsize=1024)
 def adjoint_of(reduction: Reduction) -> Adjoint:
-    programs = {name: reduction.program(name) for name in ("alone", "pull_alone", "pull_merge", "pull_finish")}
+    names = ["alone", "pull_alone", "pull_merge", *["pull_finish"] * reduction.finishes_state_alone]
+    programs = {name: reduction.program(name) for name in names}
     return Adjoint(
         **{name: printed(program, reduction.summary.exact) for name, program in programs.items()},
         formula=formula_of(reduction),

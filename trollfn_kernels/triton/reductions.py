@@ -1,4 +1,4 @@
-"""Running reductions, and their gradients. All tensors have one shape."""
+"""Running reductions, and their gradients. All tensors have one batch shape."""
 
 import functools
 from collections.abc import Sequence
@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trollfn._trace.covers import Cover, Folds
+from trollfn._trace.covers import Cover, Folds, Queries
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
 from trollfn_kernels.totals import adding_up
 from trollfn_kernels.triton import plans
 from trollfn_kernels.triton.engines.folds import fold_stretches
+from trollfn_kernels.triton.engines.queries import answer_queries
+from trollfn_kernels.triton.engines.query_adjoint import pull_queries
 from trollfn_kernels.triton.engines.range_adjoint import pull_ranges
 from trollfn_kernels.triton.engines.ranges import reduce_ranges
 from trollfn_kernels.triton.engines.scatter import scatter_add
@@ -18,6 +20,7 @@ from trollfn_kernels.triton.engines.window import reduce_windows
 from trollfn_kernels.triton.engines.window_adjoint import pull_windows
 from trollfn_kernels.triton.formulas import adjoint_of, formula_of
 from trollfn_kernels.triton.launching import Group, Plan, in_pieces, scratch_like
+from trollfn_kernels.triton.printing import printed
 from trollfn_kernels.triton.static import Formulas, in_segments, together
 
 
@@ -54,6 +57,30 @@ def write(
 def write_folds(planes: Group, reduction: Reduction, inputs: Group, folds: Folds, numbers: Sequence[float]) -> None:
     plan = functools.partial(fold_stretches, formula_of(reduction), folds)
     plans.run(plan, (inputs, planes), (reduction, folds, planes[0].shape), numbers)
+
+
+def answer(outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Sequence[float]) -> None:
+    plan = functools.partial(answer_queries, formula_of(reduction), queries.longest)
+    settings = (answer_queries, reduction, queries.longest, queries.own.shape)
+    plans.run(plan, (inputs, outputs, queries.sides, queries.places), settings, numbers)
+
+
+def add_answers_gradients(
+    totals: Group, form: Derived | Scattered, grads: Group, inputs: Group, queries: Queries, numbers: Sequence[float]
+) -> None:
+    if isinstance(form, Scattered):
+        positions = torch.empty_like(grads[0], dtype=form.positions.index)
+        answer([positions], form.positions, inputs, queries, numbers)
+        scatter_add(totals[0], positions, grads[0])
+        return
+    reduction = form.reduction
+
+    def plan(*groups: Group) -> Plan:
+        pull_outputs = printed(reduction.program("pull_outputs"), reduction.summary.exact)
+        return pull_queries(adjoint_of(reduction), pull_outputs, queries.longest, *groups)
+
+    settings = (pull_queries, reduction, queries.longest, queries.own.shape)
+    plans.run(plan, (inputs, totals, grads, queries.sides, queries.places), settings, numbers)
 
 
 def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -> Plan:

@@ -178,7 +178,7 @@ class Adjoint(Static):
     alone: Jitted
     pull_alone: Jitted
     pull_merge: Jitted
-    pull_finish: Jitted
+    pull_finish: Jitted | None = None
     moving: tuple[torch.dtype, ...]
     above: Callable[[], "Adjoint"] = dataclasses.field(compare=False)
 

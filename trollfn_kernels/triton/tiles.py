@@ -106,8 +106,18 @@ def _address(operand: tl.tuple, place: Place, series: tl.tensor, position: tl.te
 
 
 @triton.jit
+def moved(operand: tl.tuple, elements: tl.tensor) -> tl.tuple:
+    return [operand[0] + elements] + [each for each in operand[1:]]
+
+
+@triton.jit
 def _exists(series: tl.tensor, place: Place, TILE: tl.constexpr) -> tl.tensor:
     return series < (1 if TILE.series == 1 and not TILE.across else place.remaining)
+
+
+@triton.jit
+def has_series(place: Place, TILE: tl.constexpr) -> tl.tensor:
+    return _exists(_series_of_thread(TILE), place, TILE)
 
 
 @triton.jit

@@ -100,11 +100,40 @@ def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtyp
 
 # The tiles that one program of the range engine takes. A card starts only about one program a nanosecond.
 RANGE_WALK = 4
+SEARCH_WALK = 8  # The first has no earlier answers to guess from.
 
 
 def few_states(length: int) -> int:
     """So few that a range may merge them one by one: even the longest ranges then add 8 merges to an output."""
     return min(math.isqrt(16 * length), 512)
+
+
+FOLD_SERIES = 4
+
+
+def fold_tile(stretch: Tensor, formula: Formula) -> Tile:
+    """A stretch is often so short that one series of it would not be worth starting a program for."""
+    tile = tile_for(stretch, formula.real, run_length("fold", formula), index=formula.index)
+    if tile.across or tile.series > 1 or stretch.numel() < 64 * FOLD_SERIES * stretch.shape[-1]:
+        return tile
+    return _tile(FOLD_SERIES, WARP // FOLD_SERIES, tile.run, False, formula.real, formula.index)
+
+
+LOOKUP_BITS, LOOKUP_THREADS, LOOKUP_OUTPUTS = 4, 64, 512
+
+
+def lookup_tiles(like: Tensor, formula: Formula) -> tuple[Tile, Tile] | None:
+    """Of the outputs and of the inputs, if the series are long and lie along memory, and their states fit registers."""
+    if formula.words > 4 or formula.role == "states" or like.stride(-1) != 1 or like.shape[-1] < 2 * LOOKUP_OUTPUTS:
+        return None
+    shapes = ((LOOKUP_OUTPUTS, 1), (LOOKUP_THREADS, 1 << LOOKUP_BITS))
+    outputs, inputs = (_tile(1, *each, False, formula.real, formula.index) for each in shapes)
+    return outputs, inputs
+
+
+def leaf_bits(formula: Formula, queries: int, steps: int) -> int:
+    """With few queries the tree is most of the cost. But only a state with no anchor may take so many loose values."""
+    return 4 if 16 * queries < steps and formula.words <= 2 and formula.start is None else 3
 
 
 def ranges_tile(output: Tensor, words: int, index: torch.dtype | None = None) -> Tile:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, fits, own, repeats
+from trollfn._api import checks, fits, framing, own, repeats
 from trollfn._api.entry import Entry
 from trollfn._api.pieces import matrices, running, trailing
 from trollfn._api.pieces.memory import Memory, Options, Way
@@ -89,8 +89,9 @@ def _text(name: str, value: object) -> str:
     return f"{checks.number('stream', name, value) if is_number else value}"
 
 
-def _has_time_windows(name: str, options: Options) -> bool:
-    return name.startswith("rolling_") and options.get("times") is not None
+def _needs_capacity(name: str, options: Options) -> bool:
+    has_windows = isinstance(options.get("window"), Tensor) and name != "rolling_decay_linear"
+    return has_windows or (name.startswith("rolling_") and options.get("times") is not None)
 
 
 def _obstacle(name: str, options: Options, capacity: int | None) -> str | None:
@@ -102,21 +103,27 @@ def _obstacle(name: str, options: Options, capacity: int | None) -> str | None:
         return "with a step, the size of a result would depend on the earlier pieces"
     if name in _NEEDS_EVERY_VALUE:
         return "it needs every earlier value, so no state of a fixed size serves"
-    if _has_time_windows(name, options) and capacity is None:
-        return "a window of times can hold any number of values. Pass the most that one may hold as capacity"
+    if options.get("at") is not None or options.get("at_groups") is not None:
+        return "with at, a query may ask about any time. Stream it without, and pick the outputs"
+    if options["groups"] is not None:
+        return "groups may come back at any time. Give each its own series, with NaN where it has no value"
+    if _needs_capacity(name, options) and capacity is None:
+        kind = "a tensor of windows" if options.get("times") is None else "a window of times"
+        return f"{kind} can hold any number of values. Pass the most that one may hold as capacity"
     return None
 
 
 def _steps_back(name: str, options: Options, capacity: int | None) -> tuple[str, int]:
     """And the argument that says so."""
-    if capacity is not None and _has_time_windows(name, options):
+    if capacity is not None and _needs_capacity(name, options):
         return "capacity", capacity + 1  # The one more shows by how much a window is overfull.
     if "weights" in options:
         return "weights", max(checks.tensor(name, "weights", options["weights"]).numel(), 1)
     if "periods" in options:
         return "periods", max(checks.integer(name, "periods", options["periods"]), 1)
     argument = "window" if "window" in options else "limit"
-    return argument, checks.integer(name, argument, options[argument], 1)
+    values = options[argument] if framing.is_several(options[argument]) else [options[argument]]
+    return argument, max([checks.integer(name, argument, each, 1) for each in values], default=1)
 
 
 def _way_of_series(entry: Entry, options: Options, capacity: int | None) -> Way:
@@ -168,7 +175,7 @@ def _checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
         texts["statistic"] = own.state_text(function, options["statistic"], series)
     else:
         series = _series(entry, options)
-    if _has_time_windows(function, options):
+    if _needs_capacity(function, options):
         texts["capacity"] = _text("capacity", capacity)
     changed = [name for name in sorted(texts) if name not in defaults or texts[name] != _text(name, defaults[name])]
     arguments = ", ".join([f"{name}={texts[name]}" for name in changed])

@@ -8,7 +8,7 @@ from trollfn._api.matrices import laid_out
 from trollfn._api.pieces.memory import Memory, Options, Way
 from trollfn._ops.matrices import mirrored
 
-_LABELS = ("times", "segments", "alpha", "com", "span", "halflife")
+_LABELS = ("window", "times", "segments", "alpha", "com", "span", "halflife")
 
 
 def with_time_last(entry: Entry) -> Entry:

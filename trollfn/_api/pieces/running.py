@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._api import decays, fits, frames, own
+from trollfn._api import decays, fits, frames, framing, own
 from trollfn._api.pieces.memory import Expanding, Memory, Options
 from trollfn._api.series import Series, name_of
 from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
@@ -21,7 +21,7 @@ from trollfn._statistics.least_squares import MODELS, PAIRWISE, count_of_outputs
 
 def _frame(function: str, options: Options) -> frames.Frame:
     rules = options.get("min_periods", 1), options["dim"], options.get("nan_policy", "omit")
-    return frames.expanding(function, *rules, options.get("fill_value", nan), options["segments"])
+    return framing.expanding(function, *rules, options.get("fill_value", nan), options["segments"])
 
 
 def _continuing(windows: Windows, series: Series, memory: Memory) -> Windows:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks, frames, integers, repeats
+from trollfn._api import checks, framing, integers, repeats
 from trollfn._api.entry import Entry
 from trollfn._api.pieces.memory import Memory, Options, slid_on
 from trollfn._api.series import Series, prepare
+from trollfn._api.spans import Closed, Span, checked_windows
 from trollfn._ops.times import overfull_op
 from trollfn._tensor.basics import is_capturing
 
@@ -35,10 +36,16 @@ def _times(piece: Tensor, segments: Tensor, memory: Memory, steps: int) -> Tenso
     return whole.where(segments > 0, 0).to(piece.dtype)
 
 
-def _overfull(function: str, options: Options, times: Tensor, segments: Tensor, capacity: int) -> Tensor:
-    window = checks.duration(function, "window", options["window"])
-    closed = frames.checked_closed(function, options["closed"])
-    return overfull_op(*torch.broadcast_tensors(times, segments), function, window, closed, capacity)  # type: ignore[no-any-return]
+def _needed(function: str, window: Any, closed: Closed, whole: Series, capacity: int) -> Tensor:
+    """How many values each window of the piece holds. `whole` has time last, and the remembered steps in front."""
+    if whole.times is None:
+        return window[..., capacity + 1 :] + int(closed == "both") - int(closed == "neither")  # type: ignore[no-any-return]
+    if framing.is_several(window):
+        window = max([checks.duration(function, "window", each) for each in window], default=1)
+    window = window if isinstance(window, Tensor) else checks.duration(function, "window", window)
+    low = Span(window, False, closed, whole.times).time_bounds(function, whole, -capacity - 1)[0]
+    position = torch.arange(capacity + 1, low.shape[-1], device=low.device)
+    return position - low[..., capacity + 1 :] + int(closed in ("right", "both"))
 
 
 def _spoilt(result: Tensor, overfull: Tensor) -> Tensor:
@@ -80,7 +87,11 @@ def trailing(
 ) -> Any:
     """The function looks no further back than `steps`, which is what its `argument` says."""
     function, labels = entry.name, (options.get("times"), options["segments"])
-    series = prepare(function, named, options["dim"], options.get("acc_dtype"), None, *labels, options.get("dtype"))
+    window: Any = options.get("window")
+    has_windows = isinstance(window, Tensor)
+    window = checked_windows(function, window, labels[0] is not None) if has_windows else window
+    windows = {"window": window} if has_windows and window.ndim else None
+    series = prepare(function, named, options["dim"], options.get("acc_dtype"), windows, *labels, options.get("dtype"))
     steps, axis = memory.reach(series, argument, steps), series.axis - series.x.ndim
 
     def as_given(tensor: Tensor) -> Tensor:
@@ -90,7 +101,7 @@ def trailing(
     exact = _exact(function, named["x"], series, memory, steps) if "dtype" in options else None
     counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or exact is not None
     is_numbered = counts_positions or series.segments is not None or series.times is not None
-    slides = series.x.shape[-1] == 1 and options.get("closed") == "right" and not is_numbered
+    slides = series.x.shape[-1] == 1 and options.get("closed") == "right" and not (is_numbered or has_windows)
     floats = zip(named, series.tensors if series.x.is_floating_point() else (), strict=False)
     extended = memory.slid if slides else memory.extended
     wholes = {name: as_given(extended(name, each, steps, nan)) for name, each in floats}
@@ -98,16 +109,24 @@ def trailing(
     if isinstance(options["x"], (list, tuple)):
         changed["x"] = [each for name, each in wholes.items() if name.startswith("x")]
     changed |= {} if exact is None else {"x": as_given(exact)}
-    overfull = None
+    overfull = times = segments = None
     if is_numbered:
         segments = memory.numbered(series, steps)
         changed["segments"] = as_given(segments)
         if series.times is not None:
             times = _times(series.times, segments, memory, steps)
-            overfull = _overfull(function, options, times, segments, steps - 1)
             changed["times"] = as_given(times)
+    if has_windows:  # The remembered steps have no outputs, so any window does for them.
+        window = series.along_time(series.aligned(window.to(series.x.device)))
+        window = torch.nn.functional.pad(window, (steps, 0), value=1)
+        changed["window"] = as_given(window)
+    if has_windows or times is not None:
+        longer = series.x.new_empty(()).expand(*series.x.shape[:-1], steps + series.x.shape[-1])
+        whole = Series([longer], series.x.ndim - 1, series.dtype, series.acc_dtype, times, segments)
+        needed = _needed(function, window, framing.checked_closed(function, options["closed"]), whole, steps - 1)
+        overfull = overfull_op(needed, function, steps - 1)
     length = series.x.shape[-1]
-    changed |= {"step": frames.From(steps - slides)} if "step" in options and length else {}
+    changed |= {"step": framing.From(steps - slides)} if "step" in options and length else {}
     arguments = {**options, **changed, "dim": axis}
     results = _called(entry, arguments, list(wholes))
     if slides and isinstance(results, Tensor) and memory.stored is not None and not torch.compiler.is_compiling():

@@ -82,11 +82,12 @@ def _pull_outputs(code: Kernel, reduction: Reduction) -> Kernel:
     states, stretch = States(code, reduction), code.settings.stretch
     table = Table(code, code.spare, _tape_dtypes(reduction), code.lanes)
     for series, part in turns.tasks_of(code):
-        gradients, inputs, grads, bounds = code.rows(series)
+        gradients, inputs, grads, sides, bounds = code.rows(series)
         tree = Tree(states, series, inputs)
-        for positions in tree.vectors(part * stretch, ((part + 1) * stretch).at_most(code.length)):
+        for positions in tree.vectors(part * stretch, ((part + 1) * stretch).at_most(code.settings.outputs)):
             low, high = tree.ranges(positions, bounds)
-            high = where(positions.eq(positions.lane(0) + code.iota()), high, low)  # A repeated output counts once.
+            is_first = positions.eq(positions.lane(0) + code.iota())  # A repeated output counts once.
+            high = where(is_first, high, low)
             tape, (tail, head) = _Tape(tree, table, gradients), tree.loose_ends(low, high)
             tape.record(tail, False)
             first_node = tape.count.value
@@ -94,8 +95,14 @@ def _pull_outputs(code: Kernel, reduction: Reduction) -> Kernel:
                 tape.record(piece, True)
             first_head = tape.count.value
             tape.record(head, False)
-            pulled = states.formula("pull_finish", tape.state.values, [each.load_run(positions) for each in grads])
-            cotangents = Variables(code, [each.spread(code.lanes) for each in pulled])
+            own, here = tree.own(positions, bounds, reduction.program("pull_outputs").reads("own"))
+            beside, given = ([each.load_run(positions) for each in rows] for rows in (sides, grads))
+            pulled = states.formula("pull_outputs", tape.state.values, own, beside, [here], given)
+            pulled, moving = [each.spread(code.lanes) for each in pulled], len(reduction.moving_fields)
+            for row, by_own in zip(gradients if own else (), pulled[moving:], strict=False):
+                for lane in range(code.lanes):  # Several may have one position.
+                    row.add(here.lane(lane), where(is_first, by_own, 0).lane(lane))
+            cotangents = Variables(code, pulled[:moving])
             tape.pull(first_head, tape.count.value, cotangents, False)
             tape.pull(first_node, first_head, cotangents, True)
             tape.pull(0, first_node, cotangents, False)
@@ -150,13 +157,21 @@ def _kernels(target: machine.Target, reduction: Reduction, *groups: Dtypes) -> l
 
 
 def pull_ranges(
-    reduction: Reduction, totals: Group, inputs: Group, grads: Group, cover: Cover, numbers: Sequence[float]
+    reduction: Reduction,
+    totals: Group,
+    inputs: Group,
+    grads: Group,
+    sides: Group,
+    cover: Cover,
+    numbers: Sequence[float],
 ) -> None:
-    """Adds the gradient by each float input to its total."""
-    target, groups, length = machine.host(), (totals, inputs, grads, cover.limits), totals[0].shape[-1]
+    """Adds the gradient by each float input to its total. Queries may lie anywhere, so a series is one task."""
+    target, groups, length = machine.host(), (totals, inputs, grads, sides, cover.limits), totals[0].shape[-1]
     leaves, branches, outputs, down, to_inputs = _kernels(target, reduction, *map(dtypes_of, groups))
-    stretch = cdiv(turns.stretch_for(length, cover, trees.STRETCH), LEAF) * LEAF
-    settings = trees.settings_for(length, cover.before, cover.after, stretch)
+    count = grads[0].shape[-1]
+    settings = trees.settings_for(length, count, cover.before, cover.after)
+    stretch = turns.stretch_for(count, cover, trees.STRETCH)
+    pulling = settings._replace(parts=cdiv(count, stretch), stretch=stretch)
     tree_bytes, sums = settings.nodes * trees.bytes_of_node(reduction), settings.nodes * len(reduction.moving_fields)
     longest_tape = 4 * target.lanes * (LEAF + settings.levels * FAN)
     tape_bytes = longest_tape * Table.bytes_of_row(_tape_dtypes(reduction), target.lanes)
@@ -165,8 +180,8 @@ def pull_ranges(
         arguments = tensors, [scratch(series * tree_bytes), scratch(series * sums, _SUM).zero_()], numbers
         launch(leaves, series * settings.parts, settings, *arguments)
         launch(branches, series, settings, *arguments, effort=1 / 4)
-        for turn, tasks in turns.turns(series, settings.parts):
-            launch(outputs, tasks, settings._replace(turn=turn), *arguments, effort=16, spare=tape_bytes)
+        for turn, tasks in turns.turns(series, pulling.parts):
+            launch(outputs, tasks, pulling._replace(turn=turn), *arguments, effort=16, spare=tape_bytes)
         launch(down, series, settings, *arguments)
         launch(to_inputs, series * settings.parts, settings, *arguments, effort=4)
         del arguments  # before the next piece's tree is made

@@ -1,10 +1,11 @@
-"""The range engine: output t covers [low[t], high[t]), which it puts together from a tree."""
+"""The range engine: an output or a query covers [low, high), which it puts together from a tree."""
 
 import functools
 from collections.abc import Sequence
 
 from trollfn._trace.covers import Cover
 from trollfn._trace.reductions import Dtypes, Reduction
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm import machine
 from trollfn_kernels.llvm.engines import trees
 from trollfn_kernels.llvm.engines.trees import FAN, LEAF, Piece, Tree
@@ -28,18 +29,16 @@ def _write_outputs(code: Kernel, reduction: Reduction) -> Kernel:
     for series, part in trees.tasks_of(code):
         outputs, inputs, sides, bounds = code.rows(series)
         tree, start = Tree(states, series, inputs), (part * stretch).at_least(code.settings.skip)
-        for positions in tree.vectors(start, ((part + 1) * stretch).at_most(code.length)):
+        for positions in tree.vectors(start, ((part + 1) * stretch).at_most(code.settings.outputs)):
             low, high = tree.ranges(positions, bounds)
             tail, head = (_total(tree, piece) for piece in tree.loose_ends(low, high))
             old = Variables(code, tail)
             for piece in tree.pieces(low, high):
                 for node, wanted in tree.sweep(piece, FAN):
                     old.values = choose(wanted, states.merge(old.values, tree.nodes[node]), old.values)
-            own, beside = (
-                {at: rows[at].load_run(positions) for at in program.reads(name)}
-                for name, rows in (("own", inputs), ("sides", sides))
-            )
-            results = states.finish(old.values, head, own, beside, positions.to(reduction.index))
+            own, here = tree.own(positions, bounds, program.reads("own"))
+            beside = {at: sides[at].load_run(positions) for at in program.reads("sides")}
+            results = states.finish(old.values, head, own, beside, here)
             for output, result in zip(outputs, results, strict=True):
                 output.store_run(positions, result)
     return code
@@ -56,14 +55,16 @@ def _kernels(target: machine.Target, reduction: Reduction, *groups: Dtypes) -> l
 def reduce_ranges(
     reduction: Reduction, outputs: Group, inputs: Group, sides: Group, cover: Cover, numbers: Sequence[float]
 ) -> None:
-    groups, length = (outputs, inputs, sides, cover.limits), outputs[0].shape[-1]
+    """A third limit makes them queries, and is their own position."""
+    groups, length, steps = (outputs, inputs, sides, cover.limits), outputs[0].shape[-1], inputs[0].shape[-1]
     leaves, branches, answers = _kernels(machine.host(), reduction, *map(dtypes_of, groups))
-    settings = trees.settings_for(length, cover.before, cover.after)._replace(skip=cover.skip)
+    settings = trees.settings_for(steps, length, cover.before, cover.after)._replace(skip=cover.skip)
+    answering = settings._replace(parts=cdiv(length, settings.stretch))
     tree_bytes = settings.nodes * trees.bytes_of_node(reduction)
     for piece in in_pieces(groups, tree_bytes / length):
         tensors, series = [each for group in piece for each in group], piece[0][0].numel() // length
-        arguments = settings, tensors, [scratch(series * tree_bytes)], numbers
-        launch(leaves, series * settings.parts, *arguments)
-        launch(branches, series, *arguments, effort=1 / 4)
-        launch(answers, series * settings.parts, *arguments, effort=8)
+        arguments = tensors, [scratch(series * tree_bytes)], numbers
+        launch(leaves, series * settings.parts, settings, *arguments, effort=steps / length)
+        launch(branches, series, settings, *arguments, effort=steps / length / 4)
+        launch(answers, series * answering.parts, answering, *arguments, effort=8)
         del arguments  # before the next piece's tree is made

@@ -19,6 +19,7 @@ STRETCH = 16384
 class _Settings(NamedTuple):
     parts: int
     stretch: int
+    outputs: int
     turn: int
 
 
@@ -27,7 +28,7 @@ def _kernel(target: machine.Target, dtypes: Dtypes) -> Compiled:
     code = Kernel(target, _Settings, [dtypes])
     for series, part in turns.tasks_of(code):
         (total, positions, grad), start = code.rows(series)[0], part * code.settings.stretch
-        for output in code.range(start, (start + code.settings.stretch).at_most(code.length)):
+        for output in code.range(start, (start + code.settings.stretch).at_most(code.settings.outputs)):
             position = positions.load(output)
             with code.when(position.indexes(code.length.to(position.dtype))):
                 total.add(position, grad.load(output))
@@ -36,8 +37,8 @@ def _kernel(target: machine.Target, dtypes: Dtypes) -> Compiled:
 
 def scatter_add(total: Tensor, positions: Tensor, grad: Tensor, cover: Cover) -> None:
     """A negative position takes nothing."""
-    tensors, length = [total, positions, grad], total.shape[-1]
+    tensors, length = [total, positions, grad], grad.shape[-1]
     kernel, stretch = _kernel(machine.host(), dtypes_of(tensors)), turns.stretch_for(length, cover, STRETCH)
     parts = cdiv(length, stretch)
-    for turn, tasks in turns.turns(total.numel() // length, parts):
-        launch(kernel, tasks, _Settings(parts, stretch, turn), tensors)
+    for turn, tasks in turns.turns(grad.numel() // length, parts):
+        launch(kernel, tasks, _Settings(parts, stretch, length, turn), tensors)

@@ -4,7 +4,7 @@ A *leaf* is the total of a run of positions, and a node above it of a few nodes.
 neighbouring outputs, whose ranges overlap: so each node is read once, for all lanes, and masked off where not wanted.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import torch
@@ -28,6 +28,8 @@ class Settings(NamedTuple):
     levels: int
     before: int
     after: int
+    steps: int  # of the inputs
+    outputs: int
     turn: int = 0
     skip: int = 0
 
@@ -39,12 +41,12 @@ class Piece(NamedTuple):
     stop: Value
 
 
-def settings_for(length: int, before: int, after: int, stretch: int = STRETCH) -> Settings:
+def settings_for(length: int, outputs: int, before: int, after: int, stretch: int = STRETCH) -> Settings:
+    """Its `parts` are those of the inputs."""
     leaves = length // LEAF
     nodes, levels = cdiv(leaves * FAN, FAN - 1), cdiv(leaves.bit_length(), FAN_BITS)
-    return Settings(
-        cdiv(length, stretch), stretch, nodes, levels, min(before, length), max(min(after, length), -length)
-    )
+    reach = min(before, length), max(min(after, length), -length)
+    return Settings(cdiv(length, stretch), stretch, nodes, levels, *reach, length, outputs)
 
 
 def bytes_of_node(reduction: Reduction) -> int:
@@ -79,11 +81,12 @@ class Tree:
         return nodes - (nodes >> level * FAN_BITS)
 
     def count_of(self, level: Value) -> Value:
-        return self.code.length >> LEAF_BITS + level * FAN_BITS
+        steps: Value = self.settings.steps
+        return steps >> LEAF_BITS + level * FAN_BITS
 
     def item(self, position: Value, wanted: Value | None = None) -> Values:
         index = position.to(self.states.reduction.index)
-        valid, *values = self.states.item([row.load(position) for row in self.inputs], index)
+        valid, *values = self.states.item([row.load(position) for row in self.inputs], index, self.settings.steps)
         return [valid if wanted is None else valid & wanted, *values]
 
     def vectors(self, start: Like, stop: Value) -> Iterator[Value]:
@@ -93,7 +96,7 @@ class Tree:
 
     def leaves_in(self, part: Value) -> Iterator[Value]:
         size = self.settings.stretch // LEAF
-        return self.vectors(part * size, ((part + 1) * size).at_most(self.code.length // LEAF))
+        return self.vectors(part * size, ((part + 1) * size).at_most(self.settings.steps // LEAF))
 
     def children(self, level: Value, node: Value) -> tuple[Value, Value]:
         """The node's row, and that of its first child."""
@@ -101,13 +104,21 @@ class Tree:
 
     def ranges(self, outputs: Value, bounds: list[Row]) -> tuple[Value, Value]:
         """Kept inside the series, whatever the bounds hold."""
-        low, high = [each.load_run(outputs) for each in bounds] or (
+        low, high = [each.load_run(outputs) for each in bounds[:2]] or (
             outputs - self.settings.before,
             outputs + self.settings.after + 1,
         )
-        index, length = self.states.reduction.index, self.code.length.to(self.states.reduction.index)
+        index, length = self.states.reduction.index, self.settings.steps.to(self.states.reduction.index)
         low, high = low.to(index).clamp(0, length), high.to(index).clamp(0, length)
         return low, high.at_least(low)
+
+    def own(self, outputs: Value, bounds: list[Row], wanted: Collection[int]) -> tuple[dict[int, Value], Value]:
+        """The `wanted` inputs at each output's own position, and that. Queries have it after their bounds."""
+        index = self.states.reduction.index
+        if len(bounds) < 3:
+            return {at: self.inputs[at].load_run(outputs) for at in wanted}, outputs.to(index)
+        positions = bounds[2].load_run(outputs).to(torch.int64).clamp(0, self.settings.steps - 1)
+        return {at: self.inputs[at].load(positions) for at in wanted}, positions.to(index)
 
     def loose_ends(self, low: Value, high: Value) -> tuple[Piece, Piece]:
         return _ends(low, high, LEAF_BITS)

@@ -4,24 +4,66 @@ A thread builds its output's state again, and adds the gradients by its loose va
 The middles are ranges over the blocks' totals, so theirs go on by this same engine, and from there to the values.
 """
 
+from collections.abc import Sequence
+
 import triton
 import triton.language as tl
 
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import registers, tiles, tuning
-from trollfn_kernels.triton.engines import adjoints, ranges, states
+from trollfn_kernels.triton.engines import adjoints, ends, ranges, states
 from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, scratch_like
 from trollfn_kernels.triton.static import Adjoint
 
 
 @triton.jit
-def _add_gradients(
+def add_gradients(
     totals: tl.tuple, place: tiles.Place, run: tl.tuple, gradients: tl.tuple, exists: tl.tensor, TILE: tl.constexpr
 ) -> None:
     for k in tl.static_range(len(run)):
         for index in tl.static_range(len(totals)):
             gradient = gradients[k][index].to(totals[index][0].dtype.element_ty)
             tiles.add_one(totals[index], place, run[k][2], gradient, exists & run[k][1] & (gradient != 0), TILE)
+
+
+@triton.jit
+def taking_loose_ends(
+    middle: tl.tuple,
+    inputs: tl.tuple,
+    place: tiles.Place,
+    low: tl.tensor,
+    high: tl.tensor,
+    numbers: tl.tuple,
+    ADJOINT: tl.constexpr,
+    BITS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """A range's state, and the tape for `pull_loose_ends`."""
+    FORMULA: tl.constexpr = ADJOINT.formula
+    left, right = ends.loose_ends(inputs, place, low, high, FORMULA.padding, BITS, TILE)
+    older, newer = states.read(left, numbers, FORMULA, TILE), states.read(right, numbers, FORMULA, TILE)
+    fronts = adjoints.running(middle, older, numbers, True, ADJOINT)
+    backs = adjoints.running(fronts[len(older)], newer, numbers, False, ADJOINT)
+    return backs[len(newer)], [left + right, older, newer, fronts, backs]
+
+
+@triton.jit
+def pull_loose_ends(
+    tape: tl.tuple,
+    by_state: tl.tuple,
+    totals: tl.tuple,
+    place: tiles.Place,
+    exists: tl.tensor,
+    numbers: tl.tuple,
+    ADJOINT: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Adds their gradients to the `totals`, and gives the middle's cotangent."""
+    steps, older, newer, fronts, backs = tape
+    by_state, by_newer = adjoints.pull_running(backs, newer, by_state, numbers, False, ADJOINT)
+    by_state, by_older = adjoints.pull_running(fronts, older, by_state, numbers, True, ADJOINT)
+    add_gradients(totals, place, steps, by_older + by_newer, exists, TILE)
+    return by_state
 
 
 @triton.jit(do_not_specialize=["width", "band", "parts", "length", "steps"])
@@ -45,62 +87,53 @@ def pull_range_kernel(
 ) -> None:
     """With no bounds, range t is block t, and `grads` are its state's. With no middles, no range holds a block."""
     FORMULA: tl.constexpr = ADJOINT.formula
-    BLOCK: tl.constexpr = 1 << BITS
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     numbers, position = tiles.decoded(encoded), registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
     exists, state = position < length, states.empty(FORMULA, TILE)
     cotangent = [tiles.load_one(grad, place, position, exists, TILE) for grad in grads]
     if len(bounds) == 0:
-        run = ranges.steps_from(
-            inputs, place, position << BITS, steps - (position << BITS), BLOCK, FORMULA.padding, TILE
-        )
+        start = position << BITS
+        run = ends.steps_from(inputs, place, start, steps - start, 1 << BITS, FORMULA.padding, TILE)
         items = states.read(run, numbers, FORMULA, TILE)
         so_far = adjoints.running(state, items, numbers, False, ADJOINT)
-        _add_gradients(
-            totals,
-            place,
-            run,
-            adjoints.pull_running(so_far, items, cotangent, numbers, False, ADJOINT)[1],
-            exists,
-            TILE,
-        )
+        gradients = adjoints.pull_running(so_far, items, cotangent, numbers, False, ADJOINT)[1]
+        add_gradients(totals, place, run, gradients, exists, TILE)
     else:
-        middle, left, right = ranges.pieces_of(inputs, bounds, place, position, exists, FORMULA.padding, BITS, TILE)
+        low, high = [tiles.load_one(bound, place, position, exists, TILE).to(TILE.index) for bound in bounds]
+        first, last = ends.whole_blocks_of(low, high, BITS)
         if len(middles) > 0:
-            state = [tiles.load_one(plane, place, middle, exists, TILE) for plane in middles]
-        older, newer = states.read(left, numbers, FORMULA, TILE), states.read(right, numbers, FORMULA, TILE)
-        fronts = adjoints.running(state, older, numbers, True, ADJOINT)
-        backs = adjoints.running(fronts[BLOCK - 1], newer, numbers, False, ADJOINT)
-        by_state = ADJOINT.pull_finish(backs[BLOCK - 1], cotangent, numbers)
-        by_state, by_newer = adjoints.pull_running(backs, newer, by_state, numbers, False, ADJOINT)
-        by_state, by_older = adjoints.pull_running(fronts, older, by_state, numbers, True, ADJOINT)
-        _add_gradients(totals, place, left + right, by_older + by_newer, exists, TILE)
-        _add_gradients(by_middles, place, [[exists, exists, middle]], [by_state], exists, TILE)
+            state = [tiles.load_one(plane, place, first + last, exists, TILE) for plane in middles]
+        state, tape = taking_loose_ends(state, inputs, place, low, high, numbers, ADJOINT, BITS, TILE)
+        by_state = ADJOINT.pull_finish(state, cotangent, numbers)
+        by_state = pull_loose_ends(tape, by_state, totals, place, exists, numbers, ADJOINT, TILE)
+        add_gradients(by_middles, place, [[exists, exists, first + last]], [by_state], exists, TILE)
+
+
+def _launch(adjoint: Adjoint, groups: Sequence[Group], bits: int) -> Launch:
+    formula, (grads, totals, _, inputs, *_) = adjoint.formula, groups
+    tile, length = tuning.tile_for(totals[0], formula.real, 1, 1, formula.index), grads[0].shape[-1]
+    arguments = (length, inputs[0].shape[-1], adjoint, bits)
+    return Launch(pull_range_kernel, tile, cdiv(length, tile.span), groups, arguments, formula.numbers)
+
+
+def handing_down(adjoint: Adjoint, totals: Group, by_blocks: Group, inputs: Group, bits: int) -> Launch:
+    """It adds the gradients that the cotangents of the blocks' totals give to their inputs."""
+    return _launch(adjoint, (by_blocks, totals, (), inputs, (), ()), bits)
 
 
 def _pull(adjoint: Adjoint, outputs: Group, grads: Group, inputs: Group, levels: list[Group], level: int) -> Plan:
     """Add to `outputs`."""
-    formula, bits, steps = adjoint.formula, ranges.bits_at(level), inputs[0].shape[-1]
-
-    def launch(cotangents: Group, by_middles: Group, bounds: Group, middles: Group) -> Launch:
-        length = cotangents[0].shape[-1]
-        tile = tuning.tile_for(outputs[0], formula.real, 1, 1, formula.index)
-        groups = (cotangents, outputs, by_middles, inputs, bounds, middles)
-        return Launch(
-            pull_range_kernel, tile, cdiv(length, tile.span), groups, (length, steps, adjoint, bits), formula.numbers
-        )
-
-    bounds = [each.expand(grads[0].shape) for each in levels[level]]
-    if steps < 1 << bits:
-        yield launch(grads, (), bounds, ())
+    bits, bounds = ranges.bits_at(level), [each.expand(grads[0].shape) for each in levels[level]]
+    if inputs[0].shape[-1] < 1 << bits:
+        yield _launch(adjoint, (grads, outputs, (), inputs, bounds, ()), bits)
         return
-    totals, middles = yield from ranges.whole_blocks(formula, outputs[0], inputs, levels, level)
+    totals, middles = yield from ranges.whole_blocks(adjoint.formula, outputs[0], inputs, levels, level, bits)
     by_totals = [scratch_like(totals[0], dtype) for dtype in adjoint.moving]
     by_middles = [scratch_like(middles[0], dtype) for dtype in adjoint.moving]
     yield from map(Zeroed, by_totals + by_middles)
-    yield launch(grads, by_middles, bounds, middles)
+    yield _launch(adjoint, (grads, outputs, by_middles, inputs, bounds, middles), bits)
     yield from _pull(adjoint.of_states, by_totals, by_middles, totals, levels, level + 1)
-    yield launch(by_totals, (), (), ())
+    yield handing_down(adjoint, outputs, by_totals, inputs, bits)
 
 
 def pull_ranges(adjoint: Adjoint, outputs: Group, grads: Group, inputs: Group, bounds: Group) -> Plan:

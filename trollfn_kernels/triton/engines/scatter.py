@@ -37,8 +37,8 @@ def scatter_kernel(
 
 
 def _plan(totals: Group, inputs: Group) -> Plan:
-    tile = tuning.tile_for(totals[0], totals[0].dtype, tuning.run_for("scan", 3))
-    length = totals[0].shape[-1]
+    tile = tuning.tile_for(inputs[0], totals[0].dtype, tuning.run_for("scan", 3))
+    length = inputs[0].shape[-1]
     yield Launch(scatter_kernel, tile, cdiv(length, tile.span), (totals, inputs), (length,))
 
 
@@ -47,4 +47,4 @@ def scatter_add(total: Tensor, positions: Tensor, grad: Tensor) -> None:
     if torch.are_deterministic_algorithms_enabled():
         total.scatter_add_(-1, positions.clamp(min=0).long(), grad.to(total.dtype).where(positions >= 0, 0))
         return
-    plans.run(_plan, ([total], [positions, grad]), _plan)
+    plans.run(_plan, ([total], [positions, grad]), (_plan, positions.shape))

@@ -131,35 +131,23 @@ def _answer(
     tiles.store_all(own, place, part * TILE.span, length, results, TILE)
 
 
-@triton.jit(do_not_specialize=["width", "band", "parts", "skipped", "lead", "window", "lanes"])
-def window_kernel(
-    outputs: tl.tuple,
-    inputs: tl.tuple,
-    sides: tl.tuple,
-    middles: tl.tuple,
-    encoded: tl.tuple,
-    outer_sizes: tl.tuple,
-    width: tl.tensor,
-    band: tl.tensor,
+@triton.jit
+def write_tile(
+    operands: tl.tuple,
+    place: tiles.Place,
+    part: tl.tensor,
     parts: tl.tensor,
-    skipped: tl.tensor,
     lead: tl.tensor,
     window: tl.tensor,
     lanes: tl.tensor,
     length: tl.tensor,
+    numbers: tl.tuple,
     FORMULAS: tl.constexpr,
     AHEAD: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
-
-    With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
-    every read but the outputs' unaligned. So many tiles of outputs are `skipped`.
-    """
     PADDING: tl.constexpr = FORMULAS.each[0].padding
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
-    if skipped is not None:
-        part, parts = part + skipped, parts + skipped
+    outputs, inputs, sides, middles = operands
     start = part * TILE.span
     window = window.to(TILE.index)
     block = TILE.run if lanes is None else TILE.run * lanes
@@ -186,15 +174,56 @@ def window_kernel(
         tiles.unpack_all(own, inputs, start, length, None, PADDING, TILE),
         tiles.unpack_all(beside, sides, start, length, None, 0.0, TILE),
     ]
-    operands, numbers = [outputs, middles], tiles.decoded(encoded)
     for index in tl.static_range(len(FORMULAS.each)):
-        _answer(runs, operands, place, part, parts, lanes, length, numbers, FORMULAS, index, AHEAD, TILE)
+        _answer(runs, [outputs, middles], place, part, parts, lanes, length, numbers, FORMULAS, index, AHEAD, TILE)
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts", "skipped", "lead", "window", "lanes"])
+def window_kernel(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    sides: tl.tuple,
+    middles: tl.tuple,
+    encoded: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
+    parts: tl.tensor,
+    skipped: tl.tensor,
+    lead: tl.tensor,
+    window: tl.tensor,
+    lanes: tl.tensor,
+    length: tl.tensor,
+    FORMULAS: tl.constexpr,
+    AHEAD: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
+
+    With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
+    every read but the outputs' unaligned. So many tiles of outputs are `skipped`.
+    """
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    if skipped is not None:
+        part, parts = part + skipped, parts + skipped
+    operands, numbers = [outputs, inputs, sides, middles], tiles.decoded(encoded)
+    write_tile(operands, place, part, parts, lead, window, lanes, length, numbers, FORMULAS, AHEAD, TILE)
 
 
 def clipped(before: int, after: int, length: int) -> tuple[int, int]:
     """The same windows, reaching no further than the series is long. An empty one lies wholly before it."""
     before, after = min(before, length), min(after, length)
     return (before, after) if before + after >= 0 else (length, -length)
+
+
+def tiling(formulas: Formulas, like: Tensor, inputs: int, has_sides: bool, window: int) -> tuple[Tile, int | None]:
+    """And how many of its runs make a block."""
+    first, block = formulas.each[0], 1 << (window.bit_length() - 1)
+    engine = "window gradient" if first.role == "gradient" else "window coefficients" if has_sides else "window"
+    held = inputs - first.segmented if engine == "window" else 0
+    run = min(tuning.run_length(engine, formula, held) for formula in formulas.each)
+    tile = tuning.tile_for(like, first.real, run, block, first.index)
+    return tile, min(block, tile.span) // tile.run if min(block, tile.span) > tile.run else None
 
 
 def reduce_windows(
@@ -209,12 +238,7 @@ def reduce_windows(
         return
     window = before + after + 1
     ahead = before == 0 and after > 0
-    block = 1 << (window.bit_length() - 1)
-    engine = "window gradient" if first.role == "gradient" else "window coefficients" if sides else "window"
-    held = len(inputs) - first.segmented if engine == "window" else 0
-    run = min(tuning.run_length(engine, formula, held) for formula in formulas.each)
-    tile = tuning.tile_for(like, first.real, run, block, first.index)
-    lanes = min(block, tile.span) // tile.run if min(block, tile.span) > tile.run else None
+    tile, lanes = tiling(formulas, like, len(inputs), bool(sides), window)
     skipped = skip // tile.span
     arguments = (skipped or None, None if ahead else after or None, window, lanes, length, formulas, ahead)
 
@@ -223,7 +247,7 @@ def reduce_windows(
         registers = tuning.most_registers(formulas, len(inputs), lanes is not None)
         return Launch(window_kernel, tile, parts, groups, arguments, formulas.numbers, registers)
 
-    if block <= tile.span:
+    if window < 2 * tile.span:
         yield launch(outputs, inputs, sides, ())
         return
     # Each block has a total and a middle, and so do the levels above. Keep them under half the input.

@@ -1,0 +1,52 @@
+"""The op that puts interleaved groups end to end, by id. Each keeps its own order."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.registration import define_constant
+from trollfn._tensor.basics import is_capturing
+
+_MOST_COUNTERS = 2**22  # They stay in a cache, unless one stretch of each series needs more.
+_LEAST_COUNTED = 2**12  # Fewer ids are sorted sooner than their range is read.
+
+
+def _write_by_counting(places: Tensor, ids: Tensor) -> bool:
+    """If the ids lie close together. Finding that out syncs the device."""
+    backend, length = backend_of(ids), ids.shape[-1]
+    if backend == "tensor" or not _LEAST_COUNTED <= length < 2**30 or is_capturing(ids):
+        return False
+    ends = torch.stack(ids.aminmax())
+    least, greatest = ends.tolist()
+    kinds, series, engine = greatest - least + 1, ids.numel() // length, engines(backend, "counting")
+    if kinds > length:
+        return False
+    most = min(
+        engine.STRETCHES // series, _MOST_COUNTERS // (series * kinds), length // max(kinds, _LEAST_COUNTED // 4)
+    )
+    stretch = -(-length // max(most, 1))
+    counters = ids.new_zeros((*ids.shape[:-1], -(-length // stretch), kinds), dtype=torch.int32)
+    engine.count(counters.flatten(-2), ids, ends[0], stretch)
+    totals = counters.sum(-2, keepdim=True, dtype=torch.int32)
+    starts = (totals.cumsum(-1, dtype=torch.int32) - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
+    engine.count(starts.flatten(-2), ids, ends[0], stretch, places)
+    return True
+
+
+def _write(outputs: Sequence[Tensor], ids: Tensor, function: str) -> None:
+    places, ordered = outputs
+    if _write_by_counting(places, ids):
+        ordered.scatter_(-1, places, ids)
+        return
+    order = torch.sort(ids, stable=True, dim=-1, out=(ordered, torch.empty_like(places))).indices
+    places.scatter_(-1, order, torch.arange(ids.shape[-1], device=ids.device).expand(ids.shape))
+
+
+# Of int64 ids: where each step goes, and the ids there.
+group_places_op = define_constant(
+    "group_places(Tensor ids, str function) -> (Tensor, Tensor)",
+    allocate=lambda ids, function: (ids.new_empty(ids.shape), ids.new_empty(ids.shape)),
+    write=_write,
+)

@@ -1,0 +1,75 @@
+"""Answering queries with a reduction, and the gradient of that, on any backend."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._ops import strided
+from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.windows import queries_of
+from trollfn._options import Windows
+from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered
+from trollfn_kernels.totals import adding_up
+
+Tensors = Sequence[Tensor]
+_LEAST_FOLDED_STEP = 64  # A GPU's program takes one fold of a few series, so shorter ones leave it idle.
+_with_least_beside = functools.lru_cache(maxsize=1024)(Reduction.with_least_beside)
+
+
+def suited(reduction: Reduction, windows: Windows) -> Reduction:
+    if windows.least is None:
+        return reduction
+    return _with_least_beside(reduction) if reduction.is_traced else reduction.with_least_beside()
+
+
+def suited_gradient(form: Backward, windows: Windows) -> Backward:
+    return form if windows.least is None else type(form)(suited(form[0], windows))  # type: ignore[call-arg]
+
+
+def unqueried(windows: Windows) -> Windows:
+    """The call that a step takes its outputs from."""
+    return windows._replace(low=None, high=None, own=None, stride=0)
+
+
+def spread_out(grads: Tensors, x: Tensor, step: int) -> list[Tensor]:
+    """Cotangents for that call."""
+    wholes = [torch.zeros_like(x, dtype=each.dtype) for each in grads]
+    for whole, grad in zip(wholes, grads, strict=True):
+        whole[..., ::step] = grad
+    return wholes
+
+
+def _folds(x: Tensor, windows: Windows) -> bool:
+    step = windows.stride
+    suits = step > 0 and (x.is_cpu or (step >= _LEAST_FOLDED_STEP and x.stride(-1) == 1))
+    return suits and strided.stride_for(x, unqueried(windows), 0, step) == step
+
+
+def write(
+    outputs: Tensors, reductions: Sequence[Reduction], inputs: Tensors, windows: Windows, numbers: Sequence[float]
+) -> None:
+    """On a compiled backend."""
+    x = inputs[0]
+    for reduction in reductions:
+        count = len(reduction.program("finish").results)
+        if _folds(x, windows):
+            strided.write(outputs[:count], reduction, inputs, windows, numbers, 0, windows.stride)
+        else:
+            kernels = engines(backend_of(x), "reductions")
+            kernels.answer(outputs[:count], suited(reduction, windows), inputs, queries_of(x, windows), numbers)
+        outputs = outputs[count:]
+
+
+def write_gradients(
+    outputs: Tensors, form: Backward, grads: Tensors, inputs: Tensors, windows: Windows, numbers: Sequence[float]
+) -> None:
+    """Likewise."""
+    assert isinstance(form, (Derived, Scattered))
+    x, kernels = inputs[0], engines(backend_of(inputs[0]), "reductions")
+    with adding_up(outputs, form[0].real) as totals:
+        if grads and (isinstance(form, Scattered) or form.reduction.moving_fields):
+            kernels.add_answers_gradients(
+                totals, suited_gradient(form, windows), grads, inputs, queries_of(x, windows), numbers
+            )
