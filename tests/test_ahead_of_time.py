@@ -9,6 +9,8 @@ import trollfn
 from tests.cases import BY_ID, CASES
 from tests.processes import run_python
 from tests.test_own import OPERATIONS
+from trollfn._ops.order import quantile_op, rank_op
+from trollfn._options import Windows
 
 
 def with_gradient(call, *shape, dtype=torch.float32):
@@ -52,6 +54,11 @@ def every_path():
     with_gradient(lambda x: trollfn.ewm_var(x, 0.1), 5000, dtype=torch.float64)
     trollfn.rolling_rank(torch.zeros(20_000), 9000, nan_policy="propagate")
     trollfn.rolling_median(torch.zeros(20_000), 1000)
+    for count in (2, 200):
+        low = torch.arange(count, dtype=torch.int32)
+        asked = Windows(49, 0, low=low, high=low + 50, own=low, least=low)
+        with_gradient(lambda x, asked=asked: quantile_op(x, [0.5], "linear", asked), 300)
+        rank_op(torch.zeros(300, dtype=torch.float16), "min", False, True, asked)
     trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
     two_ticks(trollfn.ewm_var, torch.zeros(2, 40, 3, dtype=torch.bfloat16), span=9, segments=torch.arange(3))
     trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)
@@ -74,21 +81,21 @@ def test_compiles(target, calls):
         "recurrence_kernel",
         "scatter_kernel",
         "sort_kernel",
-        "rank_kernel",
+        "query_kernel",
         "range_kernel",
         "pull_kernel",
         "walk_kernel",
         "whole_kernel",
     }
-    engines |= {"fold_kernel"} if calls == "every_path" else set()
+    engines |= {"fold_kernel", "bisection_kernel"} if calls == "every_path" else set()
     assert engines <= set(run_python("-m", "tests.test_ahead_of_time", target, calls).split())
 
 
 def test_the_disk_cache_does_not_depend_on_the_order_of_first_use():
     pytest.importorskip("triton")
     code = (
-        "from trollfn_kernels.triton.order_statistics import wavelet_query as q;"
-        "print(sorted(kernel.cache_key for kernel in [q.quantile_kernel, q.rank_kernel][::{}]))"
+        "from trollfn_kernels.triton.order_statistics import wavelet_build as b, wavelet_query as q;"
+        "print(sorted(kernel.cache_key for kernel in [b.sort_kernel, q.query_kernel][::{}]))"
     )
     assert run_python("-c", code.format(1)) == run_python("-c", code.format(-1))
 

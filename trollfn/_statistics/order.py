@@ -33,16 +33,18 @@ class Setting(NamedTuple):
     wide: torch.dtype  # of the numbers, and of a quantile's exact place
 
 
-def _placed(count: Tensor, q: Any, interpolation: str) -> tuple[Tensor, Tensor, Tensor]:
-    """The two ranks that a quantile lies between, and how far it is towards the second. All are floats."""
-    exact = q * (count - 1).clamp(min=0)
-    lower = exact.floor()
-    fraction = exact - lower
-    upper = lower + fraction.sign()
+def _placed(count: Tensor, q: Any, interpolation: str, setting: Setting) -> tuple[Tensor, Tensor, Tensor]:
+    """The two ranks that a quantile lies between, and how far it is towards the second."""
+    exact = q * (count - 1).clamp(min=0).to(setting.wide)
+    lower = exact.to(setting.index)
+    floor = lower.to(setting.wide)
+    # Compared, not subtracted: a fused multiply-add would see digits that the rounded product does not have.
+    is_between, halfway = exact > floor, floor + 0.5
+    upper, fraction = (lower + 1).where(is_between, lower), (exact - floor).to(setting.real)
     if interpolation in _BLENDING:
-        return lower, upper, fraction if interpolation == "linear" else fraction.sign() / 2
-    is_odd = (lower / 2).floor() * 2 != lower
-    nearest = torch.where((fraction > 0.5) | ((fraction == 0.5) & is_odd), upper, lower)
+        fraction = fraction if interpolation == "linear" else torch.full_like(fraction, 0.5)
+        return lower, upper, zero_unless(is_between, fraction)
+    nearest = upper.where((exact > halfway) | ((exact == halfway) & ((lower & 1) == 1)), lower)
     chosen = {"lower": lower, "higher": upper, "nearest": nearest}[interpolation]
     return chosen, chosen, torch.zeros_like(fraction)
 
@@ -62,8 +64,9 @@ def _rank(less: Tensor, not_more: Tensor, count: Tensor, rules: tuple[str, bool,
 
 def status_of(window: Values, numbers: Values, propagate: bool) -> tuple[Tensor, Tensor]:
     """Whether an output is present, and whether its window has values and no NaN that propagates."""
-    count, size = window
-    present = (size if propagate else count).to(numbers[0].dtype) >= Numbers(*numbers).min_periods
+    count, size, *own = window
+    least = own[0] if own else Numbers(*numbers).min_periods
+    present = (size if propagate else count).to(least.dtype) >= least
     return present, (count > 0) & (count == size) if propagate else count > 0
 
 
@@ -88,11 +91,10 @@ def _key(setting: Setting) -> Program:
 
 @functools.cache
 def quantiles_of(interpolation: str, setting: Setting) -> Quantiles:
-    propagate, real, index, wide = setting
+    propagate, real, index, _ = setting
 
     def place(window: Values, numbers: Values) -> tuple[Tensor, Tensor, Tensor]:
-        lower, upper, fraction = _placed(window[0].to(wide), Numbers(*numbers).q, interpolation)
-        return lower.to(index), upper.to(index), fraction.to(real)
+        return _placed(window[0], Numbers(*numbers).q, interpolation, setting)
 
     def finish(window: Values, values: Values, numbers: Values) -> Values:
         return answer_of(_blend(values[0], values[1], place(window, numbers)[2]), window, numbers, propagate)
@@ -103,7 +105,7 @@ def quantiles_of(interpolation: str, setting: Setting) -> Quantiles:
         grad = zero_unless(present & sound & (value == value), grads[0])
         return [grad * (1 - fraction), grad * fraction]
 
-    window, values = [index] * 2, [real] * 2
+    window, values = [index] * 3, [real] * 2
     return Quantiles(
         real,
         index,
@@ -122,5 +124,5 @@ def ranks_of(rules: tuple[str, bool, bool], setting: Setting) -> Ranks:
         rank = _rank(standing[0], standing[1], window[0], rules, real)
         return answer_of(nan_unless(own[0] == own[0], rank), window, numbers, propagate)
 
-    program = _traced(finish, setting, window=[index] * 2, standing=[index] * 2, own=[real])
+    program = _traced(finish, setting, window=[index] * 3, standing=[index] * 2, own=[real])
     return Ranks(real, index, _key(setting), program)

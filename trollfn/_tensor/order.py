@@ -11,50 +11,60 @@ import torch
 from torch import Tensor
 
 from trollfn._tensor.basics import INF, taken
-from trollfn._tensor.extents import Extent
+from trollfn._tensor.extents import Asked, Extent
 from trollfn._tensor.programs import Interpreter
 from trollfn._trace.selections import Quantiles, Ranks
 
 Numbers = Sequence[float]
+Covered = Extent | Asked
+
+
+def _levels(size: int) -> int:
+    return max(size - 1, 1).bit_length()
 
 
 class _Sections:
-    def __init__(self, keys: Tensor, extent: Extent) -> None:
+    """A window belongs to the last section that starts at or before it."""
+
+    def __init__(self, keys: Tensor, extent: Covered, numbers: Numbers) -> None:
         length, position = keys.shape[-1], torch.arange(keys.shape[-1], device=keys.device)
-        self.window = [extent.tally(keys == keys), extent.tally(torch.ones_like(position, dtype=torch.bool))]
-        before, after = min(extent.before, length), min(extent.after, length)
-        window = max(before + after + 1, 1)
-        self.levels = max(min(3 * window, length) - 1, 1).bit_length()
-        size = 1 << self.levels
+        low, high = extent.bounds(position)
+        high, is_asked = high.maximum(low), isinstance(extent, Asked)
+        least = extent.least if isinstance(extent, Asked) else None
+        least = position.new_full((), numbers[0]) if least is None else least
+        self.window = [extent.tally(keys == keys), high - low, least]
+        longest = extent.longest if isinstance(extent, Asked) else extent.before + extent.after + 1
+        longest = max(min(longest, length), 1)
+        if is_asked and low.shape[-1] * longest < length:  # So few that each has a section of its own.
+            self.levels, starts, section = _levels(longest), low, position[: low.shape[-1]]
+        else:
+            self.levels = _levels(min(3 * longest, length))
+            stride = (1 << self.levels) - longest + 1
+            starts = position[: max(length - longest, 0) + 1 : stride] if 1 << self.levels < length else position[:1]
+            section = (low // stride).clamp(max=starts.shape[-1] - 1)
+        size, self.length = 1 << self.levels, length
         self.slot_dtype = torch.int32 if size < 2**31 else torch.int64
-        origin, self.stride = (0, length) if size >= length else (-before, size - window + 1)
-        self.length, self.count = length, -(-length // self.stride)
-        self.starts = origin + self.stride * torch.arange(self.count, device=keys.device)[:, None]
-        end = origin + (self.count - 1) * self.stride + size
-        keys = keys.where(keys == keys, INF)
-        keys = torch.nn.functional.pad(keys, (-origin, end - length), value=INF).unfold(-1, size, self.stride)
-        self.sorted, self.offsets = keys.sort(stable=True)
-        bounds = extent.bounds(position)
-        self.low, self.high = ((self.grouped(end) - self.starts).clamp(0, size) for end in bounds)
+        covered = (starts[..., None] + torch.arange(size, device=keys.device)).clamp(max=length)
+        keys = torch.nn.functional.pad(keys.where(keys == keys, INF), (0, 1), value=INF)
+        self.sorted, self.offsets = taken(keys, covered.flatten(-2)).unflatten(-1, (-1, size)).sort(stable=True)
+        self.section, self.start = section, taken(starts, section)
+        self.low, self.high = ((end - self.start).clamp(0, size) for end in (low, high))
 
-    def grouped(self, per_output: Tensor) -> Tensor:
-        """[..., time] as [..., section, output]."""
-        padded = torch.nn.functional.pad(per_output, (0, self.count * self.stride - self.length))
-        return torch.unflatten(padded, -1, (self.count, self.stride))
+    def _at(self, table: Tensor, slots: Tensor) -> Tensor:
+        """From [..., section, slot], for several searches of every window, side by side along the last dimension."""
+        firsts = (self.section * table.shape[-1])[..., None, :]
+        return taken(table.flatten(-2), (slots.unflatten(-1, (-1, firsts.shape[-1])) + firsts).flatten(-2))
 
-    def ungrouped(self, grouped: Tensor) -> Tensor:
-        return grouped.flatten(-2)[..., : self.length]
+    def descend(self, searches: int, goes_up: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Walk several searches of every window to a leaf.
 
-    def descend(self, searches: int, goes_up: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """Walk several searches of every window to a leaf. They are laid side by side along the last dimension.
-
-        `goes_up(level, count)` chooses the upper half, given how many of the window's values lie below it.
-        Returns the leaf's rank, how many of the window's values lie below it, and whether it is one of them.
+        `goes_up(rank, count)` chooses the upper half, given the rank before it, and how many of the window's values lie
+        below it. Returns the leaf's rank, how many of the window's values lie below it, and whether it is one of them.
         """
         size = self.sorted.shape[-1]
         slot = torch.arange(size, dtype=self.slot_dtype, device=self.sorted.device)
         ranks = self.offsets.to(slot.dtype).scatter(-1, self.offsets, slot.expand_as(self.offsets))
-        low, high = (end.to(slot.dtype).tile(searches).expand(*ranks.shape[:-1], -1) for end in (self.low, self.high))
+        low, high = (end.to(slot.dtype).tile(searches).expand(*ranks.shape[:-2], -1) for end in (self.low, self.high))
         leaf = below = torch.zeros_like(low)
         half = size // 2  # The ranks are a permutation, so each bit is set in exactly half of them.
 
@@ -65,11 +75,11 @@ class _Sections:
         for level in reversed(range(self.levels)):
             bit = (ranks >> level) & 1
             ones = torch.nn.functional.pad(bit.cumsum(-1, dtype=slot.dtype), (1, 0))
-            ones_low, ones_high = ones.gather(-1, low.long()), ones.gather(-1, high.long())
+            ones_low, ones_high = self._at(ones, low), self._at(ones, high)
             low, high = low - ones_low, high - ones_high
             lower = high - low
-            up = goes_up(level, below + lower).to(slot.dtype)
-            below, leaf = below.addcmul(up, lower), up.add(leaf, alpha=2)
+            up = goes_up(leaf + ((1 << level) - 1), below + lower).to(slot.dtype)
+            below, leaf = below.addcmul(up, lower), leaf.add(up, alpha=1 << level)
             low, high = landing(low, ones_low, up), landing(high, ones_high, up)
             if level:
                 ranks = ranks.scatter(-1, landing(slot - ones[..., :-1], ones[..., :-1], bit).long(), ranks)
@@ -77,19 +87,19 @@ class _Sections:
 
     def positions_of(self, ks: Sequence[Tensor]) -> list[Tensor]:
         """Where each window's k-th smallest value is, for each k."""
-        k = torch.cat([self.grouped(each) for each in ks], -1).to(self.slot_dtype)
-        leaf = self.descend(len(ks), lambda _, counted: k >= counted)[0]
-        position = (self.offsets.gather(-1, leaf.long()) + self.starts).clamp(0, self.length - 1)
-        return [self.ungrouped(each) for each in position.split(self.stride, -1)]
+        k = torch.cat(list(ks), -1).to(self.slot_dtype)
+        offsets = self._at(self.offsets, self.descend(len(ks), lambda _, counted: k >= counted)[0])
+        return [(each + self.start).clamp(max=self.length - 1) for each in offsets.chunk(len(ks), -1)]
 
-    def standing(self, values: Tensor) -> tuple[Tensor, Tensor]:
+    def standing(self, values: Tensor) -> list[Tensor]:
         """How many of each window's values are less than its entry in `values`, and how many are no greater."""
-        grouped, ordered = self.grouped(values).contiguous(), self.sorted.contiguous()
-        ends = torch.cat(
-            [torch.searchsorted(ordered, grouped), torch.searchsorted(ordered, grouped, right=True) - 1], -1
-        ).to(self.slot_dtype)
-        _, below, at_leaf = self.descend(2, lambda level, _: (ends >> level) & 1)
-        return self.ungrouped(below[..., : self.stride]), self.ungrouped((below + at_leaf)[..., self.stride :])
+
+        def is_counted(rank: Tensor, *_: Tensor) -> Tensor:
+            first, second = self._at(self.sorted, rank).chunk(2, -1)
+            return torch.cat([first < values, second <= values], -1)
+
+        leaf, below, at_leaf = self.descend(2, is_counted)
+        return list((below + at_leaf * is_counted(leaf)).chunk(2, -1))
 
 
 def _keys(form: Quantiles | Ranks, x: Tensor) -> Tensor:
@@ -97,10 +107,10 @@ def _keys(form: Quantiles | Ranks, x: Tensor) -> Tensor:
 
 
 def _selections(
-    form: Quantiles, x: Tensor, extent: Extent, numbers: Numbers, qs: Numbers, differentiable: bool
+    form: Quantiles, x: Tensor, extent: Covered, numbers: Numbers, qs: Numbers, differentiable: bool
 ) -> Iterator[tuple[Interpreter, list[Tensor], list[Tensor]]]:
     """For each q: what runs its programs, the windows, and the positions of the two values that it lies between."""
-    sections, ends = _Sections(_keys(form, x), extent), len(set(form.places.results))
+    sections, ends = _Sections(_keys(form, x), extent, numbers), form.ends
     runners = [Interpreter(x.device, [*numbers, q], differentiable) for q in qs]
     positions = sections.positions_of([k for run in runners for k in run(form.places, sections.window)[:ends]])
     for run, lower, upper in zip(runners, positions[::ends], positions[ends - 1 :: ends], strict=True):
@@ -108,7 +118,7 @@ def _selections(
 
 
 def quantiles(
-    form: Quantiles, x: Tensor, extent: Extent, numbers: Numbers, qs: Numbers, differentiable: bool
+    form: Quantiles, x: Tensor, extent: Covered, numbers: Numbers, qs: Numbers, differentiable: bool
 ) -> list[Tensor]:
     x = x.to(form.real)  # A gradient adds up there.
     return [
@@ -118,7 +128,7 @@ def quantiles(
 
 
 def quantile_gradient(
-    form: Quantiles, grads: Sequence[Tensor], x: Tensor, extent: Extent, numbers: Numbers, qs: Numbers
+    form: Quantiles, grads: Sequence[Tensor], x: Tensor, extent: Covered, numbers: Numbers, qs: Numbers
 ) -> Tensor:
     total = torch.zeros_like(x, dtype=form.real)
     for grad, (run, window, positions) in zip(grads, _selections(form, x, extent, numbers, qs, False), strict=True):
@@ -128,9 +138,10 @@ def quantile_gradient(
     return total
 
 
-def ranks(form: Ranks, x: Tensor, extent: Extent, numbers: Numbers) -> Tensor:
+def ranks(form: Ranks, x: Tensor, extent: Covered, numbers: Numbers) -> Tensor:
     keys, position = _keys(form, x), torch.arange(x.shape[-1], device=x.device)
-    ranked = taken(keys, torch.minimum(position, extent.bounds(position)[1] - 1).clamp(min=0))
-    sections = _Sections(keys, extent)
-    standing = sections.standing(ranked.where(ranked == ranked, 0))
+    own = extent.own if isinstance(extent, Asked) else position
+    ranked = taken(keys, torch.minimum(own, extent.bounds(position)[1] - 1).clamp(min=0))
+    sections = _Sections(keys, extent, numbers)
+    standing = sections.standing(ranked)
     return Interpreter(x.device, numbers, differentiable=False)(form.finish, sections.window, standing, [ranked])[0]

@@ -1,9 +1,9 @@
-"""Rolling and expanding quantiles and ranks, and the quantiles' gradients.
+"""Running quantiles and ranks, and the quantiles' gradients, on whichever select engine suits the windows.
 
-All tensors are [series, time], with time contiguous, and the outputs dense. So are any bounds of their windows, which
-have no segments.
+Segments come as bounds. The engines launched here take their tensors as [series, time].
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,23 +11,20 @@ import torch
 import triton
 from torch import Tensor
 
-from trollfn._options import Windows
+from trollfn._trace.covers import Cover, Queries
+from trollfn._trace.selections import Quantiles, Ranks
 from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.totals import adding_up
 from trollfn_kernels.triton import tuning
-from trollfn_kernels.triton.engines import wavelet_build, wavelet_query
-from trollfn_kernels.triton.engines.scatter import scatter_add
-from trollfn_kernels.triton.engines.wavelet_build import Index, build, sections_for
-from trollfn_kernels.triton.launching import COMPILE_OPTIONS, in_pieces
+from trollfn_kernels.triton.engines import bisection, wavelet_build, wavelet_query
+from trollfn_kernels.triton.engines.selecting import Select, operand_of, select_of
+from trollfn_kernels.triton.engines.sorting import NETWORK
+from trollfn_kernels.triton.engines.wavelet_build import build, sections_for
+from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, in_pieces
 
-_MODES = {
-    "linear": wavelet_query.LINEAR,
-    "lower": wavelet_query.LOWER,
-    "higher": wavelet_query.HIGHER,
-    "midpoint": wavelet_query.MIDPOINT,
-    "nearest": wavelet_query.NEAREST,
-}
-_BLENDING = ("linear", "midpoint")
-_AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
+Numbers = Sequence[float]
+# From the outputs, any cotangent and a q to a launch.
+Ask = Callable[[Group, Group, float], None]
 
 # Triton's hash of a function that reads global constants depends on which of its callees were hashed before.
 # Hashing them all in one order lets the next process find the kernels in the disk cache.
@@ -37,114 +34,127 @@ for _module in (wavelet_build, wavelet_query):
             hash(_member)
 
 
-class _Piece(NamedTuple):
-    """Some of the series, indexed and ready to query."""
+class _Geometry(NamedTuple):
+    """The outputs from `skip` to `count` are wanted."""
 
-    tensors: Sequence[Tensor]
-    built: Index
-    grid: tuple[int]
-    geometry: tuple[Any, ...]
+    length: int
+    skip: int
+    count: int  # type: ignore[assignment]
+    before: int
+    after: int
+    longest: int
 
 
-def _with_index(
-    answer: Callable[[_Piece], None], tensors: Sequence[Tensor], windows: Windows, with_offsets: bool = False
-) -> None:
-    """Index the first tensor a few series at a time, so that the index stays under half the input."""
-    length = tensors[0].shape[1]
-    before, after = min(windows.before, length), min(windows.after, length)
-    sections = sections_for(length, before, after)
-    if sections.size > 2**30:  # A slot is an int32.
-        raise ValueError(f"trollfn: a quantile or rank on a GPU needs a shorter window or series, got {length} steps")
-    min_periods = min(windows.min_periods, length + 1)
-    geometry = (
-        length,
-        sections.per_series,
-        sections.stride,
-        sections.origin,
-        sections.levels,
-        before,
-        after,
-        min_periods,
+def _geometry(length: int, cover: Cover | Queries) -> tuple[_Geometry, Group]:
+    """And the limits."""
+    if isinstance(cover, Queries):
+        limits = [each for each in cover[1:] if isinstance(each, Tensor)]
+        return _Geometry(length, 0, cover.low.shape[-1], 0, 0, max(cover.longest, 1)), limits
+    before, after = (max(-length, min(each, length)) for each in (cover.before, cover.after))
+    longest = max(min(before + after + 1, length), 1)
+    return _Geometry(length, min(cover.skip, length - 1), length, before, after, longest), cover.limits
+
+
+def _rows(tensors: Group) -> list[Tensor]:
+    """Those that are written are dense, and so get views."""
+    return [each.reshape(-1, each.shape[-1]) for each in tensors]
+
+
+def _operands(rows: Group) -> tuple[tuple[Any, ...], ...]:
+    return tuple(map(operand_of, rows))
+
+
+def _asking(
+    launch: Callable[..., Any], select: Select, x: Tensor, limits: Group, geometry: _Geometry, numbers: Numbers
+) -> Ask:
+    def ask(outputs: Group, grads: Group, q: float) -> None:
+        operands = _operands(outputs), _operands(grads), operand_of(x), _operands(limits)
+        launch(*operands, *geometry, *map(float, numbers), q, select, **COMPILE_OPTIONS)
+
+    return ask
+
+
+def _bisecting(series: int, geometry: _Geometry) -> Callable[..., Any]:
+    group, total = bisection.threads_for(geometry.longest), series * (geometry.count - geometry.skip)
+    threads = max(group, tuning.WARP)
+    launch = bisection.bisection_kernel[(cdiv(total * group, threads),)]
+    return functools.partial(
+        launch, total=total, THREADS=threads, GROUP=group, NET=NETWORK, num_warps=threads // tuning.WARP
     )
-    scratch = sections.bytes_per_series / (length * tensors[0].element_size())
-    with torch.cuda.device_of(tensors[0]):
-        for own, their_bounds in in_pieces(
-            [tensors, [each for each in (windows.low, windows.high) if each is not None]], 2.1 * scratch
-        ):
-            grid = (len(own[0]) * cdiv(length, tuning.QUERY_BLOCK),)
-            bounds = tuple((bound, bound.stride(0)) for bound in their_bounds)
-            answer(_Piece(own, build(own[0], sections, windows.propagate, with_offsets), grid, (bounds, *geometry)))
 
 
-def _query(
-    piece: _Piece, outputs: Sequence[Tensor], grad: Tensor | None, q: float, interpolation: str, windows: Windows
-) -> None:
-    wavelet_query.quantile_kernel[piece.grid](
-        tuple(outputs),
-        grad,
-        piece.built.values,
-        piece.built.offsets,
-        piece.built.tree,
-        piece.built.leaves,
-        *piece.geometry,
-        q,
-        _MODES[interpolation].value,
-        windows.fill_value,
-        windows.propagate,
-        interpolation in _BLENDING,
-        tuning.QUERY_BLOCK,
+def _indexing(x: Tensor, select: Select, geometry: _Geometry, with_offsets: bool) -> Callable[..., Any]:
+    sections = sections_for(geometry.length, geometry.longest)
+    blocks = cdiv(geometry.count - geometry.skip, tuning.QUERY_BLOCK)
+    return functools.partial(
+        wavelet_query.query_kernel[(len(x) * blocks,)],
+        index=tuple(each for each in build(x, sections, select.key, with_offsets) if each is not None),
+        per_series=sections.per_series,
+        stride=sections.stride,
+        per_position=1 / sections.stride,
+        levels=sections.levels,
+        blocks=blocks,
+        BLOCK=tuning.QUERY_BLOCK,
         num_warps=tuning.QUERY_WARPS,
-        **COMPILE_OPTIONS,
     )
 
 
-def quantiles(outputs: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows) -> None:
-    def answer(piece: _Piece) -> None:
-        for q, output in zip(qs, piece.tensors[1:], strict=True):
-            _query(piece, [output], None, q, interpolation, windows)
+def _select(
+    answer: Callable[[Ask, Group], None],
+    form: Quantiles | Ranks,
+    x: Tensor,
+    tensors: Group,
+    cover: Cover | Queries,
+    numbers: Numbers,
+    searches: int,
+    with_offsets: bool = False,
+) -> None:
+    """`answer` gets `tensors` a few series at a time, so that any index stays under half the input."""
+    select, (geometry, limits) = select_of(form), _geometry(x.shape[-1], cover)
+    groups = _rows([x]), _rows(tensors), _rows(limits)
+    with torch.cuda.device_of(x):
+        if bisection.suits(searches * (geometry.count - geometry.skip), geometry.longest, geometry.length):
+            launch = _bisecting(len(groups[0][0]), geometry)
+            answer(_asking(launch, select, groups[0][0], groups[2], geometry, numbers), groups[1])
+            return
+        scratch = sections_for(geometry.length, geometry.longest).bytes_per_series / (geometry.length * x.itemsize)
+        for (rows,), own, its_limits in in_pieces(groups, 2.1 * scratch):
+            # One statement, so that an index is gone before the next is built.
+            answer(
+                _asking(_indexing(rows, select, geometry, with_offsets), select, rows, its_limits, geometry, numbers),
+                own,
+            )
 
-    _with_index(answer, [x, *outputs], windows)
+
+def quantiles(
+    output: Tensor, form: Quantiles, x: Tensor, cover: Cover | Queries, numbers: Numbers, qs: Numbers
+) -> None:
+    """The output has the q's along a last dimension."""
+
+    def answer(ask: Ask, outputs: Group) -> None:
+        for q, each in zip(qs, outputs, strict=True):
+            ask([each], [], q)
+
+    _select(answer, form, x, output.unbind(-1), cover, numbers, len(qs))
 
 
 def quantile_gradient(
-    total: Tensor, grads: Sequence[Tensor], x: Tensor, qs: Sequence[float], interpolation: str, windows: Windows
+    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, cover: Cover | Queries, numbers: Numbers, qs: Numbers
 ) -> None:
-    """Add each quantile's cotangent to `total`, at the one or two positions that it selected."""
-
-    def answer(piece: _Piece) -> None:
-        part = piece.tensors[1]
-        for q, grad in zip(qs, piece.tensors[2:], strict=True):
+    def answer(ask: Ask, tensors: Group) -> None:
+        total, *grads = tensors
+        for q, each in zip(qs, grads, strict=True):
             if not torch.are_deterministic_algorithms_enabled():
-                _query(piece, [part], grad.contiguous(), q, interpolation, windows)
+                ask([total], [each], q)
                 continue
-            sides = 1 + (interpolation in _BLENDING)
-            planes = [torch.empty_like(part, dtype=dtype) for dtype in (torch.int64, total.dtype) * sides]
-            _query(piece, planes, None, q, interpolation, windows)
-            for positions, weights in zip(planes[::2], planes[1::2], strict=True):
-                scatter_add(part, positions, grad * weights)
+            planes = [each.new_zeros(each.shape, dtype=dtype) for dtype in (torch.int64, total.dtype) * form.ends]
+            ask(planes, [each], q)
+            for positions, shares in zip(planes[::2], planes[1::2], strict=True):
+                total.scatter_add_(-1, positions, shares)
 
-    _with_index(answer, [x, total, *grads], windows, with_offsets=True)
+    with adding_up([output], form.real) as (total,):
+        _select(answer, form, x, [total, *grad.unbind(-1)], cover, numbers, len(qs), with_offsets=True)
 
 
-def ranks(output: Tensor, x: Tensor, method: str, ascending: bool, pct: bool, windows: Windows) -> None:
-    def answer(piece: _Piece) -> None:
-        series, result = piece.tensors
-        wavelet_query.rank_kernel[piece.grid](
-            result,
-            series,
-            series.stride(0),
-            piece.built.values,
-            piece.built.tree,
-            piece.built.leaves,
-            *piece.geometry,
-            _AMONG_TIES[method],
-            int(ascending),
-            int(pct),
-            windows.fill_value,
-            windows.propagate,
-            tuning.QUERY_BLOCK,
-            num_warps=tuning.QUERY_WARPS,
-            **COMPILE_OPTIONS,
-        )
-
-    _with_index(answer, [x, output], windows)
+def ranks(output: Tensor, form: Ranks, x: Tensor, cover: Cover | Queries, numbers: Numbers) -> None:
+    _select(lambda ask, outputs: ask(outputs, [], 0.0), form, x, [output], cover, numbers, 1)

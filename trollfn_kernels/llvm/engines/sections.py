@@ -131,7 +131,7 @@ class _Section:
         ]
 
     def windows(self) -> Iterator[tuple[Value, Value, list[Value]]]:
-        """Each output's position, its window's end, and its count and size."""
+        """Each output's position, its window's end, and its window."""
         code = self._code
         low, high, count = (Variable(code, code.constant(0)) for _ in range(3))
         for output in code.range(*self._outputs):
@@ -143,7 +143,7 @@ class _Section:
                         self.counts.add(self.ranks[position], change)
                         count.value += change
                 end.value = target
-            yield output, stop, [each.to(self._form.index) for each in (count.value, stop - low.value)]
+            yield output, stop, [each.to(self._form.index) for each in (count.value, stop - low.value, code.numbers[0])]
 
 
 def quantiles_kernel(

@@ -49,7 +49,7 @@ class _Chunk:
         return self.keys[row].eq(self.keys[row]).to(self._index)
 
     def windows(self) -> Iterator[tuple[Value, list[Value]]]:
-        """Each output's row, and its count and size."""
+        """Each output's row, and its window."""
         code, length = self.code, self.code.length.to(self._index)
         count = Variable(code, code.filled(0, self._index))
         for row in code.range(0, self.window):
@@ -57,7 +57,7 @@ class _Chunk:
         for row in code.range(0, self.count):
             count.value += self._counts(row + self.window) - self._counts(row)
             low, high = ((self._lows + each.to(self._index)).clamp(0, length) for each in (row, row + self.window))
-            yield row, [count.value, high - low]
+            yield row, [count.value, high - low, code.numbers[0].to(self._index).spread(code.lanes)]
 
 
 def _sortable(key: Value) -> Value:

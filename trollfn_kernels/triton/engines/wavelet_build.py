@@ -19,8 +19,8 @@ from torch import Tensor
 
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import registers, tuning
-from trollfn_kernels.triton.arithmetic import is_finite
 from trollfn_kernels.triton.engines import sorting
+from trollfn_kernels.triton.engines.selecting import Key, address, key_of, operand_of, ordinal_of
 from trollfn_kernels.triton.engines.sorting import RUN, RUN_BITS
 from trollfn_kernels.triton.launching import COMPILE_OPTIONS
 
@@ -28,11 +28,10 @@ _LARGEST_IN_REGISTERS = 8192
 
 
 class Sections(NamedTuple):
-    """Section j covers `size` positions from origin + j * stride, and answers for `stride` outputs."""
+    """Section j covers `size` positions from j * stride."""
 
     size: int
     stride: int
-    origin: int
     per_series: int
 
     @property
@@ -51,18 +50,17 @@ class Sections(NamedTuple):
 
 class Index(NamedTuple):
     values: Tensor  # [sections, size], sorted
-    offsets: Tensor | None  # where in its section each sorted value came from
     tree: Tensor  # [sections, stored levels, size / 32 + 1] entries
     leaves: Tensor  # [sections, size] sets
+    offsets: Tensor | None  # where in its section each sorted value came from
 
 
-def sections_for(length: int, before: int, after: int) -> Sections:
-    window = max(before + after + 1, 1)
-    size = tuning.section_size(window, length)
-    if size >= length:
-        return Sections(size, length, 0, 1)
-    stride = size - window + 1
-    return Sections(size, stride, -before, cdiv(length, stride))
+def sections_for(length: int, longest: int) -> Sections:
+    size = tuning.section_size(longest, length)
+    if size > 2**30:  # A slot is an int32.
+        raise ValueError(f"trollfn: a quantile or rank on a GPU needs a shorter window or series, got {length} steps")
+    stride = size - longest + 1
+    return Sections(size, stride, max(cdiv(length - size, stride), 0) + 1)
 
 
 @triton.jit
@@ -88,22 +86,20 @@ def ones_before(level: tl.tensor, slot: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _flip(bits: tl.tensor) -> tl.tensor:
-    """Float bits as integers of the same order. It is its own inverse."""
-    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
-
-
-@triton.jit
-def _ordinal(value: tl.tensor, PROPAGATE: tl.constexpr) -> tl.tensor:
-    """An unsigned integer of the same order, or the greatest if the value is missing."""
-    valid = value == value if PROPAGATE else is_finite(value)
-    return tl.where(valid, _flip(value.to(tl.int32, bitcast=True)) ^ -(2**31), -1).to(tl.uint32)
+def _load_keys(x: tl.tuple, section: tl.tensor, offset: tl.tensor, geometry: tl.tuple, KEY: tl.constexpr) -> tl.tensor:
+    """For each of `section`, a row of them."""
+    length, count, per_series, stride = geometry
+    start = (section % per_series).to(length.dtype) * stride
+    pointers = address(x, (section // per_series).to(tl.int64), start)[:, None] + offset.to(tl.int64) * x[2]
+    return KEY.of(
+        [registers.load(pointers, offset < tl.where(section < count, length - start, 0)[:, None], float("nan"))], []
+    )[0]
 
 
 @triton.jit
 def _key(ordinal: tl.tensor, offset: tl.tensor) -> tl.tensor:
     """All 32 bits of the value and 16 of the offset, as a float64's digits: it compares faster than an int64."""
-    return ((ordinal.to(tl.int64) << 16) | offset | (1 << 62)).to(tl.float64, bitcast=True)
+    return ((ordinal.to(tl.int64) << 16) + (1 << 62) | offset).to(tl.float64, bitcast=True)
 
 
 @triton.jit
@@ -129,21 +125,19 @@ def _write_slots(pointer: tl.tensor, block: tl.tensor, total: tl.tensor) -> None
     registers.store(pointer + thread * RUN + tl.arange(0, RUN)[None, :], block, thread < total)
 
 
-@triton.jit(do_not_specialize=["row_stride", "length", "count", "per_series", "stride", "origin", "levels"])
+@triton.jit(do_not_specialize=["length", "count", "per_series", "stride", "levels"])
 def sort_kernel(
     values: tl.tensor,
     offsets: tl.tensor,
     tree: tl.tensor,
     leaves: tl.tensor,
-    x: tl.tensor,
-    row_stride: tl.int64,
+    x: tl.tuple,
     length: tl.tensor,
     count: tl.tensor,
     per_series: tl.tensor,
     stride: tl.tensor,
-    origin: tl.tensor,
     levels: tl.tensor,
-    PROPAGATE: tl.constexpr,
+    KEY: tl.constexpr,
     THREADS: tl.constexpr,
     NET: tl.constexpr,
 ) -> None:
@@ -153,20 +147,20 @@ def sort_kernel(
     section = (thread >> (levels - RUN_BITS)).to(tl.int32)
     lane = (thread & (threads - 1)).to(tl.int32)
     exists = section < count
-    start = (section % per_series).to(length.dtype) * stride + origin
     offset = lane[:, None] * RUN + tl.arange(0, RUN)[None, :]
-    position = start[:, None] + offset
-    pointers = (x + (section // per_series) * row_stride)[:, None] + position
-    block = registers.load(pointers, exists[:, None] & (position >= 0) & (position < length), float("nan"))
-    ordinals = registers.to_columns(_ordinal(block.to(tl.float32), PROPAGATE))
+    ordinals = registers.to_columns(
+        ordinal_of(_load_keys(x, section, offset, [length, count, per_series, stride], KEY))
+    )
     first = lane * RUN
     keys = sorting.sort([_key(ordinals[k], first | k) for k in NET.slots], threads, NET)
     keys = [key.to(tl.int64, bitcast=True) for key in keys]
     ordered = [(key >> 16).to(tl.int32) for key in keys]
     # From the top bit: position, rank, whether missing.
-    ranks = [(keys[k].to(tl.int32) << 16) | ((first | k) << 1) | (ordered[k] == -1).to(tl.int32) for k in NET.slots]
+    ranks = [
+        (keys[k].to(tl.int32) << 16) | ((first | k) << 1) | (ordered[k] == 2**31 - 1).to(tl.int32) for k in NET.slots
+    ]
     total = count.to(tl.int64) * threads
-    _write_slots(values, _flip(registers.from_columns(ordered) ^ -(2**31)).to(tl.float32, bitcast=True), total)
+    _write_slots(values, key_of(registers.from_columns(ordered)), total)
     if offsets is not None:
         _write_slots(offsets, registers.from_columns([(each >> 16).to(tl.int16) for each in ranks]), total)
     ranks = sorting.sort_in_thread(ranks, NET)
@@ -181,6 +175,24 @@ def sort_kernel(
         _write_level(tree, level, ranks, level + 1, threads, exists)
         level += 1
     _write_level(tree, levels, ranks, 0, threads, exists)
+
+
+@triton.jit(do_not_specialize=["length", "count", "per_series", "stride", "levels"])
+def keys_kernel(
+    keys: tl.tensor,
+    x: tl.tuple,
+    length: tl.tensor,
+    count: tl.tensor,
+    per_series: tl.tensor,
+    stride: tl.tensor,
+    levels: tl.tensor,
+    KEY: tl.constexpr,
+    WORDS: tl.constexpr,
+) -> None:
+    word = tl.program_id(0).to(tl.int64) * WORDS + tl.arange(0, WORDS)
+    section, slot = (word >> (levels - RUN_BITS)).to(tl.int32), word[:, None] * RUN + tl.arange(0, RUN)[None, :]
+    block = _load_keys(x, section, slot & ((1 << levels) - 1), [length, count, per_series, stride], KEY)
+    tl.store(keys + slot, block, (section < count)[:, None])
 
 
 @triton.jit(do_not_specialize=["words", "bit", "levels", "level"])
@@ -228,47 +240,36 @@ def partition_kernel(
     tl.store(below + (at - slot) + tl.where(((rank >> level) & 1) == 1, node + (1 << level) + ones, slot - ones), rank)
 
 
-def build(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool) -> Index:
-    """The index of a [series, time] tensor whose time axis is contiguous."""
+def build(x: Tensor, sections: Sections, key: Key, with_offsets: bool) -> Index:
+    """The index of a [series, time] tensor."""
     count = x.shape[0] * sections.per_series
     shape = (count, sections.stored_levels, sections.size // RUN.value + 1)
+    values = x.new_empty((count, sections.size), dtype=torch.promote_types(x.dtype, torch.float32))
+    x = x if x.stride(1) == 1 else x.contiguous()  # That costs little beside a sort.
+    source = operand_of(x), x.shape[1], count, sections.per_series, sections.stride, sections.levels, key
     if sections.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
-        return _build_in_memory(x, sections, propagate, with_offsets, x.new_zeros(shape, dtype=torch.int64))
-    tree = x.new_empty(shape, dtype=torch.int64)
-    values = x.new_empty((count, sections.size), dtype=torch.float32)
-    leaves = torch.empty_like(values, dtype=torch.int32)
+        keys_kernel[(cdiv(values.numel(), 32 * RUN.value),)](values, *source, 32)
+        return _build_in_memory(values, sections, with_offsets, x.new_zeros(shape, dtype=torch.int64))
+    tree, leaves = x.new_empty(shape, dtype=torch.int64), torch.empty_like(values, dtype=torch.int32)
     offsets = torch.empty_like(values, dtype=torch.int16) if with_offsets else None
     threads = max(tuning.WARP, sections.size // RUN.value)
-    grid = (cdiv(values.numel(), threads * RUN.value),)
-    geometry = (count, sections.per_series, sections.stride, sections.origin, sections.levels)
-    sort_kernel[grid](
+    sort_kernel[(cdiv(values.numel(), threads * RUN.value),)](
         values,
         offsets,
         tree,
         leaves,
-        x,
-        x.stride(0),
-        x.shape[1],
-        *geometry,
-        propagate,
+        *source,
         threads,
         sorting.NETWORK,
         num_warps=threads // tuning.WARP,
         **COMPILE_OPTIONS,
     )
-    return Index(values, offsets, tree, leaves)
+    return Index(values, tree, leaves, offsets)
 
 
-def _build_in_memory(x: Tensor, sections: Sections, propagate: bool, with_offsets: bool, tree: Tensor) -> Index:
+def _build_in_memory(x: Tensor, sections: Sections, with_offsets: bool, tree: Tensor) -> Index:
     """For keys or sections too large for registers: a library sort, then a stable partition for each level."""
     size, levels = sections.size, sections.levels
-    nan = float("nan")
-    covered = (sections.per_series - 1) * sections.stride + size
-    x = x.to(torch.promote_types(x.dtype, torch.float32))
-    # Every missing value becomes the one NaN that sorts last.
-    x = x.nan_to_num(nan, *((torch.inf, -torch.inf) if propagate else (nan, nan)))
-    x = torch.nn.functional.pad(x, (-sections.origin, covered + sections.origin - x.shape[1]), value=nan)
-    x = x.unfold(1, size, sections.stride).reshape(-1, size)
     values, offsets = x.sort(stable=True)
     ranks = torch.empty_like(offsets, dtype=torch.int32)
     ranks.scatter_(1, offsets, torch.arange(size, dtype=torch.int32, device=x.device).expand_as(ranks))
@@ -285,4 +286,4 @@ def _build_in_memory(x: Tensor, sections: Sections, propagate: bool, with_offset
         partition_kernel[(cdiv(ranks.numel(), 1024),)](below, ranks, tree, ranks.numel(), levels, level, 1024)
         ranks, below = below, ranks
     leaves_kernel[(cdiv(words, 64),)](below, ranks, words, 64)
-    return Index(values, offsets if with_offsets else None, tree, below)
+    return Index(values, tree, below, offsets if with_offsets else None)

@@ -4,58 +4,13 @@ A window is a range of slots in the root. At each level the ones in that range a
 of the node's ranks, so two counts tell how many lie in each half, and where they are on the level below.
 """
 
-from typing import NamedTuple
-
 import triton
 import triton.language as tl
 
-from trollfn_kernels.triton.arithmetic import is_finite, nan_unless
+from trollfn_kernels.triton.engines import selecting
+from trollfn_kernels.triton.engines.selecting import GEOMETRY, address
 from trollfn_kernels.triton.engines.sorting import RUN, RUN_BITS
 from trollfn_kernels.triton.engines.wavelet_build import level_of, ones_before, popcount
-
-LINEAR, LOWER, HIGHER, MIDPOINT, NEAREST = (tl.constexpr(mode) for mode in range(5))
-_UNSPECIALISED = ["length", "per_series", "stride", "origin", "levels", "before", "after", "min_periods"]
-
-
-class Window(NamedTuple):
-    row: tl.tensor
-    position: tl.tensor
-    is_first: tl.tensor  # of the threads with this position
-    start: tl.tensor  # the position of the section's first slot
-    sorted_at: tl.tensor  # where the section begins among the sorted values
-    missing_level: tl.tensor
-    low: tl.tensor
-    high: tl.tensor
-    count: tl.tensor
-    present: tl.tensor
-    defined: tl.tensor
-
-
-@triton.jit
-def _window(
-    tree: tl.tensor, bounds: tl.tuple, geometry: tl.tuple, PROPAGATE: tl.constexpr, BLOCK: tl.constexpr
-) -> Window:
-    length, per_series, stride, origin, levels, before, after, min_periods = geometry
-    blocks = tl.cdiv(length, BLOCK)
-    row = (tl.program_id(0) // blocks).to(tl.int64)
-    # Threads past the end repeat the last output, which spares every access a mask.
-    thread = (tl.program_id(0) % blocks) * BLOCK + tl.arange(0, BLOCK)
-    position = tl.minimum(thread, length - 1)
-    section = position // stride
-    start = section * stride + origin
-    if len(bounds) > 0:
-        low, high = [tl.load(bound[0] + row * bound[1] + position) for bound in bounds]
-    else:
-        low, high = position - tl.minimum(before, position), position + tl.minimum(after + 1, length - position)
-    low = (low - start).to(tl.int32)
-    high = tl.maximum((high - start).to(tl.int32), low)
-    section += row * per_series
-    level = level_of(tree, section, levels, levels)
-    missing = ones_before(level, high) - ones_before(level, low)
-    count = high - low - missing
-    present = (high - low if PROPAGATE else count) >= min_periods
-    defined = present & (count > 0) & (missing == 0 if PROPAGATE else True)
-    return Window(row, position, thread < length, start, section << levels, level, low, high, count, present, defined)
 
 
 @triton.jit
@@ -101,84 +56,15 @@ def _kth_one(members: tl.tensor, k: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _kth_ranks(window: Window, leaves: tl.tensor, ks: tl.tuple, levels: tl.tensor) -> tl.tuple:
-    """The rank in its section of the window's k-th smallest value, for each k."""
-    searches = [[k * 0, window.low, window.high, k] for k in ks]
-    level = window.missing_level
+def _kth_ranks(level: tl.tensor, leaves: tl.tensor, ends: tl.tuple, ks: tl.tuple, levels: tl.tensor) -> tl.tuple:
+    """The rank in its section of the window's k-th smallest value, for each k. `level` is the missing one."""
+    searches = [[ends[0] * 0, ends[0], ends[1], k.to(tl.int32)] for k in ks]
     half = 1 << (levels - 1)
     while half >= RUN:
         level -= (1 << (levels - RUN_BITS)) + 1
         searches = [_toward_kth(level, search, half) for search in searches]
         half >>= 1
-    return [search[0] + _kth_one(_members(leaves + window.sorted_at, search), search[3]) for search in searches]
-
-
-@triton.jit(do_not_specialize=[*_UNSPECIALISED, "mode"])
-def quantile_kernel(
-    outputs: tl.tuple,
-    grad: tl.tensor,
-    values: tl.tensor,
-    offsets: tl.tensor,
-    tree: tl.tensor,
-    leaves: tl.tensor,
-    bounds: tl.tuple,
-    length: tl.tensor,
-    per_series: tl.tensor,
-    stride: tl.tensor,
-    origin: tl.tensor,
-    levels: tl.tensor,
-    before: tl.tensor,
-    after: tl.tensor,
-    min_periods: tl.tensor,
-    q: tl.float64,
-    mode: tl.tensor,
-    fill: tl.float64,
-    PROPAGATE: tl.constexpr,
-    BLENDS: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """Outputs the quantile; or, given `offsets`, each selected position (-1 for none) and its weight.
-
-    Given a `grad` too, it adds that to the one output at those positions instead, in no fixed order.
-    """
-    geometry = [length, per_series, stride, origin, levels, before, after, min_periods]
-    window = _window(tree, bounds, geometry, PROPAGATE, BLOCK)
-    exact = tl.full([], q, tl.float64) * tl.maximum(window.count - 1, 0).to(tl.float64)
-    k = exact.to(tl.int32)
-    # Compared, not subtracted: a fused multiply-add would see digits that the rounded product does not have.
-    between = exact > k.to(tl.float64)
-    at = window.row * length + window.position
-    if BLENDS:
-        fraction = tl.where(mode == MIDPOINT, 0.5, exact - k.to(tl.float64)).to(values.dtype.element_ty)
-        fraction = tl.where(between, fraction, 0.0)
-        ranks = _kth_ranks(window, leaves, [k, k + between.to(tl.int32)], levels)
-        weights = [1 - fraction, fraction]
-    else:
-        halfway = k.to(tl.float64) + 0.5
-        nearer_above = (exact > halfway) | ((exact == halfway) & ((k & 1) == 1))
-        k += tl.where(mode == NEAREST, nearer_above, between & (mode == HIGHER)).to(tl.int32)
-        ranks = _kth_ranks(window, leaves, [k], levels)
-        weights = [1.0]
-    picked = [tl.load(values + window.sorted_at + rank) for rank in ranks]
-    result = picked[0]
-    if BLENDS:
-        gap = picked[1] - picked[0]
-        weighted = weights[0] * picked[0] + weights[1] * picked[1]
-        blend = tl.where(is_finite(gap) & (fraction != 0.5), picked[0] + gap * fraction, weighted)
-        result = tl.where(picked[0] == picked[1], picked[0], blend)
-    if offsets is None:
-        filled = tl.full([], fill, tl.float64).to(result.dtype)
-        tl.store(outputs[0] + at, tl.where(window.present, nan_unless(window.defined, result), filled))
-    else:
-        for side in tl.static_range(len(ranks)):
-            position = window.start + tl.load(offsets + window.sorted_at + ranks[side])
-            used = window.defined & (result == result) & (between if side == 1 else True)
-            if grad is None:
-                tl.store(outputs[2 * side] + at, tl.where(used, position, -1))
-                tl.store(outputs[2 * side + 1] + at, weights[side])
-            else:
-                amount = tl.load(grad + at).to(result.dtype) * weights[side]
-                tl.atomic_add(outputs[0] + window.row * length + position, amount, used & window.is_first, "relaxed")
+    return [search[0] + _kth_one(_members(leaves, search), search[3]) for search in searches]
 
 
 @triton.jit
@@ -187,40 +73,13 @@ def _toward_value(level: tl.tensor, search: tl.tuple, upper: tl.tensor, half: tl
     return _descend(search[:3], ones, upper, half) + [search[3] + tl.where(upper, lower, 0)]
 
 
-@triton.jit(do_not_specialize=[*_UNSPECIALISED, "row_stride", "ascending", "pct"])
-def rank_kernel(
-    output: tl.tensor,
-    x: tl.tensor,
-    row_stride: tl.int64,
-    values: tl.tensor,
-    tree: tl.tensor,
-    leaves: tl.tensor,
-    bounds: tl.tuple,
-    length: tl.tensor,
-    per_series: tl.tensor,
-    stride: tl.tensor,
-    origin: tl.tensor,
-    levels: tl.tensor,
-    before: tl.tensor,
-    after: tl.tensor,
-    min_periods: tl.tensor,
-    among_ties: tl.float32,
-    ascending: tl.tensor,
-    pct: tl.tensor,
-    fill: tl.float64,
-    PROPAGATE: tl.constexpr,
-    BLOCK: tl.constexpr,
-) -> None:
-    """`among_ties` runs from 0 for the least rank of equal values to 1 for the greatest."""
-    geometry = [length, per_series, stride, origin, levels, before, after, min_periods]
-    window = _window(tree, bounds, geometry, PROPAGATE, BLOCK)
-    ranked = tl.minimum(window.position, window.start + window.high - 1)
-    value = tl.load(x + window.row * row_stride + ranked, ranked >= 0, float("nan")).to(values.dtype.element_ty)
-    values += window.sorted_at
-    # One search ends at the first of the section's equal values, and one at the last.
-    first = [window.low * 0, window.low, window.high, window.low * 0]
+@triton.jit
+def _standing(
+    level: tl.tensor, leaves: tl.tensor, ends: tl.tuple, values: tl.tensor, value: tl.tensor, levels: tl.tensor
+) -> tl.tuple:
+    """One search ends at the first of the section's equal values, and one at the last."""
+    first = [ends[0] * 0, ends[0], ends[1], ends[0] * 0]
     last = first
-    level = window.missing_level
     half = 1 << (levels - 1)
     while half >= RUN:
         level -= (1 << (levels - RUN_BITS)) + 1
@@ -231,13 +90,64 @@ def rank_kernel(
     for bit in tl.static_range(RUN_BITS - 1, -1, -1):
         lowest = tl.where(tl.load(values + lowest + ((1 << bit) - 1)) < value, lowest + (1 << bit), lowest)
         highest = tl.where(tl.load(values + highest + (1 << bit)) <= value, highest + (1 << bit), highest)
-    leaves += window.sorted_at
     less = first[3] + first[2] - first[1] - popcount(_members(leaves, first) >> (lowest - first[0]).to(tl.uint32))
     not_more = last[3] + popcount(_members(leaves, last) << (last[0] - highest + (RUN - 1)).to(tl.uint32))
-    ahead = tl.where(ascending != 0, less, window.count - not_more)
-    rank = (ahead + 1).to(value.dtype) + among_ties * (not_more - less - 1).to(value.dtype)
-    if pct != 0:
-        rank = (rank.to(tl.float64) / window.count.to(tl.float64)).to(value.dtype)
-    rank = nan_unless(window.defined & (value == value if PROPAGATE else is_finite(value)), rank)
-    filled = tl.full([], fill, tl.float64).to(rank.dtype)
-    tl.store(output + window.row * length + window.position, tl.where(window.present, rank, filled))
+    return [less, not_more]
+
+
+@triton.jit(do_not_specialize=[*GEOMETRY, "per_series", "stride", "levels", "blocks"])
+def query_kernel(
+    outputs: tl.tuple,
+    grads: tl.tuple,
+    x: tl.tuple,
+    limits: tl.tuple,
+    length: tl.tensor,
+    skip: tl.tensor,
+    count: tl.tensor,
+    before: tl.tensor,
+    after: tl.tensor,
+    longest: tl.tensor,
+    least: tl.float64,
+    fill: tl.float64,
+    q: tl.float64,
+    SELECT: tl.constexpr,
+    index: tl.tuple,
+    per_series: tl.tensor,
+    stride: tl.tensor,
+    per_position: tl.float64,
+    levels: tl.tensor,
+    blocks: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A window is looked up in the last section that starts at or before it. `per_position` is 1 / `stride`."""
+    INDEX: tl.constexpr = SELECT.index
+    numbers = [tl.full([], number, tl.float64) for number in (least, fill, q)]
+    row = (tl.program_id(0) // blocks).to(tl.int64)
+    wanted = skip + (tl.program_id(0) % blocks).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
+    asked = selecting.ask(limits, row, wanted, True, [length, skip, count, before, after, longest], numbers, SELECT)
+    section = ((asked.low.to(tl.float64) + 0.5) * tl.full([], per_position, tl.float64)).to(INDEX)
+    section = tl.minimum(section, per_series - 1)
+    start = section * stride
+    ends = [(end - start).to(tl.int32) for end in (asked.low, asked.high)]
+    section += row * per_series
+    level = level_of(index[1], section, levels, levels)
+    values, leaves = index[0] + (section << levels), index[2] + (section << levels)
+    missing = ones_before(level, ends[1]) - ones_before(level, ends[0])
+    window = selecting.window_of(asked, ends[1] - ends[0] - missing)
+    if SELECT.ends == 0:
+        own = SELECT.key.of([tl.load(address(x, row, asked.ranked))], numbers)
+        standing = _standing(level, leaves, ends, values, own[0], levels)
+        if len(limits) > 2:  # A query may rank a value from outside the section, beyond all that the searches meet.
+            less = tl.where(tl.load(values + ((1 << levels) - 1)) < own[0], standing[1], standing[0])
+            standing = [less, tl.where(tl.load(values) <= own[0], standing[1], 0)]
+        selecting.write(outputs[0], asked, SELECT.finish(window, standing, own, numbers)[0])
+    else:
+        ENDS: tl.constexpr = SELECT.ends
+        ranks = _kth_ranks(level, leaves, ends, SELECT.places(window, numbers)[:ENDS], levels)
+        picked = [tl.load(values + rank) for rank in ranks]
+        picked = [picked[0], picked[ENDS - 1]]
+        if len(grads) == 0:
+            selecting.write(outputs[0], asked, SELECT.finish(window, picked, numbers)[0])
+        else:
+            positions = [start + tl.load(index[3] + (section << levels) + rank) for rank in ranks]
+            selecting.write_shares(outputs, grads[0], asked, [window, picked], positions, numbers, SELECT)
