@@ -7,14 +7,14 @@ from torch import Tensor
 
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists
+from trollfn._ops.reach import backend_adding_at_values, covered_by, reach_of, with_covered
 from trollfn._ops.registration import given
-from trollfn._ops.windows import LIMITS, WINDOWS, bounded_cover, compact, with_extents
+from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
 from trollfn._options import Windows
 from trollfn._statistics.order import Numbers, Setting
 from trollfn._statistics.robust import STATISTICS, for_kernels, gradient_of, value_of
 from trollfn._tensor.basics import widest
-from trollfn._tensor.extents import Extent, extent_of
-from trollfn._tensor.whole_windows import in_turn, slots_for
+from trollfn._tensor.whole_windows import Covered, in_turn
 from trollfn._trace.intrinsics import is_finite
 from trollfn._trace.reductions import index_dtype
 
@@ -34,30 +34,30 @@ def _as_tensors(numbers: Numbers, x: Tensor) -> list[Tensor]:
 
 
 def _for_kernels(inputs: Tensors, name: str, windows: Windows, pulls: bool) -> tuple[Any, ...] | None:
-    """The engine, its form and its cover, if one serves."""
-    x, backend = inputs[0], backend_of(inputs[0])
-    if backend == "tensor" or (pulls and backend == "triton" and torch.are_deterministic_algorithms_enabled()):
+    """The engine, its form and its reach, if one serves."""
+    x, backend = inputs[0], (backend_adding_at_values if pulls else backend_of)(inputs[0])
+    if backend == "tensor":
         return None
-    extent = extent_of(compact(windows))
-    slots = slots_for(extent, x.shape[-1])
+    reach = reach_of(x, windows)
+    slots = max(reach.longest, 1)
     slots += -slots % (4 if slots <= 32 else 8)  # Windows of about one size share a kernel.
     if slots > MOST_SLOTS:
         return None
-    form = for_kernels(name, _setting(x, windows), slots, pulls)
-    return engines(backend, "whole_windows"), form, bounded_cover(x, extent, windows.skip)
+    form = for_kernels(name, _setting(x, windows), slots, pulls, reach.has_least)
+    return engines(backend, "whole_windows"), form, reach
 
 
 def _write(outputs: Tensors, inputs: Tensors, name: str, proportion: float, windows: Windows) -> None:
     numbers, setting = _numbers(proportion, windows), _setting(inputs[0], windows)
     if found := _for_kernels(inputs, name, windows, False):
-        engine, form, cover = found
-        engine.write(outputs[0], form, inputs, cover, numbers)
+        engine, form, reach = found
+        engine.write(outputs[0], form, inputs, reach, numbers)
         return
     scalars = _as_tensors(numbers, inputs[0])
-    for (output, *chunk), extent in with_extents([*outputs, *inputs], windows):
-        for held in in_turn(output, extent, windows.skip):
+    for (*chunk, output), covered in with_covered([*inputs, *outputs], windows):
+        for held in in_turn(chunk[0], covered, windows.skip):
             series = [held.of(each).to(setting.real) for each in chunk]
-            output[..., held.outputs] = value_of(name, setting, series, held.sizes, scalars)[0]
+            output[..., held.outputs] = value_of(name, setting, series, held.sizes, held.with_least(scalars))[0]
 
 
 def _write_gradient(
@@ -68,24 +68,24 @@ def _write_gradient(
         for each in given(*gradients):
             each.zero_()
     elif found := _for_kernels(inputs, name, windows, True):
-        engine, form, cover = found
-        engine.write_gradient(gradient, form, grads[0], x, cover, numbers)
+        engine, form, reach = found
+        engine.write_gradient(gradient, form, grads[0], x, reach, numbers)
     else:
         setting, scalars = _setting(x, windows), _as_tensors(numbers, x)
-        for (output, grad, chunk), extent in with_extents([gradient, *grads, x], windows):
+        for (output, grad, chunk), covered in with_covered([gradient, *grads, x], windows):
             total = torch.zeros_like(output, dtype=setting.real)
-            for held in in_turn(output, extent):
+            for held in in_turn(output, covered):
                 values, cotangent = held.of(chunk).to(setting.real), grad[..., held.outputs]
-                held.add_to(total, gradient_of(name, setting, values, held.sizes, cotangent, scalars))
+                held.add_to(total, gradient_of(name, setting, values, held.sizes, cotangent, held.with_least(scalars)))
             output.copy_(total)
 
 
-def _with_slopes(inputs: Tensors, name: str, setting: Setting, extent: Extent, numbers: Tensors) -> Tensor:
+def _with_slopes(inputs: Tensors, name: str, setting: Setting, covered: Covered, scalars: Tensors) -> Tensor:
     """Each of these statistics is linear between ties, so its slopes are all the derivatives that it has."""
     x, pieces = inputs[0], []
     moving = (x - x.detach()).where(is_finite(x), 0)
-    for held in in_turn(x, extent):
-        series = [held.of(each.detach()) for each in inputs]
+    for held in in_turn(x, covered):
+        series, numbers = [held.of(each.detach()) for each in inputs], held.with_least(scalars)
         (value,) = value_of(name, setting, series, held.sizes, numbers)
         if STATISTICS[name].slopes is not None:
             slopes = gradient_of(name, setting, series[0], held.sizes, torch.ones_like(value), numbers)
@@ -97,15 +97,16 @@ def _with_slopes(inputs: Tensors, name: str, setting: Setting, extent: Extent, n
 def _composite(inputs: Tensors, name: str, proportion: float, windows: Windows) -> Tensors:
     x, setting = inputs[0], _setting(inputs[0], windows)
     series, numbers = [each.to(setting.real) for each in inputs], _as_tensors(_numbers(proportion, windows), x)
-    return [_with_slopes(series, name, setting, extent_of(windows), numbers).to(x.dtype)]
+    return [_with_slopes(series, name, setting, covered_by(x, windows), numbers).to(x.dtype)]
 
 
 whole_op = define_of_lists(
     "whole_windows",
     f"{LIMITS}, str name, float proportion, ScalarType acc_dtype, {WINDOWS}",
     record=Windows,
-    allocate=lambda inputs, *options: [torch.empty_like(inputs[0])],
+    allocate=lambda inputs, name, proportion, windows: [new_output(inputs[0], windows)],
     write=_write,
     composite=_composite,
     write_gradient=_write_gradient,
+    define=define_twins,
 )

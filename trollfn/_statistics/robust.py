@@ -158,14 +158,15 @@ def gradient_of(name: str, setting: Setting, x: Vector, size: Tensor, grad: Tens
 
 
 @functools.cache
-def for_kernels(name: str, setting: Setting, slots: int, pulls: bool) -> WholeWindows:
-    def value(values: Values, size: Values, grads: Values, numbers: Values) -> Values:
+def for_kernels(name: str, setting: Setting, slots: int, pulls: bool, has_least: bool) -> WholeWindows:
+    def value(values: Values, window: Values, grads: Values, numbers: Values) -> Values:
+        size, numbers = window[0], [window[1].to(setting.wide), *numbers[1:]] if has_least else numbers
         series = [Column(values[start : start + slots]) for start in range(0, len(values), slots)]
         if pulls:
-            return list(gradient_of(name, setting, series[0], size[0], grads[0], numbers))
-        return value_of(name, setting, series, size[0], numbers)
+            return list(gradient_of(name, setting, series[0], size, grads[0], numbers))
+        return value_of(name, setting, series, size, numbers)
 
     real, numbers = setting.real, [setting.wide] * len(Numbers._fields)
-    values = [real] * slots * STATISTICS[name].series
-    program = trace(value, real, values=values, size=[setting.index], grads=[real] * pulls, numbers=numbers)
+    values, window = [real] * slots * STATISTICS[name].series, [setting.index] * (1 + has_least)
+    program = trace(value, real, values=values, window=window, grads=[real] * pulls, numbers=numbers)
     return WholeWindows(real, setting.index, slots, program)

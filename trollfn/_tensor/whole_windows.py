@@ -1,32 +1,38 @@
 """The whole-window engine: the values of some windows at a time, along a new first dimension."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from trollfn._tensor.basics import taken
-from trollfn._tensor.extents import Extent
+from trollfn._tensor.extents import Asked, Extent
 
 _CPU_CHUNK, _CHUNK = 2**19, 2**24  # values of windows
+Covered = Extent | Asked
 
 
-def slots_for(extent: Extent, length: int) -> int:
-    return max(1, min(extent.before + extent.after + 1, length))
+def slots_for(covered: Covered, length: int) -> int:
+    return max(1, min(covered.longest if isinstance(covered, Asked) else covered.before + covered.after + 1, length))
 
 
 class Held(NamedTuple):
-    """The windows of the `outputs`. `positions` and `inside` are [..., output, slot]."""
+    """The windows of the `outputs`. `positions` and `inside` are [..., output, slot]. Only queries have a `least`."""
 
     outputs: slice
     positions: Tensor
     inside: Tensor
+    own: Tensor
+    least: Tensor | None
 
     @property
     def sizes(self) -> Tensor:
         return self.inside.sum(-1)
+
+    def with_least(self, numbers: Sequence[Tensor]) -> Sequence[Tensor]:
+        return numbers if self.least is None else [self.least.to(numbers[0].dtype), *numbers[1:]]
 
     def of(self, x: Tensor, padding: float = math.nan) -> Tensor:
         values: Tensor = taken(x, self.positions.flatten(-2)).unflatten(-1, self.positions.shape[-2:])
@@ -37,12 +43,15 @@ class Held(NamedTuple):
         total.scatter_add_(-1, self.positions.expand_as(values).flatten(-2), values.flatten(-2))
 
 
-def in_turn(x: Tensor, extent: Extent, skip: int = 0) -> Iterator[Held]:
+def in_turn(x: Tensor, covered: Covered, skip: int = 0) -> Iterator[Held]:
     length = x.shape[-1]
-    slots, (low, high) = slots_for(extent, length), extent.bounds(torch.arange(length, device=x.device))
+    steps = torch.arange(length, device=x.device)
+    slots, (low, high) = slots_for(covered, length), covered.bounds(steps)
+    own, least = (covered.own, covered.least) if isinstance(covered, Asked) else (steps, None)
     count = max(1, (_CPU_CHUNK if x.is_cpu else _CHUNK) * length // (slots * x.numel()))
-    for start in range(skip, length, count):
+    for start in range(skip, own.shape[-1], count):
         outputs = slice(start, start + count)
         positions = low[..., outputs, None] + torch.arange(slots, device=x.device)
         positions = positions[(None,) * (x.ndim + 1 - positions.ndim)]
-        yield Held(outputs, positions.clamp(max=length - 1), positions < high[..., outputs, None])
+        inside, leasts = positions < high[..., outputs, None], None if least is None else least[..., outputs]
+        yield Held(outputs, positions.clamp(max=length - 1), inside, own[..., outputs], leasts)

@@ -45,7 +45,7 @@ class Ranks:
 class WholeWindows:
     """For windows of at most so many `slots`. Those beyond a window's end hold NaN.
 
-    program(each series' slots, [its size], any cotangent): the output, or the gradient by each slot of one series.
+    program(each series' slots, [its size, any least], any cotangent): the output, or the gradient by each slot of one.
     """
 
     real: torch.dtype

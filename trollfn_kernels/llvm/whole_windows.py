@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from trollfn._trace.covers import Cover
+from trollfn._trace.reach import Reach
 from trollfn._trace.reductions import Dtypes
 from trollfn._trace.selections import WholeWindows
 from trollfn_kernels.layouts import cdiv
@@ -31,13 +32,15 @@ class _Settings(NamedTuple):
     before: int
     after: int
     skip: int
+    length: int
+    outputs: int
 
 
 def _held(code: Kernel, form: WholeWindows, row: Row, low: Value, size: Value, slides: bool) -> list[Value]:
     """By way of scratch, so that the code of a load is written once."""
     slots = code.array(form.slots, form.real, code.lanes)
     for slot in code.range(0, form.slots):
-        position = (low + slot).clamp(0, code.length - 1)
+        position = (low + slot).clamp(0, code.settings.length - 1)
         slots[slot] = where(slot < size, row.load_run(position) if slides else row.load(position), math.nan)
     return [slots[slot] for slot in range(form.slots)]
 
@@ -60,19 +63,19 @@ def _kernel(target: machine.Target, form: WholeWindows, numbers: int, *groups: D
     code = Kernel(target, _Settings, groups, numbers=numbers)
     settings = code.settings
     for series, part in turns.tasks_of(code):
-        (output,), inputs, grads, bounds = code.rows(series)
-        stop = ((part + 1) * settings.stretch).at_most(code.length)
+        (output,), inputs, grads, limits = code.rows(series)
+        stop = ((part + 1) * settings.stretch).at_most(settings.outputs)
         for first in code.range((part * settings.stretch).at_least(settings.skip), stop, code.lanes):
             positions = (first + code.iota()).at_most(stop - 1)
-            given = [each.load_run(positions).to(positions.dtype) for each in bounds]
+            given = [each.load_run(positions).to(positions.dtype) for each in limits]
             low, high = (
-                each.clamp(0, code.length)
-                for each in given or (positions - settings.before, positions + settings.after + 1)
+                each.clamp(0, settings.length)
+                for each in given[:2] or (positions - settings.before, positions + settings.after + 1)
             )
             size = (high - low).at_least(0)
-            values = [value for row in inputs for value in _held(code, form, row, low, size, not bounds)]
+            values = [value for row in inputs for value in _held(code, form, row, low, size, not limits)]
             results = written(
-                code, form.program, values, [size], [row.load_run(positions) for row in grads], code.numbers
+                code, form.program, values, [size, *given[3:]], [row.load_run(positions) for row in grads], code.numbers
             )
             if grads:
                 _add(code, form, output, results, low, where(first + code.iota() < stop, size, 0))
@@ -82,23 +85,30 @@ def _kernel(target: machine.Target, form: WholeWindows, numbers: int, *groups: D
 
 
 def _run(
-    form: WholeWindows, output: Tensor, inputs: Group, grads: Group, cover: Cover, numbers: Sequence[float]
+    form: WholeWindows, output: Tensor, inputs: Group, grads: Group, reach: Reach, numbers: Sequence[float]
 ) -> None:
-    groups, length = ([output], inputs, grads, cover.limits), output.shape[-1]
+    groups, length, count = (
+        ([output], inputs, grads, reach.limits),
+        inputs[0].shape[-1],
+        (grads or [output])[0].shape[-1],
+    )
     kernel = _kernel(machine.host(), form, len(numbers), *map(dtypes_of, groups))
-    stretch = turns.stretch_for(length, cover, STRETCH)
-    parts, tensors = cdiv(length, stretch), [each for group in groups for each in group]
-    for turn, tasks in turns.turns(output.numel() // length, parts):
-        settings = _Settings(parts, stretch, turn, cover.before, cover.after, cover.skip)
-        launch(kernel, tasks, settings, tensors, (), numbers, effort=form.slots)
+    if reach.has_queries:  # Any two may overlap, so one task adds up a whole series' gradient.
+        stretch = count if grads else STRETCH
+    else:
+        stretch = turns.stretch_for(length, Cover(reach.before, reach.after), STRETCH)
+    parts, tensors = cdiv(count, stretch), [each for group in groups for each in group]
+    for turn, tasks in turns.turns(output.shape[:-1].numel(), parts):
+        settings = _Settings(parts, stretch, turn, reach.before, reach.after, reach.skip, length, count)
+        launch(kernel, tasks, settings, tensors, (), numbers, effort=form.slots * count / output.shape[-1])
 
 
-def write(output: Tensor, form: WholeWindows, inputs: Group, cover: Cover, numbers: Sequence[float]) -> None:
-    _run(form, output, inputs, (), cover, numbers)
+def write(output: Tensor, form: WholeWindows, inputs: Group, reach: Reach, numbers: Sequence[float]) -> None:
+    _run(form, output, inputs, (), reach, numbers)
 
 
 def write_gradient(
-    output: Tensor, form: WholeWindows, grad: Tensor, x: Tensor, cover: Cover, numbers: Sequence[float]
+    output: Tensor, form: WholeWindows, grad: Tensor, x: Tensor, reach: Reach, numbers: Sequence[float]
 ) -> None:
     with adding_up([output], form.real) as (total,):
-        _run(form, total, [x], [grad], cover, numbers)
+        _run(form, total, [x], [grad], reach, numbers)

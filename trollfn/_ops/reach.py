@@ -1,0 +1,38 @@
+"""For the ops that read every value of a window: what the outputs cover, be they queries or not."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._ops.backend import Backend, backend_of
+from trollfn._ops.windows import bounded_cover, compact, queries_of, with_extents, with_queries
+from trollfn._options import Windows
+from trollfn._tensor.extents import asked_of, extent_of
+from trollfn._tensor.whole_windows import Covered, slots_for
+from trollfn._trace.reach import Reach
+
+
+def covered_by(x: Tensor, windows: Windows) -> Covered:
+    return extent_of(windows) if windows.own is None else asked_of(x, windows).tightened()
+
+
+def with_covered(tensors: Sequence[Tensor], windows: Windows) -> Iterator[tuple[Sequence[Tensor], Covered]]:
+    """In chunks. The first tensor is as long as the series."""
+    return (with_extents if windows.own is None else with_queries)(tensors, windows)
+
+
+def reach_of(x: Tensor, windows: Windows) -> Reach:
+    """With times or queries, this may sync the device."""
+    if windows.own is not None:
+        longest, *limits = queries_of(x, windows, is_tight=True)
+        return Reach(windows.before, windows.after, longest, 0, [each for each in limits if each is not None])
+    extent = extent_of(compact(windows))
+    before, after, bounds, skip = bounded_cover(x, extent, windows.skip)
+    return Reach(before, after, slots_for(extent, x.shape[-1]), skip, bounds)
+
+
+def backend_adding_at_values(x: Tensor) -> Backend:
+    """A GPU's threads would add in any order."""
+    backend = backend_of(x)
+    return "tensor" if backend == "triton" and torch.are_deterministic_algorithms_enabled() else backend
