@@ -54,6 +54,10 @@ CALLS = {
     "sorted lanes": _call("rolling_median", 21),
     "counting lanes": _call("rolling_rank", 21),
     "sections": _call("rolling_median", 700),
+    "passes": _call("rolling_mad", 9, center=True),
+    "weights in segments": _call("rolling_weighted_mean", 9, "segments"),
+    "marks": _call("rolling_nunique", 9, "times"),
+    "lags": _call("pct_change", 6, "segments"),
     "section ranks": _call("rolling_rank", 40, "times"),
 }
 LAYOUTS = {

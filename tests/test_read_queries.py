@@ -8,12 +8,16 @@ import torch
 from tests.cases import BY_ID, assert_matches, awkward, gappy, gradients
 from tests.guards import Guards
 from trollfn._api.checks import UNBOUNDED
+from trollfn._ops.statistics import window_op
+from trollfn._ops.weighted import weighted_op
 from trollfn._ops.whole_windows import whole_op
 from trollfn._options import Windows
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
 OPS = {
+    "mad": lambda x, windows: window_op(x, None, ["mad"], windows)[0],
+    "nunique": lambda x, windows: window_op(x, None, ["nunique"], windows)[0],
     "trimmed_mean": lambda x, windows: whole_op([x], "trimmed_mean", 0.25, windows)[0],
     "median_abs_deviation": lambda x, windows: whole_op([x], "median_abs_deviation", 0.0, windows)[0],
     "spearman": lambda x, windows: whole_op([x, x.detach().flip(-1)], "spearman", 0.0, windows)[0],
@@ -99,3 +103,19 @@ def test_no_query_leads_a_kernel_out_of_its_memory(name, at_end, compiled_cpu):
         wild, inside = placed(wild, guards.copy), guards.copy(x)
         got = OPS[name](inside, wild), *gradients(lambda x: OPS[name](x, wild), [inside], torch.ones(2, 37))
     assert_matches(got[0], OPS[name](x, tame))
+
+
+@pytest.mark.parametrize("name", ["weighted_sum", "weighted_mean"])
+@pytest.mark.parametrize(("before", "after", "step"), [(4, 0, 3), (3, 2, 1), (5, -1, 7)])
+def test_weighted_windows_take_a_step_as_queries(name, before, after, step, backend):
+    x, weights = gappy(2, 30), torch.rand(before + after + 1, dtype=torch.float64) + 0.5
+    own = torch.arange(0, 30, step, dtype=torch.int32)[None]
+    limits = {"low": (own - before).clamp(min=0), "high": (own + after + 1).clamp(max=30), "own": own}
+    windows = placed(Windows(before, after, 2, **limits), backend.put)
+    options = {"min_periods": 2, "step": step, "center": after > 0, "closed": "left" if after < 0 else "right"}
+    check(
+        lambda x, weights: weighted_op(x, weights[None], name == "weighted_mean", windows),
+        lambda x, weights: BY_ID[f"rolling_{name}"].expected(x, weights=weights, window=len(weights), **options),
+        [x, weights],
+        backend.put,
+    )

@@ -8,7 +8,8 @@ from torch import Tensor
 from trollfn._ops.backend import Backend, backend_of
 from trollfn._ops.windows import bounded_cover, compact, queries_of, with_extents, with_queries
 from trollfn._options import Windows
-from trollfn._tensor.extents import asked_of, extent_of
+from trollfn._tensor.basics import unexpanded
+from trollfn._tensor.extents import Ranges, asked_of, extent_of
 from trollfn._tensor.whole_windows import Covered, slots_for
 from trollfn._trace.reach import Reach
 
@@ -30,6 +31,12 @@ def reach_of(x: Tensor, windows: Windows) -> Reach:
     extent = extent_of(compact(windows))
     before, after, bounds, skip = bounded_cover(x, extent, windows.skip)
     return Reach(before, after, slots_for(extent, x.shape[-1]), skip, bounds)
+
+
+def holders_of(reach: Reach) -> Reach:
+    """For each position, the outputs that cover it. They are not queries."""
+    bounds = Ranges(reach.before, reach.after, *map(unexpanded, reach.limits)).holders()[2:] if reach.limits else ()
+    return Reach(reach.after, reach.before, reach.longest, 0, [each.expand(reach.limits[0].shape) for each in bounds])
 
 
 def backend_adding_at_values(x: Tensor) -> Backend:

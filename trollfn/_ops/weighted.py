@@ -6,20 +6,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops.registration import Op, define, pulled_back
-from trollfn._ops.windows import LIMITS, WINDOWS, with_extents
+from trollfn._ops import passes
+from trollfn._ops.registration import Op, pulled_back
+from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
 from trollfn._options import Windows
-from trollfn._tensor import weighted as tensor_ops
-from trollfn._tensor.extents import extent_of
+from trollfn._statistics.unmerged import weighted
+
+
+def _wide_enough(x: Tensor, weights: Tensor, windows: Windows) -> Windows:
+    """The schema has no `acc_dtype`, so the weights' dtype stands for it."""
+    return windows._replace(acc_dtype=torch.float64 if torch.float64 in (x.dtype, weights.dtype) else torch.float32)
 
 
 def _composite(x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> Tensor:
-    return tensor_ops.evaluate(x, weights, normalise, windows, extent_of(windows)).to(x.dtype)
+    return passes.composite(weighted(windows.propagate, normalise).value, x, [weights], windows).to(x.dtype)
 
 
 def _write(output: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> None:
-    for (chunk, series, their_weights), extent in with_extents([output, x, weights], windows):
-        chunk.copy_(tensor_ops.evaluate(series, their_weights, normalise, windows, extent))
+    passes.write(output, weighted(windows.propagate, normalise).value, x, [weights], _wide_enough(x, weights, windows))
 
 
 def _allocate_gradient(grad: Tensor, x: Tensor, weights: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
@@ -29,27 +33,21 @@ def _allocate_gradient(grad: Tensor, x: Tensor, weights: Tensor, *options: Any) 
 def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows
 ) -> None:
-    total = torch.zeros_like(outputs[1], dtype=torch.promote_types(weights.dtype, torch.float32))
-    tensors = [outputs[0], total, grad, x, weights]
-    for (by_x, by_weights, grad_chunk, series, their_weights), extent in with_extents(tensors, windows):
-        results = tensor_ops.pull_back(grad_chunk, series, their_weights, normalise, windows, extent)
-        by_x.copy_(results[0])
-        by_weights.add_(results[1].sum_to_size(by_weights.shape))
-    outputs[1].copy_(total)
+    passes.write_gradients(
+        outputs, weighted(windows.propagate, normalise), grad, x, [weights], _wide_enough(x, weights, windows)
+    )
 
 
-weighted_op = define(
+weighted_op = define_twins(
     f"window_weighted(Tensor x, Tensor weights, {LIMITS}, bool normalise, {WINDOWS}) -> Tensor",
-    record=Windows,
-    allocate=lambda x, *rest: torch.empty_like(x),
+    allocate=lambda x, weights, normalise, windows: new_output(x, windows),
     write=_write,
     composite=_composite,
     backward=lambda grads, call: _gradient_op(*grads, *call.arguments),
 )
-_gradient_op: Op = define(
+_gradient_op: Op = define_twins(
     f"window_weighted_backward(Tensor grad, Tensor x, Tensor weights, {LIMITS}, bool normalise, {WINDOWS})"
     " -> (Tensor, Tensor)",
-    record=Windows,
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=lambda grad, *arguments: tuple(pulled_back(_composite, [grad], arguments)[:2]),
