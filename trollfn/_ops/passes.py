@@ -70,10 +70,10 @@ def _gather(gradient: Tensor, statistic: Differentiable, operands: Operands, rea
 def write_gradients(
     outputs: Sequence[Tensor], statistic: Differentiable, grad: Tensor, x: Tensor, weights: Values, windows: Windows
 ) -> None:
-    """By x, and by any weights."""
+    """By x, and by the weights if there is an output for them."""
     backend = backend_of(x) if windows.own is None else backend_adding_at_values(x)
     real = widest(x.device) if backend == "tensor" else windows.acc_dtype
-    by_weights = [x.new_zeros((*x.shape[:-1], each.shape[-1]), dtype=real) for each in weights]
+    by_weights = [x.new_zeros((*x.shape[:-1], each.shape[-1]), dtype=real) for each in outputs[1:]]
     tensors, count = [outputs[0], x, grad, *weights, *by_weights], len(weights)
     if backend == "tensor":
         for (gradient, series, cotangent, *rest), covered in with_covered(tensors, windows):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._ops import passes
-from trollfn._ops.registration import Op, pulled_back
+from trollfn._ops.registration import Call, Op, pulled_back
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
 from trollfn._options import Windows
 from trollfn._statistics.unmerged import weighted
@@ -33,9 +33,13 @@ def _allocate_gradient(grad: Tensor, x: Tensor, weights: Tensor, *options: Any) 
 def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows
 ) -> None:
-    passes.write_gradients(
-        outputs, weighted(windows.propagate, normalise), grad, x, [weights], _wide_enough(x, weights, windows)
-    )
+    statistic = weighted(windows.propagate, normalise, len(outputs) > 1)
+    passes.write_gradients(outputs, statistic, grad, x, [weights], _wide_enough(x, weights, windows))
+
+
+def _backward(grads: Sequence[Tensor | None], call: Call) -> Sequence[Tensor]:
+    arguments = *grads, *call.arguments
+    return _gradient_op(*arguments) if call.needs_grad[1] else [_fixed_gradient_op(*arguments)]
 
 
 weighted_op = define_twins(
@@ -43,7 +47,7 @@ weighted_op = define_twins(
     allocate=lambda x, weights, normalise, windows: new_output(x, windows),
     write=_write,
     composite=_composite,
-    backward=lambda grads, call: _gradient_op(*grads, *call.arguments),
+    backward=_backward,
 )
 _gradient_op: Op = define_twins(
     f"window_weighted_backward(Tensor grad, Tensor x, Tensor weights, {LIMITS}, bool normalise, {WINDOWS})"
@@ -51,4 +55,12 @@ _gradient_op: Op = define_twins(
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=lambda grad, *arguments: tuple(pulled_back(_composite, [grad], arguments)[:2]),
+)
+# Weights that need no gradient spare most of the work.
+_fixed_gradient_op: Op = define_twins(
+    f"window_weighted_fixed_backward(Tensor grad, Tensor x, Tensor weights, {LIMITS}, bool normalise, {WINDOWS})"
+    " -> Tensor",
+    allocate=lambda grad, x, *rest: torch.empty_like(x),
+    write=lambda output, *arguments: _write_gradient([output], *arguments),
+    composite=lambda grad, *arguments: pulled_back(_composite, [grad], arguments)[0],
 )

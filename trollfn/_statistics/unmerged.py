@@ -114,9 +114,11 @@ def _side(x: Tensor, anchor: Tensor, offset: Tensor) -> Tensor:
 
 
 class Weighted(Differentiable):
-    def __init__(self, propagate: bool, normalise: bool) -> None:
+    """If it `learns`, working out the coefficients also adds up the gradient by the weights."""
+
+    def __init__(self, propagate: bool, normalise: bool, learns: bool = False) -> None:
         super().__init__(propagate)
-        self.normalise = normalise
+        self.normalise, self.learns = normalise, learns
 
     def _value(self, window: Window) -> tuple[Status, Tensor, Tensor | None]:
         """And what the weighted sum was divided by."""
@@ -136,15 +138,22 @@ class Weighted(Differentiable):
         return [status.answer(value, window.fill_value)]
 
     def coefficients(self, window: Window) -> Values:
-        """On the way it adds up the gradient by the weights."""
-        (status, value, divisor), (grad,), (raw,) = self._value(window), window.sides, window.values
+        (status, value, divisor), (grad,) = self._value(window), window.sides
         share = (grad if divisor is None else grad / divisor).where(status.passes & (value == value), 0)
-        x, one, moves = raw.where(is_finite(raw), 0), is_finite(raw).to(raw.dtype), status.passes & is_finite(value)
-        if divisor is not None:  # The distance from the mean, which `value` has rounded at the data's level.
-            x = x - value.where(moves, 0) * one
-            x = x - (window.totals(x * window.weight)[0] / divisor).where(moves, 0) * one
-        window.add_to_weights(x * share.where(moves, 0))
+        if self.learns:
+            moves = status.passes & is_finite(value)
+            window.add_to_weights(self._leverage(window, value, divisor, moves) * share.where(moves, 0))
         return [share]
+
+    @staticmethod
+    def _leverage(window: Window, value: Tensor, divisor: Tensor | None, moves: Tensor) -> Tensor:
+        """A value, or its distance from the mean. That takes a pass, since the mean was rounded at the data's level."""
+        (raw,) = window.values
+        x, one = raw.where(is_finite(raw), 0), is_finite(raw).to(raw.dtype)
+        if divisor is None:
+            return x
+        rough = x - value.where(moves, 0) * one
+        return rough - (window.totals(rough * window.weight)[0] / divisor).where(moves, 0) * one
 
     def pull(self, x: Tensor, weight: Tensor, coefficients: Values) -> Tensor:
         return coefficients[0] * weight
