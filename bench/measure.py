@@ -87,12 +87,7 @@ def _error(got: Sequence[Tensor], want: Sequence[Tensor]) -> float:
 
 
 def with_backward(call: Callable[[], Tensor], inputs: Sequence[Tensor], cotangent: Tensor) -> Callable[[], Any]:
-    def both() -> Any:
-        # On autograd's own thread the host's time varies widely, and can outlast the cheaper kernels.
-        with torch.autograd.set_multithreading_enabled(False):
-            return torch.autograd.grad(call(), inputs, cotangent)
-
-    return both
+    return lambda: torch.autograd.grad(call(), inputs, cotangent)
 
 
 def peak_bytes(call: Callable[[], object]) -> int:

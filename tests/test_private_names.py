@@ -13,6 +13,7 @@ def test_the_list_is_whole():
     imported = " ".join(re.findall(r"^from torch\S* import .*", source, re.MULTILINE))
     dotted = " ".join(re.findall(r"\b(?:torch|forward_ad|profiler)\.[\w.]+", source))
     used = set(re.findall(r"\b_[a-zA-Z]\w*", f"{imported} {dotted}")) | set(re.findall(r"pytree\.(tree_\w+)", source))
+    used |= set(re.findall(r"\.(_version)\b", source))
     listed = {part for name in NAMES for part in name.split(".") if part.startswith(("_", "tree_"))}
     assert used - {"_dynamo"} == listed  # trollfn only asks whether that one has been imported.
 

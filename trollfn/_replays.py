@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,9 +11,18 @@ from torch import Tensor
 Group = Sequence[Tensor]
 
 
+class Differentiated(NamedTuple):
+    """A call of an op that autograd recorded."""
+
+    rule: Callable[..., Sequence[Any]]
+    outputs: Group
+    inputs: Group
+
+
 class Recorded(NamedTuple):
     run: Callable[[Group], None]
     tensors: Group  # its operands, and then its buffers
+    call: Differentiated | None = None  # that made it
 
 
 _LAUNCHES: contextvars.ContextVar[list[Recorded] | None] = contextvars.ContextVar("launches", default=None)
@@ -24,6 +33,11 @@ def record(launch: Recorded) -> None:
     launches = _LAUNCHES.get()
     if launches is not None:
         launches[:] = [launch._replace(tensors=()) if launches else launch]
+
+
+def record_rule(call: Differentiated) -> None:
+    if launches := _LAUNCHES.get():
+        launches[0] = launches[0]._replace(call=call)
 
 
 @contextlib.contextmanager
@@ -42,16 +56,19 @@ def _ends(tensor: Tensor) -> tuple[int, int]:
 
 
 def replay_of(launch: Recorded, outputs: Group, inputs: Group) -> Callable[[Group], list[Tensor]] | None:
-    """From other inputs of the same layouts to new outputs, if the launch had just these tensors, in this order."""
+    """From other inputs of the same layouts to new outputs, if the launch had just these tensors."""
     run, ends = launch.run, [_ends(each) for each in (*outputs, *inputs)]
-    if list(map(_ends, launch.tensors)) != ends or len(set(ends)) < len(ends):
+    used = [_ends(each) for each in launch.tensors]
+    if sorted(used) != sorted(ends) or len(set(ends)) < len(ends):
         return None
+    order = [ends.index(each) for each in used]
     layouts = [(each.shape, each.stride(), each.dtype) for each in outputs]
     device = outputs[0].device
 
     def replay(inputs: Group) -> list[Tensor]:
         outputs = [torch.empty_strided(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in layouts]
-        run([*outputs, *inputs])
+        tensors = [*outputs, *inputs]
+        run([tensors[at] for at in order])
         return outputs
 
     return replay

@@ -55,11 +55,11 @@ def along_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
         if taker is not None:
             return taken_by(None, lambda: taker.take(entry, arguments, keywords))
         x = arguments[:series]
-        options = repeats.key_of((*arguments[series:], *keywords.values())) if repeats.may_repeat(x) else None
+        options = repeats.key_of((*arguments[series:], *keywords.values())) if repeats.are_plain(x) else None
         if options is None:
             return function(*arguments, **keywords)
-        slot = repeats.slot_for((function, options, *keywords), x)
-        return repeats.repeated(slot, x, lambda: [function(*arguments, **keywords)])[0]
+        key, dim = (function, options, *keywords), keywords.get("dim", -1)
+        return repeats.result_of(key, x, dim, lambda: function(*arguments, **keywords))
 
     # torch.compile counts its recompiles for each code object, so each function needs its own.
     call.__code__ = call.__code__.replace(co_name=function.__name__)

@@ -3,6 +3,7 @@
 `torch.library.custom_op` is not enough: under it `torch.func.grad` raises and `torch.func.jvp` returns zeros.
 So one `autograd.Function` is registered on two dispatch keys of the op. It serves reverse mode and vmap with
 fused ops. Forward mode runs the op's composite instead, which is plain tensor operations.
+Where reverse mode alone is watching, `on_tape` does the same work in a third of the time.
 
 The private names of torch's that this takes are listed in `_torch_names`.
 """
@@ -19,9 +20,11 @@ import torch
 from torch import Tensor
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
 from torch._C import _dispatch_keys, _dispatch_tls_local_include_set, _SetExcludeDispatchKeyGuard
+from torch._C import _dispatch_tls_is_dispatch_key_excluded as is_excluded
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad, profiler
 
+from trollfn import _replays as replays
 from trollfn._ops.schemas import Schema
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
@@ -34,6 +37,7 @@ _INERT = ("CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "ADInplac
 _INERT_KEYS = functools.reduce(
     operator.or_, (torch.DispatchKeySet(getattr(torch.DispatchKey, name)).raw_repr() for name in _INERT)
 )
+_AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 _VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 
 Op = Callable[..., Any]
@@ -49,6 +53,7 @@ class Call(NamedTuple):
 
 
 Backward = Callable[[Sequence[Tensor | None], Call], Sequence[Any]]
+Rule = Callable[..., Sequence[Any]]  # From the cotangents, a call's tensors and their `needs_grad`, to the gradients.
 
 
 def _untraced(function: Op) -> Op:
@@ -98,7 +103,7 @@ def recording_gradients() -> Iterator[None]:
     """Autograd, inside an op's implementation, where the dispatcher has turned it off."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
-        for key in (torch.DispatchKey.AutogradFunctionality, torch.DispatchKey.ADInplaceOrView):
+        for key in (_AUTOGRAD, torch.DispatchKey.ADInplaceOrView):
             stack.enter_context(_SetExcludeDispatchKeyGuard(key, False))
         stack.enter_context(torch.enable_grad())
         yield
@@ -114,6 +119,48 @@ def _batch_first(size: int, in_dims: Sequence[Any], arguments: Sequence[Any]) ->
     return [batched(each, dim) if isinstance(each, Tensor) else each for each, dim in pairs]
 
 
+def _rule(schema: Schema, backward: Backward, rest: Sequence[Any]) -> Rule:
+    """For a call whose spread arguments end in `rest`."""
+
+    def rule(grads: Sequence[Tensor | None], tensors: Sequence[Any], needs_grad: tuple[bool, ...]) -> Sequence[Any]:
+        call = Call(schema.packed(schema.gathered((*tensors, *rest))), needs_grad + (False,) * len(rest))
+        return schema.spread(backward(grads, call))[: len(tensors)]
+
+    return rule
+
+
+def _save(ctx: Any, rule: Rule, tensors: Sequence[Tensor | None]) -> None:
+    ctx.set_materialize_grads(False)
+    ctx.rule = rule
+    ctx.save_for_backward(*tensors)  # No output, so that those may be changed in place.
+
+
+def _gradients(ctx: Any, grads: Sequence[Tensor | None], first: int) -> tuple[Tensor | None, ...]:
+    """By each argument of the `autograd.Function`, whose tensors start at `first`."""
+    tensors, needs_grad = ctx.saved_tensors, ctx.needs_input_grad
+    wanted: list[Tensor | None] = [None] * len(needs_grad)
+    if given(*grads):
+        for at, result in enumerate(ctx.rule(grads, tensors, needs_grad[first : first + len(tensors)]), first):
+            wanted[at] = result if needs_grad[at] else None
+    return tuple(wanted)
+
+
+class Taped(torch.autograd.Function):
+    """torch.func cannot take this older form, which binds no signature."""
+
+    @staticmethod
+    def forward(ctx: Any, work: Op, rule: Rule, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        _save(ctx, rule, tensors)
+        return _as_tuple(work())
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        return _gradients(ctx, grads, 2)
+
+
+on_tape: Op = Taped.apply  # (work, rule, *tensors): the outputs of `work()`, which reverse mode takes back by `rule`
+
+
 def _rules(op: Op, schema: Schema, backward: Backward) -> type[torch.autograd.Function]:
     class Rules(torch.autograd.Function):
         @staticmethod
@@ -123,16 +170,11 @@ def _rules(op: Op, schema: Schema, backward: Backward) -> type[torch.autograd.Fu
 
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-            ctx.set_materialize_grads(False)
-            ctx.static = inputs[-schema.others :]
-            ctx.save_for_backward(*inputs[: -schema.others])  # No output, so that those may be changed in place.
+            _save(ctx, _rule(schema, backward, inputs[-schema.others :]), inputs[: -schema.others])
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-            call = Call(schema.packed(schema.gathered((*ctx.saved_tensors, *ctx.static))), ctx.needs_input_grad)
-            results = schema.spread(backward(grads, call)) if any(grad is not None for grad in grads) else ()
-            wanted = [result if needed else None for result, needed in zip(results, call.needs_grad, strict=False)]
-            return *wanted, *[None] * (len(call.needs_grad) - len(wanted))
+            return _gradients(ctx, grads, 0)
 
         @staticmethod
         def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
@@ -144,32 +186,46 @@ def _rules(op: Op, schema: Schema, backward: Backward) -> type[torch.autograd.Fu
     return Rules
 
 
-def is_unobserved(tensors: Sequence[Tensor]) -> bool:
-    """Whether no gradient, transform, mode, subclass, tracer or profiler has an interest in an op on `tensors`."""
-    keys, records = _dispatch_tls_local_include_set().raw_repr(), torch.is_grad_enabled()
+def _is_bare(tensors: Sequence[Tensor]) -> bool:
+    """Whether no transform, mode, subclass, tracer or profiler has an interest in an op on `tensors`."""
+    keys = _dispatch_tls_local_include_set().raw_repr()
     for each in tensors:
-        if records and each.requires_grad:
-            return False
         keys |= _dispatch_keys(each).raw_repr()
-    watched = forward_ad._current_level >= 0 or profiler._is_profiler_enabled
-    return not (keys & ~_INERT_KEYS or watched)
+    return not (keys & ~_INERT_KEYS or forward_ad._current_level >= 0 or profiler._is_profiler_enabled)
+
+
+def is_recorded(tensors: Sequence[Tensor]) -> bool:
+    """Whether reverse mode has an interest in an op on `tensors`."""
+    for each in tensors:
+        if each.requires_grad:
+            return torch.is_grad_enabled() and not is_excluded(_AUTOGRAD)
+    return False
+
+
+def is_unobserved(tensors: Sequence[Tensor]) -> bool:
+    return not is_recorded(tensors) and _is_bare(tensors)
 
 
 def may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
     return torch.compiler.is_compiling() or not is_unobserved(tensors)
 
 
+def is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether reverse mode, at most, has an interest in an op on `tensors`. Ask only outside torch.compile."""
+    return not torch.overrides.has_torch_function(tensors) and _is_bare(tensors)
+
+
 def may_skip_dispatch(tensors: Sequence[Tensor]) -> bool:
     """Whether a kernel may run on `tensors` with no op around it. Ask only outside torch.compile."""
-    return not torch.overrides.has_torch_function(tensors) and is_unobserved(tensors)
+    return not is_recorded(tensors) and is_plain(tensors)
 
 
-def _taking_packed(op: Op, schema: Schema, run: Op | None = None, shortcut: bool = False) -> Op:
+def _taking_packed(op: Op, schema: Schema, run: Op, recorded: Op, shortcut: bool) -> Op:
     def call(*arguments: Any) -> Any:
         # The dispatcher would drop the hint `skip`, which a stream sets and no composite does.
         is_worth_it = not torch.compiler.is_compiling() and (shortcut or getattr(arguments[-1], "skip", False))
-        if run is not None and is_worth_it and may_skip_dispatch(schema.tensors_in_packed(arguments)):
-            return run(*arguments)
+        if is_worth_it and is_plain(tensors := schema.tensors_in_packed(arguments)):
+            return recorded(*schema.flat(arguments)) if is_recorded(tensors) else run(*arguments)
         return op(*schema.flat(arguments))
 
     return call
@@ -240,6 +296,16 @@ def define(
         outputs = rules.apply(*schema.spread(flat))
         return outputs[0] if schema.is_single else outputs
 
+    def recorded(*flat: Any) -> Any:
+        spread = schema.spread(flat)
+        count = len(spread) - schema.others
+        while spread[count - 1] is None:
+            count -= 1
+        tensors, rule = spread[:count], _rule(schema, backward or by_composite, spread[count:])
+        outputs = on_tape(lambda: run(*schema.packed(flat)), rule, *tensors)
+        replays.record_rule(replays.Differentiated(rule, outputs, tensors))
+        return outputs[0] if schema.is_single else outputs
+
     def under_autograd(keys: torch.DispatchKeySet, *flat: Any) -> Any:
         needs_grad = False
         for each in schema.tensors(flat):
@@ -248,7 +314,7 @@ def define(
                 return decomposed(*flat)
             needs_grad |= each.requires_grad
         if needs_grad and torch.is_grad_enabled():
-            return through_rules(*flat)
+            return (recorded if keys.raw_repr() in _PLAIN_KEYS else through_rules)(*flat)
         with below_autograd():
             # Plain tensors do not need a second trip through the dispatcher.
             return run(*schema.packed(flat)) if keys.raw_repr() in _PLAIN_KEYS else op(*flat)
@@ -263,7 +329,7 @@ def define(
     LIBRARY.impl(name, _untraced(under_torch_func), _UNDER_TORCH_FUNC)
     if schema.starts_with_list:  # `is_grads_batched` loops over the batch for other ops, but cannot for these.
         LIBRARY.impl(name, _untraced(decomposed), "Batched")
-    return _taking_packed(op, schema, _untraced(run), shortcut)
+    return _taking_packed(op, schema, _untraced(run), _untraced(recorded), shortcut)
 
 
 def define_constant(text: str, *, allocate: Op, write: Op) -> Op:
@@ -282,4 +348,5 @@ def define_composite(text: str, composite: Op, record: type | None = None) -> Op
     schema, name = Schema(text, record), LIBRARY.define(text, tags=(torch.Tag.pt2_compliant_tag,))
     for key in ("CompositeImplicitAutograd", _VMAP_DECOMPOSITION):
         LIBRARY.impl(name, _untraced(_taking_flat(composite, schema)), key)
-    return _taking_packed(getattr(torch.ops.trollfn, name).default, schema)
+    op = getattr(torch.ops.trollfn, name).default
+    return lambda *arguments: op(*schema.flat(arguments))
