@@ -11,11 +11,13 @@ from trollfn._api import checks
 from trollfn._api.series import Series, as_a_step, name_of, prepare
 from trollfn._ops.ewm import ewm_op
 from trollfn._ops.ewm_joint import ewm_joint_op
+from trollfn._ops.gaps import elapsed_alphas_op
 from trollfn._ops.primitives import affine_op
 from trollfn._ops.times import elapsed_op
 from trollfn._options import Decay
 from trollfn._statistics.arithmetic import all_finite
 from trollfn._statistics.exponential_joint import FROM_INITIAL, FROM_PLAIN_MEAN
+from trollfn._statistics.timed import HALVINGS, alpha_of
 from trollfn._tensor.basics import shifted, widest
 
 Rate = float | Tensor | None
@@ -40,11 +42,6 @@ _FORMS = {
     "span": _Form("finite and at least 1", lambda span: (span >= 1) & (span < math.inf), lambda span: 2 / (1 + span)),
     "halflife": _Form("finite and above 0", lambda life: (life > 0) & (life < math.inf), _halflife_to_alpha),
 }
-
-
-# The fewest and most half-lives that one step counts as. No float64 shows the difference, and with no weight
-# ever exactly 0 the variance of two values is the same however close together or far apart they are.
-_HALVINGS = (2.0**-60, 52.0)
 
 
 def _converted(function: str, name: str, value: Any, convert: Callable[[Any], Any], device: torch.device) -> Any:
@@ -87,15 +84,22 @@ def halvings(elapsed: Tensor, halflife: Tensor | float) -> Tensor:
 def since_last_value(steps: Tensor, series: Sequence[Tensor]) -> Tensor:
     """Each step's halvings, with those of the missing values just before it."""
     missing = ~all_finite(series)
-    capped = steps.clamp(max=_HALVINGS[1]).expand(missing.shape)
+    capped = steps.clamp(max=HALVINGS[1]).expand(missing.shape)
     total: Tensor = affine_op(capped, shifted(missing, 1).to(steps.dtype), None, False)
     return total
 
 
 def alpha_after(halved: Tensor, halflife: Tensor | float) -> Tensor:
     """A half-life that is NaN or out of range gives such an alpha."""
-    alpha = -torch.expm1(halved.clamp(*_HALVINGS) * -math.log(2))
+    alpha = alpha_of(halved)
     return alpha.where(halflife > 0, halflife.detach()) if isinstance(halflife, Tensor) else alpha
+
+
+def _timed_alphas(function: str, series: Series, halflife: Tensor | float, decay: Decay) -> Tensor:
+    if not isinstance(halflife, Tensor) and not saves_up_gaps(decay):
+        return elapsed_alphas_op(*series.clocks(), function, halflife)  # type: ignore[no-any-return]
+    halved = halvings(elapsed_op(*series.clocks(), function, 0), halflife)
+    return alpha_after(since_last_value(halved, series.tensors) if saves_up_gaps(decay) else halved, halflife)
 
 
 class Stated(NamedTuple):
@@ -138,9 +142,7 @@ class Stated(NamedTuple):
         """With alpha, unless that is the number in the decay."""
         series, rate, decay = self.checked(named, decay, dim, acc_dtype, times)
         if times is not None:
-            halved = halvings(elapsed_op(*series.clocks(), self.function, 0), rate)
-            rate = alpha_after(since_last_value(halved, series.tensors) if saves_up_gaps(decay) else halved, rate)
-            decay = with_times(decay)
+            rate, decay = _timed_alphas(self.function, series, rate, decay), with_times(decay)
         return series, rate if isinstance(rate, Tensor) else None, decay
 
     def statistic(

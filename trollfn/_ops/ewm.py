@@ -39,7 +39,9 @@ def setting_for(backend: Backend, series: Tensors, alpha: Tensor | None, name: s
         return wide_setting(series, alpha, name, decay)
     real = decay.acc_dtype
     dtype = None if alpha is None else torch.promote_types(alpha.dtype, real)
-    return Setting(name, len(series), real, real, dtype, _is_uneven(alpha, decay))
+    # The usual rules have kernels of their own, with a fifth less to do. All others share theirs.
+    flags = (True, False, None) if decay.adjust and not decay.ignore_na else (None,) * 3
+    return Setting(name, len(series), real, real, dtype, _is_uneven(alpha, decay), flags)
 
 
 def affine(a: Tensor, b: Tensor) -> Any:
@@ -59,7 +61,14 @@ def _in_chunks(tensors: Sequence[Tensor], decay: Decay) -> Iterator[tuple[Sequen
 
 
 def _kernel_cuts(x: Tensor, decay: Decay) -> list[Tensor]:
-    return [] if decay.segments is None else [cuts_of(unexpanded(decay.segments)).view(torch.uint8).expand(x.shape)]
+    if decay.segments is None:
+        return []
+    segments = unexpanded(decay.segments)
+    if backend_of(x) != "triton":
+        return [cuts_of(segments).view(torch.uint8).expand(x.shape)]
+    cuts = torch.empty_like(segments, dtype=torch.uint8)
+    engines("triton", "neighbours").write_cuts(cuts, segments)
+    return [cuts.expand(x.shape)]
 
 
 def composite_of_all(series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> Tensors:

@@ -28,7 +28,7 @@ class Setting(NamedTuple):
     acc_dtype: torch.dtype  # that a gradient has to fit
     alpha: torch.dtype | None  # None for a number
     uneven: bool  # as `Steps` has it
-    flags: tuple[bool, bool, bool] | None = None  # adjust, ignore_na and bias, if they are not to be read at run time
+    flags: tuple[bool | None, ...] = (None,) * 3  # adjust, ignore_na and bias, or None to read one at run time
 
     @property
     def statistic(self) -> Weighted:
@@ -45,12 +45,12 @@ def _traced(setting: Setting, formula: Callable[..., Values], dtypes: Sequence[t
     def flat(inputs: Values, numbers: Values) -> Values:
         rules = Rules(*numbers)
         flags = [rules.adjust != 0, rules.ignore_na != 0, rules.bias != 0]
-        if setting.flags is not None:
-            flags = [torch.full_like(flags[0], each) for each in setting.flags]
+        pairs = zip(flags, setting.flags, strict=True)
+        flags = [flag if known is None else torch.full_like(flag, known) for flag, known in pairs]
         rules = rules._replace(adjust=flags[0], ignore_na=flags[1], bias=flags[2])
         return formula(None, inputs, rules) if setting.alpha is None else formula(inputs[0], inputs[1:], rules)
 
-    wide = torch.float64 if setting.flags is None else setting.real
+    wide = torch.float64 if None in setting.flags else setting.real
     numbers = Rules(*[setting.real] * len(Rules._fields))._replace(alpha=wide)
     return trace(flat, setting.real, inputs=[*([setting.alpha] if setting.alpha else []), *dtypes], numbers=numbers)
 
@@ -84,10 +84,19 @@ def _in_parts(setting: Setting) -> InParts | None:
     return InParts(steps, fold, runs, combination, given)
 
 
+def _over_parts(setting: Setting) -> Chain | None:
+    if setting.name != "mean" or not setting.flags[0]:
+        return None
+    return Chain(
+        trace(lambda inputs, _: parts.mean_over_parts(inputs), torch.float64, inputs=[torch.float64] * 6, numbers=())
+    )
+
+
 @functools.cache
 def of_values(setting: Setting) -> Chain:
     """Its inputs are the series, and any more that the statistic takes."""
-    return Chain(_forward(setting, Steps.answer, setting.statistic.more), in_parts=_in_parts(setting))
+    program = _forward(setting, Steps.answer, setting.statistic.more)
+    return Chain(program, in_parts=_in_parts(setting), over_parts=_over_parts(setting))
 
 
 @functools.cache

@@ -19,8 +19,8 @@ import torch
 from torch import Tensor
 
 from trollfn._statistics.arithmetic import all_finite, correlation, is_spread, nan_unless
-from trollfn._trace.chains import Link, link, tally
-from trollfn._trace.intrinsics import share_of, zero
+from trollfn._trace.chains import Link, is_always, link, tally
+from trollfn._trace.intrinsics import one_over, share_of, zero
 from trollfn._trace.reductions import Values
 
 Products = tuple[tuple[int, int], ...]
@@ -116,6 +116,10 @@ class Ageing:
 
     def shares(self, weight: Tensor) -> Shares:
         """Given the total weight before the step."""
+        if is_always(self.rules.adjust):  # The total then lies between 1 and the length.
+            old = weight * self.decay
+            q = one_over(old + 1)
+            return Shares(torch.where(self.valid, old * q, 1), torch.where(self.valid, q, 0))
         return shares_of(weight * self.decay, self.new, self.valid, may_vanish=not self.is_checked)
 
 

@@ -2,7 +2,7 @@
 
 Once the weights are known, so is the share that a stretch of values has at its end. The stretch is summarised as if
 nothing came before it, and then enters the chain as one value that has a spread of its own. So a thread's run enters
-its part, and a part enters its series.
+its part, and a part enters its series. An adjusted mean needs only one dry run.
 """
 
 import functools
@@ -25,7 +25,7 @@ from trollfn._statistics.exponential import (
     moment_links,
     shares_of,
 )
-from trollfn._trace.chains import link
+from trollfn._trace.chains import link, tally
 from trollfn._trace.reductions import Values
 
 
@@ -86,3 +86,15 @@ def over_parts(statistic: Weighted, inputs: Values) -> Values:
     count = statistic.series
     changes = [end - start for end, start in zip(rest[:count], rest[count : 2 * count], strict=True)]
     return _ends(moment_links(Shares(p, q), changes, statistic.products, _spread(statistic, rest[2 * count :])))
+
+
+def mean_over_parts(maps: Values) -> Values:
+    """`Chain.over_parts` for an adjusted mean. In the dry run, all that came before a part weighed 1.
+
+    That weight was left the share `p`: at most a half, unless the part has no value. So 1 - p keeps its digits.
+    """
+    _, kept, p, taken, gained, part = maps
+    count, weight = tally("count", taken), link("weight", kept, 1 - kept, gained)
+    old = torch.where(p < 1, weight.before * p, 1)
+    scale = (old + (1 - p)).reciprocal()
+    return [count.after, weight.after, link("total", old * scale, (1 - p) * scale, part * scale).after]

@@ -1,5 +1,9 @@
-"""Deriving a chain's gradient. One pass writes down every link, and a second runs their transposes in reverse."""
+"""Deriving a chain's gradient. One pass writes down every link, and a second runs their transposes in reverse.
 
+An engine may also write down the links at a few steps only, and work out the rest again from those.
+"""
+
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,17 +33,34 @@ def _rewritten(program: Program, tape: Tape, notes: dict[str, Any]) -> list[Any]
     return program.walk(visit)
 
 
-def _notes_of(program: Program) -> Program:
-    """1 to tell a step from the padding, and then each link's value before the step."""
-    links = [(index, step) for index, step in enumerate(program.steps) if step.operation in LINKS]
-    more = [Step("constant", torch.int32, detail=1), *(Step("before", step.dtype, (index,)) for index, step in links)]
+def _links_of(program: Program) -> dict[int, Step]:
+    return {index: step for index, step in enumerate(program.steps) if step.operation in LINKS}
+
+
+def _links_before(program: Program, *first: Step) -> Program:
+    """The values of the `first` steps, and then each link's value before the step."""
+    more = [*first, *(Step("before", step.dtype, (index,)) for index, step in _links_of(program).items())]
     results = tuple(range(len(program.steps), len(program.steps) + len(more)))
     return simplified(Program(program.groups, (*program.steps, *more), results))
 
 
+@functools.cache
+def resumable(chain: Chain, real: torch.dtype) -> tuple[Chain, Program]:
+    """A chain that gives each link's value before each step, and an elementwise program that goes on from those.
+
+    That takes them as one more group, "links". It gives the results of `chain`, and then the links after the step.
+    """
+    program, links, tape = chain.program, _links_of(chain.program), Tape(real)
+    befores = dict(zip(levels(program), tape.arguments("links", [each.dtype for each in links.values()]), strict=True))
+    results = _rewritten(Program(program.groups, program.steps, (*program.results, *links)), tape, befores)
+    marking = Chain(_links_before(program), padding=chain.padding, in_parts=chain.in_parts)
+    return marking, simplified(tape.program((*program.groups, "links"), results))
+
+
 def derived(chain: Chain, inputs: Sequence[torch.dtype], wanted: Sequence[int], real: torch.dtype) -> TwoChains:
     """By the `wanted` ones of its `inputs`. Both chains start with all of those."""
-    program, notes, tape = chain.program, _notes_of(chain.program), Tape(real)
+    program, tape = chain.program, Tape(real)
+    notes = _links_before(program, Step("constant", torch.int32, detail=1))  # The 1 tells a step from the padding.
     dtypes = [*inputs, *notes.dtypes, *program.dtypes]
     given, edge = tape.arguments("inputs", dtypes), len(inputs) + len(notes.results)
 

@@ -38,6 +38,12 @@ def tally(name: str, b: Tensor) -> Link:
     return _recorded("tally", name, b)
 
 
+def is_always(flag: Any) -> bool:
+    """Whether this symbol is the constant True."""
+    step: Step = flag.tape.steps[flag.index]
+    return step.operation == "constant" and bool(step.detail)
+
+
 def levels(program: Program) -> dict[str, int]:
     """For each link, in order: how long a chain of other links it needs the results of."""
     found: dict[str, int] = {}
@@ -111,12 +117,18 @@ class InParts:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Chain:
-    """A program of the groups "inputs" and "numbers". Off the ends of the series, float inputs hold `padding`."""
+    """A program of the groups "inputs" and "numbers". Off the ends of the series, float inputs hold `padding`.
+
+    over_parts: a way to find where each part of a long series starts in one pass, in which every link starts at 1.
+        It takes each link's factor over a part, and then each one's offset, and gives where each really ends.
+        The first link is a tally, and so its factor is 0 just where the part has a cut.
+    """
 
     program: Program
     reverse: bool = False
     padding: float = float("nan")
     in_parts: InParts | None = None
+    over_parts: "Chain | None" = None
 
 
 class TwoChains(NamedTuple):

@@ -3,24 +3,77 @@
 `cuts` holds at most one tensor, of bytes that are nonzero where a segment starts.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from trollfn._trace.chain_gradients import resumable
 from trollfn._trace.chains import Chain, TwoChains
-from trollfn_kernels.triton import plans
-from trollfn_kernels.triton.engines import affine
-from trollfn_kernels.triton.engines.recurrence import PLAIN, recur
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.triton import plans, tuning
+from trollfn_kernels.triton.engines import affine, stages
+from trollfn_kernels.triton.engines.recurrence import PLAIN, recur, walk
 from trollfn_kernels.triton.formulas import recurrence_of
 from trollfn_kernels.triton.launching import Group, Plan, in_pieces, scratch_like
-from trollfn_kernels.triton.static import Recurrence, in_segments
+from trollfn_kernels.triton.printing import printed
+from trollfn_kernels.triton.static import Jitted, Recurrence, Stages, in_segments
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Both(Stages):
+    """The stages of the second of `TwoChains`, one step of the `first`, and how many inputs are of two kinds."""
+
+    first: Jitted
+    shared: int
+    cotangents: int
+
+
+@functools.cache
+def _back_from_marks(both: TwoChains, acc_dtype: torch.dtype, shared: int, cotangents: int) -> Recurrence:
+    step, second = resumable(both.first, acc_dtype)[1], recurrence_of(both.second)
+    assert isinstance(second.details, Stages)
+    return dataclasses.replace(
+        second,
+        body=stages.back_from_marks,
+        padding=both.first.padding,
+        numbers=max(second.numbers, max(step.reads("numbers"), default=-1) + 1),
+        details=_Both(second.details.functions, second.details.tallies, printed(step), shared, cotangents),
+    )
+
+
+@functools.cache
+def _over_parts(chain: Chain) -> Recurrence:
+    return dataclasses.replace(recurrence_of(chain), body=stages.over_parts, padding=0.0, segmented=True)
+
+
+def _cut_by(cuts: Group, recurrence: Recurrence) -> Recurrence:
+    return in_segments(recurrence) if cuts else recurrence
 
 
 def _plan(chain: Chain, acc_dtype: torch.dtype, outputs: Group, inputs: Group, cuts: Group) -> Plan:
-    recurrence = recurrence_of(chain)
-    return recur(in_segments(recurrence) if cuts else recurrence, outputs, [*inputs, *cuts], acc_dtype)
+    over_parts = None if chain.over_parts is None else _over_parts(chain.over_parts)
+    return recur(_cut_by(cuts, recurrence_of(chain)), outputs, [*inputs, *cuts], acc_dtype, over_parts)
+
+
+def _plan_gradients(both: TwoChains, acc_dtype: torch.dtype, *groups: Group) -> Plan:
+    """What the first chain has to tell the second is far larger than the series, so it never reaches memory."""
+    cotangents, shared, series, outputs, cuts = groups
+    first = _cut_by(cuts, recurrence_of(resumable(both.first, acc_dtype)[0]))
+    second = _cut_by(cuts, _back_from_marks(both, acc_dtype, len(shared), len(cotangents)))
+    words = (len(shared) + len(series) + first.links) * acc_dtype.itemsize // 4
+    run = tuning.run_for("recurrence gradient", words)
+    runs = max(run, tuning.run_for("recurrence", (words + 1) // 2)), run
+    ratio = first.links * acc_dtype.itemsize / run / cotangents[0].element_size()
+    for cotangents, shared, series, outputs, cuts in in_pieces(groups, ratio):
+        like, inputs = outputs[0], [*shared, *series]
+        early, late = (tuning.tile_for(like, acc_dtype, each, walks=True) for each in runs)
+        marks = [scratch_like(like, acc_dtype, cdiv(like.shape[-1], late.run)) for _ in range(first.links)]
+        yield from walk(first, marks, [*inputs, *cuts], early, None, apart=late.run)
+        registers = tuning.walking_registers("recurrence gradient", words)
+        yield from walk(second, outputs, [*inputs, *cotangents, *cuts], late, registers, marks=marks)
 
 
 def write(
@@ -40,16 +93,7 @@ def write_gradients(
     numbers: Sequence[float],
 ) -> None:
     """The inputs of both chains start with those that are `shared`."""
-
-    def plan(*groups: Group) -> Plan:
-        dtypes = [dtype if dtype.is_floating_point else torch.uint8 for dtype in both.first.program.dtypes]
-        ratio = sum(dtype.itemsize for dtype in dtypes if dtype.is_floating_point) / cotangents[0].element_size() / 2
-        for grads, first, given, results, their_cuts in in_pieces(groups, ratio):
-            planes = [scratch_like(results[0], dtype) for dtype in dtypes]
-            early, late = (grads, ()) if both.cotangent_is_early else ((), grads)
-            yield from _plan(both.first, acc_dtype, planes, [*first, *given, *early], their_cuts)
-            yield from _plan(both.second, acc_dtype, results, [*first, *planes, *late], their_cuts)
-
+    plan = functools.partial(_plan_gradients, both, acc_dtype)
     plans.run(plan, (cotangents, shared, series, outputs, cuts), both, numbers)
 
 

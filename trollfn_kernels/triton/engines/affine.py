@@ -13,7 +13,7 @@ def _gradient(
 ) -> tl.tuple:
     """The inputs are the cotangent, the next step's a, the previous step's y, and perhaps the initial value."""
     grad, a, previous = inputs[0], inputs[1], inputs[2]
-    positions, length = where
+    positions, length, _ = where
     _, by_y, carry = advance(a, [1 - each for each in a], grad, carries[0], SELF, TILE)
     first = 0 if SELF.reverse else length - 1
     at_first = [by_y[k] * inputs[3][k] if len(inputs) > 3 else 0.0 for k in TILE.steps]

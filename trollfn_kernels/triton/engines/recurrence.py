@@ -6,7 +6,9 @@ at one value a run, so rounding does not grow with the length of the recurrence'
 
 With too few series to fill the card, they are cut into parts. A dry run then gives each part's affine map for
 every link, and scanning the maps gives each part's starting values. A link's map is right only once the links
-it depends on start right, so there is one dry run for each level of the chain, unless it can go `by_parts`.
+it depends on start right, so there is one dry run for each level of the chain, unless it has a shorter way.
+
+A gradient's first pass leaves only *marks*: each link's value at the first step of each run of its second pass.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -20,7 +22,9 @@ from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.engines.scan import tiles_per_part
 from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, scratch
-from trollfn_kernels.triton.static import Recurrence
+from trollfn_kernels.triton.static import Recurrence, Tile
+
+_EVERY_LEVEL = -1
 
 
 @triton.jit
@@ -31,7 +35,7 @@ def _earlier(values: tl.tuple, distance: tl.constexpr, SELF: tl.constexpr, TILE:
 
 
 @triton.jit
-def _unless(cut: tl.tensor, value: tl.tensor, SELF: tl.constexpr) -> tl.tensor:
+def unless(cut: tl.tensor, value: tl.tensor, SELF: tl.constexpr) -> tl.tensor:
     """0 at a cut. Multiplying by 0 would still let NaN and infinity through."""
     return tl.where(cut, 0.0, value) if SELF.segmented else value
 
@@ -49,15 +53,15 @@ def advance(
     offset = b[0]
     if a is None:
         for k in tl.static_range(1, len(TILE.steps)):
-            offset = _unless(cuts[k], offset, SELF) + b[k]
+            offset = unless(cuts[k], offset, SELF) + b[k]
         factor = tiles.filled(1, tl.float64, TILE)
     else:
         factor, lost = a[0], rest[0]
         for k in tl.static_range(1, len(TILE.steps)):
-            factor, lost, offset = a[k] * factor, a[k] * lost + rest[k], a[k] * _unless(cuts[k], offset, SELF) + b[k]
+            factor, lost, offset = a[k] * factor, a[k] * lost + rest[k], a[k] * unless(cuts[k], offset, SELF) + b[k]
         factor = tl.where(tl.abs(factor - 1) < 0.25, 1 - lost.to(tl.float64), factor.to(tl.float64))
     # From here on a factor of 0 stands for a cut.
-    factor = _unless(cuts[len(TILE.steps)], factor, SELF)
+    factor = unless(cuts[len(TILE.steps)], factor, SELF)
     offset = offset.to(tl.float64)
     y = carry[0]
     if TILE.lanes > 1:
@@ -66,23 +70,23 @@ def advance(
             offset = tl.where(exists & (factor != 0) if SELF.segmented else exists, factor * other[1] + offset, offset)
             if a is not None or SELF.segmented:
                 factor = tl.where(exists, factor * other[0], factor)
-        ends = factor * _unless(factor == 0, y, SELF) + offset
+        ends = factor * unless(factor == 0, y, SELF) + offset
         other, exists = _earlier([ends], 1, SELF, TILE)
         y = tl.where(exists, other[0], y)
         last = tiles.filled(0 if SELF.reverse else -1, tl.int32, TILE)
         end, factor, offset = tiles.from_lane([ends, factor, offset], last, TILE)
     else:
-        end = factor * _unless(factor == 0, y, SELF) + offset
+        end = factor * unless(factor == 0, y, SELF) + offset
     y, before, after = y.to(TILE.acc), [], []
     for k in tl.static_range(len(TILE.steps)):
-        before = before + [_unless(cuts[k], y, SELF)]
+        before = before + [unless(cuts[k], y, SELF)]
         y = (before[k] if a is None else a[k] * before[k]) + b[k]
         after = after + [y]
-    return before, after, [end, factor * carry[1], factor * _unless(factor == 0, carry[2], SELF) + offset]
+    return before, after, [end, factor * carry[1], factor * unless(factor == 0, carry[2], SELF) + offset]
 
 
 @triton.jit
-def _cuts(flags: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
+def cuts_among(flags: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
     """Whether each step of the run has a cut, and then whether any has."""
     cuts = [flag != 0 for flag in flags]
     anywhere = cuts[0]
@@ -128,11 +132,38 @@ def _unpack(
     return unpacked
 
 
+@triton.jit
+def _fetch_marks(
+    marks: tl.tuple, place: tiles.Place, start: tl.tensor, length: tl.tensor, TILE: tl.constexpr
+) -> tl.tuple:
+    first = tiles.positions_of(start, TILE)[0]
+    run = start // TILE.run + tiles.lane_of_thread(TILE)
+    return [tiles.load_one(each, place, run, tiles.within(first, length), TILE) for each in marks]
+
+
+@triton.jit
+def _store_marks(
+    marks: tl.tuple,
+    place: tiles.Place,
+    start: tl.tensor,
+    length: tl.tensor,
+    results: tl.tuple,
+    APART: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    positions = tiles.positions_of(start, TILE)
+    first = start // APART + tiles.lane_of_thread(TILE) * (TILE.run // APART)
+    for index in tl.static_range(len(marks)):
+        for k in tl.static_range(0, len(positions), APART):
+            tiles.store_one(marks[index], place, first + k // APART, results[index][k], positions[k] < length, TILE)
+
+
 @triton.jit(do_not_specialize=["width", "band", "parts", "part_tiles"])
 def recurrence_kernel(
     outputs: tl.tuple,
     inputs: tl.tuple,
     starts: tl.tuple,
+    marks: tl.tuple,
     encoded: tl.tuple,
     outer_sizes: tl.tuple,
     width: tl.tensor,
@@ -142,9 +173,14 @@ def recurrence_kernel(
     length: tl.tensor,
     SELF: tl.constexpr,
     DRY: tl.constexpr,
+    APART: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """`starts` holds each link's value at the end of each part. A dry run outputs the maps of level DRY instead."""
+    """`starts` holds each link's value at the end of each part. A dry run outputs the maps of level DRY instead.
+
+    A dry run with no `starts` has a negative level. It starts every link at 1, and outputs all their maps.
+    The body gets the `marks` of its run. Unless APART is None, the outputs are marks, so many steps apart.
+    """
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     numbers = tiles.decoded(encoded)
     lane = tiles.lane_of_thread(TILE)
@@ -155,30 +191,37 @@ def recurrence_kernel(
         if len(starts) > 0:
             previous = part + lane * 0 + (1 if SELF.reverse else -1)
             y = tiles.load_one(starts[link], place, previous, tiles.within(previous, parts), TILE)
+        elif DRY is not None:
+            y += 1
         carries = carries + [[y, zero + 1, zero]]
     begin = part * part_tiles * TILE.span
     count = tl.minimum(part_tiles, tl.cdiv(length - begin, TILE.span)).to(tl.int32)
     ONWARD: tl.constexpr = -1 if SELF.reverse else 1
     tile = part * part_tiles + (count - 1 if SELF.reverse else 0)
     fetched = _fetch(inputs, place, tile * TILE.span, length, SELF, TILE)
+    coming = _fetch_marks(marks, place, tile * TILE.span, length, TILE)
     while count > 0:
         start = tile * TILE.span
-        columns = _unpack(fetched, inputs, start, length, SELF, TILE)
+        columns, marked = _unpack(fetched, inputs, start, length, SELF, TILE), coming
         # The next tile arrives while this one is worked on.
-        fetched = _fetch(inputs, place, start + ONWARD * TILE.span, tl.where(count > 1, length, 0), SELF, TILE)
+        following, limit = start + ONWARD * TILE.span, tl.where(count > 1, length, 0)
+        fetched = _fetch(inputs, place, following, limit, SELF, TILE)
+        coming = _fetch_marks(marks, place, following, limit, TILE)
         positions = _in_order(tiles.positions_of(start, TILE), SELF, TILE)
-        cuts = _cuts(columns[-1], TILE)  # Unless the recurrence is segmented, nothing looks at them.
+        cuts = cuts_among(columns[-1], TILE)  # Unless the recurrence is segmented, nothing looks at them.
         columns = columns[:-1] if SELF.segmented else columns
         carried = [carry + [cuts] for carry in carries]
-        results, carries = SELF.body(columns, [positions, length], carried, numbers, SELF, TILE)
-        if DRY is None:
+        results, carries = SELF.body(columns, [positions, length, marked], carried, numbers, SELF, TILE)
+        if APART is not None:
+            _store_marks(outputs, place, start, length, results, APART, TILE)
+        elif DRY is None:
             for index in tl.static_range(len(outputs)):
                 tiles.store(outputs[index], place, start, length, _in_order(results[index], SELF, TILE), TILE)
         tile += ONWARD
         count -= 1
     if DRY is not None:
         for link in tl.static_range(tl.constexpr(SELF.links)):
-            if SELF.levels[link] == DRY:  # The compiler drops whatever the others alone need.
+            if DRY < 0 or SELF.levels[link] == DRY:  # The compiler drops whatever the others alone need.
                 tiles.store_one(outputs[link], place, part + lane * 0, carries[link][1], lane == 0, TILE)
                 tiles.store_one(outputs[SELF.links + link], place, part + lane * 0, carries[link][2], lane == 0, TILE)
 
@@ -189,7 +232,7 @@ def _plain(
 ) -> tl.tuple:
     """The inputs are a, b and perhaps the value before the first step."""
     a, b = inputs[0], inputs[1]
-    positions, length = where
+    positions, length, _ = where
     first = length - 1 if SELF.reverse else 0
     if len(inputs) > 2:
         b = [tl.where(positions[k] == first, a[k] * inputs[2][k] + b[k], b[k]) for k in TILE.steps]
@@ -203,7 +246,9 @@ def _cut_at_zeros(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     """For the maps of a segmented recurrence, in which a factor of 0 stands for a cut."""
-    return _plain(inputs, where, [carries[0][:3] + [_cuts([a == 0 for a in inputs[0]], TILE)]], numbers, SELF, TILE)
+    return _plain(
+        inputs, where, [carries[0][:3] + [cuts_among([a == 0 for a in inputs[0]], TILE)]], numbers, SELF, TILE
+    )
 
 
 PLAIN = {reverse: Recurrence(_plain, reverse=reverse) for reverse in (False, True)}
@@ -214,6 +259,15 @@ def _scan_maps(recurrence: Recurrence, factors: Tensor, offsets: Tensor, ends: T
     if recurrence.segmented:  # The last input only holds the place of the cuts.
         return recur(_CUT[recurrence.reverse], [ends], [factors, offsets, factors], torch.float64)
     return recur(PLAIN[recurrence.reverse], [ends], [factors, offsets], torch.float64)
+
+
+def _ends_in_one_run(
+    recurrence: Recurrence, over_parts: Recurrence, launch: Callable[..., Launch], shape: Sequence[int]
+) -> Generator[Launch | Zeroed, None, Group]:
+    maps, ends = (scratch((count * recurrence.links, *shape), torch.float64).unbind() for count in (2, 1))
+    yield launch(recurrence, maps, (), _EVERY_LEVEL)
+    yield from recur(over_parts, ends, [*maps, maps[0]], torch.float64)  # The last holds the place of the cuts.
+    return ends
 
 
 def _ends_of_parts(
@@ -240,21 +294,43 @@ def _ends_of_parts(
     return [ends[name] for name in recurrence.names]
 
 
-def recur(recurrence: Recurrence, outputs: Group, inputs: Group, acc_dtype: torch.dtype) -> Plan:
-    like = outputs[0]
-    length = like.shape[-1]
+def recur(
+    recurrence: Recurrence,
+    outputs: Group,
+    inputs: Group,
+    acc_dtype: torch.dtype,
+    over_parts: Recurrence | None = None,
+) -> Plan:
     words = (len(inputs) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 4
-    tile = tuning.tile_for(like, acc_dtype, tuning.run_for("recurrence", words // 2), walks=True)
-    is_plain = len(inputs) == len(outputs) == 1
-    part_tiles = tiles_per_part(like, tile, 2**30)
+    tile = tuning.tile_for(outputs[0], acc_dtype, tuning.run_for("recurrence", words // 2), walks=True)
+    registers = tuning.walking_registers("recurrence", words) if len(inputs) == len(outputs) == 1 else None
+    return walk(recurrence, outputs, inputs, tile, registers, over_parts=over_parts)
+
+
+def walk(
+    recurrence: Recurrence,
+    outputs: Group,
+    inputs: Group,
+    tile: Tile,
+    registers: int | None,
+    *,
+    over_parts: Recurrence | None = None,
+    marks: Group = (),
+    apart: int | None = None,
+) -> Plan:
+    """`over_parts` is as `Chain` has it. The kernel says what `marks` and `apart` are."""
+    *batch, length = inputs[0].shape
+    part_tiles = tiles_per_part(inputs[0], tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)
 
     def launch(which: Recurrence, results: Group, starts: Group, dry: int | None) -> Launch:
-        arguments = (part_tiles, length, which, dry)
-        registers = tuning.walking_registers("recurrence", words) if is_plain and dry is None else None
-        return Launch(recurrence_kernel, tile, parts, (results, inputs, starts), arguments, which.numbers, registers)
+        arguments = (part_tiles, length, which, dry, apart if dry is None else None)
+        groups, limit = (results, inputs, starts, marks), registers if dry is None else None
+        return Launch(recurrence_kernel, tile, parts, groups, arguments, which.numbers, limit)
 
     ends: Group = ()
-    if parts > 1:
-        ends = yield from _ends_of_parts(recurrence, launch, (*like.shape[:-1], parts))
+    if parts > 1 and over_parts:
+        ends = yield from _ends_in_one_run(recurrence, over_parts, launch, (*batch, parts))
+    elif parts > 1:
+        ends = yield from _ends_of_parts(recurrence, launch, (*batch, parts))
     yield launch(recurrence, outputs, ends, None)

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from trollfn_kernels.triton.engines.recurrence import advance
+from trollfn_kernels.triton.engines.recurrence import advance, cuts_among, unless
 
 
 @triton.jit
@@ -25,16 +25,50 @@ def _through(
 
 
 @triton.jit
+def _transposed(results: tl.tuple) -> tl.tuple:
+    outputs = []
+    for index in tl.static_range(len(results[0])):
+        outputs = outputs + [[each[index] for each in results]]
+    return outputs
+
+
+@triton.jit
 def over_steps(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
     given = [[columns[k] for columns in inputs] for k in TILE.steps]
     STAGES: tl.constexpr = SELF.details
     results, carries = _through(given, carries, numbers, STAGES, SELF, TILE)
-    outputs = []
-    for index in tl.static_range(len(results[0])):
-        outputs = outputs + [[each[index] for each in results]]
-    return outputs, carries
+    return _transposed(results), carries
+
+
+@triton.jit
+def over_parts(
+    inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """For the maps of parts, of which the first has a factor of 0 for a cut."""
+    cuts = cuts_among([factor == 0 for factor in inputs[0]], TILE)
+    return over_steps(inputs, where, [carry[:3] + [cuts] for carry in carries], numbers, SELF, TILE)
+
+
+@triton.jit
+def back_from_marks(
+    inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
+) -> tl.tuple:
+    """For `TwoChains`. A thread takes the first along its run from the marks, and then the second goes back."""
+    BOTH: tl.constexpr = SELF.details
+    SHARED: tl.constexpr = BOTH.shared
+    EDGE: tl.constexpr = len(inputs) - BOTH.cotangents
+    positions, length, links = where
+    given = []
+    for k in tl.static_range(len(positions) - 1, -1, -1):  # The columns come latest first.
+        step = [columns[k] for columns in inputs]
+        cotangents = [tl.where(positions[k] < length, each, 0) for each in step[EDGE:]]
+        results = BOTH.first(step[:EDGE] + cotangents, numbers, links)
+        given = [step[:SHARED] + results[: len(results) - len(links)] + cotangents] + given
+        links = [unless(carries[0][3][k], each, SELF) for each in results[len(results) - len(links) :]]
+    results, carries = _through(given, carries, numbers, BOTH, SELF, TILE)
+    return _transposed(results), carries
 
 
 @triton.jit
