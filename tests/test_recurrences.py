@@ -97,3 +97,11 @@ def test_the_kernel_finds_times_out_of_order(dim, kernels):
     assert call(times, segments=ids).shape[dim] == length
     with pytest.raises(ValueError, match="got inf at position 0"):
         call(torch.full_like(x, math.inf))
+
+
+@pytest.mark.parametrize("channels", [7, 12])
+def test_long_runs_across_channels(channels, kernels, monkeypatch):
+    monkeypatch.setattr("trollfn_kernels.triton.tuning.run_for", lambda engine, words: 16)
+    x = gappy(1, 150, channels, dtype=torch.float32)
+    want = by_tensor_operations(lambda: trollfn.ewm_mean(x.double(), 0.1, dim=1), monkeypatch)
+    assert_matches(trollfn.ewm_mean(kernels.put(x), 0.1, dim=1), want, 1e-6)

@@ -91,10 +91,16 @@ def over_parts(statistic: Weighted, inputs: Values) -> Values:
 def mean_over_parts(maps: Values) -> Values:
     """`Chain.over_parts` for an adjusted mean. In the dry run, all that came before a part weighed 1.
 
-    That weight was left the share `p`: at most a half, unless the part has no value. So 1 - p keeps its digits.
+    That was left the share `p`: at most a half, unless the part has no value. So 1 - p keeps its digits.
+    The weight's own map gives the true shares more exactly, but a gap at the part's end can make it vanish.
     """
-    _, kept, p, taken, gained, part = maps
+    _, kept, p, taken, gained, offset = maps
     count, weight = tally("count", taken), link("weight", kept, 1 - kept, gained)
-    old = torch.where(p < 1, weight.before * p, 1)
-    scale = (old + (1 - p)).reciprocal()
-    return [count.after, weight.after, link("total", old * scale, (1 - p) * scale, part * scale).after]
+    is_faint, has_value = gained < 2.0**-20, p < 1
+    old, new = weight.before * torch.where(is_faint, p, kept), torch.where(is_faint, 1 - p, gained)
+    shares = shares_of(old, new, has_value, may_vanish=False)
+    return [
+        count.after,
+        weight.after,
+        shares.link("total", torch.where(has_value, shares.q * offset / (1 - p), 0)).after,
+    ]

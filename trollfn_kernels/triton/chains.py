@@ -71,9 +71,8 @@ def _plan_gradients(both: TwoChains, acc_dtype: torch.dtype, *groups: Group) -> 
         like, inputs = outputs[0], [*shared, *series]
         early, late = (tuning.tile_for(like, acc_dtype, each, walks=True) for each in runs)
         marks = [scratch_like(like, acc_dtype, cdiv(like.shape[-1], late.run)) for _ in range(first.links)]
-        yield from walk(first, marks, [*inputs, *cuts], early, None, apart=late.run)
-        registers = tuning.walking_registers("recurrence gradient", words)
-        yield from walk(second, outputs, [*inputs, *cotangents, *cuts], late, registers, marks=marks)
+        yield from walk(first, marks, [*inputs, *cuts], early, apart=late.run)
+        yield from walk(second, outputs, [*inputs, *cotangents, *cuts], late, marks=marks)
 
 
 def write(

@@ -10,7 +10,7 @@ RUNS = {
     "fold": {8: 8},
     "recurrence": {2: 16, 3: 16, 4: 16, 7: 16, 10: 8, 14: 8},
     "recurrence gradient": {4: 16, 12: 8},
-    "neighbours": {1: 16, 2: 8},
+    "neighbours": {1: 16, 3: 4},
 }
 # For some kinds of call: the registers that a thread may have, by the size of its state.
 REGISTERS: dict[str, dict[int, int | None]] = {
@@ -19,6 +19,6 @@ REGISTERS: dict[str, dict[int, int | None]] = {
     "pairs": {8: 168},
     "scan": {4: 96},
     "recurrence": {8: 168, 16: 128},
-    "recurrence gradient": {},
+    "recurrence across": {5: 168},
     "whole": {40: 168},
 }

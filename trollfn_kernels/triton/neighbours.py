@@ -61,7 +61,7 @@ def neighbours_kernel(
 
 def _plan(of_gap: Jitted | None, numbers: int, outputs: Group, times: Group, segments: Group) -> Plan:
     length = outputs[0].shape[-1]
-    tile = tuning.tile_for(outputs[0], torch.float64, tuning.run_for("neighbours", len(times) + len(segments)), 1)
+    tile = tuning.tile_for(outputs[0], torch.float64, tuning.run_for("neighbours", 2 * len(times) + len(segments)), 1)
     yield Launch(
         neighbours_kernel, tile, cdiv(length, tile.span), (outputs, times, segments), (length, of_gap), numbers
     )

@@ -93,6 +93,17 @@ def _tile_for(
     return _tile(series, WARP // series * steps // run, run, across, acc_dtype, index)
 
 
+def recurrence_tile(output: Tensor, acc_dtype: torch.dtype, words: int, is_plain: bool) -> tuple[Tile, int | None]:
+    """And a thread's registers. A recurrence `is_plain` if it has one input and one output."""
+    run = run_for("recurrence", words // 2)
+    tile = tile_for(output, acc_dtype, run, walks=True)
+    if is_plain and tile.run < run and (registers := walking_registers("recurrence across", words)):
+        # A small chain keeps its long runs, under a limit. Programs that share a sector of memory slow each other.
+        series = 16 if tile.series == 8 and output.stride(-1) > 8 and output.stride(-1) % 8 else tile.series
+        return _tile(series, WARP // series, run, True, acc_dtype, index_dtype(output.shape[-1])), registers
+    return tile, walking_registers("recurrence", words) if is_plain else None
+
+
 @functools.cache
 def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: torch.dtype) -> Tile:
     return Tile(series, lanes, run, across, DTYPES[acc_dtype], DTYPES[index])

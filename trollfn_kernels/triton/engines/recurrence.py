@@ -11,6 +11,7 @@ it depends on start right, so there is one dry run for each level of the chain, 
 A gradient's first pass leaves only *marks*: each link's value at the first step of each run of its second pass.
 """
 
+import math
 from collections.abc import Callable, Generator, Sequence
 
 import torch
@@ -302,8 +303,7 @@ def recur(
     over_parts: Recurrence | None = None,
 ) -> Plan:
     words = (len(inputs) + len(outputs) + recurrence.links) * acc_dtype.itemsize // 4
-    tile = tuning.tile_for(outputs[0], acc_dtype, tuning.run_for("recurrence", words // 2), walks=True)
-    registers = tuning.walking_registers("recurrence", words) if len(inputs) == len(outputs) == 1 else None
+    tile, registers = tuning.recurrence_tile(outputs[0], acc_dtype, words, len(inputs) == len(outputs) == 1)
     return walk(recurrence, outputs, inputs, tile, registers, over_parts=over_parts)
 
 
@@ -312,7 +312,7 @@ def walk(
     outputs: Group,
     inputs: Group,
     tile: Tile,
-    registers: int | None,
+    registers: int | None = None,
     *,
     over_parts: Recurrence | None = None,
     marks: Group = (),
@@ -320,7 +320,9 @@ def walk(
 ) -> Plan:
     """`over_parts` is as `Chain` has it. The kernel says what `marks` and `apart` are."""
     *batch, length = inputs[0].shape
-    part_tiles = tiles_per_part(inputs[0], tile, 2**30)
+    # Across series, half the usual number of programs still beat a dry run, if their runs are long.
+    is_whole = tile.across and tile.run >= 16 and math.prod(batch) >= tile.series * tuning.PROGRAMS // 8
+    part_tiles = cdiv(length, tile.span) if is_whole else tiles_per_part(inputs[0], tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)
 
     def launch(which: Recurrence, results: Group, starts: Group, dry: int | None) -> Launch:
