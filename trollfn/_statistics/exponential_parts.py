@@ -2,7 +2,7 @@
 
 Once the weights are known, so is the share that a stretch of values has at its end. The stretch is summarised as if
 nothing came before it, and then enters the chain as one value that has a spread of its own. So a thread's run enters
-its part, and a part enters its series.
+its part, and a part enters its series. An adjusted mean needs only one dry run.
 """
 
 import functools
@@ -25,7 +25,7 @@ from trollfn._statistics.exponential import (
     moment_links,
     shares_of,
 )
-from trollfn._trace.chains import link
+from trollfn._trace.chains import link, tally
 from trollfn._trace.reductions import Values
 
 
@@ -86,3 +86,21 @@ def over_parts(statistic: Weighted, inputs: Values) -> Values:
     count = statistic.series
     changes = [end - start for end, start in zip(rest[:count], rest[count : 2 * count], strict=True)]
     return _ends(moment_links(Shares(p, q), changes, statistic.products, _spread(statistic, rest[2 * count :])))
+
+
+def mean_over_parts(maps: Values) -> Values:
+    """`Chain.over_parts` for an adjusted mean. In the dry run, all that came before a part weighed 1.
+
+    That was left the share `p`: at most a half, unless the part has no value. So 1 - p keeps its digits.
+    The weight's own map gives the true shares more exactly, but a gap at the part's end can make it vanish.
+    """
+    _, kept, p, taken, gained, offset = maps
+    count, weight = tally("count", taken), link("weight", kept, 1 - kept, gained)
+    is_faint, has_value = gained < 2.0**-20, p < 1
+    old, new = weight.before * torch.where(is_faint, p, kept), torch.where(is_faint, 1 - p, gained)
+    shares = shares_of(old, new, has_value, may_vanish=False)
+    return [
+        count.after,
+        weight.after,
+        shares.link("total", torch.where(has_value, shares.q * offset / (1 - p), 0)).after,
+    ]
