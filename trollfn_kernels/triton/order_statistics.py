@@ -16,9 +16,9 @@ from trollfn._trace.selections import Quantiles, Ranks
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.totals import adding_up
 from trollfn_kernels.triton import tuning
-from trollfn_kernels.triton.engines import bisection, wavelet_build, wavelet_query
+from trollfn_kernels.triton.engines import bisection, short_windows, wavelet_build, wavelet_query
 from trollfn_kernels.triton.engines.selecting import Select, operand_of, select_of
-from trollfn_kernels.triton.engines.sorting import NETWORK
+from trollfn_kernels.triton.engines.sorting import RUN, network_of
 from trollfn_kernels.triton.engines.wavelet_build import build, sections_for
 from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, in_pieces
 
@@ -79,7 +79,12 @@ def _bisecting(series: int, geometry: _Geometry) -> Callable[..., Any]:
     threads = max(group, tuning.WARP)
     launch = bisection.bisection_kernel[(cdiv(total * group, threads),)]
     return functools.partial(
-        launch, total=total, THREADS=threads, GROUP=group, NET=NETWORK, num_warps=threads // tuning.WARP
+        launch,
+        total=total,
+        THREADS=threads,
+        GROUP=group,
+        NET=network_of(RUN.value, torch.int32),
+        num_warps=threads // tuning.WARP,
     )
 
 
@@ -131,6 +136,11 @@ def quantiles(
 ) -> None:
     """The output has the q's along a last dimension."""
 
+    if isinstance(cover, Cover) and short_windows.suits(form, x, cover):
+        for q, each in zip(qs, output.unbind(-1), strict=True):
+            short_windows.write(each, form, x, cover, [*numbers, q])
+        return
+
     def answer(ask: Ask, outputs: Group) -> None:
         for q, each in zip(qs, outputs, strict=True):
             ask([each], [], q)
@@ -157,4 +167,7 @@ def quantile_gradient(
 
 
 def ranks(output: Tensor, form: Ranks, x: Tensor, cover: Cover | Queries, numbers: Numbers) -> None:
-    _select(lambda ask, outputs: ask(outputs, [], 0.0), form, x, [output], cover, numbers, 1)
+    if isinstance(cover, Cover) and short_windows.suits(form, x, cover):
+        short_windows.write(output, form, x, cover, numbers)
+    else:
+        _select(lambda ask, outputs: ask(outputs, [], 0.0), form, x, [output], cover, numbers, 1)

@@ -11,7 +11,7 @@ from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import registers
 from trollfn_kernels.triton.engines import selecting
 from trollfn_kernels.triton.engines.selecting import GEOMETRY, address, key_of, ordinal_of
-from trollfn_kernels.triton.engines.sorting import NETWORK
+from trollfn_kernels.triton.engines.sorting import RUN
 from trollfn_kernels.triton.launching import next_power_of_two
 
 LONGEST = 16384  # window
@@ -20,12 +20,12 @@ FEW = 4  # Windows that have at most so many slots for each position are not wor
 
 def threads_for(longest: int) -> int:
     """In a group."""
-    return next_power_of_two(cdiv(longest, NETWORK.size))
+    return next_power_of_two(cdiv(longest, RUN.value))
 
 
 def suits(windows: int, longest: int, length: int) -> bool:
     """For so many windows in each series."""
-    return longest <= LONGEST and windows * threads_for(longest) <= FEW * cdiv(length, NETWORK.size)
+    return longest <= LONGEST and windows * threads_for(longest) <= FEW * cdiv(length, RUN.value)
 
 
 @triton.jit

@@ -22,7 +22,7 @@ from trollfn_kernels.triton import registers, tuning
 from trollfn_kernels.triton.engines import sorting
 from trollfn_kernels.triton.engines.selecting import Key, address, key_of, operand_of, ordinal_of
 from trollfn_kernels.triton.engines.sorting import RUN, RUN_BITS
-from trollfn_kernels.triton.launching import COMPILE_OPTIONS
+from trollfn_kernels.triton.launching import COMPILE_OPTIONS, next_power_of_two
 
 _LARGEST_IN_REGISTERS = 8192
 
@@ -56,11 +56,19 @@ class Index(NamedTuple):
 
 
 def sections_for(length: int, longest: int) -> Sections:
-    size = tuning.section_size(longest, length)
-    if size > 2**30:  # A slot is an int32.
+    """Longer sections overlap less, and cost more to sort and to search."""
+
+    def of_size(size: int) -> Sections:
+        stride = size - longest + 1
+        return Sections(size, stride, max(cdiv(length - size, stride), 0) + 1)
+
+    def cost(each: Sections) -> int:
+        return each.per_series * each.size * each.levels**2 * (4 if each.size > _LARGEST_IN_REGISTERS else 1)
+
+    least = max(next_power_of_two(min(longest * 3 // 2, length)), RUN.value)
+    if least > 2**30:  # A slot is an int32.
         raise ValueError(f"trollfn: a quantile or rank on a GPU needs a shorter window or series, got {length} steps")
-    stride = size - longest + 1
-    return Sections(size, stride, max(cdiv(length - size, stride), 0) + 1)
+    return min((of_size(min(least << more, 2**30)) for more in range(3)), key=cost)
 
 
 @triton.jit
@@ -75,40 +83,43 @@ def popcount(word: tl.tensor) -> tl.tensor:
 @triton.jit
 def level_of(tree: tl.tensor, section: tl.tensor, levels: tl.tensor, level: tl.tensor) -> tl.tensor:
     """Where a level's entries begin. The missing level is number `levels`."""
-    row = section.to(tl.int64) * (levels + 1 - RUN_BITS) + (level - RUN_BITS)
-    return tree + row * ((1 << (levels - RUN_BITS)) + 1)
+    entries = (1 << (levels - RUN_BITS)) + 1
+    return tree + (level - RUN_BITS) * entries + section.to(tl.int64) * ((levels + 1 - RUN_BITS) * entries)
 
 
 @triton.jit
 def ones_before(level: tl.tensor, slot: tl.tensor) -> tl.tensor:
-    entry = tl.load(level + (slot.to(tl.uint32) >> 5))
+    entry = tl.load(level + (slot >> 5))
     return (entry >> 32).to(tl.int32) - popcount(entry.to(tl.uint32) >> (slot & 31).to(tl.uint32))
 
 
 @triton.jit
-def _load_keys(x: tl.tuple, section: tl.tensor, offset: tl.tensor, geometry: tl.tuple, KEY: tl.constexpr) -> tl.tensor:
-    """For each of `section`, a row of them."""
+def _load_keys(
+    x: tl.tuple, section: tl.tensor, first: tl.tensor, steps: tl.tensor, geometry: tl.tuple, KEY: tl.constexpr
+) -> tl.tensor:
+    """For each of `section`, a row of the keys that lie so many `steps` after its slot `first`."""
     length, count, per_series, stride = geometry
-    start = (section % per_series).to(length.dtype) * stride
-    pointers = address(x, (section // per_series).to(tl.int64), start)[:, None] + offset.to(tl.int64) * x[2]
-    return KEY.of(
-        [registers.load(pointers, offset < tl.where(section < count, length - start, 0)[:, None], float("nan"))], []
-    )[0]
+    start = (section % per_series).to(length.dtype) * stride + first
+    pointers = address(x, (section // per_series).to(tl.int64), start)[:, None] + steps[None, :]
+    exists = steps[None, :] < tl.where(section < count, length - start, 0)[:, None]
+    return KEY.of([registers.load(pointers, exists, float("nan"))], [])[0]
 
 
 @triton.jit
-def _key(ordinal: tl.tensor, offset: tl.tensor) -> tl.tensor:
-    """All 32 bits of the value and 16 of the offset, as a float64's digits: it compares faster than an int64."""
-    return ((ordinal.to(tl.int64) << 16) + (1 << 62) | offset).to(tl.float64, bitcast=True)
+def _packed(key: tl.tensor, offset: tl.tensor) -> tl.tensor:
+    """The value's 32 bits, 15 of its offset, and whether it is missing. A float64 compares faster than an int64."""
+    ordinal, tag = ordinal_of(key), 2 * offset + (key != key).to(tl.int32)
+    words = (ordinal >> 16) + (1 << 30), (ordinal << 16) + tag
+    return (words[0].to(tl.int64) << 32 | words[1].to(tl.uint32).to(tl.int64)).to(tl.float64, bitcast=True)
 
 
 @triton.jit
 def _write_level(
     tree: tl.tensor, level: tl.tensor, keys: tl.tuple, bit: tl.tensor, threads: tl.tensor, exists: tl.tensor
 ) -> None:
-    word = tl.zeros_like(keys[0]).to(tl.uint32)
-    for k in tl.static_range(RUN):
-        word |= ((keys[k] >> bit) & 1).to(tl.uint32) << k
+    word, to_top = tl.zeros(keys[0].shape, tl.uint32), 1 << (31 - bit)
+    for k in tl.static_range(RUN - 1, -1, -1):
+        word = word << 1 | (keys[k] * to_top).to(tl.uint32) >> 31
     thread = tl.arange(0, word.shape[0])
     lane = thread & (threads - 1)
     # Earlier sections in this program are half ones. That is untrue of the missing level, which is only differenced.
@@ -139,6 +150,7 @@ def sort_kernel(
     levels: tl.tensor,
     KEY: tl.constexpr,
     THREADS: tl.constexpr,
+    BY_VALUE: tl.constexpr,
     NET: tl.constexpr,
 ) -> None:
     """Sort by value to get ranks. Then merge sort the ranks back by position: each round gives a level."""
@@ -147,34 +159,29 @@ def sort_kernel(
     section = (thread >> (levels - RUN_BITS)).to(tl.int32)
     lane = (thread & (threads - 1)).to(tl.int32)
     exists = section < count
-    offset = lane[:, None] * RUN + tl.arange(0, RUN)[None, :]
-    ordinals = registers.to_columns(
-        ordinal_of(_load_keys(x, section, offset, [length, count, per_series, stride], KEY))
-    )
-    first = lane * RUN
-    keys = sorting.sort([_key(ordinals[k], first | k) for k in NET.slots], threads, NET)
+    steps = tl.arange(0, RUN) * threads  # Any order will do, and this one reads neighbours together.
+    block = _load_keys(x, section, lane, steps, [length, count, per_series, stride], KEY)
+    keys = sorting.sort(registers.to_columns(_packed(block, lane[:, None] + steps[None, :])), threads, BY_VALUE)
     keys = [key.to(tl.int64, bitcast=True) for key in keys]
-    ordered = [(key >> 16).to(tl.int32) for key in keys]
-    # From the top bit: position, rank, whether missing.
-    ranks = [
-        (keys[k].to(tl.int32) << 16) | ((first | k) << 1) | (ordered[k] == 2**31 - 1).to(tl.int32) for k in NET.slots
-    ]
     total = count.to(tl.int64) * threads
-    _write_slots(values, key_of(registers.from_columns(ordered)), total)
+    _write_slots(values, key_of(registers.from_columns([(key >> 16).to(tl.int32) for key in keys])), total)
+    first = lane * RUN
+    # From the top bit: position, whether missing, rank.
+    ranks = [(keys[k].to(tl.int32) << 16) + (first + k) for k in NET.slots]
     if offsets is not None:
-        _write_slots(offsets, registers.from_columns([(each >> 16).to(tl.int16) for each in ranks]), total)
-    ranks = sorting.sort_in_thread(ranks, NET)
-    sets = [1 << ((ranks[0] >> 1) & (RUN - 1))]
+        _write_slots(offsets, (registers.from_columns(ranks) >> 17).to(tl.int16), total)
+    ranks = NET.sort(ranks)
+    sets = [1 << (ranks[0] & (RUN - 1))]
     for k in tl.static_range(1, RUN):
-        sets = sets + [sets[k - 1] | (1 << ((ranks[k] >> 1) & (RUN - 1)))]
+        sets = sets + [sets[k - 1] | (1 << (ranks[k] & (RUN - 1)))]
     _write_slots(leaves, registers.from_columns(sets), total)
     tree = level_of(tree, section, levels, RUN_BITS)
     level = RUN_BITS + 0 * levels
     while level < levels:
         ranks = sorting.merge_threads(ranks, 1 << (level - RUN_BITS), NET)
-        _write_level(tree, level, ranks, level + 1, threads, exists)
+        _write_level(tree, level, ranks, level, threads, exists)
         level += 1
-    _write_level(tree, levels, ranks, 0, threads, exists)
+    _write_level(tree, levels, ranks, 16 + 0 * levels, threads, exists)
 
 
 @triton.jit(do_not_specialize=["length", "count", "per_series", "stride", "levels"])
@@ -190,9 +197,10 @@ def keys_kernel(
     WORDS: tl.constexpr,
 ) -> None:
     word = tl.program_id(0).to(tl.int64) * WORDS + tl.arange(0, WORDS)
-    section, slot = (word >> (levels - RUN_BITS)).to(tl.int32), word[:, None] * RUN + tl.arange(0, RUN)[None, :]
-    block = _load_keys(x, section, slot & ((1 << levels) - 1), [length, count, per_series, stride], KEY)
-    tl.store(keys + slot, block, (section < count)[:, None])
+    section, steps = (word >> (levels - RUN_BITS)).to(tl.int32), tl.arange(0, RUN)
+    first = (word * RUN & ((1 << levels) - 1)).to(tl.int32)
+    block = _load_keys(x, section, first, steps, [length, count, per_series, stride], KEY)
+    tl.store(keys + word[:, None] * RUN + steps[None, :], block, (section < count)[:, None])
 
 
 @triton.jit(do_not_specialize=["words", "bit", "levels", "level"])
@@ -260,7 +268,7 @@ def build(x: Tensor, sections: Sections, key: Key, with_offsets: bool) -> Index:
         leaves,
         *source,
         threads,
-        sorting.NETWORK,
+        *(sorting.network_of(RUN.value, dtype) for dtype in (torch.float64, torch.int32)),
         num_warps=threads // tuning.WARP,
         **COMPILE_OPTIONS,
     )

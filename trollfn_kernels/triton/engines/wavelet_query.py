@@ -7,6 +7,7 @@ of the node's ranks, so two counts tell how many lie in each half, and where the
 import triton
 import triton.language as tl
 
+from trollfn_kernels.triton.arithmetic import choose
 from trollfn_kernels.triton.engines import selecting
 from trollfn_kernels.triton.engines.selecting import GEOMETRY, address
 from trollfn_kernels.triton.engines.sorting import RUN, RUN_BITS
@@ -14,45 +15,41 @@ from trollfn_kernels.triton.engines.wavelet_build import level_of, ones_before, 
 
 
 @triton.jit
-def _halves(level: tl.tensor, path: tl.tuple) -> tl.tuple:
-    """For a path [node, low, high]: the node's ones before each end, and the range's count in its lower half."""
+def _halves(level: tl.tensor, path: tl.tuple, half: tl.tensor) -> tl.tuple:
+    """For a path [node, low, high]: the range's ends in the node's lower half and in its upper, one level down."""
     node, low, high = path
-    ones_low, ones_high = ones_before(level, low) - (node >> 1), ones_before(level, high) - (node >> 1)
-    return [ones_low, ones_high], (high - ones_high) - (low - ones_low)
+    shift = (node >> 1) + half  # The nodes before this one are half ones.
+    upper = [ones_before(level, low) + shift, ones_before(level, high) + shift]
+    return [low + (node + half) - upper[0], high + (node + half) - upper[1]], upper
 
 
 @triton.jit
-def _descend(path: tl.tuple, ones: tl.tuple, upper: tl.tensor, half: tl.tensor) -> tl.tuple:
-    node, low, high = path
-    middle = node + half
-    return [
-        tl.where(upper, middle, node),
-        tl.where(upper, middle + ones[0], low - ones[0]),
-        tl.where(upper, middle + ones[1], high - ones[1]),
-    ]
+def _descend(node: tl.tensor, halves: tl.tuple, is_upper: tl.tensor, half: tl.tensor) -> tl.tuple:
+    return choose(is_upper, [node + half] + halves[1], [node] + halves[0])
 
 
 @triton.jit
 def _toward_kth(level: tl.tensor, search: tl.tuple, half: tl.tensor) -> tl.tuple:
-    k = search[3]
-    ones, lower = _halves(level, search[:3])
-    return _descend(search[:3], ones, k >= lower, half) + [tl.where(k >= lower, k - lower, k)]
+    k, halves = search[3], _halves(level, search[:3], half)
+    rest = k - (halves[0][1] - halves[0][0])
+    return _descend(search[0], halves, rest >= 0, half) + [tl.where(rest >= 0, rest, k)]
 
 
 @triton.jit
 def _members(leaves: tl.tensor, path: tl.tuple) -> tl.tensor:
     """At a leaf, the set of its ranks that are in the window."""
-    node, low, high = path[0], path[1], path[2]
-    return (tl.load(leaves + high - 1, high > node, 0) ^ tl.load(leaves + low - 1, low > node, 0)).to(tl.uint32)
+    sets = [tl.load(leaves + end - 1, end > path[0], 0) for end in path[1:3]]
+    return (sets[0] ^ sets[1]).to(tl.uint32)
 
 
 @triton.jit
-def _kth_one(members: tl.tensor, k: tl.tensor) -> tl.tensor:
-    from_top = popcount(members) - k
-    bit = tl.zeros_like(members)
-    for level in tl.static_range(RUN_BITS - 1, -1, -1):
-        bit = tl.where(popcount(members >> (bit + (1 << level))) >= from_top, bit + (1 << level), bit)
-    return bit.to(tl.int32)
+def _kth_one(members: tl.tensor, k: tl.tensor, half: tl.tensor) -> tl.tensor:
+    """`half` is that of a leaf. As a constant it would be folded into the first count, and spoil its form."""
+    dropped = tl.full(k.shape, RUN, tl.int32)
+    for level in tl.static_range(RUN_BITS):
+        fewer = dropped - (half >> level)
+        dropped = tl.where(popcount(members << fewer.to(tl.uint32)) <= k, fewer, dropped)
+    return RUN - dropped
 
 
 @triton.jit
@@ -64,13 +61,19 @@ def _kth_ranks(level: tl.tensor, leaves: tl.tensor, ends: tl.tuple, ks: tl.tuple
         level -= (1 << (levels - RUN_BITS)) + 1
         searches = [_toward_kth(level, search, half) for search in searches]
         half >>= 1
-    return [search[0] + _kth_one(_members(leaves, search), search[3]) for search in searches]
+    bit = _kth_one(_members(leaves, searches[0]), searches[0][3], half)
+    ranks = [searches[0][0] + bit]
+    if len(ks) == 2:  # The second is the least in its leaf, of those that are left.
+        passed = tl.where(searches[1][0] == searches[0][0], bit + (ks[1] - ks[0]).to(tl.int32), 0)
+        left = _members(leaves, searches[1]) >> (passed & (RUN - 1)).to(tl.uint32)
+        ranks = ranks + [searches[1][0] + ((passed + popcount(left ^ (left - 1)) - 1) & (RUN - 1))]
+    return ranks
 
 
 @triton.jit
 def _toward_value(level: tl.tensor, search: tl.tuple, upper: tl.tensor, half: tl.tensor) -> tl.tuple:
-    ones, lower = _halves(level, search[:3])
-    return _descend(search[:3], ones, upper, half) + [search[3] + tl.where(upper, lower, 0)]
+    halves = _halves(level, search[:3], half)
+    return _descend(search[0], halves, upper, half) + [search[3] + tl.where(upper, halves[0][1] - halves[0][0], 0)]
 
 
 @triton.jit
@@ -83,7 +86,7 @@ def _standing(
     half = 1 << (levels - 1)
     while half >= RUN:
         level -= (1 << (levels - RUN_BITS)) + 1
-        first = _toward_value(level, first, tl.load(values + (first[0] + half - 1)) < value, half)
+        first = _toward_value(level, first, tl.load(values + (first[0] + half) - 1) < value, half)
         last = _toward_value(level, last, tl.load(values + (last[0] + half)) <= value, half)
         half >>= 1
     lowest, highest = first[0], last[0]
@@ -129,9 +132,10 @@ def query_kernel(
     section = tl.minimum(section, per_series - 1)
     start = section * stride
     ends = [(end - start).to(tl.int32) for end in (asked.low, asked.high)]
-    section += row * per_series
+    section = (section + row * per_series).to(tl.int32)
+    slots = section.to(tl.int64) << levels
     level = level_of(index[1], section, levels, levels)
-    values, leaves = index[0] + (section << levels), index[2] + (section << levels)
+    values, leaves = index[0] + slots, index[2] + slots
     missing = ones_before(level, ends[1]) - ones_before(level, ends[0])
     window = selecting.window_of(asked, ends[1] - ends[0] - missing)
     if SELECT.ends == 0:
@@ -149,5 +153,5 @@ def query_kernel(
         if len(grads) == 0:
             selecting.write(outputs[0], asked, SELECT.finish(window, picked, numbers)[0])
         else:
-            positions = [start + tl.load(index[3] + (section << levels) + rank) for rank in ranks]
+            positions = [start + tl.load(index[3] + slots + rank) for rank in ranks]
             selecting.write_shares(outputs, grads[0], asked, [window, picked], positions, numbers, SELECT)
