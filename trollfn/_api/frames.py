@@ -241,7 +241,6 @@ class Frame(NamedTuple):
         return series.restored(rank_op(series.x, method, *flags, self.over(series, True)), self.step, True)
 
     def weighted(self, x: Tensor, weights: Tensor, normalise: bool, acc_dtype: torch.dtype | None) -> Tensor:
-        self = self.sliced()
         series = self.prepare({"x": x}, acc_dtype)
         if weights.device != x.device:
             raise checks.wrong_value(self.function, "weights", f"on {x.device}, as x is", str(weights.device))

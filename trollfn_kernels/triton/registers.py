@@ -85,20 +85,3 @@ def from_columns(columns: tl.tuple) -> tl.tensor:
     while _once() == 0:
         rows += rows
     return tl.permute(rows, (1, 0))
-
-
-NEIGHBOURS = tl.constexpr(4)
-
-
-@triton.jit
-def gather(columns: tl.tuple, offset: tl.tensor) -> tl.tensor:
-    """From the [threads, run] block with these columns, flattened. Several warps do it through shared memory.
-
-    There a thread's steps lie in fours, so that neither writing nor reading crowds one bank.
-    """
-    THREADS: tl.constexpr = columns[0].shape[0]
-    RUN: tl.constexpr = len(columns)
-    block = tl.permute(tl.reshape(from_columns(columns), THREADS, RUN // NEIGHBOURS, NEIGHBOURS), (1, 0, 2))
-    thread, step = offset >> 4, offset & (RUN - 1)
-    place = ((step & -NEIGHBOURS) * THREADS) + thread * NEIGHBOURS + (step & (NEIGHBOURS - 1))
-    return tl.gather(tl.reshape(block, THREADS * RUN), place, 0)

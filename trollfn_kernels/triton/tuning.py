@@ -130,18 +130,6 @@ def fold_tile(stretch: Tensor, formula: Formula) -> Tile:
     return _tile(FOLD_SERIES, WARP // FOLD_SERIES, tile.run, False, formula.real, formula.index)
 
 
-LOOKUP_BITS, LOOKUP_THREADS, LOOKUP_OUTPUTS = 4, 64, 512
-
-
-def lookup_tiles(like: Tensor, formula: Formula) -> tuple[Tile, Tile] | None:
-    """Of the outputs and of the inputs, if the series are long and lie along memory, and their states fit registers."""
-    if formula.words > 4 or formula.role == "states" or like.stride(-1) != 1 or like.shape[-1] < 2 * LOOKUP_OUTPUTS:
-        return None
-    shapes = ((LOOKUP_OUTPUTS, 1), (LOOKUP_THREADS, 1 << LOOKUP_BITS))
-    outputs, inputs = (_tile(1, *each, False, formula.real, formula.index) for each in shapes)
-    return outputs, inputs
-
-
 def leaf_bits(formula: Formula, queries: int, steps: int) -> int:
     """With few queries the tree is most of the cost. But only a state with no anchor may take so many loose values."""
     return 4 if 16 * queries < steps and formula.words <= 2 and formula.start is None else 3

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton import registers, tiles, tuning
-from trollfn_kernels.triton.engines import ends, folds, lookup, scan, states
+from trollfn_kernels.triton.engines import ends, folds, scan, states
 from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, in_pieces, scratch
 from trollfn_kernels.triton.static import Formula
 
@@ -122,13 +122,6 @@ def _reduce_level(formula: Formula, groups: Sequence[Group], levels: list[Group]
     """`groups` are the outputs, inputs and sides."""
     like, inputs = groups[0][0], groups[1]
     middles: Group = ()
-    if quicker := tuning.lookup_tiles(like, formula):
-        (tile, blocks), bits, length = quicker, tuning.LOOKUP_BITS, like.shape[-1]
-        _, middles = yield from whole_blocks(formula, like, inputs, levels, level, bits)
-        operands = (*groups, [each.expand(like.shape) for each in levels[level]], middles)
-        arguments = (length, formula, bits, blocks)
-        yield Launch(lookup.lookup_kernel, tile, cdiv(length, tile.span), operands, arguments, formula.numbers)
-        return
     if level == 0 or inputs[0].shape[-1] > tuning.few_states(levels[0][0].shape[-1]):
         _, middles = yield from whole_blocks(formula, like, inputs, levels, level, bits_at(level))
     yield _launch(formula, (*groups, [each.expand(like.shape) for each in levels[level]], middles), bits_at(level))
