@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from bench.measure import in_parallel, measure
-from bench.rows import cpu_rows, gpu_rows
+from bench.measure import extras, in_parallel, measure
 from bench.setting import add_device, setting
+from bench.tables import cpu_rows, gpu_rows
 
 
 def _line(record: dict[str, Any]) -> str:
@@ -19,10 +19,8 @@ def _line(record: dict[str, Any]) -> str:
         else f"{name} {result['seconds'] * 1e3:.3f} ms = {result['seconds'] / record['copy']:.2f} copies"
         for name, result in record["results"].items()
     ]
-    return (
-        f"{record['table']:9} {record['function']} {record['window']} on {record['data']} {record.get('along', '')}: "
-        + "; ".join(cells)
-    )
+    label = f"{record['table']:9} {record['function']} {record['window']} on {record['data']} {extras(record)}"
+    return f"{label}: {'; '.join(cells)}"
 
 
 def main() -> None:

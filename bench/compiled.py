@@ -13,7 +13,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from bench.rows import gpu_rows
+from bench.tables import gpu_rows
 from trollfn._ops import backend
 
 TARGETS = {

@@ -17,7 +17,7 @@ from torch import Tensor
 
 import trollfn
 from bench.peers import PEERS, Contender
-from bench.rows import Row
+from bench.rows import GROUPS, Row
 
 _CHECKED_STEPS = 120_000
 _TOLERANCE = {"bfloat16": 1e-2, "float32": 1e-4, "float64": 1e-9}
@@ -64,16 +64,21 @@ def in_parallel(function: Callable[[Any], object], items: Sequence[Any]) -> None
         list(pool.map(functools.partial(_and_release, function), items))
 
 
-def _tensors(result: Any) -> list[Tensor]:
+def _tensors(result: Any, row: Row) -> list[Tensor]:
+    """Each has the dimensions of a series."""
     if isinstance(result, trollfn.Fit):
         return [*result.coefficients, *result[1:]]
-    return [result] if isinstance(result, Tensor) else list(result.values() if isinstance(result, dict) else result)
+    if row.name.endswith("matrix"):
+        return [result[..., 0, 1]]
+    is_one = isinstance(result, Tensor) and row.asks != "8 windows"
+    return [result] if is_one else list(result.values() if isinstance(result, dict) else result)
 
 
-def _sampled(tensor: Tensor, row: Row) -> Tensor:
-    """The start of the first and the last series, with floats in float64."""
+def _sampled(tensor: Tensor, row: Row, axes: int = 1) -> Tensor:
+    """The start of the first and the last series, with floats in float64. The last `axes` are not the batch's."""
     series = tensor.detach().movedim(row.data.dim, -1)
-    ends = [series[(index,) * (series.ndim - 1)][:_CHECKED_STEPS] for index in (0, -1)]
+    steps = 250 * GROUPS if row.along == "groups" else _CHECKED_STEPS
+    ends = [series[(index,) * (series.ndim - axes)][..., :steps] for index in (0, -1)]
     return torch.stack(ends).to("cpu", torch.float64 if tensor.is_floating_point() else None)
 
 
@@ -108,15 +113,20 @@ def peak_memory(call: Callable[[], object], x: Tensor) -> float:
     return (torch.cuda.max_memory_allocated() - before) / x.nbytes
 
 
+def extras(record: dict[str, Any]) -> str:
+    flags = ["sample weights" * ("weighted" in record), "backward" * ("backward" in record)]
+    return " and ".join(filter(None, [record.get("along"), record.get("asks"), *flags]))
+
+
 def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
     """Results are compared with trollfn's tensor operations in float64, which the tests compare with an oracle."""
     inputs = row.inputs(device)
     learned = [each.requires_grad_() for each in inputs if row.backward and each.shape == inputs[0].shape]
     cotangent = torch.randn_like(inputs[0]) if row.backward else inputs[0]
-    sample = [_sampled(each, row).requires_grad_(row.backward) for each in inputs]
+    sample = [_sampled(each, row, 1 + row.name.endswith("matrix")).requires_grad_(row.backward) for each in inputs]
     labels = row.labels(device)
     with mock.patch.dict(os.environ, TROLLFN_BACKEND="tensor"):
-        want = _tensors(row.call(*sample, dim=-1, **{name: _sampled(each, row) for name, each in labels.items()}))
+        want = _tensors(row.call(*sample, dim=-1, **{name: _sampled(each, row) for name, each in labels.items()}), row)
         if row.backward:
             want = list(torch.autograd.grad(want, sample[: len(learned)], _sampled(cotangent, row)))
     contenders: dict[str, Contender] = {
@@ -134,7 +144,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
         is_whole = name == "trollfn" or device == "cuda" or not row.backward
         call = with_backward(contender[0], learned, cotangent) if row.backward and is_whole else contender[0]
         try:
-            got = [_sampled(each, row) for each in _tensors(contender[1](call()))]
+            got = [_sampled(each, row) for each in _tensors(contender[1](call()), row)]
         except torch.OutOfMemoryError:
             if name == "trollfn":
                 raise
@@ -159,6 +169,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
         "data": str(row.data),
         **({"weighted": True} if row.weighted else {}),
         **({"along": row.along} if row.along else {}),
+        **({"asks": row.asks} if row.asks else {}),
         **({"backward": True} if row.backward and row.table != "training" else {}),
         "copy": times.get("copy"),
         "results": results,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.rows import Row
+from bench.rows import Row, weights_for
 
 # A call to time, and how to turn its result into a [series, time] tensor; None if the peer lacks the statistic.
 Contender = tuple[Callable[[], Any], Callable[[Any], Tensor]] | None
@@ -67,16 +67,31 @@ def pandas(row: Row, inputs: Sequence[Tensor]) -> Contender:
     return lambda: getattr(windows(), row.name)(*others), _from_table(row, inputs[0])
 
 
+def _bars(table: Any, count: int) -> Tensor:
+    """It makes no bar after the last tick."""
+    means = torch.tensor(table.drop("time").to_numpy()).T
+    return torch.nn.functional.pad(means, (0, count - means.shape[-1]), value=torch.nan)
+
+
 def polars(row: Row, inputs: Sequence[Tensor]) -> Contender:
     import polars
 
     if row.name in ("argmax", "corr"):  # Its rolling_corr is several rolling means, and far slower than numbagg's.
         return None
-    frame = polars.DataFrame(_time_first(row, inputs)[0], orient="row").fill_nan(None)
-    if row.along:
-        frame = frame.with_columns(
-            time=polars.Series(row.labels("cpu")["times"][0].numpy()).cast(polars.Datetime("ns"))
-        )
+    frame = polars.DataFrame(_time_first(row, inputs)[0], orient="row")
+    if row.name == "weighted_mean":  # It takes no nulls, so it does not skip NaN.
+        weights = weights_for(row.window).tolist()
+        return lambda: frame.select(polars.all().rolling_mean(row.window, weights)), _from_table(row, inputs[0])
+    frame, labels = frame.fill_nan(None), {name: each.flatten().numpy() for name, each in row.labels("cpu").items()}
+    if row.along == "times":
+        frame = frame.with_columns(time=polars.Series(labels["times"]).cast(polars.Datetime("ns")))
+    if row.asks:
+        bars = functools.partial(frame.group_by_dynamic, "time", every=f"{row.window}s", closed="right")
+        return lambda: bars().agg(polars.all().mean()), lambda table: _bars(table, inputs[0].shape[-1] // row.window)
+    if row.along == "groups":
+        frame = frame.with_columns(id=labels["groups"])
+        columns = polars.exclude("id").rolling_mean(row.window, min_samples=row.min_periods).over("id")
+    elif row.along:
         by_time = getattr(polars.exclude("time"), f"rolling_{row.name}_by")
         columns = by_time("time", f"{row.window}s", min_samples=row.min_periods)
     elif row.family == "ewm":

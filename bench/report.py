@@ -8,6 +8,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from bench.measure import extras
+
 RESULTS = Path(__file__).with_name("results")
 DOCS = Path(__file__).parents[1] / "docs"
 Record = dict[str, Any]
@@ -79,16 +81,11 @@ def _over_fastest(record: Record) -> str:
     return f"**{record['results']['trollfn']['seconds'] / min(peers):.2f}**" if peers else ""
 
 
-def _extras(record: Record) -> str:
-    flags = ["sample weights" * ("weighted" in record), "backward" * ("backward" in record)]
-    return " and ".join(filter(None, [record.get("along"), *flags]))
-
-
 def _on_cpu(report: Record, table: str, scale: float) -> str:
     records = [record for record in report["rows"] if record["table"] == table]
     names = dict.fromkeys(name for record in records for name in record["results"])
     columns = {"window": lambda record: str(record["window"]), "input": lambda record: record["data"]}
-    columns |= {"with": _extras} if any(map(_extras, records)) else {}
+    columns |= {"with": extras} if any(map(extras, records)) else {}
     columns |= {name: _time_of(name, scale) for name in names} | {"over the fastest": _over_fastest}
     return _listed(records, columns | ({"copies": _copies, "peak memory": _memory} if table != "small" else {}))
 
@@ -146,20 +143,27 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         return [record for record in gpu["rows"] if record["table"] == name]
 
     cost = {"copies": _with_peers, "peak memory": _memory}
+    window = {"window": lambda record: str(record["window"])}
     return {
         "accuracy": _errors(results["accuracy"]),
         "gpu": f"{_setting(gpu)} One copy is {table('rolling')[0]['copy'] * 1e3:.2f} ms.",
         "rolling": _pivot(table("rolling"), "function", "window", _with_peers),
         "scans": _listed(table("scans"), {"input": lambda record: record["data"], "copies": _with_peers}),
         "training": _listed(table("training"), cost),
-        "own": _listed(table("own"), {"with": _extras} | cost),
-        "several": _listed(table("several"), {"window": lambda record: str(record["window"]), "with": _extras} | cost),
+        "own": _listed(table("own"), {"with": extras} | cost),
+        "several": _listed(table("several"), window | {"with": extras} | cost),
+        "passes": _listed(table("passes"), window | {"with": extras} | cost),
+        "asked": _listed(table("asked"), {"with": extras} | cost),
+        "packed": _listed(table("packed"), {"with": extras} | cost),
+        "others": _listed(table("others"), cost),
         "risk": _risk(results["risk"]),
         "ticks": _times(results["ticks"]["seconds"], 1e6),
         "shapes": _pivot(table("shapes"), "data", "function", _copies),
         "long windows": _listed(table("long windows"), cost),
         "irregular": _beside_plain(table("irregular")),
-        "small": _listed(table("small"), {name: _time_of(name, 1e6) for name in ("trollfn", "torchrolling")}),
+        "small": _listed(
+            table("small"), {"with": extras} | {name: _time_of(name, 1e6) for name in ("trollfn", "torchrolling")}
+        ),
         "startup": _starts(results["startup"], sweeps=True),
         "alpha158": _factors(results["alpha158"]),
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",

@@ -10,7 +10,8 @@ from pathlib import Path
 import torch
 
 from bench.measure import in_parallel, seconds, with_backward
-from bench.rows import SHAPES, Data, Row
+from bench.rows import Data, Row
+from bench.tables import SHAPES
 from trollfn._api import repeats
 from trollfn_kernels.triton import plans
 from trollfn_kernels.triton.measured import REGISTERS, RUNS
@@ -43,7 +44,7 @@ _DECIDING = {
     ("RUNS", "scan", 8): [Row("", "expanding", "corr")],
     ("RUNS", "scan", 16): [Row("", "expanding", "corr", data=_DOUBLE)],
     ("RUNS", "fold", 8): [Row("", "rolling", "corr_matrix", 252, Data((500, 2500)))],
-    ("RUNS", "recurrence", 2): [Row("", "primitive", "affine_scan")],
+    ("RUNS", "recurrence", 2): [Row("", "", "affine_scan")],
     ("RUNS", "recurrence", 3): [Row("", "ewm", "mean")],
     ("RUNS", "recurrence", 4): [Row("", "ewm", "var")],
     ("RUNS", "recurrence", 7): [Row("", "ewm", "corr")],

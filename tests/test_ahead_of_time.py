@@ -45,6 +45,7 @@ def every_formula():
     with_gradient(lambda x: trollfn.expanding_linregress(x, segments=torch.arange(200) // 9).residual, 200)
     with_gradient(lambda x: trollfn.rolling_max(x, 5, times=torch.arange(200)), 200)
     with_gradient(lambda x: trollfn.rolling_quantile(x, 5, 0.5, interpolation="lower"), 200, dtype=torch.float64)
+    trollfn.rolling_rank(torch.zeros(700), 300)
 
 
 def every_path():
@@ -52,6 +53,8 @@ def every_path():
     with_gradient(lambda x: trollfn.rolling_max(x, 20, dim=0), 100, 40, dtype=torch.bfloat16)
     with_gradient(lambda x: trollfn.expanding_std(x, dim=1), 2, 5000, 3, dtype=torch.float16)
     with_gradient(lambda x: trollfn.ewm_var(x, 0.1), 5000, dtype=torch.float64)
+    with_gradient(lambda x: trollfn.rolling_weighted_mean(x, x[:70]), 300)
+    trollfn.rolling_median(torch.zeros(300), 5)
     trollfn.rolling_rank(torch.zeros(20_000), 9000, nan_policy="propagate")
     trollfn.rolling_median(torch.zeros(20_000), 1000)
     for count in (2, 200):
@@ -63,6 +66,10 @@ def every_path():
     two_ticks(trollfn.ewm_var, torch.zeros(2, 40, 3, dtype=torch.bfloat16), span=9, segments=torch.arange(3))
     trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)
     steps = torch.arange(700)
+    with_gradient(lambda x: trollfn.rolling_std(x, 9, times=steps, at=steps[::9]), 700)
+    trollfn.rolling_mean(torch.zeros(700), [3, 50])
+    trollfn.rolling_mean(torch.zeros(700), 70, step=70)
+    trollfn.diff(torch.zeros(5000), groups=torch.arange(5000) % 3)
     with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, times=steps), 700, dtype=torch.float16)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)
@@ -87,7 +94,8 @@ def test_compiles(target, calls):
         "walk_kernel",
         "whole_kernel",
     }
-    engines |= {"fold_kernel", "bisection_kernel"} if calls == "every_path" else set()
+    more = ("fold", "bisection", "answer", "tree", "pull_query", "search", "counting", "sweep", "neighbours")
+    engines |= {f"{each}_kernel" for each in (more if calls == "every_path" else ("passes", "lag", "short"))}
     assert engines <= set(run_python("-m", "tests.test_ahead_of_time", target, calls).split())
 
 

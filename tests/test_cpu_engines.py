@@ -32,9 +32,11 @@ def _call(name, size=20, along=None, **more):
         case = BY_ID[name]
         with torch.random.fork_rng([]):
             torch.manual_seed(1)
-            times, segments = arrivals(x.shape[-1]), packed(*x.shape, mean=300)
-        options = case.timed(times, size) if along == "times" else case.options(size)
-        return case(x, **options | more, **({"segments": segments} if along == "segments" else {}))
+            times, ids = arrivals(x.shape[-1]), packed(*x.shape, mean=300)
+            labels = {"segments": ids, "groups": ids, "window": torch.randint(-1, size, x.shape)}
+            labels["at"] = times[torch.randperm(len(times))] + 1
+        options = case.timed(times, size) if along in ("times", "at") else case.options(size)
+        return case(x, **options | more | ({along: labels[along]} if along in labels else {}))
 
     return call
 
@@ -59,6 +61,11 @@ CALLS = {
     "marks": _call("rolling_nunique", 9, "times"),
     "lags": _call("pct_change", 6, "segments"),
     "section ranks": _call("rolling_rank", 40, "times"),
+    "queries": _call("rolling_std", 300, "at"),
+    "own windows": _call("rolling_max", 40, "window"),
+    "asked quantiles": _call("rolling_median", 40, "at"),
+    "asked passes": _call("rolling_mad", 9, "window"),
+    "counting": _call("ewm_mean", along="groups"),
 }
 LAYOUTS = {
     "one step": lambda: gappy(3, 1),

@@ -23,6 +23,7 @@ PRINTS = {
     "larger_than_memory": r"\Aspike at 7,500,001\nread 10,000,000 values",
     "learn_halflife": r"half-life 12\.00",
     "own_statistic": r"sharpness 0\.70",
+    "ticks_to_bars": r"bars of shape \(3, 390\), which equal pandas'",
     "per_sample_gradients": re.escape("{'weights': (64, 3), 'span': (64,)}"),
 }
 

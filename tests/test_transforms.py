@@ -107,6 +107,27 @@ FUNCTIONS |= {
 }
 
 
+def asked(name, options):
+    """`options` are a function of the positions."""
+    case = BY_ID[name]
+
+    def call(both, function):
+        positions = torch.arange(both.shape[-1])
+        return function(both[0], both[1], **case.options(5) | options(positions)).nan_to_num(0) + 0 * both.nansum()
+
+    return lambda both: call(both, case), lambda both: call(both, case.expected)
+
+
+FUNCTIONS |= {
+    "a window for each step": asked("rolling_std", lambda steps: {"window": 2 + steps % 4}),
+    "at": asked("rolling_median", lambda steps: {"times": 2 * steps, "at": torch.tensor([9, 2, 30, 12])}),
+    "groups": asked("ewm_var", lambda steps: {"groups": steps % 2}),
+    "at in groups": asked(
+        "rolling_max", lambda steps: {"times": steps, "groups": steps % 2, "at": steps + 1, "at_groups": steps // 2 % 3}
+    ),
+}
+
+
 def of_joint(case):
     """Its other series are made of the two. A ridge keeps so few rows well conditioned."""
     options = case.options(min_periods=3, **({"ridge": 0.3} if case.name == "ols" else {}))

@@ -107,7 +107,7 @@ def _address(operand: tl.tuple, place: Place, series: tl.tensor, position: tl.te
 
 @triton.jit
 def moved(operand: tl.tuple, elements: tl.tensor) -> tl.tuple:
-    return [operand[0] + elements] + [each for each in operand[1:]]
+    return [operand[0] + elements] + [each for each in operand[1:]]  # noqa: C416  (Triton has no `list`)
 
 
 @triton.jit

@@ -66,7 +66,7 @@ def between(
 
 
 @triton.jit(do_not_specialize=["width", "band", "parts", "length", "steps", "size", "levels"])
-def query_kernel(
+def answer_kernel(
     outputs: tl.tuple,
     inputs: tl.tuple,
     sides: tl.tuple,
@@ -123,7 +123,7 @@ def tree_kernel(
     WALK: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """A thread makes one node of this `level`, a leaf if there are inputs. The lanes then join theirs, level by level."""
+    """A thread makes one node of this `level`, a leaf if there are inputs. The lanes then join theirs, upward."""
     place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
     numbers, lane, first = tiles.decoded(encoded), tiles.lane_of_thread(TILE), part * WALK * TILE.lanes
     stop = tl.minimum(first + WALK * TILE.lanes, size >> level + 1)
@@ -185,4 +185,4 @@ def answer_queries(formula: Formula, longest: int, inputs: Group, outputs: Group
         tile = tuning.ranges_tile(results[0], formula.words, formula.index)
         arguments = (length, steps, tree.size, tree.levels, formula, bits, tuning.RANGE_WALK)
         groups, parts = (results, series, beside, own, tree.nodes), cdiv(length, tuning.RANGE_WALK * tile.span)
-        yield Launch(query_kernel, tile, parts, groups, arguments, formula.numbers)
+        yield Launch(answer_kernel, tile, parts, groups, arguments, formula.numbers)
