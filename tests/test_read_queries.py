@@ -46,7 +46,8 @@ def by_a_loop(name, x, windows):
 
     def answer(row, low, high, least):
         pair = [torch.nn.functional.pad(each[low:high], (0, 1)) for each in (row, row.detach().flip(0))]
-        options = case.options(high - low, min_periods=least, closed="left", step=max(high - low, 1), **common)
+        size = max(high - low, 1)
+        options = case.options(size, min_periods=least, closed="left", step=size, **common)
         return case.expected(*pair, **options)[-1]
 
     limits = [each.expand(shape).tolist() for each in (windows.low, windows.high, least)]
