@@ -67,6 +67,11 @@ def every_path():
     trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)
     steps = torch.arange(700)
     with_gradient(lambda x: trollfn.rolling_std(x, 9, times=steps, at=steps[::9]), 700)
+    with_gradient(lambda x: trollfn.rolling_mad(x, 5, dim=0), 30, 40)
+    for name in ("mad", "nunique"):
+        with_gradient(lambda x, name=name: BY_ID[f"rolling_{name}"](x, window=9, times=steps, at=steps[::9]), 700)
+    for function in (trollfn.pct_change, lambda x, **ids: trollfn.rolling_weighted_mean(x, x[:5], **ids)):
+        with_gradient(lambda x, f=function: f(x, segments=steps // 9), 700, dtype=torch.bfloat16)
     trollfn.rolling_mean(torch.zeros(700), [3, 50])
     trollfn.rolling_mean(torch.zeros(700), 70, step=70)
     trollfn.diff(torch.zeros(5000), groups=torch.arange(5000) % 3)

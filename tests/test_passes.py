@@ -1,7 +1,6 @@
 """The kernels of mad, nunique, the weighted windows and the lags, beyond what every statistic is tested for."""
 
 import math
-import sys
 
 import pytest
 import torch
@@ -9,9 +8,7 @@ import torch
 import trollfn
 from tests.cases import arrivals, assert_matches, each_case, gappy, gradients, packed, weights_for
 from tests.guards import Guards
-from tests.processes import run_python
 from tests.test_accuracy import hard_panel
-from tests.test_read_queries import OPS, queries
 from trollfn._ops import passes, unmerged
 from trollfn._options import Windows
 from trollfn._statistics.unmerged import nunique
@@ -126,31 +123,3 @@ def test_a_window_far_longer_than_the_series_stays_inside_memory(case, at_end, c
         inside = guards.copy(x)
         got = case(inside, **options), *gradients(lambda x: case(x, **options), [inside], torch.ones(2, 13))
     assert_matches(got[0], case.expected(x, **options))
-
-
-def every_path():
-    from tests.test_ahead_of_time import with_gradient
-
-    ids, asked = torch.arange(200) // 9, queries(1, 9, 200, 4)
-    for dtype, labels in ((torch.float32, {}), (torch.bfloat16, {"segments": ids})):
-        with_gradient(lambda x, own=labels: trollfn.rolling_weighted_mean(x, x[:5], **own), 200, dtype=dtype)
-        with_gradient(lambda x, own=labels: trollfn.pct_change(x, **own), 200, dtype=dtype)
-    with_gradient(lambda x: trollfn.rolling_mad(x, 5, dim=0), 30, 40)
-    for name in ("mad", "nunique", "trimmed_mean"):
-        with_gradient(lambda x, name=name: OPS[name](x, asked), 1, 200)
-
-
-def test_compiles():
-    pytest.importorskip("triton")
-    assert {"passes_kernel", "lag_kernel", "whole_kernel"} == set(
-        run_python("-m", "tests.test_passes", "sm_90").split()
-    )
-
-
-if __name__ == "__main__":
-    from bench.compiled import compile_instead_of_running
-    from trollfn_kernels.triton import tuning
-
-    tuning.run_for = lambda engine, words: 2
-    compile_instead_of_running(sys.argv[1], lambda kernel, seconds: print(kernel.name))
-    every_path()

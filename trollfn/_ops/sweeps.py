@@ -22,7 +22,7 @@ def _each(*arguments: Any) -> list[Windows]:
 
 
 def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], *rest: Any) -> list[Tensor]:
-    order = (x.ndim, *sorted(range(x.ndim), key=lambda axis: -(x.stride(axis) or x.numel())))
+    order = (x.ndim, *sorted(range(x.ndim), key=lambda axis: -(x.stride()[axis] or x.numel())))
     shape, dtypes = (*x.shape, len(rest[0])), [statistics.dtype_of(name, x) for name in names]
     return [torch.empty_permuted(shape, order, dtype=dtype, device=x.device) for dtype in dtypes]
 

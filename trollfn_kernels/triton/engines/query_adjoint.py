@@ -109,7 +109,7 @@ def pull_queries(adjoint: Adjoint, pull_outputs: Jitted, longest: int, inputs: G
         arguments = (length, steps, tree.size, tree.levels, adjoint, pull_outputs, _BITS)
         yield Launch(pull_query_kernel, tile, cdiv(length, tile.span), groups, arguments, formula.numbers)
         for level in reversed(range(1, tree.levels)):
-            parts, arguments = cdiv(tree.size >> level + 1, tile.span), (tree.size, level, adjoint)
-            yield Launch(pull_level_kernel, tile, parts, (by_nodes, tree.nodes), arguments, formula.numbers)
+            parts, of_level = cdiv(tree.size >> level + 1, tile.span), (tree.size, level, adjoint)
+            yield Launch(pull_level_kernel, tile, parts, (by_nodes, tree.nodes), of_level, formula.numbers)
         by_leaves = [each[..., : tree.size // 2] for each in by_nodes]
         yield range_adjoint.handing_down(adjoint, totals, by_leaves, series, _BITS)

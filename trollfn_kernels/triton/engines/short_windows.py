@@ -141,7 +141,8 @@ def _ranks(
         own = _keys(x, place, start, length, SELECT, TILE)
     oldest = _keys(x, place, start - before, length, SELECT, TILE)
     zero = tiles.filled(0, tl.float32, TILE)  # A card adds floats beside its comparisons.
-    tallies, early, first = [[zero for _ in TILE.steps], [zero for _ in TILE.steps], zero], oldest, before * 0
+    tallies: tl.tuple = [[zero for _ in TILE.steps], [zero for _ in TILE.steps], zero]
+    early, first = oldest, before * 0
     while first <= before + after:
         late = _keys(x, place, start - before + first + RUN, length, SELECT, TILE)
         for slot in tl.static_range(RUN):
