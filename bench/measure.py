@@ -70,6 +70,8 @@ def _tensors(result: Any, row: Row) -> list[Tensor]:
         return [*result.coefficients, *result[1:]]
     if row.name.endswith("matrix"):
         return [result[..., 0, 1]]
+    if row.name == "pct_change" and not row.backward:  # As in pandas, the ratio is rounded before 1 is taken off.
+        return [result + 1]
     is_one = isinstance(result, Tensor) and row.asks != "8 windows"
     return [result] if is_one else list(result.values() if isinstance(result, dict) else result)
 

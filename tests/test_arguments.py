@@ -1,5 +1,6 @@
 """Bad input gets an error that names the function, the argument, the value given and what is allowed."""
 
+import datetime
 import inspect
 import math
 
@@ -9,6 +10,7 @@ import torch
 
 import trollfn
 from tests.cases import CASES, assert_matches
+from trollfn._api.entry import ENTRIES
 
 X = torch.randn(3, 8)
 GOOD = {
@@ -30,15 +32,14 @@ NOT_FLAGS = [(TypeError, 1), (TypeError, "yes"), (TypeError, None)]
 NOT_CHOICES = [(ValueError, "other"), (TypeError, None)]
 BAD = {
     **dict.fromkeys(["x", "y", "b", "sample_weights"], NOT_REAL),
-    **{
-        name: [*NOT_INTEGERS, (ValueError, 0), (ValueError, -2)]
-        for name in ("window", "size", "block", "step", "limit")
-    },
+    **{name: [*NOT_INTEGERS, (ValueError, 0), (ValueError, -2)] for name in ("size", "block", "step", "limit")},
+    "window": [*NOT_INTEGERS[:3], *DURATIONS, (TypeError, torch.tensor(2.0)), (ValueError, 0), (ValueError, -2)],
     **{name: [*NOT_INTEGERS, (ValueError, -1)] for name in ("min_periods", "ddof")},
     **dict.fromkeys(["center", "adjust", "ignore_na", "bias", "ascending", "pct", "reverse", "relative"], NOT_FLAGS),
     **dict.fromkeys(["closed", "nan_policy", "interpolation", "method", "ties", "mode", "combine"], NOT_CHOICES),
     "times": [*NOT_REAL, (TypeError, X > 0), (ValueError, torch.arange(5))],
-    "segments": [*NOT_TENSORS, (TypeError, X), (ValueError, torch.arange(5))],
+    **dict.fromkeys(["segments", "groups"], (*NOT_TENSORS, (TypeError, X), (ValueError, torch.arange(5)))),
+    **dict.fromkeys(["at", "at_groups"], (*NOT_TENSORS, (TypeError, X), (ValueError, torch.ones(2, 8).long()))),
     "statistic": [(TypeError, torch.add)],
     "dtype": [(TypeError, "float64"), (ValueError, torch.bool), (ValueError, torch.int64)],
     **dict.fromkeys(["intercept", "stderr"], NOT_FLAGS),
@@ -68,7 +69,12 @@ BAD = {
     "a": [(TypeError, "1"), (ValueError, torch.ones(5))],
     "initial": [(TypeError, "1"), (ValueError, torch.ones(5)), (ValueError, torch.ones(2, 3))],
 }
-FUNCTIONS = [name for name in trollfn.__all__ if name.islower() and name not in ("chan_merge", "backend", "stream")]
+STEPS = torch.arange(8)
+BESIDE = {
+    **{name: {"alpha": None} for name in ("com", "span", "halflife")},
+    "at": {"times": STEPS},
+    "at_groups": {"times": STEPS, "at": STEPS, "groups": STEPS},
+}
 
 
 def good_arguments(name):
@@ -78,7 +84,7 @@ def good_arguments(name):
     }, parameters
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", sorted(ENTRIES))
 def test_every_argument_is_checked(name):
     good, parameters = good_arguments(name)
     good |= {"x": [X]} if name.endswith("_ols") else {"adjust": False} if name == "ewm_mean" else {}
@@ -86,9 +92,8 @@ def test_every_argument_is_checked(name):
     for argument in parameters:
         for error, value in NOT_TENSORS if (name, argument) == ("windows", "x") else BAD[argument]:
             value = [value] if argument == "x" and name.endswith("_ols") else value
-            instead = {"alpha": None} if argument in ("com", "span", "halflife") else {}
             with pytest.raises(error, match=rf"^{name}: .*\b{argument}\b.* must be .*, got .+"):
-                getattr(trollfn, name)(**{**good, **instead, argument: value})
+                getattr(trollfn, name)(**{**good, **BESIDE.get(argument, {}), argument: value})
 
 
 @pytest.mark.parametrize(
@@ -131,6 +136,31 @@ def test_a_duration_with_a_unit_is_refused():
     for error, window in DURATIONS:
         with pytest.raises(error, match="window must be a number in the units of times"):
             trollfn.rolling_mean(X, window, times=torch.arange(8))
+
+
+@pytest.mark.parametrize(
+    ("call", "remedy"),
+    [
+        (lambda: trollfn.rolling_mean(X.numpy(), 3), "torch.as_tensor, or use trollfn.numpy"),
+        (lambda: trollfn.diff(torch.nested.nested_tensor([X[0], X[1, :3]], layout=torch.jagged)), "pass segments"),
+        (lambda: trollfn.rolling_mean(X, "2h"), "pass times, and a number in their units"),
+        (lambda: trollfn.rolling_mean(X, "2h", times=STEPS), r"7200 \* 10\*\*9"),
+        (lambda: trollfn.rolling_mean(X, datetime.timedelta(hours=2), times=STEPS), "trollfn.numpy takes datetime64"),
+        (lambda: trollfn.ewm_mean(X, halflife=np.timedelta64(2, "h"), times=STEPS), "trollfn.numpy takes datetime64"),
+        (lambda: trollfn.ewm_mean(X, torch.full((3,), 0.5)), r"pass alpha\[:, None\]"),
+        (lambda: trollfn.ewm_var(X.expand(2, 3, 8), span=torch.ones(2)), r"pass span\[:, None, None\]"),
+        (lambda: trollfn.rolling_max(X, torch.tensor([2, 3, 4])), r"pass window\[:, None\]"),
+    ],
+)
+def test_an_error_names_the_remedy(call, remedy):
+    with pytest.raises((TypeError, ValueError), match=remedy):
+        call()
+
+
+def test_several_statistics_take_the_eps_of_zscore():
+    got = trollfn.rolling_stats(X, 3, ("zscore", "max"), eps=0.5)
+    assert_matches(got["zscore"], trollfn.rolling_zscore(X, 3, eps=0.5), 0)
+    assert_matches(got["max"], trollfn.rolling_max(X, 3), 0)
 
 
 def test_numpy_scalars_are_numbers():

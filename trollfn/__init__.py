@@ -4,6 +4,7 @@ from trollfn import _torch_names  # noqa: F401  (first, so that its message is t
 from trollfn import testing as testing
 from trollfn._api.apply import rolling_apply, windows
 from trollfn._api.backend import backend
+from trollfn._api.deployment import decompositions
 from trollfn._api.ewm import ewm_corr, ewm_cov, ewm_mean, ewm_std, ewm_sum, ewm_var, ewm_zscore
 from trollfn._api.expanding_moments import (
     expanding_corr,
@@ -90,6 +91,7 @@ __all__ = [
     "bfill",
     "block_prefix_suffix",
     "chan_merge",
+    "decompositions",
     "diff",
     "ewm_corr",
     "ewm_corr_matrix",

@@ -19,7 +19,7 @@ from trollfn._api.series import one_or_several
 from trollfn._api.spans import Closed, Labels
 from trollfn._options import Windows
 from trollfn._statistics.arithmetic import all_finite
-from trollfn._tensor.basics import taken
+from trollfn._tensor.basics import outputs_per_chunk, taken
 from trollfn._tensor.extents import Asked, Extent, Sliding, asked_of, extent_of
 
 _CHUNK = 2**22  # elements of the windows that `fn` gets at once
@@ -121,7 +121,7 @@ def _applied(fn: Callable[..., Any], named: dict[str, Tensor], frame: Frame) -> 
     sound = (present & (count == size))[..., wanted]
     padded = [torch.nn.functional.pad(each.where(valid, nan), (1, 1), value=nan) for each in series.tensors]
     offsets = torch.arange(slots, device=x.device)
-    per_chunk = max(1, _CHUNK // max(1, len(padded) * math.prod(x.shape[:-1]) * offsets.shape[0]))
+    per_chunk = outputs_per_chunk(_CHUNK, len(padded) * math.prod(x.shape[:-1]) * slots, starts.shape[-1])
     results, done = [], 0
     while done < starts.shape[-1]:
         chunk = slice(done, done + per_chunk) if per_chunk < starts.shape[-1] else slice(None)

@@ -1,5 +1,6 @@
 """Argument checks. Each takes the public function's name for its message, and returns the value to use."""
 
+import datetime
 import math
 import numbers
 from collections.abc import Sequence
@@ -22,12 +23,23 @@ def _shown(value: object) -> str:
     return text if len(text) <= 60 else f"an object of type {type(value).__name__}"
 
 
-def wrong_type(function: str, argument: str, allowed: str, value: object) -> TypeError:
-    return TypeError(f"{function}: {argument} must be {allowed}, got {_shown(value)}")
+def wrong_type(function: str, argument: str, allowed: str, value: object, remedy: str = "") -> TypeError:
+    return TypeError(f"{function}: {argument} must be {allowed}, got {_shown(value)}{remedy and '. '}{remedy}")
 
 
-def wrong_value(function: str, argument: str, allowed: str, value: object) -> ValueError:
-    return ValueError(f"{function}: {argument} must be {allowed}, got {_shown(value)}")
+def wrong_value(function: str, argument: str, allowed: str, value: object, remedy: str = "") -> ValueError:
+    return ValueError(f"{function}: {argument} must be {allowed}, got {_shown(value)}{remedy and '. '}{remedy}")
+
+
+def _remedy_for_a_period(argument: str, value: object) -> str:
+    """For what pandas would take as a span of time."""
+    is_period = isinstance(value, (str, datetime.timedelta)) or type(value).__name__ == "timedelta64"
+    if not is_period or argument not in ("window", "halflife"):
+        return ""
+    return (
+        "For a span of time, pass times, and a number in their units: two hours of nanoseconds are 7200 * 10**9."
+        " trollfn.numpy takes datetime64 times with a timedelta"
+    )
 
 
 def is_integer(value: object) -> bool:
@@ -42,7 +54,7 @@ def integer(function: str, argument: str, value: Any, least: int | None = None) 
     if type(value) is not int and not isinstance(value, torch.SymInt):
         if not is_integer(value):
             allowed = "an integer" if least is None else f"an integer of at least {least}"
-            raise wrong_type(function, argument, allowed, value)
+            raise wrong_type(function, argument, allowed, value, _remedy_for_a_period(argument, value))
         value = int(value)
     if least is not None and value < least:
         raise wrong_value(function, argument, f"at least {least}", value)
@@ -55,7 +67,7 @@ def number(function: str, argument: str, value: Any, allowed: str = "a real numb
         return value
     is_real = is_integer(value) if isinstance(value, numbers.Integral) else isinstance(value, numbers.Real)
     if not is_real and not isinstance(value, (torch.SymFloat, torch.SymInt)):
-        raise wrong_type(function, argument, allowed, value)
+        raise wrong_type(function, argument, allowed, value, _remedy_for_a_period(argument, value))
     try:
         return float(value)
     except OverflowError:
@@ -84,9 +96,13 @@ def function_argument(function: str, argument: str, value: object) -> None:
 
 def tensor(function: str, argument: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
-        raise wrong_type(function, argument, "a torch.Tensor", value)
-    if value.layout != torch.strided or value.is_nested:
-        raise wrong_type(function, argument, "a dense tensor", "nested" if value.is_nested else value.layout)
+        remedy = "Convert it with torch.as_tensor, or use trollfn.numpy, which takes arrays, Series and datetime64"
+        raise wrong_type(function, argument, "a torch.Tensor", value, remedy * hasattr(value, "__array__"))
+    if value.is_nested:
+        remedy = "Join its series with torch.cat(x.unbind()), and pass segments, which has an id for each series"
+        raise wrong_type(function, argument, "a dense tensor", "nested", remedy)
+    if value.layout != torch.strided:
+        raise wrong_type(function, argument, "a dense tensor", value.layout, "Call .to_dense()")
     return value
 
 
@@ -160,6 +176,13 @@ def accumulator(function: str, acc_dtype: object, dtype: torch.dtype) -> torch.d
     return torch.float64 if torch.float64 in (acc_dtype, dtype) else torch.float32
 
 
+def _remedy_for_missing_axes(name: str, given: Tensor, series: Tensor) -> str:
+    if given.ndim >= series.ndim or given.shape != series.shape[: given.ndim] or not name.isidentifier():
+        return ""
+    index = ", ".join([":"] * given.ndim + ["None"] * (series.ndim - given.ndim))
+    return f"To give each series its own, pass {name}[{index}]"
+
+
 def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
     """The shape that the tensors broadcast to. They must share a device."""
     (first_name, first), *others = tensors.items()
@@ -175,8 +198,7 @@ def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
             if wider[-back] == 1:
                 wider[-back] = sizes[-back]
             elif sizes[-back] != 1 and sizes[-back] != wider[-back]:
-                raise wrong_value(
-                    function, name, f"broadcastable against {first_name}'s shape {tuple(first.shape)}", other
-                )
+                allowed = f"broadcastable against {first_name}'s shape {tuple(first.shape)}"
+                raise wrong_value(function, name, allowed, other, _remedy_for_missing_axes(name, other, first))
         shape = tuple(wider)
     return shape

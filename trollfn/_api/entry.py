@@ -39,6 +39,10 @@ def taken_by(taker: Taker | None, work: Callable[[], Result]) -> Result:
         _THREAD.taker = outer
 
 
+def is_streaming() -> bool:
+    return getattr(_THREAD, "taker", None) is not None
+
+
 def _entry_of(function: Any) -> Entry:
     code, last = function.__code__, function.__defaults__ or ()
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]

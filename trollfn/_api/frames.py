@@ -188,14 +188,16 @@ class Frame(NamedTuple):
     ) -> Tensor:
         return self.statistics([name], {"x": x}, acc_dtype, ddof, eps, weights)[0]
 
-    def several(self, stats: Sequence[str], x: Tensor, acc_dtype: torch.dtype | None, ddof: int) -> dict[str, Tensor]:
+    def several(
+        self, stats: Sequence[str], x: Tensor, acc_dtype: torch.dtype | None, ddof: int, eps: float
+    ) -> dict[str, Tensor]:
         if not isinstance(stats, (list, tuple)):
             raise checks.wrong_type(self.function, "stats", "a list or tuple of names", stats)
         if not stats:
             raise checks.wrong_value(self.function, "stats", "at least one name", stats)
         keys = list({checks.choice(self.function, "each of stats", name, _ONE_PASS): None for name in stats})
         names = [f"{key}_oldest" if key.startswith("arg") else key for key in keys]
-        return dict(zip(keys, self.statistics(names, {"x": x}, acc_dtype, ddof), strict=True))
+        return dict(zip(keys, self.statistics(names, {"x": x}, acc_dtype, ddof, eps), strict=True))
 
     def pair_statistic(
         self,

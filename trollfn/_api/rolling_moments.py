@@ -298,6 +298,7 @@ def rolling_stats(
     stats: Sequence[str],
     *,
     ddof: int = 1,
+    eps: float = 0.0,
     min_periods: MinPeriods = None,
     center: bool = False,
     closed: Closed = "right",
@@ -315,9 +316,10 @@ def rolling_stats(
     """Several statistics by name, from one pass over `x`.
 
     The names are count, sum, mean, prod, var, std, sem, zscore, skew, kurt, min, max, argmin, argmax, first and last.
+    `eps` is zscore's.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(
         "rolling_stats", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
-    return frame.several(stats, x, acc_dtype, ddof)
+    return frame.several(stats, x, acc_dtype, ddof, eps)

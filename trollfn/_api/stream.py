@@ -45,7 +45,7 @@ class _Tick:
         return self.kept
 
 
-def _with_chunks(entry: Entry, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
+def with_chunks(entry: Entry, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
     series = [name for name in entry.parameters if name in ("x", "y")]
     if "statistic" in entry.parameters and "statistic" not in given and chunks and isinstance(chunks[0], own.Statistic):
         given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
@@ -77,5 +77,5 @@ def stream(
     if entry is None or getattr(fn, "__wrapped__", None) is not entry.function:
         return taken_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
     calls.require_streaming(entry.name)
-    call = calls.checked(entry, _with_chunks(entry, chunks, kwargs), tick.capacity)
+    call = calls.checked(entry, with_chunks(entry, chunks, kwargs), tick.capacity)
     return taken_by(None, lambda: tick.advance(call, _OF_ONE_CALL)), tick.state()

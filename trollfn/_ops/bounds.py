@@ -14,6 +14,7 @@ from trollfn._options import Windows
 from trollfn._statistics import bounds
 from trollfn._tensor import search as tensor_ops
 from trollfn._tensor.basics import unexpanded
+from trollfn._tensor.segments import ends_of
 from trollfn._trace.program import Program
 from trollfn._trace.reductions import index_dtype
 
@@ -27,7 +28,7 @@ def search(
     backend, batch = backend_of(output), output.shape[:-1]
     steps, queries = [each.expand(*batch, -1) for each in steps], [each.expand(output.shape) for each in queries]
     if backend == "tensor":
-        tensor_ops.search(output, program, steps, queries)
+        output.copy_(tensor_ops.search(program, steps, queries))
     else:
         engines(backend, "search").search(output, program, steps, queries, check)
 
@@ -54,6 +55,10 @@ def _write_ends(outputs: Tensors, segments: Tensor, first: int, step: int) -> No
         search(output, bounds.segment_search(is_end, dtype), [numbers], [numbers[..., first::step]])
 
 
+def _composite_ends(segments: Tensor, first: int, step: int) -> Tensors:
+    return tuple(each[..., first::step].long() for each in ends_of(segments))
+
+
 def _allocate_windows(window: Tensor, center: bool, closed: str, min_periods: int | None) -> tuple[Tensor, ...]:
     def own(differs: bool) -> Tensor:
         return torch.empty_like(window, dtype=torch.int32) if differs else shared_positions(window, torch.int32)
@@ -74,15 +79,26 @@ def _write_windows(outputs: Tensors, window: Tensor, center: bool, closed: str, 
     reducing.write(results, (reduction,), [window], Windows(0, 0), [length, min_periods or 0])
 
 
+def _composite_windows(window: Tensor, center: bool, closed: str, min_periods: Any) -> Tensors:
+    length, follows = window.shape[-1], min_periods is None
+    reduction = bounds.of_positions(center, closed, follows, index_dtype(2 * length))
+    low, *more = reducing.composite([reduction], [window], Windows(0, 0), [length, min_periods or 0])
+    high = more[0] if center else torch.arange(length, device=window.device) + 1 + bounds.around(1, center, closed)[1]
+    least = more[-1] if follows else torch.full_like(low, min(min_periods, length + 1))
+    return tuple(each.int().expand(window.shape) for each in (low, high, least))
+
+
 # For every so many positions: where its segment starts, and where the next one does.
 segment_ends_op = define_constant(
     "segment_ends(Tensor segments, SymInt first, SymInt step) -> (Tensor, Tensor)",
     allocate=_allocate_ends,
     write=_write_ends,
+    composite=_composite_ends,
 )
 # From int64 windows: low, high and least. A window that is not positive, or is below `min_periods`, is empty.
 position_windows_op = define_constant(
     "position_windows(Tensor window, bool center, str closed, SymInt? min_periods) -> (Tensor, Tensor, Tensor)",
     allocate=_allocate_windows,
     write=_write_windows,
+    composite=_composite_windows,
 )

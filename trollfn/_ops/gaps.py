@@ -47,4 +47,5 @@ elapsed_alphas_op = define_constant(
     "elapsed_alphas(Tensor times, Tensor? segments, str function, float halflife) -> Tensor",
     allocate=lambda times, *rest: torch.empty_like(times, dtype=widest(times.device)),
     write=lambda *arguments: write_of_gaps(alpha_of_gap, arguments[-1:], *arguments[:-1]),
+    composite=lambda times, segments, function, halflife: alpha_of_gap(elapsed(times, segments), halflife),
 )

@@ -35,13 +35,18 @@ def _write_by_counting(places: Tensor, ids: Tensor) -> bool:
     return True
 
 
+def _by_sorting(ids: Tensor, function: str) -> tuple[Tensor, Tensor]:
+    ordered, order = ids.sort(stable=True, dim=-1)
+    return order.scatter(-1, order, torch.arange(ids.shape[-1], device=ids.device).expand(ids.shape)), ordered
+
+
 def _write(outputs: Sequence[Tensor], ids: Tensor, function: str) -> None:
     places, ordered = outputs
     if _write_by_counting(places, ids):
         ordered.scatter_(-1, places, ids)
         return
-    order = torch.sort(ids, stable=True, dim=-1, out=(ordered, torch.empty_like(places))).indices
-    places.scatter_(-1, order, torch.arange(ids.shape[-1], device=ids.device).expand(ids.shape))
+    for output, result in zip(outputs, _by_sorting(ids, function), strict=True):
+        output.copy_(result)
 
 
 # Of int64 ids: where each step goes, and the ids there.
@@ -49,4 +54,5 @@ group_places_op = define_constant(
     "group_places(Tensor ids, str function) -> (Tensor, Tensor)",
     allocate=lambda ids, function: (ids.new_empty(ids.shape), ids.new_empty(ids.shape)),
     write=_write,
+    composite=_by_sorting,
 )

@@ -94,4 +94,5 @@ integer_lag_op = define_constant(
     "integer_lag(Tensor x, Tensor? segments, str kind, SymInt periods, Scalar fill_value, ScalarType dtype) -> Tensor",
     allocate=lambda x, segments, kind, periods, fill_value, dtype: x.new_empty(x.shape, dtype=dtype),
     write=lambda output, *arguments: output.copy_(lags.of_integers(*arguments)),
+    composite=lambda *arguments: lags.of_integers(*arguments).to(arguments[-1]),
 )

@@ -43,6 +43,7 @@ _VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 Op = Callable[..., Any]
 # For each, how many last axes of its tensors are its own. They share the others, along which nothing is mixed.
 FUSED_OPS: dict[Any, int] = {}
+COMPOSITES: dict[Any, Op] = {}  # Of every op, on its own arguments.
 
 
 class Call(NamedTuple):
@@ -286,6 +287,8 @@ def define(
     def decomposed(*flat: Any) -> Any:
         return (run if _is_empty(flat[0]) else composite)(*schema.packed(flat))
 
+    COMPOSITES[op] = decomposed
+
     def by_composite(grads: Sequence[Tensor | None], call: Call) -> Sequence[Any]:
         spread = schema.spread(schema.flat(call.arguments))
         return schema.gathered(pulled_back(lambda *each: decomposed(*schema.gathered(each)), grads, spread))
@@ -332,9 +335,13 @@ def define(
     return _taking_packed(op, schema, _untraced(run), _untraced(recorded), shortcut)
 
 
-def define_constant(text: str, *, allocate: Op, write: Op) -> Op:
-    """As `define`, for an op that is never differentiated: its tensors are integers, or detached."""
-    name, op, _ = _define_fused(Schema(text), allocate, write)
+def define_constant(text: str, *, allocate: Op, write: Op, composite: Op) -> Op:
+    """As `define`, for an op that is never differentiated: its tensors are integers, or detached.
+
+    Its composite serves only exported programs, and checks no values.
+    """
+    name, op, run = _define_fused(Schema(text), allocate, write)
+    COMPOSITES[op] = lambda *arguments: (run if _is_empty(arguments[0]) else composite)(*arguments)
 
     def under_vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
         return op(*_batch_first(info.batch_size, in_dims, arguments)), 0
@@ -349,4 +356,5 @@ def define_composite(text: str, composite: Op, record: type | None = None) -> Op
     for key in ("CompositeImplicitAutograd", _VMAP_DECOMPOSITION):
         LIBRARY.impl(name, _untraced(_taking_flat(composite, schema)), key)
     op = getattr(torch.ops.trollfn, name).default
+    COMPOSITES[op] = _taking_flat(composite, schema)
     return lambda *arguments: op(*schema.flat(arguments))

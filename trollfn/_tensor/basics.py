@@ -59,6 +59,12 @@ def where_defined(mask: Tensor, defined: Tensor | None) -> Tensor:
     return mask if defined is None else mask & defined
 
 
+def outputs_per_chunk(budget: int, values_each: int, outputs: int) -> int:
+    """All of them in an export whose batch is dynamic, which a loop over chunks would fix."""
+    is_open = torch.compiler.is_exporting() and isinstance(values_each, torch.SymInt)
+    return max(1, outputs if is_open else budget // max(1, values_each))
+
+
 def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK, on_others: int = 2**24) -> Iterator[Sequence[Tensor]]:
     """Slices of whole series, few enough that a formula's temporaries stay in a CPU's cache or a card's memory.
 

@@ -10,10 +10,10 @@ from trollfn._tensor.programs import Interpreter
 from trollfn._trace.program import Program
 
 
-def search(output: Tensor, program: Program, steps: Sequence[Tensor], queries: Sequence[Tensor]) -> None:
-    run, length = Interpreter(output.device, (), differentiable=False), steps[0].shape[-1]
-    count = torch.zeros_like(output, dtype=torch.int64)
+def search(program: Program, steps: Sequence[Tensor], queries: Sequence[Tensor]) -> Tensor:
+    run, length = Interpreter(steps[0].device, (), differentiable=False), steps[0].shape[-1]
+    count = torch.zeros_like(torch.broadcast_tensors(*queries)[0], dtype=torch.int64)
     for bit in reversed(range(length.bit_length())):
         more = (count + (1 << bit)).clamp(max=length)
         count = more.where(run(program, [taken(each, more - 1) for each in steps], queries)[0], count)
-    output.copy_(count)
+    return count

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._tensor.basics import taken
+from trollfn._tensor.basics import outputs_per_chunk, taken
 from trollfn._tensor.extents import Asked, Extent
 
 _CPU_CHUNK, _CHUNK = 2**19, 2**24  # values of windows
@@ -48,7 +48,7 @@ def in_turn(x: Tensor, covered: Covered, skip: int = 0) -> Iterator[Held]:
     steps = torch.arange(length, device=x.device)
     slots, (low, high) = slots_for(covered, length), covered.bounds(steps)
     own, least = (covered.own, covered.least) if isinstance(covered, Asked) else (steps, None)
-    count = max(1, (_CPU_CHUNK if x.is_cpu else _CHUNK) * length // (slots * x.numel()))
+    count = outputs_per_chunk(_CPU_CHUNK if x.is_cpu else _CHUNK, slots * math.prod(x.shape[:-1]), own.shape[-1])
     for start in range(skip, own.shape[-1], count):
         outputs = slice(start, start + count)
         positions = low[..., outputs, None] + torch.arange(slots, device=x.device)

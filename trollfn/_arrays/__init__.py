@@ -1,0 +1,1 @@
+"""What `trollfn.numpy` is made of. Nothing else imports NumPy."""
