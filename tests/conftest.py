@@ -1,17 +1,18 @@
 """Backends for the tests. With a GPU, Triton runs on it. Without one it runs in its interpreter."""
 
-import importlib.util
+import importlib.metadata
 import os
 from typing import NamedTuple
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from packaging.version import Version
 
 from trollfn._api import repeats
 
 GPU = torch.cuda.is_available()
-HAS_TRITON = importlib.util.find_spec("triton") is not None
+HAS_TRITON = any(Version(each.version) >= Version("3.6") for each in importlib.metadata.distributions(name="triton"))
 
 os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"  # It does not notice a changed gradient.
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
@@ -34,10 +35,14 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="run the slow tests too")
     parser.addoption("--draws", type=int, default=40, help="how many calls the differential test draws")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if any(each == "triton" for each in parameters if isinstance(each, str)) or {"kernels", "native", "gpu"} & {
@@ -62,7 +67,7 @@ def _use(name, monkeypatch):
     if name != "triton":
         return Backend(name, "cpu", False, 64 if name == "tensor" else 256)
     if not HAS_TRITON:
-        pytest.skip("Triton is not installed")
+        pytest.skip("needs Triton 3.6")
     return Backend(name, "cuda", False, 512) if GPU else Backend(name, "cpu", True, 256)
 
 

@@ -86,7 +86,7 @@ def every_path():
     [("sm_90", "every_formula"), ("sm_80", "every_path"), ("gfx942", "every_path")],
 )
 def test_compiles(target, calls):
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", "3.6")
     engines = {
         "window_kernel",
         "scan_kernel",
@@ -105,7 +105,7 @@ def test_compiles(target, calls):
 
 
 def test_the_disk_cache_does_not_depend_on_the_order_of_first_use():
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", "3.6")
     code = (
         "from trollfn_kernels.triton.order_statistics import wavelet_build as b, wavelet_query as q;"
         "print(sorted(kernel.cache_key for kernel in [b.sort_kernel, q.query_kernel][::{}]))"

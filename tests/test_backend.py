@@ -88,7 +88,7 @@ def test_an_llvmlite_that_cannot_run_warns_once(fault):
 
 
 def test_the_probe_tells_a_card_that_is_too_old():
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", "3.6")
     code = (
         "import torch; from bench import compiled; from trollfn._ops.backend import _triton_works as works;"
         "torch.cuda.device = torch.device; compiled.TARGETS['old'] = compiled.GPUTarget('cuda', 60, 32);"
@@ -98,7 +98,7 @@ def test_the_probe_tells_a_card_that_is_too_old():
 
 
 def test_the_interpreter_works_as_the_manual_says():
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", "3.6")
     code = (
         "import os; os.environ.update(TROLLFN_BACKEND='triton', TRITON_INTERPRET='1'); import torch, trollfn;"
         "x = torch.arange(4.0); print([f(x, 2)[-1].item() for f in (trollfn.rolling_sum, trollfn.rolling_median)])"

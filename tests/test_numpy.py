@@ -176,5 +176,5 @@ def test_signatures_are_those_of_arrays():
 
 
 def test_trollfn_itself_needs_no_numpy():
-    code = "import sys; sys.modules['numpy'] = None; import torch, trollfn; print(trollfn.rolling_sum(torch.ones(3), 3)[2])"
-    assert run_python("-c", code).strip() == "tensor(3.)"
+    code = "import sys; sys.modules['numpy'] = None; import torch, trollfn; x = torch.ones(3);"
+    assert run_python("-c", code + "print(trollfn.rolling_sum(x, 3)[2])").strip() == "tensor(3.)"

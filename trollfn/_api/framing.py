@@ -114,7 +114,8 @@ def weighted(
     if checks.real_tensor(function, "weights", weights).ndim != 1 or weights.shape[0] == 0:
         raise checks.wrong_value(function, "weights", "a one-dimensional tensor that is not empty", weights)
     checks.choice(function, "closed", closed, ("right", "left"))  # The other two have no weight for each position.
-    return rolling(function, weights.shape[0], min_periods, center, closed, step, dim, nan_policy, fill_value, labels)
+    size = checks.integer(function, "window", weights.shape[0])  # A tracer's size would pass for a tensor of windows.
+    return rolling(function, size, min_periods, center, closed, step, dim, nan_policy, fill_value, labels)
 
 
 def expanding(

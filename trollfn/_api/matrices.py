@@ -23,7 +23,8 @@ def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> 
     x = checks.real_tensor(function, "x", x)
     for name, check in (("times", checks.times), ("segments", checks.segments), ("groups", checks.segments)):
         labels |= {} if labels.get(name) is None else {name: check(function, labels[name], name)}
-    tensors = {name: each for name, each in labels.items() if isinstance(each, Tensor) and each.ndim}
+    tensors = {name: checks.tensor(function, name, each) for name, each in labels.items() if isinstance(each, Tensor)}
+    tensors = {name: each for name, each in tensors.items() if each.ndim}
     per_query = ("at", "at_groups", "window") if labels.get("at") is not None else ()
     checks.common_shape(function, {"x": x, **{name: each for name, each in tensors.items() if name not in per_query}})
     ndim = max([each.ndim for each in (x, *tensors.values())])

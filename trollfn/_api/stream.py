@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from trollfn._api import checks, own
 from trollfn._api.entry import ENTRIES, Entry, taken_by
 from trollfn._api.pieces import calls
+from trollfn._ops.exporters import while_tracing
 
 Result = TypeVar("Result")
 State = dict[str, dict[str, Tensor]]
@@ -70,6 +72,18 @@ def stream(
     tensors whose shapes never change; an empty piece gives the first one. Gradients flow through it.
     """
     checks.function_argument("stream", "fn", fn)
+    if torch.jit.is_tracing():
+        return while_tracing("stream", lambda: _stream(fn, chunks, state, capacity, kwargs))  # type: ignore[no-any-return]
+    return _stream(fn, chunks, state, capacity, kwargs)
+
+
+def _stream(
+    fn: Callable[..., Result],
+    chunks: tuple[Any, ...],
+    state: State | None,
+    capacity: int | None,
+    kwargs: dict[str, Any],
+) -> tuple[Result, State]:
     if state is not None and not (isinstance(state, dict) and all(isinstance(each, dict) for each in state.values())):
         raise checks.wrong_type("stream", "state", "None, or a state that stream returned", state)
     tick = _Tick(state, calls.checked_capacity("stream", capacity))

@@ -8,6 +8,7 @@ from torch import Tensor
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import define_constant
 from trollfn._tensor.basics import is_capturing
+from trollfn._trace.portable import stably_sorted
 
 _MOST_COUNTERS = 2**22  # They stay in a cache, unless one stretch of each series needs more.
 _LEAST_COUNTED = 2**12  # Fewer ids are sorted sooner than their range is read.
@@ -36,7 +37,7 @@ def _write_by_counting(places: Tensor, ids: Tensor) -> bool:
 
 
 def _by_sorting(ids: Tensor, function: str) -> tuple[Tensor, Tensor]:
-    ordered, order = ids.sort(stable=True, dim=-1)
+    ordered, order = stably_sorted(ids)
     return order.scatter(-1, order, torch.arange(ids.shape[-1], device=ids.device).expand(ids.shape)), ordered
 
 

@@ -25,6 +25,7 @@ from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad, profiler
 
 from trollfn import _replays as replays
+from trollfn._ops.exporters import refuse_onnx
 from trollfn._ops.schemas import Schema
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
@@ -245,8 +246,12 @@ def _define_fused(schema: Schema, allocate: Op, write: Op, axes: int = 1) -> tup
     name = LIBRARY.define(schema.text, tags=(torch.Tag.pt2_compliant_tag,))
     op: Op = getattr(torch.ops.trollfn, name).default
 
+    def unwritten(*arguments: Any) -> Any:
+        refuse_onnx()
+        return allocate(*arguments)
+
     def run(*arguments: Any) -> Any:
-        outputs = allocate(*arguments)
+        outputs = unwritten(*arguments)
         if _is_empty(arguments[0]):
             for output in _as_tuple(outputs):
                 output.zero_()  # The gradient by a parameter has elements even then.
@@ -255,7 +260,7 @@ def _define_fused(schema: Schema, allocate: Op, write: Op, axes: int = 1) -> tup
         return outputs
 
     LIBRARY.impl(name, _untraced(_taking_flat(run, schema)), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"trollfn::{name}", _taking_flat(allocate, schema), lib=LIBRARY)
+    torch.library.register_fake(f"trollfn::{name}", _taking_flat(unwritten, schema), lib=LIBRARY)
     FUSED_OPS[op] = axes
     return name, op, run
 

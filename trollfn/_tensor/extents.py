@@ -11,6 +11,7 @@ from trollfn._tensor import scans
 from trollfn._tensor.basics import is_capturing, shifted, taken
 from trollfn._tensor.scans import Leaves, Merge
 from trollfn._tensor.segments import ends_of
+from trollfn._trace.portable import searchsorted
 
 
 class Sliding(NamedTuple):
@@ -63,9 +64,7 @@ class Ranges(NamedTuple):
     def holders(self) -> "Ranges":
         low, high = (each.contiguous() for each in torch.broadcast_tensors(self.low, self.high))
         position = torch.arange(low.shape[-1], dtype=low.dtype, device=low.device).expand_as(low).contiguous()
-        ends = (
-            torch.searchsorted(end, position, right=True, out_int32=low.dtype == torch.int32) for end in (high, low)
-        )
+        ends = (searchsorted(end, position, True, low.dtype == torch.int32) for end in (high, low))
         return Ranges(self.after, self.before, *ends)
 
     def bounds(self, position: Tensor) -> tuple[Tensor, Tensor]:

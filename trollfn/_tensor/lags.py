@@ -35,11 +35,11 @@ def of_integers(x: Tensor, segments: Tensor | None, kind: str, periods: int, fil
         falls = (now < then) ^ ((now ^ then) < 0) if x.dtype == torch.uint64 else now < then
         size = (
             torch.where(falls, then - now, now - then)
-            .view(torch.uint64)
+            .to(torch.uint64)
             .to(dtype if kind == "diff" else widest(x.device))
         )
         value = torch.where(falls, -size, size)
-        value = value if kind == "diff" else value / then.view(x.dtype).to(value.dtype)
+        value = value if kind == "diff" else value / then.to(x.dtype).to(value.dtype)
     elif kind == "diff":
         value = now - then
     return value if kind == "clamp" else value.where(present, fill)

@@ -13,6 +13,7 @@ from torch import Tensor
 from trollfn._tensor.basics import INF, taken
 from trollfn._tensor.extents import Asked, Extent
 from trollfn._tensor.programs import Interpreter
+from trollfn._trace.portable import stably_sorted
 from trollfn._trace.selections import Quantiles, Ranks
 
 Numbers = Sequence[float]
@@ -46,7 +47,7 @@ class _Sections:
         self.slot_dtype = torch.int32 if size < 2**31 else torch.int64
         covered = (starts[..., None] + torch.arange(size, device=keys.device)).clamp(max=length)
         keys = torch.nn.functional.pad(keys.where(keys == keys, INF), (0, 1), value=INF)
-        self.sorted, self.offsets = taken(keys, covered.flatten(-2)).unflatten(-1, (-1, size)).sort(stable=True)
+        self.sorted, self.offsets = stably_sorted(taken(keys, covered.flatten(-2)).unflatten(-1, (-1, size)))
         self.section, self.start = section, taken(starts, section)
         self.low, self.high = ((end - self.start).clamp(0, size) for end in (low, high))
 

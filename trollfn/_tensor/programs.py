@@ -11,13 +11,14 @@ from torch import Tensor
 from trollfn._tensor.basics import as_number, widest
 from trollfn._trace.derivatives import guarded
 from trollfn._trace.intrinsics import MEANINGS
+from trollfn._trace.portable import reinterpreted, where
 from trollfn._trace.program import TORCH_OPERATIONS, Program, Step
 from trollfn._trace.simplify import simplified
 
 _TABLE: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in TORCH_OPERATIONS},
     **MEANINGS,
-    "where": torch.where,
+    "where": where,
     "detach": Tensor.detach,
     "rsqrt": lambda x: x.sqrt().reciprocal(),  # Autograd cubes the result of `rsqrt`, which can overflow.
 }
@@ -88,5 +89,5 @@ class Interpreter:
             case "cast":
                 return _cast(operands[0], step.dtype)
             case "reinterpret":
-                return operands[0].detach().view(step.dtype)
+                return reinterpreted(operands[0], step.dtype)
         return self.recurrence(step, *operands)

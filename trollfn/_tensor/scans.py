@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from trollfn._tensor.basics import padded, taken, widest
+from trollfn._trace.portable import where
 
 Leaves = Sequence[Tensor]
 Merge = Callable[[Leaves, Leaves], Leaves]
@@ -56,6 +57,8 @@ def flipped(leaves: Leaves) -> Leaves:
 
 def scan(combine: Combine, leaves: Leaves) -> Leaves:
     """Every prefix, combined: in linear work, by scanning the pairs and then filling in between them."""
+    if combine in ("min", "max") and torch.compiler.is_exporting():  # ONNX has no running extreme.
+        combine = merge_of(combine)
     if isinstance(combine, str):
         return [_RUNNING[combine](leaf) for leaf in leaves]
     length = leaves[0].shape[-1]
@@ -75,7 +78,7 @@ def _scan_by_doubling(merge: Merge, leaves: Leaves) -> Leaves:
     distance = 1
     while distance < leaves[0].shape[-1]:
         merged = merge([leaf[..., (position - distance).clamp(min=0)] for leaf in leaves], leaves)
-        leaves = [new.where(position >= distance, old) for new, old in zip(merged, leaves, strict=True)]
+        leaves = [where(position >= distance, new, old) for new, old in zip(merged, leaves, strict=True)]
         distance *= 2
     return leaves
 
@@ -93,7 +96,7 @@ def _in_blocks(leaves: Leaves, block: int, zeros: bool) -> Leaves:
         device = leaves[0].device
         position = torch.arange(blocks, device=device)[:, None] * block + torch.arange(block, device=device)
         held = [leaf[..., position.clamp(max=length - 1)] for leaf in leaves]
-        return [leaf.masked_fill(position >= length, 0) for leaf in held] if zeros else held
+        return [where(position < length, leaf, leaf.new_zeros(())) for leaf in held] if zeros else held
     if extra := blocks * block - length:
         ends = [torch.zeros_like(end) if zeros else end.detach() for end in _part(leaves, -1, None)]
         leaves = _joined(leaves, [end.expand(*end.shape[:-1], extra) for end in ends])
@@ -115,7 +118,7 @@ def block_prefix_suffix(combine: Combine, leaves: Leaves, block: int) -> tuple[L
     else:
         # A function has no known identity to fill the last block with, so a flag marks the real elements.
         def merge_real(a: Leaves, b: Leaves) -> Leaves:
-            return [a[0], *(both.where(b[0], left) for both, left in zip(combine(a[1:], b[1:]), a[1:], strict=True))]
+            return [a[0], *(where(b[0], both, left) for both, left in zip(combine(a[1:], b[1:]), a[1:], strict=True))]
 
         real = _in_blocks([torch.ones(length, dtype=torch.bool, device=leaves[0].device)], block, zeros=True)
         suffix = _suffix_scan(merge_real, [*real, *blocks])[1:]

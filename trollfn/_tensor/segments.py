@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from trollfn._trace.portable import searchsorted
+
 
 def cuts_of(segments: Tensor) -> Tensor:
     """Whether each position's id differs from the one before."""
@@ -18,5 +20,5 @@ def ends_of(segments: Tensor) -> tuple[Tensor, Tensor]:
     """Where each position's series starts, and where the next one does."""
     numbers = numbers_of(segments).contiguous()
     narrow = numbers.dtype == torch.int32
-    start = torch.searchsorted(numbers, numbers, out_int32=narrow)
-    return start, torch.searchsorted(numbers, numbers, out_int32=narrow, right=True)
+    start = searchsorted(numbers, numbers, False, narrow)
+    return start, searchsorted(numbers, numbers, True, narrow)

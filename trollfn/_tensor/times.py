@@ -42,7 +42,7 @@ def elapsed(times: Tensor, segments: Tensor | None) -> Tensor:
     """The time since the step before, as a float. 0 at the start of a series."""
     gaps = torch.nn.functional.pad(signed(times).diff(), (1, 0)).to(widest(times.device))
     if not times.is_floating_point():
-        gaps %= 2.0**64  # A difference of integers can wrap round.
+        gaps = gaps % 2.0**64  # A difference of integers can wrap round.
     return gaps if segments is None else gaps.masked_fill(cuts_of(segments), 0)
 
 

@@ -5,11 +5,12 @@ from torch import Tensor
 
 from trollfn._tensor.basics import NAN, shifted, taken
 from trollfn._tensor.extents import Extent
+from trollfn._trace.portable import stably_sorted
 
 
 def after_last_equal(x: Tensor) -> Tensor:
     """For each value, the position after the last earlier one that equals it, or 0."""
-    values, position = x.sort(stable=True)
+    values, position = stably_sorted(x)
     return position.scatter(-1, position, shifted(position + 1, 1) * (values == shifted(values, 1, NAN)))
 
 

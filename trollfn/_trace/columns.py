@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from trollfn._trace.intrinsics import greater_of, lesser_of
+from trollfn._trace.portable import searchsorted
 
 
 def _entry_by_entry(method: str) -> Callable[..., "Column"]:
@@ -159,7 +160,7 @@ def ends_of_ties(ordered: Vector) -> tuple[Vector, Vector]:
     """For each slot, the first and the last that hold its value."""
     if isinstance(ordered, Tensor):
         rows = ordered.movedim(0, -1).contiguous()
-        less, not_more = (torch.searchsorted(rows, rows, right=side, out_int32=True) for side in (False, True))
+        less, not_more = (searchsorted(rows, rows, side, True) for side in (False, True))
         return less.movedim(-1, 0).to(rows.dtype), (not_more - 1).movedim(-1, 0).to(rows.dtype)
     ties = [(a == b).to(a.dtype) for a, b in itertools.pairwise(ordered)]
     none = torch.zeros_like(ties[0])

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec
 import torch
 from torch import Tensor
 
+from trollfn._trace import portable
 from trollfn._trace.symbols import Symbol
 
 Parameters = ParamSpec("Parameters")
@@ -82,7 +83,7 @@ def is_zero(x: Tensor) -> bool:
 
 
 def reinterpreted(x: Tensor, dtype: torch.dtype) -> Tensor:
-    return x.tape.record("reinterpret", dtype, [x]) if isinstance(x, Symbol) else x.detach().view(dtype)
+    return x.tape.record("reinterpret", dtype, [x]) if isinstance(x, Symbol) else portable.reinterpreted(x, dtype)
 
 
 def shifted_bits(x: Tensor, left: int) -> Tensor:
