@@ -7,12 +7,14 @@ validation:
   unrecognized_links: warn
 nav:
   - index.md
+  - recipes.md
   - semantics.md
   - migrating.md
   - several.md
   - own.md
   - irregular.md
   - streams.md
+  - arrays.md
   - transforms.md
   - accuracy.md
   - benchmarks.md
