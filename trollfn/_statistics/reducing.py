@@ -149,13 +149,19 @@ def _unless_missing(gradients: Values, series: Values, takes_infinity: bool) -> 
 
 
 def _divided(definition: Definition, form: Divided, setting: Setting) -> TwoPasses:
+    """A divisor is negative where the output's own value is missing, which spares the second pass reading that."""
+
     def divisor(window: _Window, place: Place) -> Values:
-        return [form.divisor(window.view, window.here).where(_passes(window), 0)]
+        size = form.divisor(window.view, window.here).where(_passes(window), 0).clamp(min=0.5)
+        return [size if setting.propagate else size.where(all_finite(place.own), -size)]
+
+    def share(grad: Tensor, divisor: Tensor) -> Tensor:
+        return torch.where(divisor.abs() >= 1, grad * one_over(divisor.abs()), 0)
 
     def finish(total: Tensor, place: Place) -> Values:
-        return _unless_missing([total], place.sides, setting.propagate)
+        return [total.where(place.own[1] > 0, 0)]
 
-    sums = Summary(lambda grad, divisor: torch.where(divisor > 0, grad * one_over(divisor), 0), added, commutes=True)
+    sums = Summary(share, added, commutes=True)
     second = _over_holders(sums, (setting.real,) * 2, setting, finish, setting.inputs)
     return TwoPasses(_reduction(definition, setting, divisor), second, divisors=True)
 

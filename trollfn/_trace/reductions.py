@@ -317,8 +317,8 @@ class TwoPasses(NamedTuple):
     """`first` runs over the windows, and `second` over each position's holders: the outputs that cover it.
 
     `first` has the cotangent as its side. Its outputs are the inputs of `second`, and any more of them follow the
-    series as the sides of that. If it gives `divisors` instead, it has no side and one output of whole numbers,
-    none above its count, and the inputs of `second` are the cotangent and those.
+    series as the sides of that. If it gives `divisors` instead, it has no side and one output of halves and whole
+    numbers, none larger than its count, and the inputs of `second` are the cotangent and those.
     """
 
     first: Reduction

@@ -27,7 +27,7 @@ SMALLEST_PIECE = 2**23  # elements: enough to fill a card
 
 
 class Launch(NamedTuple):
-    """`parts` programs, each one warp, for each tile's worth of series. The first group holds the outputs.
+    """`parts` programs for each tile's worth of series. The first group holds the outputs.
 
     The kernel takes a tuple of operands for each group; so many of the call's run-time `numbers`, unless that is None;
     the arguments of `tiles.locate`; `arguments`; and the tile. A thread has at most `registers` registers.

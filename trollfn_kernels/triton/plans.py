@@ -72,7 +72,7 @@ def _variant(
     band = cdiv(tiles_wide, bands)
     grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
     limit = {"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {}
-    return _Variant(kernel, {"num_warps": 1, **COMPILE_OPTIONS, **limit}, grid, layouts, place)
+    return _Variant(kernel, {"num_warps": tile.warps, **COMPILE_OPTIONS, **limit}, grid, layouts, place)
 
 
 def _step(launch: Launch, operands: list[_Operand], tensors: Sequence[Tensor]) -> _Step:

@@ -88,9 +88,7 @@ def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -
     (grad, *_), inputs, outputs, covered, held = groups
     if form.divisors:
         population = min(cover.before + cover.after + 1, grad.shape[-1])
-        divisor = scratch_like(
-            outputs[0], torch.uint8 if population < 2**8 else torch.int16 if population < 2**15 else real
-        )
+        divisor = scratch_like(outputs[0], torch.float16 if population <= 2**11 else real)
         yield from _reduce(cover.within(covered), first, [divisor], inputs, ())
         yield from _reduce(holders.within(held), second, outputs, [grad, divisor], inputs)
         return
@@ -106,7 +104,7 @@ def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -
 def _scattered(
     output: Tensor, form: Scattered, grad: Tensor, inputs: Group, cover: Cover, numbers: Sequence[float]
 ) -> None:
-    positions = torch.empty_like(output, dtype=form.positions.index)
+    positions = torch.empty_like(output, dtype=torch.int16 if output.shape[-1] < 2**15 else form.positions.index)
     write([positions], (form.positions,), inputs, cover, numbers)
     with adding_up([output], form.positions.real) as (total,):
         scatter_add(total, positions, grad)

@@ -64,6 +64,7 @@ class Tile(Static):
     across: bool
     acc: tl.dtype
     index: tl.dtype
+    warps: int = 1
 
     @property
     def threads(self) -> int:

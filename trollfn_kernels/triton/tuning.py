@@ -15,6 +15,7 @@ WARP = 32
 # Enough programs to hide memory latency on a large card. With far fewer, a scan splits its series in time.
 PROGRAMS = 4096
 SHORT_WALK = 16  # A scan of this many tiles is not worth splitting.
+SPAN_ACROSS, THREADS_ACROSS = 128, 128  # of a window's tile of several warps
 
 
 def run_for(engine: str, words: int) -> int:
@@ -93,6 +94,16 @@ def _tile_for(
     return _tile(series, WARP // series * steps // run, run, across, acc_dtype, index)
 
 
+def window_tile(output: Tensor, formula: Formula, run: int, block: int) -> Tile:
+    """Across series, one warp holds so short a stretch that most windows would need a pass for their middles."""
+    tile = tile_for(output, formula.real, run, block, formula.index)
+    if not tile.across or min(block, SPAN_ACROSS) <= tile.span or formula.role == "states":
+        return tile
+    lanes = SPAN_ACROSS // tile.run
+    series = min(tile.series, max(THREADS_ACROSS // lanes, 4))
+    return _tile(series, lanes, tile.run, True, formula.real, formula.index, series * lanes // WARP)
+
+
 def recurrence_tile(output: Tensor, acc_dtype: torch.dtype, words: int, is_plain: bool) -> tuple[Tile, int | None]:
     """And a thread's registers. A recurrence `is_plain` if it has one input and one output."""
     run = run_for("recurrence", words // 2)
@@ -105,8 +116,10 @@ def recurrence_tile(output: Tensor, acc_dtype: torch.dtype, words: int, is_plain
 
 
 @functools.cache
-def _tile(series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: torch.dtype) -> Tile:
-    return Tile(series, lanes, run, across, DTYPES[acc_dtype], DTYPES[index])
+def _tile(
+    series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: torch.dtype, warps: int = 1
+) -> Tile:
+    return Tile(series, lanes, run, across, DTYPES[acc_dtype], DTYPES[index], warps)
 
 
 # The tiles that one program of the range engine takes. A card starts only about one program a nanosecond.

@@ -222,7 +222,7 @@ def tiling(formulas: Formulas, like: Tensor, inputs: int, has_sides: bool, windo
     engine = "window gradient" if first.role == "gradient" else "window coefficients" if has_sides else "window"
     held = inputs - first.segmented if engine == "window" else 0
     run = min(tuning.run_length(engine, formula, held) for formula in formulas.each)
-    tile = tuning.tile_for(like, first.real, run, block, first.index)
+    tile = tuning.window_tile(like, first, run, block)
     return tile, min(block, tile.span) // tile.run if min(block, tile.span) > tile.run else None
 
 
