@@ -53,6 +53,7 @@ _DECIDING = {
     ("REGISTERS", "several", 10): _rolling("stats"),
     ("REGISTERS", "segments", 3): [Row("", "rolling", name, along="segments") for name in ("mean", "max")],
     ("REGISTERS", "segments", 5): [Row("", "rolling", "std", along="segments")],
+    ("REGISTERS", "single", 4): [*_rolling("std"), *_rolling("zscore"), *_rolling("statistic")],
     ("REGISTERS", "pairs", 8): [Row("", "rolling", "corr", 20, data) for data in _LAYOUTS[:4]],
     ("REGISTERS", "scan", 4): [
         *(Row("", "expanding", "std", data=data) for data in _LAYOUTS),

@@ -72,7 +72,6 @@ def every_path():
         with_gradient(lambda x, name=name: BY_ID[f"rolling_{name}"](x, window=9, times=steps, at=steps[::9]), 700)
     for function in (trollfn.pct_change, lambda x, **ids: trollfn.rolling_weighted_mean(x, x[:5], **ids)):
         with_gradient(lambda x, f=function: f(x, segments=steps // 9), 700, dtype=torch.bfloat16)
-    trollfn.rolling_mean(torch.zeros(700), [3, 50])
     trollfn.rolling_mean(torch.zeros(700), 70, step=70)
     trollfn.diff(torch.zeros(5000), groups=torch.arange(5000) % 3)
     with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, times=steps), 700, dtype=torch.float16)
@@ -99,7 +98,7 @@ def test_compiles(target, calls):
         "walk_kernel",
         "whole_kernel",
     }
-    more = ("fold", "bisection", "answer", "tree", "pull_query", "search", "counting", "sweep", "neighbours")
+    more = ("fold", "bisection", "answer", "tree", "pull_query", "search", "counting", "neighbours")
     engines |= {f"{each}_kernel" for each in (more if calls == "every_path" else ("passes", "lag", "short"))}
     assert engines <= set(run_python("-m", "tests.test_ahead_of_time", target, calls).split())
 

@@ -1,12 +1,14 @@
 """Any shape, strides, dim and dtype."""
 
 import math
+import os
+from unittest import mock
 
 import pytest
 import torch
 
 import trollfn
-from tests.cases import assert_matches, check_against_oracle, each_case, gappy, gradients
+from tests.cases import BY_ID, assert_matches, check_against_oracle, each_case, gappy, gradients
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -268,3 +270,18 @@ def test_rolling_apply_works_in_bounded_chunks(monkeypatch):
 @pytest.mark.parametrize("backend", ["tensor", "llvm"], indirect=True)
 def test_windows_that_hold_no_position(case, backend):
     check_against_oracle(case, backend, *gappy(2, 9), **case.options(1, closed="neither", min_periods=0))
+
+
+@pytest.mark.parametrize(
+    ("name", "channels", "window"),
+    [("rolling_max_drawdown", 7, 70), ("rolling_mean", 20, 150), ("rolling_std", 20, 300)],
+)
+def test_a_window_across_series_that_spans_several_warps(name, channels, window, kernels):
+    case = BY_ID[name]
+    x, options = gappy(channels, 420, dtype=torch.float32), case.options(window)
+    cotangent, time_first = torch.randn_like(x), kernels.put(x.T.contiguous()).T
+    got = [case(time_first, **options), *gradients(lambda x: case(x, **options), [time_first], cotangent)]
+    with mock.patch.dict(os.environ, TROLLFN_BACKEND="tensor"):
+        wanted = [case(x.double(), **options), *gradients(lambda x: case(x, **options), [x.double()], cotangent)]
+    for each, want in zip(got, wanted, strict=True):
+        assert_matches(each, want, 1e-4)

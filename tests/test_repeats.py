@@ -36,6 +36,14 @@ def test_a_repeat_of_two_series(case, native):
         assert_matches(case(*native.put(*pair), **case.options(9)), want)
 
 
+@each_case("rolling_mean", "rolling_corr", "rolling_argmax")
+def test_a_repeat_with_a_step(case, native, monkeypatch):
+    pairs, options = gappy(2, 2, 3, 400), case.options(100, step=64)
+    for pair in pairs:
+        assert_matches(case(*native.put(*pair), **options), case.expected(*pair, **options))
+        no_planning(monkeypatch)
+
+
 def test_a_repeat_plans_nothing(monkeypatch):
     x = gappy(50)
     want = trollfn.rolling_mean(x * 2, 5)

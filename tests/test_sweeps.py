@@ -45,14 +45,13 @@ def test_drawn_calls(windows, options, labels, compiled_cpu):
 @pytest.mark.parametrize(
     ("name", "windows", "options"),
     [
-        ("rolling_mean", [5, 10, 20, 40, 80, 160, 300, 3, 1], {}),
+        ("rolling_mean", [5, 300, 1], {}),
         ("rolling_max", [3, 70], {"center": True}),
         ("rolling_sum", [40, 2], {"closed": "left", "dim": 0}),
-        ("rolling_mean", [4, 1100], {}),
     ],
 )
-def test_one_launch_equals_one_for_each(name, windows, options, kernels):
-    x, case = kernels.put(gappy(2, 1200 if max(windows) > 300 else 330, dtype=torch.float32, missing=0.01)), BY_ID[name]
+def test_a_list_equals_one_call_for_each(name, windows, options, kernels):
+    x, case = kernels.put(gappy(2, 330, dtype=torch.float32, missing=0.01)), BY_ID[name]
     x = x.T.contiguous() if "dim" in options else x
     want = torch.stack([case(x, window=each, **options) for each in windows])
     assert_matches(case(x, window=windows, **options), want, 1e-6)

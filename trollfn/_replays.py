@@ -50,6 +50,18 @@ def recording() -> Iterator[list[Recorded]]:
         _LAUNCHES.reset(token)
 
 
+def as_one_launch(work: Callable[[Group], None], tensors: Group) -> None:
+    """`work(tensors)`, which a replay then runs again. It must depend on no other tensor."""
+    layouts = [(each.shape, each.stride()) for each in tensors]
+
+    def run(others: Group) -> None:
+        work([each.as_strided(*layout) for each, layout in zip(others, layouts, strict=True)])
+
+    with recording():
+        work(tensors)
+    record(Recorded(run, tensors))
+
+
 def _ends(tensor: Tensor) -> tuple[int, int]:
     steps = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr(), steps * tensor.itemsize

@@ -14,7 +14,7 @@ _MOST_COUNTERS = 2**22  # They stay in a cache, unless one stretch of each serie
 _LEAST_COUNTED = 2**12  # Fewer ids are sorted sooner than their range is read.
 
 
-def _write_by_counting(places: Tensor, ids: Tensor) -> bool:
+def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
     """If the ids lie close together. Finding that out syncs the device."""
     backend, length = backend_of(ids), ids.shape[-1]
     if backend == "tensor" or not _LEAST_COUNTED <= length < 2**30 or is_capturing(ids):
@@ -31,8 +31,13 @@ def _write_by_counting(places: Tensor, ids: Tensor) -> bool:
     counters = ids.new_zeros((*ids.shape[:-1], -(-length // stretch), kinds), dtype=torch.int32)
     engine.count(counters.flatten(-2), ids, ends[0], stretch)
     totals = counters.sum(-2, keepdim=True, dtype=torch.int32)
-    starts = (totals.cumsum(-1, dtype=torch.int32) - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
+    stops = totals.cumsum(-1, dtype=torch.int32)
+    starts = (stops - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
     engine.count(starts.flatten(-2), ids, ends[0], stretch, places)
+    # The ids in order rise by one wherever a kind stops. Scattering them would take several times as long.
+    rises = stops[..., 0, :].long()
+    ordered.zero_()[..., 0] = least
+    ordered.scatter_add_(-1, rises.clamp(max=length - 1), (rises < length).long()).cumsum_(-1)
     return True
 
 
@@ -42,12 +47,9 @@ def _by_sorting(ids: Tensor, function: str) -> tuple[Tensor, Tensor]:
 
 
 def _write(outputs: Sequence[Tensor], ids: Tensor, function: str) -> None:
-    places, ordered = outputs
-    if _write_by_counting(places, ids):
-        ordered.scatter_(-1, places, ids)
-        return
-    for output, result in zip(outputs, _by_sorting(ids, function), strict=True):
-        output.copy_(result)
+    if not _write_by_counting(outputs[0], outputs[1], ids):
+        for output, result in zip(outputs, _by_sorting(ids, function), strict=True):
+            output.copy_(result)
 
 
 # Of int64 ids: where each step goes, and the ids there.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn import _replays as replays
 from trollfn._ops import strided
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.windows import queries_of
@@ -47,6 +48,12 @@ def _folds(x: Tensor, windows: Windows) -> bool:
     return suits and strided.stride_for(x, unqueried(windows), 0, step) == step
 
 
+def _write_folded(
+    count: int, reduction: Reduction, windows: Windows, numbers: Sequence[float], step: int, tensors: Tensors
+) -> None:
+    strided.write(tensors[:count], reduction, tensors[count:], windows, numbers, 0, step)
+
+
 def write(
     outputs: Tensors, reductions: Sequence[Reduction], inputs: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> None:
@@ -55,7 +62,8 @@ def write(
     for reduction in reductions:
         count = len(reduction.program("finish").results)
         if _folds(x, windows):
-            strided.write(outputs[:count], reduction, inputs, windows, numbers, 0, windows.stride)
+            work = functools.partial(_write_folded, count, reduction, unqueried(windows), numbers, windows.stride)
+            replays.as_one_launch(work, [*outputs[:count], *inputs])
         else:
             kernels = engines(backend_of(x), "reductions")
             kernels.answer(outputs[:count], suited(reduction, windows), inputs, queries_of(x, windows), numbers)

@@ -1,4 +1,7 @@
-"""The op behind a built-in statistic at several windows. They lie along a last dimension, outermost in memory."""
+"""The op behind a built-in statistic at several windows. They lie along a last dimension, outermost in memory.
+
+Each is a launch of its own. One kernel for all would read the input once, but arithmetic makes it the slower.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops import statistics, unmerged
-from trollfn._ops.backend import backend_of, engines
-from trollfn._ops.registration import Call, Op, define, given
+from trollfn._ops import statistics
+from trollfn._ops.registration import Call, Op, define
 from trollfn._options import Windows
-from trollfn._statistics.reducing import numbers_of
-from trollfn._trace.covers import Cover
 
 SWEPT = ("before", "after", "min_periods")  # the fields of `Windows` that have a list
 
@@ -28,13 +28,7 @@ def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], *rest: Any) -> 
 
 
 def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], *rest: Any) -> None:
-    sweep, series = _each(*rest), given(x, y)
-    if backend_of(x) == "triton" and len(names) == 1 and names[0] not in unmerged.NAMES and sweep[0].segments is None:
-        reduction = statistics.reduction_of(series, names[0], sweep[0])
-        covers, numbers = [Cover(each.before, each.after) for each in sweep], list(map(numbers_of, sweep))
-        if engines("triton", "sweeps").write(outputs[0], reduction, series, covers, numbers):
-            return
-    for index, windows in enumerate(sweep):
+    for index, windows in enumerate(_each(*rest)):
         statistics.write([each[..., index] for each in outputs], x, y, names, windows)
 
 

@@ -16,6 +16,7 @@ RUNS = {
 REGISTERS: dict[str, dict[int, int | None]] = {
     "several": {10: 168},
     "segments": {3: 168, 5: 168},
+    "single": {4: 128},
     "pairs": {8: 168},
     "scan": {4: 96},
     "recurrence": {8: 168, 16: 128},

@@ -90,7 +90,7 @@ def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -
         population = min(cover.before + cover.after + 1, grad.shape[-1])
         divisor = scratch_like(outputs[0], torch.float16 if population <= 2**11 else real)
         yield from _reduce(cover.within(covered), first, [divisor], inputs, ())
-        yield from _reduce(holders.within(held), second, outputs, [grad, divisor], inputs)
+        yield from _reduce(holders.within(held), second, outputs, [grad, divisor], ())
         return
     dtypes, count = form.first.program("finish").dtypes, len(form.second.inputs)
     for grads, series, results, covered, held in in_pieces(

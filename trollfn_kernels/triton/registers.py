@@ -8,6 +8,7 @@ import functools
 
 import triton
 import triton.language as tl
+from triton.language.target_info import is_cuda
 
 
 # For each memory access, Triton searches the whole kernel for related ones, in time quadratic in its size: minutes
@@ -59,6 +60,16 @@ def add(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     for _ in range(_once()):
         tl.atomic_add(pointers, values, mask, "relaxed")
         pointers = _carried(pointers)
+
+
+@triton.jit
+def prefetch(pointers: tl.tensor) -> None:
+    if is_cuda():
+        tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointers], tl.int32, False, 1)
+
+
+if triton.knobs.runtime.interpret:  # It has no assembly. A load shows that the addresses exist.
+    prefetch = functools.partial(load, mask=None, OTHER=0)
 
 
 @triton.jit

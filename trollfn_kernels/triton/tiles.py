@@ -106,11 +106,6 @@ def _address(operand: tl.tuple, place: Place, series: tl.tensor, position: tl.te
 
 
 @triton.jit
-def moved(operand: tl.tuple, elements: tl.tensor) -> tl.tuple:
-    return [operand[0] + elements] + [each for each in operand[1:]]  # noqa: C416  (Triton has no `list`)
-
-
-@triton.jit
 def _exists(series: tl.tensor, place: Place, TILE: tl.constexpr) -> tl.tensor:
     return series < (1 if TILE.series == 1 and not TILE.across else place.remaining)
 
@@ -194,6 +189,24 @@ def fetch(
         else:
             fetched = registers.load(pointers, exists, OTHER)
     return fetched
+
+
+@triton.jit
+def prefetch(
+    operands: tl.tuple,
+    place: Place,
+    later_series: tl.tensor,
+    start: tl.tensor,
+    width: tl.tensor,
+    length: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    """Bring another program's tile into the cache, or the nearest that exists."""
+    series = tl.minimum(_series_of_thread(TILE), place.remaining - 1)
+    series += tl.minimum(later_series, width - place.first - place.remaining).to(tl.int32)
+    position = tl.minimum(start + lane_of_thread(TILE) * TILE.run, length - 1)
+    for index in tl.static_range(len(operands)):
+        registers.prefetch(_address(operands[index], place, series, position))
 
 
 @triton.jit

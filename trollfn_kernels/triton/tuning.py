@@ -15,6 +15,7 @@ WARP = 32
 # Enough programs to hide memory latency on a large card. With far fewer, a scan splits its series in time.
 PROGRAMS = 4096
 SHORT_WALK = 16  # A scan of this many tiles is not worth splitting.
+PREFETCH = 400_000  # steps: more than memory delivers while a read waits, and a small part of the cache
 SPAN_ACROSS, THREADS_ACROSS = 128, 128  # of a window's tile of several warps
 
 
@@ -38,8 +39,10 @@ def most_registers(formulas: Formulas, inputs: int, has_lanes: bool) -> int | No
     first = formulas.each[0]
     kind = "several" if len(formulas.each) > 2 else "segments" if first.segmented and first.role != "gradient" else None
     words = sum(formula.words for formula in formulas.each)
-    if kind is None and inputs == 2 and not has_lanes and first.role == "values" and first.outputs == 1:
-        return REGISTERS["pairs"].get(words)
+    if kind is None and first.role == "values" and first.outputs == 1:
+        if inputs == 1 and has_lanes and first.real == torch.float32:
+            return REGISTERS["single"].get(words)
+        return REGISTERS["pairs"].get(words) if inputs == 2 and not has_lanes else None
     return next((limit for most, limit in REGISTERS[kind].items() if words <= most), None) if kind else None
 
 
@@ -92,6 +95,13 @@ def _tile_for(
         series = 1 if lanes >= WARP // 2 or width == 1 else 4 if lanes >= WARP // 8 else 16
     index = index or index_dtype(length)
     return _tile(series, WARP // series * steps // run, run, across, acc_dtype, index)
+
+
+def prefetched(tile: Tile, length: int) -> tuple[int, int] | tuple[None, None]:
+    """How many series and steps further on lies the tile that a window's program asks the cache for."""
+    if tile.across:
+        return None, None
+    return (PREFETCH // length, 0) if length <= PREFETCH else (0, PREFETCH)
 
 
 def window_tile(output: Tensor, formula: Formula, run: int, block: int) -> Tile:

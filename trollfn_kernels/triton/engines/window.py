@@ -131,24 +131,43 @@ def _answer(
     tiles.store_all(own, place, part * TILE.span, length, results, TILE)
 
 
-@triton.jit
-def write_tile(
-    operands: tl.tuple,
-    place: tiles.Place,
-    part: tl.tensor,
+@triton.jit(do_not_specialize=["width", "band", "parts", "skipped", "lead", "window", "lanes", "later", "further"])
+def window_kernel(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    sides: tl.tuple,
+    middles: tl.tuple,
+    encoded: tl.tuple,
+    outer_sizes: tl.tuple,
+    width: tl.tensor,
+    band: tl.tensor,
     parts: tl.tensor,
+    skipped: tl.tensor,
     lead: tl.tensor,
     window: tl.tensor,
     lanes: tl.tensor,
     length: tl.tensor,
-    numbers: tl.tuple,
+    later: tl.tensor,
+    further: tl.tensor,
     FORMULAS: tl.constexpr,
     AHEAD: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
+    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
+
+    With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
+    every read but the outputs' unaligned. So many tiles of outputs are `skipped`.
+
+    Too few of these programs fit on a card to hide the wait for memory. So each may prefetch for one that is so many
+    series `later` and steps `further`.
+    """
     PADDING: tl.constexpr = FORMULAS.each[0].padding
-    outputs, inputs, sides, middles = operands
-    start = part * TILE.span
+    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    if skipped is not None:
+        part, parts = part + skipped, parts + skipped
+    start, numbers = part * TILE.span, tiles.decoded(encoded)
+    if later is not None:
+        tiles.prefetch(inputs, place, later, start + further, width, length, TILE)
     window = window.to(TILE.index)
     block = TILE.run if lanes is None else TILE.run * lanes
     in_block = (tiles.lane_of_thread(TILE) * TILE.run) & (block - 1)
@@ -178,45 +197,13 @@ def write_tile(
         _answer(runs, [outputs, middles], place, part, parts, lanes, length, numbers, FORMULAS, index, AHEAD, TILE)
 
 
-@triton.jit(do_not_specialize=["width", "band", "parts", "skipped", "lead", "window", "lanes"])
-def window_kernel(
-    outputs: tl.tuple,
-    inputs: tl.tuple,
-    sides: tl.tuple,
-    middles: tl.tuple,
-    encoded: tl.tuple,
-    outer_sizes: tl.tuple,
-    width: tl.tensor,
-    band: tl.tensor,
-    parts: tl.tensor,
-    skipped: tl.tensor,
-    lead: tl.tensor,
-    window: tl.tensor,
-    lanes: tl.tensor,
-    length: tl.tensor,
-    FORMULAS: tl.constexpr,
-    AHEAD: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
-    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
-
-    With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
-    every read but the outputs' unaligned. So many tiles of outputs are `skipped`.
-    """
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
-    if skipped is not None:
-        part, parts = part + skipped, parts + skipped
-    operands, numbers = [outputs, inputs, sides, middles], tiles.decoded(encoded)
-    write_tile(operands, place, part, parts, lead, window, lanes, length, numbers, FORMULAS, AHEAD, TILE)
-
-
 def clipped(before: int, after: int, length: int) -> tuple[int, int]:
     """The same windows, reaching no further than the series is long. An empty one lies wholly before it."""
     before, after = min(before, length), min(after, length)
     return (before, after) if before + after >= 0 else (length, -length)
 
 
-def tiling(formulas: Formulas, like: Tensor, inputs: int, has_sides: bool, window: int) -> tuple[Tile, int | None]:
+def _tiling(formulas: Formulas, like: Tensor, inputs: int, has_sides: bool, window: int) -> tuple[Tile, int | None]:
     """And how many of its runs make a block."""
     first, block = formulas.each[0], 1 << (window.bit_length() - 1)
     engine = "window gradient" if first.role == "gradient" else "window coefficients" if has_sides else "window"
@@ -238,9 +225,10 @@ def reduce_windows(
         return
     window = before + after + 1
     ahead = before == 0 and after > 0
-    tile, lanes = tiling(formulas, like, len(inputs), bool(sides), window)
+    tile, lanes = _tiling(formulas, like, len(inputs), bool(sides), window)
     skipped = skip // tile.span
-    arguments = (skipped or None, None if ahead else after or None, window, lanes, length, formulas, ahead)
+    later = (None, None) if sides else tuning.prefetched(tile, length)  # With sides, it waits for bandwidth instead.
+    arguments = (skipped or None, None if ahead else after or None, window, lanes, length, *later, formulas, ahead)
 
     def launch(*groups: Group) -> Launch:
         parts = cdiv(length, tile.span) - skipped
