@@ -124,7 +124,7 @@ CHECKS: dict[str, dict[str, list[Check]]] = {
             Same(ours="rolling_std(x, w, min_periods=m) / rolling_count(x, w, min_periods=m).sqrt()"),
         ],
         's.rolling(w).agg(["mean", "max"])': [Same(ours="torch.stack(list({}.values()), 1)")],
-        "s.groupby(ids).rolling(w).mean()": [Same(), Differs(given="ids=ids % 2")],
+        "s.groupby(ids).rolling(w).mean()": [Same(), Same("{}.droplevel(0).sort_index()", given="ids=ids % 2")],
         "s.ewm(0.5).mean()": [
             Same(),
             Differs(ours="ewm_mean(x, 0.5)"),
@@ -174,7 +174,7 @@ CHECKS: dict[str, dict[str, list[Check]]] = {
         "rolling_skew(w, bias=False)": [Same(), Same(propagate=True)],
         "rolling_kurtosis(w, bias=False)": [Same(), Same(propagate=True)],
         'rolling_mean_by("t", "7i")': [*POLARS_ROLLING, Differs(ours="rolling_mean(x, 7, times=t)", on=PLAIN)],
-        'rolling_mean(w).over("id")': [*POLARS_ROLLING, Differs(on=PLAIN, given="ids=ids % 2")],
+        'rolling_mean(w).over("id")': [*POLARS_ROLLING, Same(on=PLAIN, given="ids=ids % 2")],
         "cum_max()": [
             Same(on=FINITE),
             Same(on=INFINITIES, propagate=True),

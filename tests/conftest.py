@@ -40,15 +40,18 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        needs_triton = (
+            "triton" in [each for each in parameters if isinstance(each, str)] or "kernels" in item.fixturenames
+        )
+        if needs_triton or {"native", "gpu"} & {*item.fixturenames}:
+            item.add_marker(pytest.mark.kernels)
+        if needs_triton and not GPU:  # The interpreter is.
+            item.add_marker(pytest.mark.slow)
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
-    for item in items:
-        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if any(each == "triton" for each in parameters if isinstance(each, str)) or {"kernels", "native", "gpu"} & {
-            *item.fixturenames
-        }:
-            item.add_marker(pytest.mark.kernels)
 
 
 class Backend(NamedTuple):

@@ -80,6 +80,7 @@ def every_path():
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "calls"),
     [("sm_90", "every_formula"), ("sm_80", "every_path"), ("gfx942", "every_path")],

@@ -106,6 +106,7 @@ def test_ewm_options(case, backend):
             check_against_oracle(case, backend, x, y, **options)
 
 
+@pytest.mark.slow
 @each_case(family="ewm")
 @pytest.mark.parametrize("shape", [(), (2, 1), (2, 14)], ids=["one", "per series", "per step"])
 def test_tensor_alpha_and_its_gradient(case, shape, backend):

@@ -39,7 +39,7 @@ BAD = {
     **dict.fromkeys(["closed", "nan_policy", "interpolation", "method", "ties", "mode", "combine"], NOT_CHOICES),
     "times": [*NOT_REAL, (TypeError, X > 0), (ValueError, torch.arange(5))],
     **dict.fromkeys(["segments", "groups"], (*NOT_TENSORS, (TypeError, X), (ValueError, torch.arange(5)))),
-    **dict.fromkeys(["at", "at_groups"], (*NOT_TENSORS, (TypeError, X), (ValueError, torch.ones(2, 8).long()))),
+    **dict.fromkeys(["at", "at_groups"], (*NOT_TENSORS, (TypeError, X[0]), (ValueError, torch.ones(2, 8).long()))),
     "statistic": [(TypeError, torch.add)],
     "dtype": [(TypeError, "float64"), (ValueError, torch.bool), (ValueError, torch.int64)],
     **dict.fromkeys(["intercept", "stderr"], NOT_FLAGS),

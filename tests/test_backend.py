@@ -129,6 +129,17 @@ def test_tensor_operations_on_the_card(gpu, monkeypatch):
     torch.testing.assert_close([call() for call in calls], fused, equal_nan=True)
 
 
+def test_an_old_triton_is_named(tmp_path):
+    (tmp_path / "triton.py").write_text("__version__ = '3.4.0'")
+    code = (
+        "import sys, torch, warnings; from trollfn._ops import backend; sys.path[:0] = sys.argv[1:];"
+        "warnings.showwarning = lambda message, *rest: print(message); print(backend.backend_for(torch.device('cuda')))"
+    )
+    assert re.fullmatch(
+        r".* need Triton 3.6 or newer, got 3.4.0. Upgrade .*\ntensor\n", run_python("-c", code, tmp_path)
+    )
+
+
 def test_importing_loads_no_compiler_and_a_cpu_needs_neither_triton_nor_dynamo():
     run_python(
         "-c",

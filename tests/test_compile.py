@@ -30,6 +30,7 @@ def assert_one_graph(function, calls):
         assert_matches(*results)
 
 
+@pytest.mark.slow
 @each_case()
 def test_one_graph_across_lengths_and_windows(case):
     own = case.statistic.variants[0]
@@ -49,6 +50,7 @@ def test_one_graph_across_lengths_and_windows(case):
     assert_one_graph(call, [(sample(length=length), size) for length, size in zip((12, 19, 25), sizes, strict=True)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [
@@ -84,6 +86,7 @@ def test_one_graph_across_float_windows_of_times(dtype):
     assert_one_graph(lambda x, window: trollfn.rolling_sum(x, window, times=times), calls)
 
 
+@pytest.mark.slow
 def test_inductor(native):
     def features(x, y, alpha):
         parts = [
@@ -103,6 +106,7 @@ def test_inductor(native):
         assert_matches(*pair, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rolling_std", "expanding_max", "ewm_var", "rolling_median", "affine_scan", "diff"])
 def test_compiled_transforms(name):
     function, batch = FUNCTIONS[name][0], sample(3)

@@ -80,6 +80,7 @@ def on_each_rank(rank, rendezvous):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
 def test_sharded_by_series_without_communication_and_by_time_with_it(tmp_path):
     torch.multiprocessing.spawn(on_each_rank, (tmp_path / "rendezvous",), nprocs=2)

@@ -54,6 +54,7 @@ def test_a_learned_decay(case, adjust, ignore_na, fast_backend):
         assert_matches(*pair, 1e-8)
 
 
+@pytest.mark.slow
 @each_of([Joint(family, "ols", 6, family == "expanding") for family in ("rolling", "expanding", "ewm")])
 def test_the_most_fused_regressors_over_many_tiles(case, native, monkeypatch):
     values, cotangent = case.data(2, 5000), torch.randn(8, 2, 5000)
@@ -165,6 +166,7 @@ def test_float32_gradients_by_weights_at_a_high_level(case, fast_backend):
 EVERY_FIT = [Joint(family, "ols", series) for family in ("rolling", "expanding", "ewm") for series in (4, 8)]
 
 
+@pytest.mark.slow
 @each_of(EVERY_FIT)
 def test_float32_prices_at_a_high_level(case, fast_backend):
     values = 10 * case.data(2, 400)

@@ -144,6 +144,7 @@ def on_each_rank(rank, ranks, rendezvous):
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_answers_gradients_and_traffic(ranks, tmp_path):
     torch.multiprocessing.spawn(on_each_rank, (ranks, tmp_path / "rendezvous"), nprocs=ranks)

@@ -183,6 +183,7 @@ def test_export_and_vmap():
     assert_same(got, torch.vmap(features)(*batch))
 
 
+@pytest.mark.slow
 def test_alpha158_ticks_in_one_graph():
     torch._dynamo.reset()
     prices = [each[:, :70] for each in daily_prices()]

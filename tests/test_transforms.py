@@ -178,6 +178,7 @@ def loss_of(function):
     return lambda both: function(both).sin().sum()
 
 
+@pytest.mark.slow
 @every_function
 def test_derivatives_of_every_order_and_mode(name):
     function, reference = FUNCTIONS[name]
@@ -216,6 +217,7 @@ def test_gradcheck(name):
     assert gradgradcheck(function, (both,), check_fwd_over_rev=True, check_batched_grad=True, fast_mode=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["rolling_std", "rolling_max", "ewm_var", "rolling_median", "affine_scan", "learned decay"]
 )

@@ -191,7 +191,7 @@ def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
         if other.device != first.device:
             raise wrong_value(function, name, f"on {first.device}, as {first_name} is", str(other.device))
         sizes = other.shape
-        if sizes == shape:
+        if len(sizes) == len(shape) and sizes == shape:  # Comparing unlike dimensions would limit a dynamic one.
             continue
         wider = [1] * (len(sizes) - len(shape)) + list(shape)
         for back in range(1, len(sizes) + 1):

@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
+import itertools
 import numbers
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from math import nan
@@ -90,7 +92,11 @@ class Statistic:
         if not torch.compiler.is_compiling() and not self._has_warned:
             self._has_warned = True
             message = f"{function}: the statistic uses {obstacle}, so it runs on tensor operations, which are slower."
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+            callers = [
+                frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe())
+            ]
+            own = len(list(itertools.takewhile(lambda package: package.startswith("trollfn."), callers)))
+            warnings.warn(message, RuntimeWarning, stacklevel=own + 1)
 
 
 class Fused(NamedTuple):

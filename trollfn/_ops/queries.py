@@ -11,8 +11,8 @@ from trollfn._ops import strided
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.windows import queries_of
 from trollfn._options import Windows
+from trollfn._totals import adding_up
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered
-from trollfn_kernels.totals import adding_up
 
 Tensors = Sequence[Tensor]
 _LEAST_FOLDED_STEP = 64  # A GPU's program takes one fold of a few series, so shorter ones leave it idle.

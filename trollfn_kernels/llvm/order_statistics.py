@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn._totals import adding_up
 from trollfn._trace.covers import Cover, Queries
 from trollfn._trace.reductions import Dtypes
 from trollfn._trace.selections import Quantiles, Ranks
@@ -16,7 +17,6 @@ from trollfn_kernels.llvm.engines.finders import Bisection, Finder, Wavelet
 from trollfn_kernels.llvm.lanes import stretch_for
 from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.memory import Group, scratch
-from trollfn_kernels.totals import adding_up
 
 Numbers = Sequence[float]
 SECTION = 3072  # outputs, unless the windows are longer. With short ones, the tree then has three levels.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn._totals import adding_up
 from trollfn._trace.covers import Cover, Folds, Queries
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
 from trollfn_kernels.llvm.engines.folds import fold_stretches
@@ -13,7 +14,6 @@ from trollfn_kernels.llvm.engines.ranges import reduce_ranges
 from trollfn_kernels.llvm.engines.scatter import scatter_add
 from trollfn_kernels.llvm.engines.window import reduce_windows
 from trollfn_kernels.llvm.memory import Group, in_pieces, scratch_like
-from trollfn_kernels.totals import adding_up
 
 Numbers = Sequence[float]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from trollfn._totals import adding_up
 from trollfn._trace.covers import Cover
 from trollfn._trace.reach import Reach
 from trollfn._trace.reductions import Dtypes
@@ -20,7 +21,6 @@ from trollfn_kernels.llvm.kernels import Kernel, Row
 from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.memory import Group
 from trollfn_kernels.llvm.values import Value, where
-from trollfn_kernels.totals import adding_up
 
 STRETCH = 4096  # outputs
 

@@ -1,10 +1,10 @@
 """The engines in Triton. They get every formula as a program, which `printing` turns into code."""
 
-import triton
+from triton import __version__ as _VERSION
 
 # Triton 3.4 has no comprehensions, and 3.5 loses a constant that lies inside a tuple.
-if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 6):
+if tuple(map(int, _VERSION.split(".")[:2])) < (3, 6):
     raise RuntimeError(
-        f"trollfn's kernels need Triton 3.6 or newer, got {triton.__version__}."
+        f"trollfn's kernels need Triton 3.6 or newer, got {_VERSION}."
         " Upgrade to torch 2.10, or run pip install --no-deps triton==3.6.0"
     )

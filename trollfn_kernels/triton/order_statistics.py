@@ -11,10 +11,10 @@ import torch
 import triton
 from torch import Tensor
 
+from trollfn._totals import adding_up
 from trollfn._trace.covers import Cover, Queries
 from trollfn._trace.selections import Quantiles, Ranks
 from trollfn_kernels.layouts import cdiv
-from trollfn_kernels.totals import adding_up
 from trollfn_kernels.triton import tuning
 from trollfn_kernels.triton.engines import bisection, short_windows, wavelet_build, wavelet_query
 from trollfn_kernels.triton.engines.selecting import Select, operand_of, select_of

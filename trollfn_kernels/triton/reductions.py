@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn._totals import adding_up
 from trollfn._trace.covers import Cover, Folds, Queries
 from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered, TwoPasses
-from trollfn_kernels.totals import adding_up
 from trollfn_kernels.triton import plans
 from trollfn_kernels.triton.engines.folds import fold_stretches
 from trollfn_kernels.triton.engines.queries import answer_queries

@@ -9,10 +9,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from trollfn._totals import adding_up
 from trollfn._trace.reach import Reach
 from trollfn._trace.selections import WholeWindows
 from trollfn_kernels.layouts import cdiv
-from trollfn_kernels.totals import adding_up
 from trollfn_kernels.triton import plans, registers, tiles, tuning
 from trollfn_kernels.triton.engines.window import clipped
 from trollfn_kernels.triton.launching import Group, Launch, Plan
