@@ -1,5 +1,6 @@
 """One table of the library's functions, which every backend and transform runs. A new statistic is a row here."""
 
+import dataclasses
 import itertools
 import math
 from typing import NamedTuple
@@ -84,7 +85,8 @@ def weights_for(window):
     return torch.arange(window, dtype=torch.float64).cos() + 1.5
 
 
-class Case(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Case:
     """A public function. Calling the case calls it, with the same keywords as its oracle takes."""
 
     family: str

@@ -3,8 +3,8 @@
 Each takes one tensor [series, ..., time], whose last series are any weights, and gives [output, ..., time].
 """
 
+import dataclasses
 import functools
-from typing import NamedTuple
 
 import pytest
 import torch
@@ -14,12 +14,13 @@ from tests import oracle_joint
 from tests.cases import assert_matches, gappy, gradients
 
 
-class Joint(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Joint:
     family: str
     name: str
     series: int
     weighted: bool = False
-    own: dict = {}  # noqa: RUF012
+    own: dict = dataclasses.field(default_factory=dict)
 
     @property
     def id(self):

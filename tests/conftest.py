@@ -42,9 +42,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        needs_triton = (
-            "triton" in [each for each in parameters if isinstance(each, str)] or "kernels" in item.fixturenames
-        )
+        names = [each for each in parameters if isinstance(each, str)]
+        needs_triton = "triton" in names or "kernels" in item.fixturenames
         if needs_triton or {"native", "gpu"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.kernels)
         if needs_triton and not GPU:  # The interpreter is.

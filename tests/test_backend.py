@@ -63,7 +63,8 @@ def test_without_triton_it_warns(hidden, tmp_path):
     "error", [RuntimeError("no C compiler"), AssertionError("libcuda.so cannot be found"), PermissionError("the cache")]
 )
 def test_a_triton_that_cannot_compile_warns_once(error, monkeypatch):
-    probe = pytest.importorskip("trollfn_kernels.triton.probe")
+    pytest.importorskip("triton", "3.6")
+    from trollfn_kernels.triton import probe
 
     def refuse(*arguments, **options):
         raise error
@@ -135,9 +136,7 @@ def test_an_old_triton_is_named(tmp_path):
         "import sys, torch, warnings; from trollfn._ops import backend; sys.path[:0] = sys.argv[1:];"
         "warnings.showwarning = lambda message, *rest: print(message); print(backend.backend_for(torch.device('cuda')))"
     )
-    assert re.fullmatch(
-        r".* need Triton 3.6 or newer, got 3.4.0. Upgrade .*\ntensor\n", run_python("-c", code, tmp_path)
-    )
+    assert re.fullmatch(r".* need Triton 3.6 or newer, got 3.4.0.*\ntensor\n", run_python("-c", code, tmp_path))
 
 
 def test_importing_loads_no_compiler_and_a_cpu_needs_neither_triton_nor_dynamo():

@@ -40,7 +40,7 @@ FAMILIES = {
     ],
     "times": lambda x, y, times, ids: [
         trollfn.rolling_sum(x, 5, times=times, center=True),
-        trollfn.ewm_mean(x, halflife=3, times=times),
+        trollfn.ewm_mean(x, halflife=3, times=times[0]),
         trollfn.rolling_max(x, 5, times=times, at=times[:, ::3] + 1),
     ],
     "windows as data": lambda x, y, times, ids: [

@@ -9,7 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._records import compilable
 
+
+@compilable
 class Windows(NamedTuple):
     """What each output of a rolling or expanding call covers, and what it needs to have an answer.
 
@@ -42,6 +45,7 @@ class Windows(NamedTuple):
     stride: int = 0
 
 
+@compilable
 class Decay(NamedTuple):
     """How an exponentially weighted call weighs the past. `rate` is alpha, unless the call has a tensor of those."""
 

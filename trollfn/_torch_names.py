@@ -21,7 +21,7 @@ NAMES = [
     *(f"torch.utils._pytree.tree_{name}" for name in ("flatten", "leaves", "map", "map_only", "unflatten")),
     "torch.utils._pytree.tree_flatten_with_path",
     "torch.utils._pytree.keystr",
-    "torch.DispatchKey.FuncTorchBatchedDecomposition",
+    "torch.DispatchKey.FuncTorchBatched",
     "torch.DispatchKey.FuncTorchDynamicLayerFrontMode",
     "torch.DispatchKeySet.raw_repr",
 ]

@@ -15,6 +15,7 @@ from trollfn._ops.gaps import elapsed_alphas_op
 from trollfn._ops.primitives import affine_op
 from trollfn._ops.times import elapsed_op
 from trollfn._options import Decay
+from trollfn._records import compilable
 from trollfn._statistics.arithmetic import all_finite
 from trollfn._statistics.exponential_joint import FROM_INITIAL, FROM_PLAIN_MEAN
 from trollfn._statistics.timed import HALVINGS, alpha_of
@@ -102,6 +103,7 @@ def _timed_alphas(function: str, series: Series, halflife: Tensor | float, decay
     return alpha_after(since_last_value(halved, series.tensors) if saves_up_gaps(decay) else halved, halflife)
 
 
+@compilable
 class Stated(NamedTuple):
     """The one argument that a call to `function` states its decay with."""
 
@@ -173,9 +175,7 @@ def started(initial: object, series: Series) -> tuple[str, Series]:
     """The statistic's name, and its inputs."""
     if isinstance(initial, str):
         return FROM_PLAIN_MEAN, series
-    return FROM_INITIAL, series._replace(
-        tensors=[series.x, as_a_step("ewm_mean", initial, series).expand(series.x.shape)]
-    )
+    return FROM_INITIAL, series.but(tensors=[series.x, as_a_step("ewm_mean", initial, series).expand(series.x.shape)])
 
 
 def stated(function: str, alpha: Rate, com: Rate, span: Rate, halflife: Rate) -> Stated:

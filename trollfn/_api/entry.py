@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
-import torch
-
 from trollfn._api import repeats
-from trollfn._ops.exporters import while_tracing
+from trollfn._ops.exporters import is_tracing, while_tracing
+from trollfn._records import compilable
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+@compilable
 class Entry(NamedTuple):
     """A public function as it is written, and its parameters."""
 
@@ -63,7 +63,7 @@ def along_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
             return taken_by(None, lambda: taker.take(entry, arguments, keywords))
         x = arguments[:series]
         options = repeats.key_of((*arguments[series:], *keywords.values())) if repeats.are_plain(x) else None
-        if options is None and torch.jit.is_tracing():
+        if options is None and is_tracing():
             return while_tracing(entry.name, lambda: function(*arguments, **keywords))
         if options is None:
             return function(*arguments, **keywords)

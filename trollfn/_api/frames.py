@@ -17,6 +17,7 @@ from trollfn._ops.statistics import is_count, window_op
 from trollfn._ops.sweeps import SWEPT, sweep_op
 from trollfn._ops.weighted import weighted_op
 from trollfn._options import Windows
+from trollfn._records import compilable
 
 Result = TypeVar("Result")
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
@@ -38,6 +39,7 @@ class Regression(NamedTuple):
     residual: Tensor
 
 
+@compilable
 class Frame(NamedTuple):
     """The checked window options of a call to `function`. With a `span`, its outputs cover only what lies in that.
 
@@ -77,7 +79,7 @@ class Frame(NamedTuple):
     def _of_integers(self, series: Series) -> Windows:
         """No integer is missing, and none can stand for the answer of an empty window."""
         windows = self.windows
-        holds_own = windows.after >= 0 if self.span is None else self.span.holds_own
+        holds_own = windows.after >= 0 if self.span is None else self.span.holds_own()
         fill = integers.fill(self.function, windows.fill_value, series.dtype, windows.min_periods > 1 or not holds_own)
         return windows._replace(
             min_periods=max(windows.min_periods, 1),
@@ -116,7 +118,7 @@ class Frame(NamedTuple):
 
     def sliced(self) -> "Frame":
         """For a statistic that sees to a step by itself."""
-        is_queried = self.span is not None and self.span.is_queried
+        is_queried = self.span is not None and self.span.is_queried()
         return self if is_queried else self._replace(step=self.step * self.stride, stride=1)
 
     def _fuses(self) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import itertools
 import numbers
 import traceback
 import warnings
@@ -92,11 +91,9 @@ class Statistic:
         if not torch.compiler.is_compiling() and not self._has_warned:
             self._has_warned = True
             message = f"{function}: the statistic uses {obstacle}, so it runs on tensor operations, which are slower."
-            callers = [
-                frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_stack(inspect.currentframe())
-            ]
-            own = len(list(itertools.takewhile(lambda package: package.startswith("trollfn."), callers)))
-            warnings.warn(message, RuntimeWarning, stacklevel=own + 1)
+            frames = traceback.walk_stack(inspect.currentframe())
+            are_ours = [str(frame.f_globals.get("__package__")).startswith("trollfn.") for frame, _ in frames]
+            warnings.warn(message, RuntimeWarning, stacklevel=[*are_ours, False].index(False) + 1)
 
 
 class Fused(NamedTuple):
@@ -107,14 +104,13 @@ class Fused(NamedTuple):
     inputs: list[Tensor]
     traced: Traced
 
-    @property
     def outputs(self) -> Layout:
         assert self.traced.outputs is not None
         return self.traced.outputs
 
     def whole(self) -> Any:
         traced = self.traced
-        return self.outputs.filled(
+        return self.outputs().filled(
             program_op(self.inputs, traced.text, traced.numbers, self.series.x.dtype, self.windows)
         )
 
@@ -133,7 +129,6 @@ class Unfused(NamedTuple):
     inputs: list[Tensor]
     reducer: untraced.Reducer
 
-    @property
     def outputs(self) -> Layout:
         return self.reducer.outputs
 

@@ -67,7 +67,7 @@ def chan_merge(a: Moments, b: Moments) -> Moments:
     named = {
         f"{side}.{name}": each
         for side, held in zip("ab", fields, strict=True)
-        for name, each in zip(Moments._fields, held, strict=False)
+        for name, each in zip(Moments._fields[: len(held)], held, strict=True)
     }
     checks.common_shape("chan_merge", named)
     dtype = torch.promote_types(float_dtype(*named.values()), torch.float32)

@@ -1,7 +1,8 @@
 """Turning a call's tensors into an op's, and the op's result back."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,8 @@ from trollfn._api.groups import Groups, put_in_order
 from trollfn._tensor.basics import NAN, taken, widest
 
 
-class Series(NamedTuple):
+@dataclasses.dataclass
+class Series:
     """A call's series: of one dtype and one shape, with time last. Nothing is copied but to cast.
 
     They are floats, unless a result is to be of integers.
@@ -35,6 +37,9 @@ class Series(NamedTuple):
     def y(self) -> Tensor | None:
         return self.tensors[1] if len(self.tensors) > 1 else None
 
+    def but(self, **changes: Any) -> "Series":
+        return dataclasses.replace(self, **changes)
+
     def aligned(self, parameter: Tensor) -> Tensor:
         """A tensor that broadcast against the series, still doing so."""
         return self._in_order(self.with_time_last(parameter))
@@ -48,8 +53,8 @@ class Series(NamedTuple):
     def grouped(self, function: str, groups: Groups, given: Sequence[Tensor]) -> "Series":
         """`given` are the series before they were broadcast."""
         places, segments = groups.sorted(function, self.along_time(self.aligned(groups.ids)))
-        series = self._replace(places=places, segments=segments)
-        return series._replace(tensors=[series.aligned(each.to(self.x.dtype)).expand(self.x.shape) for each in given])
+        series = self.but(places=places, segments=segments)
+        return series.but(tensors=[series.aligned(each.to(self.x.dtype)).expand(self.x.shape) for each in given])
 
     def along_time(self, aligned: Tensor) -> Tensor:
         """With an entry for every step."""
@@ -179,5 +184,5 @@ def prepare(
     if isinstance(segments, Groups):
         series = series.grouped(function, segments, tensors)
     elif segments is not None:
-        series = series._replace(segments=series.along_time(series.aligned(segments)))
-    return series if times is None else series._replace(times=series.along_time(series.aligned(times)))
+        series = series.but(segments=series.along_time(series.aligned(segments)))
+    return series if times is None else series.but(times=series.along_time(series.aligned(times)))

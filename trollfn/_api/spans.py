@@ -11,12 +11,14 @@ from trollfn._api.series import Series
 from trollfn._ops.bounds import position_windows_op, segment_ends_op
 from trollfn._ops.times import asked_windows_op, time_windows_op, varying_time_windows_op
 from trollfn._options import Windows
+from trollfn._records import compilable
 from trollfn._tensor.basics import widest
 from trollfn._trace.reductions import index_dtype
 
 Closed = Literal["right", "left", "both", "neither"]
 
 
+@compilable
 class Labels(NamedTuple):
     """The tensors of a rolling call that say where its values and its outputs lie, as they were given."""
 
@@ -94,6 +96,7 @@ def every_so_many(series: Series, windows: Windows, step: int) -> Windows:
     return windows._replace(segments=None, low=low, high=high, own=own, stride=step if series.segments is None else 0)
 
 
+@compilable
 class Span(NamedTuple):
     """`window` is a number in the units of `times`, or a tensor. With `follows`, min_periods is each one's window."""
 
@@ -105,14 +108,12 @@ class Span(NamedTuple):
     at_groups: Tensor | None = None
     follows: bool = False
 
-    @property
     def is_queried(self) -> bool:
         return self.at is not None or isinstance(self.window, Tensor)
 
-    @property
     def holds_own(self) -> bool:
         """Whether every window is sure to hold a position."""
-        return not self.is_queried and (self.center or self.closed in ("right", "both"))
+        return not self.is_queried() and (self.center or self.closed in ("right", "both"))
 
     def _per_output(self) -> dict[str, Tensor]:
         named = {"at": self.at, "at_groups": self.at_groups, "window": self.window}
@@ -149,15 +150,15 @@ class Span(NamedTuple):
         """With what it takes to restore a result."""
         if self.at is not None:
             asked = torch.broadcast_tensors(*[series.with_time_last(each) for each in self._per_output().values()])
-            series = series._replace(queries=asked[0].shape[-1])
+            series = series.but(queries=asked[0].shape[-1])
             if series.x.shape[-1] == 0:  # A query needs a position of its own, though its window is empty.
-                series = series._replace(tensors=[torch.nn.functional.pad(each, (0, 1)) for each in series.tensors])
+                series = series.but(tensors=[torch.nn.functional.pad(each, (0, 1)) for each in series.tensors])
         is_nan_anyway = (
             isinstance(windows.fill_value, float) and math.isnan(windows.fill_value) and windows.min_periods > 0
         )
         if not isinstance(self.window, Tensor) or is_nan_anyway:
             return series
-        return series._replace(undefined=~(self._aligned(series)["window"][..., first::step] > 0))
+        return series.but(undefined=~(self._aligned(series)["window"][..., first::step] > 0))
 
     def time_bounds(self, function: str, series: Series, first: int = 0) -> tuple[Tensor, Tensor]:
         """`first` is the position that a message gives the first time."""
@@ -176,12 +177,12 @@ class Span(NamedTuple):
 
     def covering(self, function: str, series: Series, windows: Windows, first: int, step: int) -> Windows:
         """Only queries keep to `first` and `step`."""
-        if series.x.shape[-1] == 0 and self.is_queried:
+        if series.x.shape[-1] == 0 and self.is_queried():
             return windows
         windows, least = windows._replace(segments=None), None
         if self.times is not None:
             low, high = self.time_bounds(function, series)
-            if not self.is_queried:
+            if not self.is_queried():
                 return windows._replace(low=low, high=high)
             if self.at is not None:
                 return windows._replace(low=low, high=high, own=(high - 1).clamp(min=0))

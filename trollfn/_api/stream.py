@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from trollfn._api import checks, own
 from trollfn._api.entry import ENTRIES, Entry, taken_by
 from trollfn._api.pieces import calls
-from trollfn._ops.exporters import while_tracing
+from trollfn._ops.exporters import is_tracing, while_tracing
 
 Result = TypeVar("Result")
 State = dict[str, dict[str, Tensor]]
@@ -55,7 +54,7 @@ def with_chunks(entry: Entry, chunks: tuple[Any, ...], given: dict[str, Any]) ->
         chunks = (chunks,)
     if len(chunks) > len(series) or any(name in given for name in series[: len(chunks)]):
         raise TypeError(f"stream: {entry.name} takes {' and '.join(series)} as chunks, and the rest by keyword")
-    return {**given, **dict(zip(series, chunks, strict=False))}
+    return {**given, **dict(zip(series[: len(chunks)], chunks, strict=True))}
 
 
 def stream(
@@ -72,7 +71,7 @@ def stream(
     tensors whose shapes never change; an empty piece gives the first one. Gradients flow through it.
     """
     checks.function_argument("stream", "fn", fn)
-    if torch.jit.is_tracing():
+    if is_tracing():
         return while_tracing("stream", lambda: _stream(fn, chunks, state, capacity, kwargs))  # type: ignore[no-any-return]
     return _stream(fn, chunks, state, capacity, kwargs)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+is_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 _REMEDY = (
     "Use torch.export.export. To run the program without trollfn, or to pass it to torch.onnx.export,"
     " first call program.run_decompositions(trollfn.decompositions())"

@@ -39,7 +39,6 @@ _INERT_KEYS = functools.reduce(
     operator.or_, (torch.DispatchKeySet(getattr(torch.DispatchKey, name)).raw_repr() for name in _INERT)
 )
 _AUTOGRAD = torch.DispatchKey.AutogradFunctionality
-_VMAP_DECOMPOSITION = "FuncTorchBatchedDecomposition"
 
 Op = Callable[..., Any]
 # For each, how many last axes of its tensors are its own. They share the others, along which nothing is mixed.
@@ -358,7 +357,7 @@ def define_constant(text: str, *, allocate: Op, write: Op, composite: Op) -> Op:
 def define_composite(text: str, composite: Op, record: type | None = None) -> Op:
     """An op that every transform sees through."""
     schema, name = Schema(text, record), LIBRARY.define(text, tags=(torch.Tag.pt2_compliant_tag,))
-    for key in ("CompositeImplicitAutograd", _VMAP_DECOMPOSITION):
+    for key in ("CompositeImplicitAutograd", "FuncTorchBatched"):
         LIBRARY.impl(name, _untraced(_taking_flat(composite, schema)), key)
     op = getattr(torch.ops.trollfn, name).default
     COMPOSITES[op] = _taking_flat(composite, schema)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from trollfn._records import compilable
 from trollfn._trace.derivatives import pulled_back
 from trollfn._trace.program import Program, as_constant
 from trollfn._trace.symbols import Tape, trace, tracing
@@ -16,6 +17,7 @@ Values = Sequence[Tensor]
 Dtypes = tuple[torch.dtype, ...]
 
 
+@compilable
 class Summary(NamedTuple):
     """A summary of consecutive values. Its *state* is a pytree of tensors, usually a named tuple.
 

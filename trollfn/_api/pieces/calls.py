@@ -72,7 +72,7 @@ def by_name(entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]) 
     require_streaming(entry.name)
     if len(arguments) > entry.positional:
         raise TypeError(f"{entry.name}() takes at most {entry.positional} positional arguments, got {len(arguments)}")
-    given = dict(zip(entry.parameters, arguments, strict=False))
+    given = dict(zip(entry.parameters[: len(arguments)], arguments, strict=True))
     for name in keywords:
         if name in given:
             raise TypeError(f"{entry.name}() got multiple values for argument {name!r}")

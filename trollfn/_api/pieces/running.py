@@ -99,7 +99,7 @@ def expanding_joint(function: str, named: dict[str, Tensor], options: Options, m
 
 def expanding_own(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
     call = own.prepared(_frame(function, options), options["statistic"], named, options["acc_dtype"])
-    series, outputs = call.series, call.outputs
+    series, outputs = call.series, call.outputs()
     statistic = Expanding(call.summing, call.continued, sum(outputs.is_tensor), series.x.dtype)
     results = memory.expanding(statistic, call.inputs, _continuing(call.windows, series, memory))
     return outputs.filled([series.restored(each) for each in results])
@@ -112,7 +112,7 @@ def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, mem
     started = memory.extended("started", times.new_ones(series.x.shape[-1], dtype=torch.bool), 1, 0)
     times = times.where(started, times[..., :2][..., -1:])  # Before the first step no time passes.
     times = times.to(torch.uint64) if is_unsigned else times
-    elapsed = elapsed_op(*series._replace(times=times, segments=decay.segments).clocks(), function, -1)
+    elapsed = elapsed_op(*series.but(times=times, segments=decay.segments).clocks(), function, -1)
     halved = decays.halvings(elapsed[..., 1:], halflife)
     halved = memory.since_last_value(halved, series) if decays.saves_up_gaps(decay) else halved
     return decays.alpha_after(halved, halflife)
@@ -132,6 +132,6 @@ def exponential(function: str, named: dict[str, Tensor], options: Options, memor
     name, series = (name, series) if initial is None else decays.started(initial, series)
     if not wide_fits.is_wide(name, len(named)):
         return _assembled(name, memory.exponential(name, series, alpha, decay), series)
-    pairs = series._replace(tensors=wide_fits.paired(series.tensors, (), False, series.acc_dtype))
+    pairs = series.but(tensors=wide_fits.paired(series.tensors, (), False, series.acc_dtype))
     pairwise = memory.exponential(PAIRWISE, pairs, None if alpha is None else alpha.unsqueeze(-2), _for_pairs(decay))
     return _assembled(name, _fitted(pairwise, name, decay, series.x.dtype), series)

@@ -102,7 +102,7 @@ def trailing(
     counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or exact is not None
     is_numbered = counts_positions or series.segments is not None or series.times is not None
     slides = series.x.shape[-1] == 1 and options.get("closed") == "right" and not (is_numbered or has_windows)
-    floats = zip(named, series.tensors if series.x.is_floating_point() else (), strict=False)
+    floats = list(zip(named, series.tensors, strict=True)) if series.x.is_floating_point() else []
     extended = memory.slid if slides else memory.extended
     wholes = {name: as_given(extended(name, each, steps, nan)) for name, each in floats}
     changed: Options = {name: each for name, each in wholes.items() if name in options}

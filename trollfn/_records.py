@@ -1,0 +1,21 @@
+"""Named tuples that torch.compile can follow. Before torch 2.11 it sees none of their properties, either."""
+
+from typing import Any, TypeVar
+
+Record = TypeVar("Record", bound=type)
+
+
+def compilable(record: Record) -> Record:
+    """With the same `_replace` and `_asdict`, in code that torch 2.8 does not refuse to enter."""
+    fields = record._fields  # type: ignore[attr-defined]
+    places = {name: place for place, name in enumerate(fields)}
+
+    def replace(self: Any, **changes: Any) -> Any:
+        values = list(self)
+        for name, value in changes.items():
+            values[places[name]] = value
+        return record(*values)
+
+    record._replace = replace  # type: ignore[attr-defined]
+    record._asdict = lambda self: {name: self[place] for name, place in places.items()}  # type: ignore[attr-defined]
+    return record
