@@ -225,3 +225,7 @@ def check_against_oracle(case, backend, x, y, tolerance=1e-11, gradient_toleranc
             comparable = wanted_each.isfinite()
             assert comparable.all() or case.name == "prod"
             assert_matches(got_each.cpu()[comparable], wanted_each[comparable], gradient_tolerance)
+
+
+def needs_torch(version, why):
+    return pytest.mark.skipif(torch.__version__ < version, reason=f"needs torch {version} {why}")

@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 import trollfn
 from tests.cases import assert_matches, gappy
 from tests.processes import run_python
-from trollfn._ops import registration
+from trollfn._ops import watchers
 
 OP = "trollfn::window_statistics"
 
@@ -20,7 +20,7 @@ def mean(x):
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_a_plain_call_takes_the_shortcut(mode, native):
     with mode():
-        assert registration.is_unobserved([native.put(gappy(9))])
+        assert watchers.is_unobserved([native.put(gappy(9))])
 
 
 def test_the_profiler_sees_the_op():

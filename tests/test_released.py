@@ -11,6 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import trollfn
+from tests.cases import needs_torch
 
 PROGRAM = Path(__file__).with_name("exported_1.pt2")
 RECORD = Path(__file__).with_name("recorded_1.pt")
@@ -87,6 +88,7 @@ def test_every_op_keeps_its_schema(record):
     assert record["schemas"].items() <= schemas().items()
 
 
+@needs_torch("2.11", "to read this archive")
 @pytest.mark.parametrize("states", ["saved", "new"])
 def test_an_exported_program_gives_what_it_gave(states, record):
     states = record["first states"] if states == "saved" else first_states()
@@ -102,11 +104,16 @@ def test_a_saved_state_carries_on(record):
         torch.testing.assert_close(got, want, equal_nan=True, msg=label)
 
 
-if __name__ == "__main__":
-    program = torch.export.export(EveryOp(), (X[:, 7:].clone(), Y[:, 7:].clone(), first_states()))
+def save(module, states, path):
+    program = torch.export.export(module, (X[:, 7:].clone(), Y[:, 7:].clone(), states))
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
-    torch.export.save(program, PROGRAM)
+    torch.export.save(program, path)
+    return program
+
+
+if __name__ == "__main__":
+    program = save(EveryOp(), first_states(), PROGRAM)
     contents = {
         "schemas": schemas(),
         "first states": first_states(),

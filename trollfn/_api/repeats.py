@@ -16,7 +16,8 @@ from torch import Tensor
 
 from trollfn import _replays as replays
 from trollfn._ops.backend import switch
-from trollfn._ops.registration import Rule, is_plain, is_recorded, on_tape
+from trollfn._ops.tape import Rule, on_tape
+from trollfn._ops.watchers import is_plain, is_recorded
 
 Group = Sequence[Tensor]
 Replay = Callable[[Group], list[Tensor]]

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from trollfn._ops.ewm import RULES, recurrences, wide_setting
 from trollfn._ops.programs import loaded_for, program_op
-from trollfn._ops.registration import define_composite, given, may_be_differentiated
+from trollfn._ops.registration import define_composite, given
+from trollfn._ops.watchers import may_be_differentiated
 from trollfn._ops.windows import JOINT, WINDOWS
 from trollfn._options import Decay, Windows
 from trollfn._statistics import chaining

@@ -9,9 +9,7 @@ The private names of torch's that this takes are listed in `_torch_names`.
 """
 
 import contextlib
-import functools
 import inspect
-import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -19,14 +17,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
-from torch._C import _dispatch_keys, _dispatch_tls_local_include_set, _SetExcludeDispatchKeyGuard
-from torch._C import _dispatch_tls_is_dispatch_key_excluded as is_excluded
+from torch._C import _SetExcludeDispatchKeyGuard
 from torch._C._functorch import TransformType, get_interpreter_stack
-from torch.autograd import forward_ad, profiler
+from torch.autograd import forward_ad
 
 from trollfn import _replays as replays
 from trollfn._ops.exporters import refuse_onnx
 from trollfn._ops.schemas import Schema
+from trollfn._ops.tape import Rule, as_tuple, on_tape, save, saved_gradients
+from trollfn._ops.watchers import AUTOGRAD, is_plain, is_recorded
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
 _UNDER_TORCH_FUNC = "FuncTorchDynamicLayerFrontMode"
@@ -34,11 +33,6 @@ _PLAIN_KEYS = {
     torch.DispatchKeySet(torch.DispatchKey.CPU).add(torch.DispatchKey.AutogradCPU).raw_repr(),
     torch.DispatchKeySet(torch.DispatchKey.CUDA).add(torch.DispatchKey.AutogradCUDA).raw_repr(),
 }
-_INERT = ("CPU", "CUDA", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "ADInplaceOrView", "BackendSelect")
-_INERT_KEYS = functools.reduce(
-    operator.or_, (torch.DispatchKeySet(getattr(torch.DispatchKey, name)).raw_repr() for name in _INERT)
-)
-_AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 
 Op = Callable[..., Any]
 # For each, how many last axes of its tensors are its own. They share the others, along which nothing is mixed.
@@ -54,7 +48,6 @@ class Call(NamedTuple):
 
 
 Backward = Callable[[Sequence[Tensor | None], Call], Sequence[Any]]
-Rule = Callable[..., Sequence[Any]]  # From the cotangents, a call's tensors and their `needs_grad`, to the gradients.
 
 
 def _untraced(function: Op) -> Op:
@@ -72,10 +65,6 @@ def _untraced(function: Op) -> Op:
     return call
 
 
-def _as_tuple(outputs: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return (outputs,) if isinstance(outputs, Tensor) else tuple(outputs)
-
-
 def given(*tensors: Tensor | None) -> list[Tensor]:
     return [each for each in tensors if each is not None]
 
@@ -91,7 +80,7 @@ def pulled_back(composite: Op, grads: Sequence[Tensor | None], arguments: Sequen
 
     def of_tensors(*tensors: Tensor) -> list[Tensor]:
         replaced = dict(zip(places, tensors, strict=True))
-        outputs = _as_tuple(composite(*(replaced.get(index, each) for index, each in enumerate(arguments))))
+        outputs = as_tuple(composite(*(replaced.get(index, each) for index, each in enumerate(arguments))))
         return [output for output, grad in zip(outputs, grads, strict=True) if grad is not None]
 
     vjp = torch.func.vjp(of_tensors, *(arguments[index] for index in places))[1]
@@ -104,7 +93,7 @@ def recording_gradients() -> Iterator[None]:
     """Autograd, inside an op's implementation, where the dispatcher has turned it off."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
-        for key in (_AUTOGRAD, torch.DispatchKey.ADInplaceOrView):
+        for key in (AUTOGRAD, torch.DispatchKey.ADInplaceOrView):
             stack.enter_context(_SetExcludeDispatchKeyGuard(key, False))
         stack.enter_context(torch.enable_grad())
         yield
@@ -130,95 +119,29 @@ def _rule(schema: Schema, backward: Backward, rest: Sequence[Any]) -> Rule:
     return rule
 
 
-def _save(ctx: Any, rule: Rule, tensors: Sequence[Tensor | None]) -> None:
-    ctx.set_materialize_grads(False)
-    ctx.rule = rule
-    ctx.save_for_backward(*tensors)  # No output, so that those may be changed in place.
-
-
-def _gradients(ctx: Any, grads: Sequence[Tensor | None], first: int) -> tuple[Tensor | None, ...]:
-    """By each argument of the `autograd.Function`, whose tensors start at `first`."""
-    tensors, needs_grad = ctx.saved_tensors, ctx.needs_input_grad
-    wanted: list[Tensor | None] = [None] * len(needs_grad)
-    if given(*grads):
-        for at, result in enumerate(ctx.rule(grads, tensors, needs_grad[first : first + len(tensors)]), first):
-            wanted[at] = result if needs_grad[at] else None
-    return tuple(wanted)
-
-
-class Taped(torch.autograd.Function):
-    """torch.func cannot take this older form, which binds no signature."""
-
-    @staticmethod
-    def forward(ctx: Any, work: Op, rule: Rule, *tensors: Tensor | None) -> tuple[Tensor, ...]:
-        _save(ctx, rule, tensors)
-        return _as_tuple(work())
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return _gradients(ctx, grads, 2)
-
-
-on_tape: Op = Taped.apply  # (work, rule, *tensors): the outputs of `work()`, which reverse mode takes back by `rule`
-
-
 def _rules(op: Op, schema: Schema, backward: Backward) -> type[torch.autograd.Function]:
     class Rules(torch.autograd.Function):
         @staticmethod
         def forward(*arguments: Any) -> tuple[Tensor, ...]:
             with below_autograd():
-                return _as_tuple(op(*schema.gathered(arguments)))
+                return as_tuple(op(*schema.gathered(arguments)))
 
         @staticmethod
         def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-            _save(ctx, _rule(schema, backward, inputs[-schema.others :]), inputs[: -schema.others])
+            save(ctx, _rule(schema, backward, inputs[-schema.others :]), inputs[: -schema.others])
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-            return _gradients(ctx, grads, 0)
+            return saved_gradients(ctx, grads, 0)
 
         @staticmethod
         def vmap(info: Any, in_dims: Sequence[int | None], *arguments: Any) -> tuple[Any, Any]:
-            outputs = _as_tuple(op(*schema.gathered(_batch_first(info.batch_size, in_dims, arguments))))
+            outputs = as_tuple(op(*schema.gathered(_batch_first(info.batch_size, in_dims, arguments))))
             return outputs, tuple(0 if output.ndim > 1 else None for output in outputs)  # The rest are `unused`.
 
     # `apply` works this out again on every call unless it is stored, which costs as much as a launch.
     Rules.forward.__signature__ = inspect.signature(Rules.forward)  # type: ignore[attr-defined]
     return Rules
-
-
-def _is_bare(tensors: Sequence[Tensor]) -> bool:
-    """Whether no transform, mode, subclass, tracer or profiler has an interest in an op on `tensors`."""
-    keys = _dispatch_tls_local_include_set().raw_repr()
-    for each in tensors:
-        keys |= _dispatch_keys(each).raw_repr()
-    return not (keys & ~_INERT_KEYS or forward_ad._current_level >= 0 or profiler._is_profiler_enabled)
-
-
-def is_recorded(tensors: Sequence[Tensor]) -> bool:
-    """Whether reverse mode has an interest in an op on `tensors`."""
-    for each in tensors:
-        if each.requires_grad:
-            return torch.is_grad_enabled() and not is_excluded(_AUTOGRAD)
-    return False
-
-
-def is_unobserved(tensors: Sequence[Tensor]) -> bool:
-    return not is_recorded(tensors) and _is_bare(tensors)
-
-
-def may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
-    return torch.compiler.is_compiling() or not is_unobserved(tensors)
-
-
-def is_plain(tensors: Sequence[Tensor]) -> bool:
-    """Whether reverse mode, at most, has an interest in an op on `tensors`. Ask only outside torch.compile."""
-    return not torch.overrides.has_torch_function(tensors) and _is_bare(tensors)
-
-
-def may_skip_dispatch(tensors: Sequence[Tensor]) -> bool:
-    """Whether a kernel may run on `tensors` with no op around it. Ask only outside torch.compile."""
-    return not is_recorded(tensors) and is_plain(tensors)
 
 
 def _taking_packed(op: Op, schema: Schema, run: Op, recorded: Op, shortcut: bool) -> Op:
@@ -252,7 +175,7 @@ def _define_fused(schema: Schema, allocate: Op, write: Op, axes: int = 1) -> tup
     def run(*arguments: Any) -> Any:
         outputs = unwritten(*arguments)
         if _is_empty(arguments[0]):
-            for output in _as_tuple(outputs):
+            for output in as_tuple(outputs):
                 output.zero_()  # The gradient by a parameter has elements even then.
         else:
             write(outputs, *arguments)

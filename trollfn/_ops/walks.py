@@ -8,7 +8,7 @@ from torch import Tensor
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.continued import Summing
 from trollfn._ops.ewm import wide_setting
-from trollfn._ops.registration import may_skip_dispatch
+from trollfn._ops.watchers import may_skip_dispatch
 from trollfn._options import Decay, Windows
 from trollfn._statistics import chaining, reducing, stepwise
 from trollfn._statistics.saved import links_of

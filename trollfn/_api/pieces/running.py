@@ -11,9 +11,9 @@ from trollfn._api import decays, fits, frames, framing, own
 from trollfn._api.pieces.memory import Expanding, Memory, Options
 from trollfn._api.series import Series, name_of
 from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
-from trollfn._ops.registration import may_be_differentiated
 from trollfn._ops.statistics import is_count
 from trollfn._ops.times import elapsed_op
+from trollfn._ops.watchers import may_be_differentiated
 from trollfn._options import Decay, Windows
 from trollfn._statistics import wide_fits
 from trollfn._statistics.least_squares import MODELS, PAIRWISE, count_of_outputs
