@@ -128,7 +128,15 @@ def qfeval_functions(row: Row, inputs: Sequence[Tensor]) -> Contender:
     return (lambda: mstd(inputs[0], row.window), _same) if row.function == "rolling_std" else None
 
 
+def arrays(row: Row, inputs: Sequence[Tensor]) -> Contender:
+    """trollfn's own function of arrays."""
+    import trollfn.numpy
+
+    options = {"span": row.window} if row.family == "ewm" else {"window": row.window, "min_periods": row.min_periods}
+    return functools.partial(getattr(trollfn.numpy, row.function), inputs[0].numpy(), **options), torch.tensor
+
+
 PEERS = {
     each.__name__.replace("_", "-"): each
-    for each in (torchrolling, unfold, accelerated_scan, pandas, polars, bottleneck, numbagg, qfeval_functions)
+    for each in (torchrolling, unfold, accelerated_scan, pandas, polars, bottleneck, numbagg, qfeval_functions, arrays)
 }

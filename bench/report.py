@@ -90,6 +90,15 @@ def _on_cpu(report: Record, table: str, scale: float) -> str:
     return _listed(records, columns | ({"copies": _copies, "peak memory": _memory} if table != "small" else {}))
 
 
+def _on_arrays(report: Record) -> str:
+    def ratio(record: Record) -> str:
+        return f"**{record['results']['arrays']['seconds'] / record['results']['trollfn']['seconds']:.2f}**"
+
+    times = {"tensors": _time_of("trollfn", 1e6), "arrays": _time_of("arrays", 1e6), "over tensors": ratio}
+    records = [record for record in report["rows"] if record["table"] == "arrays"]
+    return _listed(records, {"input": lambda record: record["data"]} | times)
+
+
 def _starts(report: Record, sweeps: bool) -> str:
     def in_seconds(key: str) -> Callable[[Record], str]:
         return lambda record: f"{record[key]:.2f} s"
@@ -171,6 +180,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "cpu large": _on_cpu(cpu, "large", 1e3),
         "cpu cores": f"{_setting(cores)} {cores['threads']} threads.\n\n{_on_cpu(cores, 'large', 1e3)}",
         "cpu small": _on_cpu(cpu, "small", 1e6),
+        "cpu arrays": _on_arrays(cpu),
         "cpu ticks": _ticks(results["ticks_cpu"]),
         "cpu startup": _starts(results["startup_cpu"], sweeps=False),
         "cpu alpha158": _factors(results["alpha158_cpu"]),

@@ -157,4 +157,9 @@ def _cpu_panel(dtype: str) -> Iterator[Row]:
 def cpu_rows() -> list[Row]:
     names = [("rolling", name) for name in ("mean", "std", "max", "median")] + [("ewm", "mean"), ("expanding", "std")]
     small = [Row("small", *each, 20, Data((1000,), dtype="float64"), peers=("pandas",)) for each in names]
-    return [*_cpu_panel("float32"), *_cpu_panel("float64"), *small]
+    arrays = [
+        Row("arrays", *each, 200, Data(shape, dtype="float64"), peers=("arrays",))
+        for shape in ((2000, 10_000), (1000,))
+        for each in (("rolling", "mean"), ("rolling", "std"), ("ewm", "mean"))
+    ]
+    return [*_cpu_panel("float32"), *_cpu_panel("float64"), *small, *arrays]

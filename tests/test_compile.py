@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import trollfn
-from tests.cases import assert_matches, each_case, gappy, gradients
+from tests.cases import assert_matches, each_case, gappy, gradients, needs_torch
 from tests.test_own import COMPOSED
 from tests.test_transforms import FUNCTIONS, every_function, loss_of, sample
 
@@ -118,6 +118,7 @@ def test_compiled_transforms(name):
         assert_matches(torch.compile(transform, fullgraph=True, backend="aot_eager")(batch), transform(batch))
 
 
+@needs_torch("2.11", "to save a NaN among an op's arguments")
 @every_function
 def test_export_save_and_load(name):
     class Module(torch.nn.Module):

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import trollfn
-from tests.cases import CASES, arrivals, assert_matches, differentiable, gappy, gradients, packed
+from tests.cases import CASES, arrivals, assert_matches, differentiable, gappy, gradients, needs_torch, packed
 
 
 def calls():
@@ -81,6 +81,7 @@ def on_each_rank(rank, rendezvous):
 
 
 @pytest.mark.slow
+@needs_torch("2.11", "for the DTensor operations around an op")
 @pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
 def test_sharded_by_series_without_communication_and_by_time_with_it(tmp_path):
     torch.multiprocessing.spawn(on_each_rank, (tmp_path / "rendezvous",), nprocs=2)

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 import trollfn
 from tests import oracle
-from tests.cases import arrivals, assert_matches, gappy, gradients, packed
+from tests.cases import arrivals, assert_matches, gappy, gradients, needs_torch, packed
 from tests.processes import run_python
 from trollfn.testing import assert_lawful
 
@@ -315,6 +315,7 @@ def test_one_graph_serves_a_statistic_made_inside_it_and_its_stream():
     assert_matches(torch.cat(results, -1), call(COMPOSED, x))
 
 
+@needs_torch("2.11", "to save a NaN among an op's arguments")
 def test_an_exported_program_loads_without_the_users_code(tmp_path):
     class Module(torch.nn.Module):
         def forward(self, x):
