@@ -36,7 +36,7 @@ TOLERANCE = {"rtol": 1e-9, "atol": 1e-12}
 
 # Kinds of data. All have ties, a constant stretch and duplicate times.
 PLAIN, GAPS, INFINITIES, BOTH = ("plain",), ("gaps", "gaps from the start"), ("infinities",), ("gaps and infinities",)
-FINITE, NO_GAPS, ANY = PLAIN + GAPS, PLAIN + INFINITIES, PLAIN + GAPS + INFINITIES + BOTH
+FINITE, ANY = PLAIN + GAPS, PLAIN + GAPS + INFINITIES + BOTH
 
 
 @dataclass(frozen=True)

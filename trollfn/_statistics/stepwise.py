@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from trollfn._statistics.saved import Saving, resumed_links, saved_links
-from trollfn._trace.chains import LINKS, Chain
+from trollfn._trace.chains import LINKS, Chain, after_step
 from trollfn._trace.program import Program, Step
 from trollfn._trace.reductions import Dtypes, Reduction, Values
 from trollfn._trace.symbols import trace
@@ -48,7 +48,7 @@ def of_chain(chain: Chain, links: tuple[str, ...], inputs: int, numbers: int, ha
             if step.operation not in LINKS:
                 return carried[0].tape.record(step.operation, step.dtype, operands, step.detail)
             before: Tensor = values[step.detail].where(~inputs[-1], 0) if has_cuts else values[step.detail]
-            after = (before if step.operation == "tally" else operands[0] * before) + operands[-1]
+            after = after_step(step, before, operands)
             values[step.detail], befores[after.index] = after, before
             return after
 

@@ -54,11 +54,6 @@ def ratio(numerator: Tensor, denominator: Tensor) -> tuple[Tensor, Tensor]:
     return numerator / denominator.where(defined, 1), defined
 
 
-def where_defined(mask: Tensor, defined: Tensor | None) -> Tensor:
-    """`mask`, within `defined`, which is None for everywhere."""
-    return mask if defined is None else mask & defined
-
-
 def outputs_per_chunk(budget: int, values_each: int, outputs: int) -> int:
     """All of them in an export whose batch is dynamic, which a loop over chunks would fix."""
     is_open = torch.compiler.is_exporting() and isinstance(values_each, torch.SymInt)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from trollfn._trace.chains import LINKS, Chain, TwoChains, levels
+from trollfn._trace.chains import LINKS, Chain, TwoChains, after_step, levels
 from trollfn._trace.derivatives import pulled_back
 from trollfn._trace.program import Program, Step
 from trollfn._trace.simplify import simplified
@@ -26,7 +26,7 @@ def _rewritten(program: Program, tape: Tape, notes: dict[str, Any]) -> list[Any]
         if step.operation not in LINKS or step.detail not in notes:
             return tape.record(step.operation, step.dtype, operands, step.detail)
         before = notes[step.detail]
-        after = (before if step.operation == "tally" else operands[0] * before) + operands[-1]
+        after = after_step(step, before, operands)
         befores[after.index] = before
         return after
 

@@ -5,7 +5,7 @@ reverse, "before" a step means later in time.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -36,6 +36,11 @@ def link(name: str, a: Tensor, rest: Tensor, b: Tensor) -> Link:
 def tally(name: str, b: Tensor) -> Link:
     """y = y + b, which has no derivative."""
     return _recorded("tally", name, b)
+
+
+def after_step(step: Step, before: Any, operands: Sequence[Any]) -> Any:
+    """A link's or a tally's next value, for code that takes one step at a time."""
+    return (before if step.operation == "tally" else operands[0] * before) + operands[-1]
 
 
 def is_always(flag: Any) -> bool:

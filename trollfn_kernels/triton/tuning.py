@@ -164,9 +164,3 @@ def ranges_tile(output: Tensor, words: int, index: torch.dtype | None = None) ->
 
 
 QUERY_BLOCK, QUERY_WARPS = 256, 4
-
-
-def section_size(window: int, length: int) -> int:
-    """Longer sections overlap less, and cost more to sort and to search."""
-    size = next_power_of_two(2 * window if window > 256 else 4 * window)
-    return max(WARP, min(size, next_power_of_two(length)))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from trollfn._trace.chains import Chain, levels
+from trollfn._trace.chains import Chain, after_step, levels
 from trollfn._trace.program import Step
 from trollfn._trace.reductions import Dtypes
 from trollfn_kernels.layouts import cdiv
@@ -67,7 +67,7 @@ class _Links:
             if step.operation == "before":
                 return befores[operands[0].name]
             y, factor, before = self._values[step.detail], self._factors[step.detail], self._values[step.detail].value
-            y.value = after = (before if step.operation == "tally" else operands[0] * before) + operands[-1]
+            y.value = after = after_step(step, before, operands)
             if is_dry and step.operation == "link":
                 product = operands[0] * factor.value
                 # A subnormal factor would never reach 0, and is slow on many processors.
