@@ -125,6 +125,14 @@ def test_ranges_over_a_high_tree(case, backend):
     )
 
 
+@each_case("rolling_std", "rolling_argmin", "rolling_max_drawdown")
+@pytest.mark.parametrize("rows", [1, 3])
+def test_queries_far_apart(case, rows, compiled_cpu):
+    """The lanes of a vector then share neither positions nor nodes."""
+    times, at, window = torch.arange(5003), torch.arange(0, 5100, 170), torch.randint(-20, 300, (30,))
+    check_against_oracle(case, compiled_cpu, gappy(rows, 5003), None, times=times, at=at, window=window)
+
+
 def test_bars_are_those_of_pandas(fast_backend):
     seconds = (torch.rand(500) * 3).cumsum(0).long()
     x, ends = gappy(500), torch.arange(0, int(seconds[-1]) + 60, 60)

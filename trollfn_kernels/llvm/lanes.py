@@ -36,6 +36,7 @@ class Lanes:
             rows = [row for group in code.rows(number % code.series) for row in group]
             for addresses, row in zip(self._addresses, rows, strict=True):
                 addresses[lane] = row.address
+        self.series = (task * code.lanes + code.iota()) % code.series
         self.starts = code.load(self._starts.address, torch.int64, code.lanes)
 
     def tile(self, operand: Operand, steps: int) -> Array:

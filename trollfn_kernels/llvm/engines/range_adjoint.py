@@ -178,8 +178,7 @@ def pull_ranges(
     for piece in in_pieces(groups, (tree_bytes + sums * _SUM.itemsize) / length):
         tensors, series = [each for group in piece for each in group], piece[0][0].numel() // length
         arguments = tensors, [scratch(series * tree_bytes), scratch(series * sums, _SUM).zero_()], numbers
-        launch(leaves, series * settings.parts, settings, *arguments)
-        launch(branches, series, settings, *arguments, effort=1 / 4)
+        trees.grow(leaves, branches, settings, *arguments)
         for turn, tasks in turns.turns(series, pulling.parts):
             launch(outputs, tasks, pulling._replace(turn=turn), *arguments, effort=16, spare=tape_bytes)
         launch(down, series, settings, *arguments)

@@ -19,7 +19,7 @@ from trollfn_kernels.llvm.values import choose
 
 def _total(tree: Tree, piece: Piece) -> Values:
     state = Variables(tree.code, tree.states.empty())
-    for position, wanted in tree.sweep(piece, LEAF):
+    for position, wanted in tree.visit(piece, LEAF):
         state.values = tree.states.push(state.values, tree.item(position, wanted))
     return state.values
 
@@ -34,7 +34,7 @@ def _write_outputs(code: Kernel, reduction: Reduction) -> Kernel:
             tail, head = (_total(tree, piece) for piece in tree.loose_ends(low, high))
             old = Variables(code, tail)
             for piece in tree.pieces(low, high):
-                for node, wanted in tree.sweep(piece, FAN):
+                for node, wanted in tree.visit(piece, FAN):
                     old.values = choose(wanted, states.merge(old.values, tree.nodes[node]), old.values)
             own, here = tree.own(positions, bounds, program.reads("own"))
             beside = {at: sides[at].load_run(positions) for at in program.reads("sides")}
@@ -64,7 +64,6 @@ def reduce_ranges(
     for piece in in_pieces(groups, tree_bytes / length):
         tensors, series = [each for group in piece for each in group], piece[0][0].numel() // length
         arguments = tensors, [scratch(series * tree_bytes)], numbers
-        launch(leaves, series * settings.parts, settings, *arguments, effort=steps / length)
-        launch(branches, series, settings, *arguments, effort=steps / length / 4)
-        launch(answers, series * answering.parts, answering, *arguments, effort=8)
+        trees.grow(leaves, branches, settings, *arguments)
+        launch(answers, series * answering.parts, answering, *arguments, effort=8 * min(max(steps / length, 1), 8))
         del arguments  # before the next piece's tree is made

@@ -1,24 +1,30 @@
 """A tree of states over each series, and the pieces of it that make up a vector of ranges.
 
 A *leaf* is the total of a run of positions, and a node above it of a few nodes. Only whole ones exist. The lanes are
-neighbouring outputs, whose ranges overlap: so each node is read once, for all lanes, and masked off where not wanted.
+neighbouring outputs, whose ranges mostly overlap: so each node is read once, for all lanes, and masked off where not wanted.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 
 from trollfn._trace.reductions import Reduction
 from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm import machine
+from trollfn_kernels.llvm.engines.window import CHUNK
 from trollfn_kernels.llvm.functions import Table, Variable, Variables
 from trollfn_kernels.llvm.kernels import Kernel, Row
+from trollfn_kernels.llvm.lanes import Lanes, stretch_for
+from trollfn_kernels.llvm.launching import Compiled, launch
+from trollfn_kernels.llvm.memory import Group
 from trollfn_kernels.llvm.states import States, Values
 from trollfn_kernels.llvm.values import Like, Value, where
 
 LEAF_BITS, FAN_BITS = 4, 3
 LEAF, FAN = 1 << LEAF_BITS, 1 << FAN_BITS
 STRETCH = 4096  # positions in a task, unless it needs more
+_WIDEST_SWEEP = 5  # pieces' sizes
 
 
 class Settings(NamedTuple):
@@ -143,6 +149,18 @@ class Tree:
                 yield at, (start.value <= at.to(stop.dtype)) & (at.to(stop.dtype) < stop)
             start.value = start.value.at_least(last)
 
+    def visit(self, piece: Piece, size: int) -> Iterator[tuple[Value, Value]]:
+        """As `sweep`, but where the pieces lie apart each lane reads its own. The loop's body is written twice."""
+        code, (start, stop) = self.code, piece
+        last = where(start < stop, stop, 0).reduced("smax")
+        lie_apart = ((start < stop) & (start < last - _WIDEST_SWEEP * size)).reduced("or")
+        with code.when(~lie_apart):
+            yield from self.sweep(piece, size)
+        with code.when(lie_apart):
+            for k in code.range(0, (stop - start).reduced("smax")):
+                at = start + k.to(start.dtype)
+                yield where(at < stop, at, last - 1), at < stop
+
 
 def tasks_of(code: Kernel) -> Iterator[tuple[Value, Value]]:
     """A series, and a part of it."""
@@ -151,15 +169,26 @@ def tasks_of(code: Kernel) -> Iterator[tuple[Value, Value]]:
 
 
 def write_leaves(code: Kernel, reduction: Reduction) -> Kernel:
-    """The kernel's second group are the inputs."""
-    states = States(code, reduction)
-    for series, part in tasks_of(code):
-        tree = Tree(states, series, code.rows(series)[1])
-        for leaves in tree.leaves_in(part):
-            state = Variables(code, states.empty())
-            for k in code.range(0, LEAF):
-                state.values = states.push(state.values, tree.item(leaves * LEAF + k))
-            tree.nodes[leaves] = state.values
+    """The kernel's second group are the inputs. Each lane walks along a stretch of whole leaves."""
+    states, settings = States(code, reduction), code.settings
+    nowhere = code.reserve(bytes_of_node(reduction))  # for the leaves beyond a series' end
+    for task in code.tasks():
+        lanes = Lanes(code, task, settings.stretch, length=settings.steps)
+        nodes = Tree(states, lanes.series, []).nodes
+        for offset in code.range(0, settings.stretch, CHUNK):
+            count = (settings.stretch - offset).at_most(CHUNK)
+            tiles = lanes.load(code.groups[1], CHUNK, offset, count, reduction.padding)
+            for start in code.range(0, count, LEAF):
+                state, first = Variables(code, states.empty()), lanes.starts + offset + start
+                for k in code.range(0, LEAF):
+                    item = states.item(
+                        [tile[start + k] for tile in tiles], (first + k).to(reduction.index), settings.steps
+                    )
+                    state.values = states.push(state.values, item)
+                places = where(
+                    first + LEAF <= settings.steps, nodes.address + (first >> LEAF_BITS) * nodes.row_bytes, nowhere
+                )
+                Table(code, places, states.dtypes)[0] = state.values
     return code
 
 
@@ -175,3 +204,15 @@ def write_branches(code: Kernel, reduction: Reduction) -> Kernel:
                     state.values = states.merge(state.values, tree.nodes[first + k])
                 tree.nodes[row] = state.values
     return code
+
+
+def grow(
+    leaves: Compiled, branches: Compiled, settings: Settings, tensors: Group, buffers: Group, numbers: Sequence[float]
+) -> None:
+    """Launches those two kernels."""
+    lanes, length = machine.host().lanes, tensors[0].shape[-1]
+    series, effort = tensors[0].numel() // length, settings.steps / length
+    stretch = cdiv(stretch_for(series, settings.steps, lanes, 0), LEAF) * LEAF
+    tasks = cdiv(series * cdiv(settings.steps, stretch), lanes)
+    launch(leaves, tasks, settings._replace(stretch=stretch), tensors, buffers, numbers, effort=effort)
+    launch(branches, series, settings, tensors, buffers, numbers, effort=effort / 4)
