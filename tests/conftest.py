@@ -1,5 +1,6 @@
 """Backends for the tests. With a GPU, Triton runs on it. Without one it runs in its interpreter."""
 
+import gc
 import importlib.metadata
 import os
 from typing import NamedTuple
@@ -17,6 +18,7 @@ HAS_TRITON = any(Version(each.version) >= Version("3.6") for each in importlib.m
 os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"  # It does not notice a changed gradient.
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 torch.set_num_threads(1)
+gc.set_threshold(50_000)  # By default a tenth of the time goes on looking for cycles.
 if HAS_TRITON and not GPU:
     os.environ["TRITON_INTERPRET"] = "1"
     from tests import interpreter

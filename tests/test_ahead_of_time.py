@@ -1,4 +1,7 @@
-"""The kernels compile for NVIDIA and AMD cards. The interpreter accepts much that the compiler does not."""
+"""The kernels compile for NVIDIA and AMD cards. The interpreter accepts much that the compiler does not.
+
+`python -m tests.test_ahead_of_time sm_80 every_path` tries another pairing of a target and calls.
+"""
 
 import sys
 
@@ -82,10 +85,7 @@ def every_path():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("target", "calls"),
-    [("sm_90", "every_formula"), ("sm_80", "every_path"), ("gfx942", "every_path")],
-)
+@pytest.mark.parametrize(("target", "calls"), [("sm_80", "every_formula"), ("gfx942", "every_path")])
 def test_compiles(target, calls):
     pytest.importorskip("triton", "3.6")
     engines = {

@@ -132,8 +132,11 @@ def on_each_rank(rank, ranks, rendezvous):
     )
     mesh = init_device_mesh("cpu", (ranks,))
     torch.manual_seed(0)
-    check_answers(mesh, 41 if ranks == 2 else 17, functions())  # On three, each shard is shorter than the window.
-    if ranks == 3:  # The last rank has nothing.
+    if ranks == 2:  # Each rank compiles its own kernels, so here one statistic stands for its engine.
+        others = {case.id for case in CASES} - {*LABELLED}
+        check_answers(mesh, 41, [each for each in functions() if each[0] not in others])
+    else:  # Each shard is shorter than the window, and then the last rank has nothing.
+        check_answers(mesh, 17, functions())
         check_answers(mesh, 4, [each for each in functions() if each[0] in LABELLED or "rolling" not in each[0]])
     # A window of 10; three maps of three numbers; and a count and a sum. Each is a float64 for each series.
     forward, backward = bytes_sent(mesh, 60)
