@@ -30,6 +30,7 @@ def test_awkward_series(case, backend):
         check_against_oracle(case, backend, x, y, **case.options(5, **variant))
 
 
+@pytest.mark.slow
 @each_case(family="rolling expanding")
 def test_propagating_nan(case, backend):
     x, y = awkward(30), gappy(3, 30, missing=0.02)

@@ -124,6 +124,7 @@ def test_the_guards_notice_a_write_past_either_end():
         run_python("-X", "faulthandler", "-c", code, "20")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("shape", [(300_000,), (70, 5000)], ids=str)
 def test_no_result_depends_on_the_number_of_threads(call, shape, threads):

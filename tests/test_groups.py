@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("poisoned")
 FAR_APART = torch.tensor([2**63 - 1, -5, -(2**63)])
 
 
+@pytest.mark.slow
 @each_case()
 def test_every_function(case, compiled_cpu):
     groups = FAR_APART[torch.randint(3, (3, 30))]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import trollfn
-from tests.cases import EPOCH
+from tests.cases import EPOCH, needs_torch
 
 SERIES = {
     torch.int64: [EPOCH + 1, EPOCH + 101, -(2**63), 2**63 - 1, EPOCH + 3, EPOCH + 2, -(2**63), -(2**63), 5],
@@ -126,6 +126,7 @@ def test_what_no_integer_can_hold_is_refused(call, message):
         call()
 
 
+@needs_torch("2.11", "to pass an op an integer beyond int64")
 def test_times_over_the_whole_range(backend):
     x = backend.put(torch.ones(3))
     for dtype in (torch.int64, torch.uint64):

@@ -79,6 +79,7 @@ def test_a_wide_fit_in_stretches(case, along, native, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["rolling", "expanding", "ewm"])
 def test_the_memory_of_a_wide_fit_does_not_grow_with_the_pairs_of_a_long_series(family, compiled_cpu, monkeypatch):
     monkeypatch.setattr("trollfn._ops.wide_fits._PAIR_STEPS", 2**17)
@@ -239,6 +240,7 @@ def streamed(case, values, sizes, **options):
     return torch.cat(results, -1)
 
 
+@pytest.mark.slow
 @each_of(JOINT.values())
 def test_streams_and_their_gradients(case, native):
     values, sizes = native.put(case.data(2, 36)), (0, 1, 9, 0, 1, 3, 22)

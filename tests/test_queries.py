@@ -52,6 +52,7 @@ def test_at_on_awkward_series(case, backend):
     check_against_oracle(case, backend, x, y, **options)
 
 
+@pytest.mark.slow
 @each_case(family="rolling", where=lambda case: case.takes_times)
 def test_a_window_for_each_step(case, backend):
     skip_if_slow(case, backend)
@@ -59,6 +60,7 @@ def test_a_window_for_each_step(case, backend):
     check_against_oracle(case, backend, x, y, window=torch.randint(-1, 14, (3, 30)), **case.statistic.variants[0])
 
 
+@pytest.mark.slow
 @each_case(family="rolling")
 def test_a_step(case, fast_backend):
     skip_if_slow(case, fast_backend)
@@ -189,6 +191,7 @@ def assert_same_with_gradients(got, want, x):
     assert_matches(*gradients(got, [x], cotangent), *gradients(want, [x], cotangent), 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHERS)
 def test_the_other_functions_agree_with_their_plain_calls(name, fast_backend, monkeypatch):
     if fast_backend.name == "triton" and name not in ("own", "matrix", "weighted"):
@@ -266,7 +269,8 @@ def test_no_value_reads_out_of_bounds_or_wraps(center, closed, backend):
         {"window": extremes, "min_periods": 1},
         {"window": extremes.flip(0), "times": extremes},
         {"window": floats, "times": extremes, "at": extremes.flip(0)},
-        {"window": 2**63 + 5, "times": extremes, "at": extremes},
+        # torch 2.8 passes an op no integer beyond int64.
+        {"window": 2**63 + (5 if torch.__version__ >= "2.11" else -1), "times": extremes, "at": extremes},
         {"window": 3, "times": torch.arange(8.0), "at": floats},
     ):
         options |= {"center": center, "closed": closed}

@@ -26,6 +26,7 @@ def test_the_network_sorts(size):
     assert torch.equal(torch.stack(columns, 1), rows.sort().values)
 
 
+@pytest.mark.slow
 @robust
 @pytest.mark.parametrize("window", [20, 32, 64, 65])
 def test_windows_on_each_side_of_the_kernels_limit(case, window, native):

@@ -17,6 +17,7 @@ from tests.test_pandas import PAIRS
 pytestmark = pytest.mark.usefixtures("poisoned")
 
 
+@pytest.mark.slow
 @each_case()
 def test_each_segment_is_a_series_of_its_own(case, backend):
     x, y = awkward(30), awkward(30).flip(-1)

@@ -209,6 +209,7 @@ def test_vmap_and_its_nestings(name, native):
     assert_matches(functionalize(function)(batch[0]), values[0], 1e-9)
 
 
+@pytest.mark.slow
 @every_function
 def test_gradcheck(name):
     function, both = FUNCTIONS[name][0], sample().requires_grad_()
