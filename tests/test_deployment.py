@@ -8,7 +8,7 @@ from torch.utils import _pytree as pytree
 
 import trollfn
 from bench.rows import RALLY
-from tests.cases import EPOCH, arrivals, assert_matches, gappy, packed
+from tests.cases import EPOCH, arrivals, assert_matches, gappy, needs_torch, packed
 from tests.processes import run_python
 from trollfn._statistics import arithmetic
 
@@ -113,6 +113,7 @@ def test_a_stream_step_with_its_state_as_inputs_and_outputs():
 
 
 @pytest.mark.slow
+@needs_torch("2.11", "to save a NaN among an op's arguments")
 def test_a_saved_program_runs_where_trollfn_is_not_installed(tmp_path):
     inputs = inputs_for(2)
     torch.export.save(decomposed(FAMILIES["moments"], inputs), tmp_path / "model.pt2")
