@@ -45,6 +45,12 @@ def compile_instead_of_running(target: str, on_kernel: Callable[[Any, float], No
             seen.add(kernel.hash)
             on_kernel(kernel, time.perf_counter() - start)
 
+    def zeroed(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+        """What a kernel would have written may be used as positions."""
+        return lambda *arguments, **options: allocate(*arguments, **options).zero_()
+
+    torch.empty_like, torch.empty_strided = zeroed(torch.empty_like), zeroed(torch.empty_strided)
+    torch.Tensor.new_empty = zeroed(torch.Tensor.new_empty)
     triton.runtime.driver.set_active(Driver())
     triton.JITFunction.run = compile_only
     backend.backend_for = lambda device: "triton"

@@ -12,7 +12,6 @@ import trollfn
 from tests.cases import BY_ID, CASES
 from tests.processes import run_python
 from tests.test_own import OPERATIONS
-from trollfn._ops.groups import group_places_op
 from trollfn._ops.order import quantile_op, rank_op
 from trollfn._options import Windows
 
@@ -77,7 +76,7 @@ def every_path():
     for function in (trollfn.pct_change, lambda x, **ids: trollfn.rolling_weighted_mean(x, x[:5], **ids)):
         with_gradient(lambda x, f=function: f(x, segments=steps // 9), 700, dtype=torch.bfloat16)
     trollfn.rolling_mean(torch.zeros(700), 70, step=70)
-    group_places_op(torch.arange(5000) % 3, "diff")  # No kernel runs, so nothing may go on to use the places.
+    trollfn.diff(torch.zeros(5000), groups=torch.arange(5000) % 3)
     with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, times=steps), 700, dtype=torch.float16)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)

@@ -67,7 +67,8 @@ class _Links:
             if step.operation == "before":
                 return befores[operands[0].name]
             y, factor, before = self._values[step.detail], self._factors[step.detail], self._values[step.detail].value
-            y.value = after = after_step(step, before, operands)
+            after: Value = after_step(step, before, operands)
+            y.value = after
             if is_dry and step.operation == "link":
                 product = operands[0] * factor.value
                 # A subnormal factor would never reach 0, and is slow on many processors.

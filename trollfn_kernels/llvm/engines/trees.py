@@ -1,7 +1,8 @@
 """A tree of states over each series, and the pieces of it that make up a vector of ranges.
 
 A *leaf* is the total of a run of positions, and a node above it of a few nodes. Only whole ones exist. The lanes are
-neighbouring outputs, whose ranges mostly overlap: so each node is read once, for all lanes, and masked off where not wanted.
+neighbouring outputs, whose ranges mostly overlap: so each node is read once, for all lanes, and masked off where
+not wanted.
 """
 
 from collections.abc import Collection, Iterator, Sequence
