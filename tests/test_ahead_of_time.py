@@ -77,7 +77,7 @@ def every_path():
         with_gradient(lambda x, f=function: f(x, segments=steps // 9), 700, dtype=torch.bfloat16)
     trollfn.rolling_mean(torch.zeros(700), 70, step=70)
     trollfn.diff(torch.zeros(5000), groups=torch.arange(5000) % 3)
-    with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, times=steps), 700, dtype=torch.float16)
+    with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, segments=steps // 9), 700, dtype=torch.float16)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)

@@ -160,6 +160,9 @@ def guarded(program: Program) -> Program:
         if step.operation == "floor_divide":  # Autograd refuses it.
             return tape.record(step.operation, step.dtype, [each.detach() for each in values]), False
         moves = _moves(step, moving)
+        if moves and step.operation in ("clamp_min", "clamp_max"):  # What a tie passes back depends on torch's version.
+            x, bound = values
+            return bound.where((x < bound if step.operation == "clamp_min" else x > bound) | bound.isnan(), x), True
         regular = _regular(step.operation, y, values, moving) if moves else None
         if regular is None:
             return y, moves
