@@ -5,4 +5,4 @@ from trollfn._arrays.functions import FUNCTIONS, stream
 
 globals().update(FUNCTIONS)
 __all__ = ["Fit", "FitWithStderr", "Regression", "Statistic", "stream"]
-__all__ += FUNCTIONS
+__all__.extend(list(FUNCTIONS))
