@@ -1,7 +1,4 @@
-"""The kernels compile for NVIDIA and AMD cards. The interpreter accepts much that the compiler does not.
-
-`python -m tests.test_ahead_of_time sm_80 every_path` tries another pairing of a target and calls.
-"""
+"""The kernels compile for NVIDIA and AMD cards. The interpreter accepts much that the compiler does not."""
 
 import sys
 
@@ -84,7 +81,14 @@ def every_path():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("target", "calls"), [("sm_80", "every_formula"), ("gfx942", "every_path")])
+@pytest.mark.parametrize(
+    ("target", "calls"),
+    [
+        ("sm_80", "every_path"),
+        pytest.param("sm_80", "every_formula", marks=pytest.mark.longest),
+        pytest.param("gfx942", "every_path", marks=pytest.mark.longest),
+    ],
+)
 def test_compiles(target, calls):
     pytest.importorskip("triton", "3.6")
     engines = {

@@ -77,9 +77,12 @@ def in_onnx_runtime(program):
     return torch.onnx.export(program, dynamo=True, verbose=False)
 
 
-@pytest.mark.parametrize(
-    "family", [pytest.param(name, marks=[pytest.mark.slow] * (name not in ("own", "lags"))) for name in FAMILIES]
-)
+def marks_of(family):
+    is_among_longest = family in ("shape", "product", "fit", "primitives", "selections", "pairs")
+    return [pytest.mark.slow] * (family not in ("own", "lags")) + [pytest.mark.longest] * is_among_longest
+
+
+@pytest.mark.parametrize("family", [pytest.param(name, marks=marks_of(name)) for name in FAMILIES])
 def test_each_family_with_a_dynamic_batch(family):
     function = FAMILIES[family]
     program, inputs = decomposed(function, inputs_for(3)), inputs_for(7)
