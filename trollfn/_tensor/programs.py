@@ -15,10 +15,24 @@ from trollfn._trace.portable import reinterpreted, where
 from trollfn._trace.program import TORCH_OPERATIONS, Program, Step
 from trollfn._trace.simplify import simplified
 
+
+def _remainder(a: Tensor, b: Tensor) -> Tensor:
+    """For floats, torch's own gives NaN on a CPU if the quotient overflows, and in ONNX it rounds the quotient.
+
+    Taking out large multiples of `b` first is exact, and keeps every quotient in range.
+    """
+    if not a.is_floating_point():
+        return torch.remainder(a, b)
+    scale = 2.0 ** (100 if a.dtype == torch.float32 else 900)
+    rest = a.fmod(b * scale * scale).fmod(b * scale).fmod(b)
+    return torch.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
 _TABLE: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in TORCH_OPERATIONS},
     **MEANINGS,
     "where": where,
+    "remainder": _remainder,
     "detach": Tensor.detach,
     "rsqrt": lambda x: x.sqrt().reciprocal(),  # Autograd cubes the result of `rsqrt`, which can overflow.
 }

@@ -38,7 +38,8 @@ def exp(x: Value) -> Value:
 
 def expm1(x: Value) -> Value:
     first, second, excess = _reduced(x)
-    return where(abs(x) < 1, excess * first * second + (first * second - 1), (1 + excess) * first * second - 1)
+    value = where(abs(x) < 1, excess * first * second + (first * second - 1), (1 + excess) * first * second - 1)
+    return value.intrinsic("copysign", x)  # The sums lose the sign of -0.0.
 
 
 def log(x: Value) -> Value:
@@ -57,7 +58,7 @@ def log(x: Value) -> Value:
 def log1p(x: Value) -> Value:
     """The second term undoes the rounding of 1 + x."""
     rounded = 1 + x
-    return log(rounded) + where(abs(x) < 1, (x - (rounded - 1)) / rounded, 0)
+    return where(rounded.eq(1), x, log(rounded) + where(abs(x) < 1, (x - (rounded - 1)) / rounded, 0))
 
 
 def tanh(x: Value) -> Value:

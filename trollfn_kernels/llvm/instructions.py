@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from trollfn._trace.program import Program, Step
 from trollfn._trace.simplify import simplified
 from trollfn_kernels.llvm import elementary
-from trollfn_kernels.llvm.values import Lines, Value, where
+from trollfn_kernels.llvm.values import Lines, Value, bits_of, where
 
 
 def _maximum(a: Value, b: Value) -> Value:
@@ -37,7 +37,10 @@ def _remainder(a: Value, b: Value) -> Value:
 def _floor_divide(a: Value, b: Value) -> Value:
     rest, is_below = _truncated_remainder(a, b)
     if a.dtype.is_floating_point:
-        return where(b.eq(0), a / b, ((a - rest) / b + 0.5).intrinsic("floor") - is_below.to(a.dtype))
+        # The quotient is whole but for rounding, so it goes to the nearest whole number, as in torch and Python.
+        rough, plain = (a - rest) / b - is_below.to(a.dtype), a / b
+        below = rough.intrinsic("floor")
+        return where(b.eq(0), plain, where(rough - below > 0.5, below + 1, below).intrinsic("copysign", plain))
     return where(b.eq(-1), -a, a // _divisor(b)) - is_below.to(a.dtype)
 
 
@@ -64,8 +67,8 @@ _TABLE: dict[str, Callable[..., Value]] = {
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": operator.xor,
-    "bitwise_left_shift": lambda a, b: (a << b).frozen(),
-    "bitwise_right_shift": lambda a, b: (a >> b).frozen(),
+    "bitwise_left_shift": lambda a, b: where(b.indexes(bits_of(a.dtype)), a << b, 0),
+    "bitwise_right_shift": lambda a, b: a >> where(b.indexes(bits_of(a.dtype)), b, bits_of(a.dtype) - 1),
     "one_over": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
     "sigmoid": lambda x: 1 / (1 + elementary.exp(-x)),

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 
 @triton.jit
@@ -53,10 +54,73 @@ def exact_sqrt(x: tl.tensor) -> tl.tensor:
     return tl.sqrt(x) if x.dtype == tl.float64 else tl.sqrt_rn(x)
 
 
+# NVIDIA's float32 library, which Triton calls for `floor` and `sin`, reads a subnormal number as 0.
+@triton.jit
+def exact_floor(x: tl.tensor) -> tl.tensor:
+    below = tl.floor(x)
+    return tl.where(below > x, below - 1, below)
+
+
+@triton.jit
+def exact_sin(x: tl.tensor) -> tl.tensor:
+    return tl.where(tl.abs(x) < 1e-20, x, tl.sin(x))
+
+
+# A shift by a negative count, or by the width or more, is undefined. These give what torch does.
+@triton.jit
+def left_shift(a: tl.tensor, count: tl.tensor) -> tl.tensor:
+    BITS: tl.constexpr = a.dtype.primitive_bitwidth
+    return tl.where((count >= 0) & (count < BITS), a << count, 0)
+
+
+@triton.jit
+def right_shift(a: tl.tensor, count: tl.tensor) -> tl.tensor:
+    BITS: tl.constexpr = a.dtype.primitive_bitwidth
+    return a >> tl.where((count >= 0) & (count < BITS), count, BITS - 1)
+
+
+@triton.jit
+def _is_negative(x: tl.tensor) -> tl.tensor:
+    """Whether the sign bit is set, as it is in -0.0."""
+    if x.dtype == tl.float64:
+        return x.to(tl.int64, bitcast=True) < 0
+    else:
+        return x.to(tl.int32, bitcast=True) < 0
+
+
+@triton.jit
+def _with_sign_of(size: tl.tensor, x: tl.tensor) -> tl.tensor:
+    return tl.where(_is_negative(x), size * -1, size)
+
+
+if triton.knobs.runtime.interpret:
+
+    @triton.jit
+    def _fmod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+        """The interpreter has no libdevice, but its `%` is NumPy's `fmod`, which is exact."""
+        return a % b
+
+else:
+
+    @triton.jit
+    def _fmod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+        """A GPU's `%` rounds the quotient first, which ruins a large one. Float64 keeps float32's subnormals."""
+        return libdevice.fmod(a.to(tl.float64), b.to(tl.float64)).to(a.dtype)
+
+
+@triton.jit
+def _divisor(b: tl.tensor) -> tl.tensor:
+    """An integer over 0 is undefined, and so is the least integer over -1."""
+    return tl.where((b == 0) | (b == -1), 1, b)
+
+
 @triton.jit
 def _truncated_remainder(a: tl.tensor, b: tl.tensor) -> tl.tuple:
     """And whether rounding the quotient down would differ from rounding it toward 0."""
-    rest = a % (b if b.dtype.is_floating() else tl.where(b == 0, 1, b))
+    if b.dtype.is_floating():
+        rest = _fmod(a, b)
+    else:
+        rest = a % _divisor(b)
     return rest, (rest != 0) & ((rest < 0) != (b < 0))
 
 
@@ -70,9 +134,13 @@ def remainder(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def floor_divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     rest, is_below = _truncated_remainder(a, b)
     if a.dtype.is_floating():
-        return tl.where(b == 0, a / b, tl.floor(exact_div(a - rest, b) + 0.5) - is_below.to(a.dtype))
+        # The quotient is whole but for rounding, so it goes to the nearest whole number, as in torch and Python.
+        rough, plain = exact_div(a - rest, b) - is_below.to(a.dtype), exact_div(a, b)
+        below = tl.floor(rough)
+        whole = tl.where(rough - below > 0.5, below + 1, below)
+        return tl.where(b == 0, plain, _with_sign_of(tl.abs(whole), plain))
     else:
-        return a // tl.where(b == 0, 1, b) - is_below.to(a.dtype)
+        return tl.where(b == -1, 0 - a, a // _divisor(b)) - is_below.to(a.dtype)
 
 
 # Triton's interpreter has no libdevice, so these are written out. The first two undo the rounding of 1 + x.
@@ -91,7 +159,7 @@ def expm1(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def tanh(x: tl.tensor) -> tl.tensor:
     less = expm1(-2 * tl.abs(x))
-    return exact_div(less, less + 2) * tl.where(x < 0, 1, -1)
+    return _with_sign_of(tl.abs(exact_div(less, less + 2)), x)
 
 
 @triton.jit
@@ -107,8 +175,9 @@ def logaddexp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
     """In float64, since the logarithm's rounding grows with the result's exponent."""
-    is_whole, is_odd = tl.floor(exponent) == exponent, exponent - 2 * tl.floor(exponent * 0.5) == 1
+    is_whole = tl.floor(exponent) == exponent
+    is_odd = is_whole & (tl.floor(exponent * 0.5) != exponent * 0.5)
     size = tl.exp(exponent.to(tl.float64) * tl.log(tl.abs(base).to(tl.float64))).to(base.dtype)
     size = tl.where((exponent == 0) | (base == 1) | ((base == -1) & is_whole), 1, size)
     is_real = (base >= 0) | is_whole | (base == float("-inf"))
-    return tl.where(is_real, tl.where((base < 0) & is_odd, -size, size), float("nan"))
+    return tl.where(is_real, tl.where(_is_negative(base) & is_odd, size * -1, size), float("nan"))
