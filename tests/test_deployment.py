@@ -93,6 +93,57 @@ def test_each_family_with_a_dynamic_batch(family):
             assert_matches(got, want, 1e-4)
 
 
+def with_dynamic_length(function, inputs):
+    shapes = tuple({1: torch.export.Dim.AUTO} for _ in inputs)
+    return torch.export.export(Model(function), tuple(inputs), dynamic_shapes=(shapes,))
+
+
+OF_ANY_LENGTH = {
+    "exponential": lambda x: trollfn.ewm_mean(x, 0.01),
+    "expanding": trollfn.expanding_max,
+    "rolling": lambda x: trollfn.rolling_std(x, 40, **SOME),
+    "order": lambda x: trollfn.rolling_median(x, 40, **SOME),
+    "own": lambda x: trollfn.expanding_statistic(RALLY, x),
+    "scan": lambda x: trollfn.affine_scan(0.9, x),
+    "stream": lambda x: trollfn.stream(trollfn.ewm_mean, x, alpha=0.01)[0],
+}
+
+
+@pytest.mark.parametrize("name", OF_ANY_LENGTH)
+def test_a_dynamic_length_works_in_trollfns_ops_and_is_not_decomposed(name):
+    function, x = OF_ANY_LENGTH[name], gappy(2, 70, missing=0)
+    program = with_dynamic_length(function, [x[:, :STEPS].clone()])
+    assert_matches(program.module()(x), function(x))
+    with pytest.raises(ValueError, match=r"dynamic length.*a stream's step"):
+        program.run_decompositions(trollfn.decompositions())
+
+
+def test_a_dynamic_window_is_not_decomposed():
+    def function(x, other):
+        return trollfn.rolling_sum(x, other.shape[0])
+
+    shapes = ((None, {0: torch.export.Dim.AUTO}),)
+    program = torch.export.export(Model(function), (gappy(2, 50), gappy(6)), dynamic_shapes=shapes)
+    with pytest.raises(ValueError, match="dynamic window"):
+        program.run_decompositions(trollfn.decompositions())
+
+
+def test_the_batch_may_be_dynamic_where_it_is_the_last_axis():
+    def function(x):
+        moments = trollfn.Moments.of(x[0]), trollfn.Moments.of(x[1])
+        return trollfn.ewm_mean(x, 0.1, dim=0) + trollfn.chan_merge(*moments).m2
+
+    program = with_dynamic_length(function, [gappy(STEPS, 3)]).run_decompositions(trollfn.decompositions())
+    assert_matches(program.module()(x := gappy(STEPS, 40)), function(x))
+
+
+def test_a_remainder_is_exact_in_onnx():
+    statistic = trollfn.Statistic(lambda x: x % 0.7, torch.add, lambda total: total)
+    x = torch.tensor([[1e9, -1e9, 2.1], [3e38, 0.3, -0.3]])
+    (got,) = in_onnx_runtime(decomposed(lambda x: trollfn.rolling_statistic(statistic, x, 1), [x]))(x)
+    assert_matches(got, x.double() % torch.tensor(0.7).double(), 1e-7)
+
+
 @pytest.mark.slow
 def test_a_stream_step_with_its_state_as_inputs_and_outputs():
     def features(x, times):
