@@ -389,7 +389,7 @@ def test_a_malformed_program_is_refused(old, new, fault, backend, capsys):
         ("merge", lambda old, new: old.scale, r"merge must return .*Map\(scale=tensor, offset=tensor\), got tensor"),
         ("merge", lambda old, new: (*old,), r"merge must return .* got \(tensor, tensor\)"),
         ("finish", lambda state: None, "finish must return a tensor or a pytree of tensors, got None"),
-        ("finish", lambda state: state.scale.sum(-1), "finish must treat each position alone"),
+        ("finish", lambda state: state.scale.sum(-1), "finish uses sum, which is not elementwise"),
         ("empty", (1, 0, 0), "empty must have a number for each tensor"),
     ],
 )

@@ -24,6 +24,7 @@ from trollfn._ops.continued import Summing, carry_on, continue_program_op, summi
 from trollfn._ops.programs import program_op
 from trollfn._options import Windows
 from trollfn._trace.own import Functions, Layout, Traced, Unlawful, flattened, traced_statistic
+from trollfn._trace.unfused import Recordings, recorded_statistic
 
 
 def _argument_counts(function: Callable[..., Any]) -> range:
@@ -49,7 +50,9 @@ class Statistic:
         commutes: Whether `merge` gives the same in either order. This only makes it faster.
         empty: The state that `merge` leaves every other unchanged by, as a pytree of numbers. So does this.
 
-    Numbers in their closures are read once. A tensor in one broadcasts against the series, and keeps its gradient.
+    Numbers in their closures are read once, here. A tensor in one is read at every call, broadcasts against the
+    series, and keeps its gradient. An operation that is not elementwise, such as `x.mean()`, is a `ValueError` when
+    the statistic is used.
     """
 
     def __init__(
@@ -67,25 +70,45 @@ class Statistic:
             raise checks.wrong_type("Statistic", "empty", "a pytree of numbers", empty)
         self._functions = Functions(lift, merge, finish, checks.flag("Statistic", "commutes", commutes), empty)
         self._traces: dict[tuple[int, torch.dtype], Traced] = {}
+        self._recordings: dict[tuple[int, torch.dtype], Recordings] = {}
         self._has_warned = False
         self._counts = range(1, checks.UNBOUNDED) if torch.compiler.is_compiling() else _argument_counts(lift)
         if not torch.compiler.is_compiling():
-            with contextlib.suppress(Unlawful):  # A call reports any fault, under its own name.
-                for real in (torch.float32, torch.float64):
-                    self._traced(max(self._counts.start, 1), real)
+            for real in (torch.float32, torch.float64):
+                with contextlib.suppress(Exception):  # A call meets any fault again, and reports it under its own name.
+                    self._first_trace(max(self._counts.start, 1), real, torch.device("cpu"))
 
     def _require_arguments(self, count: int) -> None:
         if not self._counts.start <= count < self._counts.stop:
             raise Unlawful(f"lift must take an argument for each of the {count} series. Pass several series as a tuple")
 
-    def _traced(self, count: int, real: torch.dtype) -> Traced:
-        if (count, real) in self._traces:
-            return self._traces[count, real]
+    def _first_trace(self, count: int, real: torch.dtype, device: torch.device) -> Traced:
         traced = traced_statistic(self._functions, count, real)
-        # What the functions compute from a captured tensor belongs to one call's graph.
-        if not traced.captured and not torch.compiler.is_compiling():
-            self._traces[count, real] = traced
+        if torch.compiler.is_compiling():
+            if traced.doubt is not None:
+                raise Unlawful(
+                    f"functions use {traced.doubt}, which may not be elementwise. That cannot be checked while torch"
+                    " compiles or exports, so make the Statistic beforehand"
+                )
+            return traced
+        if traced.obstacle is not None:
+            self._recordings[count, real] = recorded_statistic(self._functions, count, real, device)
+        # What the functions compute from a captured tensor belongs to one call's graph, so it is not kept.
+        self._traces[count, real] = traced._replace(captured=())
         return traced
+
+    def _traced(self, count: int, real: torch.dtype, device: torch.device) -> Traced:
+        """With the numbers that the functions had at first, and the tensors that they capture now."""
+        if (count, real) not in self._traces:
+            return self._first_trace(count, real, device)
+        first = self._traces[count, real]
+        return first.with_tensors_of(traced_statistic(self._functions, count, real)) if first.uses else first
+
+    def _on_tensors(self, count: int, real: torch.dtype, device: torch.device) -> Functions:
+        """The same for functions that `_traced` has found an obstacle in."""
+        if (count, real) not in self._recordings:
+            return self._functions
+        return self._recordings[count, real].current(self._functions, device)
 
     def _warn_once(self, function: str, obstacle: str) -> None:
         if not torch.compiler.is_compiling() and not self._has_warned:
@@ -152,10 +175,12 @@ def state_text(function: str, statistic: Statistic, named: dict[str, Tensor]) ->
     """All that a stream's state records of a statistic."""
     try:
         statistic._require_arguments(len(named))
-        fields = statistic._traced(len(named), torch.float32).fields
+        device = list(named.values())[0].device  # noqa: RUF015  (torch.compile has no `next`.)
+        fields = statistic._traced(len(named), torch.float32, device).fields
         if not fields:
             series = [each.detach().float() for each in torch.broadcast_tensors(*named.values())]
-            fields = len(flattened("lift", statistic._functions.lift(*series))[0])
+            lift = statistic._on_tensors(len(named), torch.float32, device).lift
+            fields = len(flattened("lift", lift(*series))[0])
     except Unlawful as error:
         raise ValueError(f"{function}: the statistic's {error}") from None
     return f"{fields} fields"
@@ -172,10 +197,11 @@ def prepared(
     series = frame.prepare(named, acc_dtype)
     try:
         statistic._require_arguments(len(named))
-        traced = statistic._traced(len(named), series.acc_dtype)
+        traced = statistic._traced(len(named), series.acc_dtype, series.x.device)
         if traced.obstacle is not None:
             inputs = [each.to(series.acc_dtype) for each in series.tensors]
-            reducer = untraced.Reducer(statistic._functions, inputs, series.axis, frame.windows.propagate)
+            functions = statistic._on_tensors(len(named), series.acc_dtype, series.x.device)
+            reducer = untraced.Reducer(functions, inputs, series.axis, frame.windows.propagate)
             statistic._warn_once(frame.function, traced.obstacle)
             return Unfused(series, frame.over(series), inputs, reducer)
     except Unlawful as error:

@@ -19,6 +19,7 @@ from trollfn._statistics.reducing import NUMBERS, Setting, numbers_of, of_values
 from trollfn._statistics.replayed import definition_of, numbers_in
 from trollfn._trace import text
 from trollfn._trace.reductions import Derived, Reduction, index_dtype
+from trollfn._trace.undefined import with_undefined_as_nan
 
 _OPTIONS = f"{LIMITS}, str program, float[] numbers, ScalarType dtype, {WINDOWS}"
 
@@ -36,6 +37,8 @@ class Loaded(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def _loaded(program: str) -> Loaded:
     formulas = text.read(program)
+    if formulas.skips_missing:  # A combine's integer results have no NaN, so one that divides them is never fused.
+        formulas = with_undefined_as_nan(formulas)
     return Loaded(formulas, definition_of(formulas), numbers_in(formulas))
 
 

@@ -119,7 +119,7 @@ def assert_lawful(statistic: own.Statistic, x: Tensor | Sequence[Tensor], *, dim
     try:
         with torch.no_grad():
             statistic._require_arguments(len(values))
-            statistic._traced(len(values), torch.float64)
+            statistic._traced(len(values), torch.float64, series.x.device)
             _check_laws(_Stretches(statistic, values, series.axis))
     except Unlawful as error:
         raise ValueError(f"assert_lawful: the statistic's {error}") from None
