@@ -16,7 +16,7 @@ from trollfn._trace.reductions import Reduction
 
 _SHORTEST_FOLD = 4  # Below this, the states take longer to store than every output does.
 _LONGEST_FOLD = 1024  # It is merged run by run, so its rounding adds up.
-_of_folds = functools.cache(Reduction.of_folds)
+_of_folds = functools.lru_cache(maxsize=1024)(Reduction.of_folds)
 
 
 def stride_for(x: Tensor, windows: Windows, first: int, step: int) -> int | None:

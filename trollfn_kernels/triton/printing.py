@@ -55,7 +55,13 @@ _TABLE = {
     "cast": "{0}.to({dtype})",
     "reinterpret": "{0}.to({dtype}, bitcast=True)",
 }
-_EXACT = _TABLE | {"div": "exact_div({0}, {1})", "sqrt": "exact_sqrt({0})", "rsqrt": "1 / exact_sqrt({0})"}
+_EXACT = _TABLE | {
+    **{name: f"exact_{name}({{0}})" for name in ("sqrt", "floor", "sin")},
+    "div": "exact_div({0}, {1})",
+    "rsqrt": "1 / exact_sqrt({0})",
+    "bitwise_left_shift": "left_shift({0}, {1})",
+    "bitwise_right_shift": "right_shift({0}, {1})",
+}
 
 
 def _name_of(dtype: torch.dtype) -> str:
@@ -96,5 +102,5 @@ def _compiled(source: str) -> Jitted:
 
 
 def printed(program: Program, exact: bool = False) -> Jitted:
-    """If `exact`, divisions and roots are rounded as IEEE says."""
+    """If `exact`, divisions and roots are rounded as IEEE says, and subnormals and any shift count are right."""
     return _compiled(_source_of(simplified(program, differentiable=False), exact))
