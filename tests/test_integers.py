@@ -30,7 +30,9 @@ def in_pieces(function, x, **options):
 def both_ways(function, x, **options):
     """One call, which a stream agrees with."""
     whole, streamed = function(x, **options), in_pieces(function, x, **options)
-    assert whole.dtype == streamed.dtype == options.get("dtype", torch.float32)
+    assert (
+        whole.dtype == streamed.dtype == options.get("dtype", torch.float64 if x.element_size() > 2 else torch.float32)
+    )
     assert whole.tolist() == streamed.tolist()
     return whole.tolist()
 
@@ -65,7 +67,8 @@ def test_differences_are_exact_and_rounded_once(dtype, native):
     values = SERIES[dtype]
     x, pairs = native.put(torch.tensor(values, dtype=dtype)), list(itertools.pairwise(values))
     want = torch.tensor([0.0] + [float(now - then) for then, now in pairs], dtype=torch.float64)
-    assert both_ways(trollfn.diff, x, fill_value=0.0) == want.float().tolist()
+    assert both_ways(trollfn.diff, x, fill_value=0.0) == want.tolist()
+    assert both_ways(trollfn.diff, x, fill_value=0.0, dtype=torch.float32) == want.float().tolist()
     assert both_ways(trollfn.diff, x, fill_value=0.0, dtype=torch.float64) == want.tolist()
     wrapped = [(now - then + 2**63) % 2**64 - 2**63 for then, now in pairs]
     assert both_ways(trollfn.diff, x, fill_value=-1, dtype=torch.int64) == [-1, *wrapped]
@@ -75,8 +78,62 @@ def test_differences_are_exact_and_rounded_once(dtype, native):
     )
 
 
+@every_dtype
+def test_sums_are_exact_and_wrap_as_int64_does(dtype, backend):
+    values, exact = SERIES[dtype], {"dtype": torch.int64}
+    x, times = backend.put(torch.tensor(values, dtype=dtype), torch.arange(9))
+
+    def sums(window):
+        return [(sum(values[max(t + 1 - window, 0) : t + 1]) + 2**63) % 2**64 - 2**63 for t in range(9)]
+
+    assert both_ways(trollfn.expanding_sum, x, **exact) == sums(9)
+    assert both_ways(trollfn.rolling_sum, x, window=3, fill_value=-7, **exact) == [-7, -7, *sums(3)[2:]]
+    assert both_ways(trollfn.rolling_sum, x, window=3, min_periods=0, closed="left", **exact) == [0, *sums(3)[:-1]]
+    assert trollfn.rolling_sum(x, [2, 3], min_periods=1, **exact).tolist() == [sums(2), sums(3)]
+    assert trollfn.rolling_sum(x, 3, times=times, **exact).tolist() == sums(3)
+    assert trollfn.rolling_sum(x, 3, min_periods=1, step=8, **exact).tolist() == sums(3)[::8]
+    assert trollfn.rolling_sum(x, 3, times=times, at=times + 4, min_periods=0, **exact).tolist()[4::4] == [
+        sums(3)[8],
+        0,
+    ]
+
+
+def test_wide_integers_give_float64():
+    seconds = 1_790_000_000 + torch.tensor([0, 5, 17, 31, 70])
+    for x in (seconds, seconds.int(), seconds.to(torch.uint32)):
+        assert (seconds - trollfn.shift(x))[1:].tolist() == [5, 12, 14, 39]
+        assert trollfn.rolling_sum(x, 2)[1:].tolist() == (seconds[1:] + seconds[:-1]).tolist()
+        assert trollfn.ewm_mean(x, 1.0).tolist() == trollfn.rolling_median(x, 1).tolist() == seconds.tolist()
+        assert trollfn.rolling_apply(lambda each: each[..., 0], x, 1).tolist() == seconds.tolist()
+        assert trollfn.expanding_cov_matrix(x[None]).dtype == torch.float64
+        assert trollfn.rolling_ols(x, [seconds.short()], 3).r2.dtype == torch.float64
+        assert trollfn.rolling_cov(x, seconds.float(), 3).dtype == torch.float32
+    for dtype in (torch.bool, torch.uint8, torch.int16):
+        assert trollfn.rolling_sum(seconds.to(dtype), 2).dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    ("of_x", "of_weights", "want"),
+    [
+        (torch.int64, torch.float32, torch.float64),
+        (torch.int8, torch.float16, torch.float32),
+        (torch.bool, torch.int64, torch.float64),
+        (torch.float32, torch.float64, torch.float64),
+        (torch.float32, torch.float16, torch.float32),
+        (torch.float32, torch.int64, torch.float32),
+    ],
+    ids=str,
+)
+def test_sample_weights_widen_a_result_and_never_narrow_it(of_x, of_weights, want):
+    x, weights = torch.ones(3, dtype=of_x), torch.full((3,), 2, dtype=of_weights)
+    for function, options in ((trollfn.expanding_sum, {}), (trollfn.rolling_sum, {"window": 3, "min_periods": 1})):
+        streamed = trollfn.stream(function, x, sample_weights=weights, **options)[0]
+        for result in (function(x, sample_weights=weights, **options), streamed):
+            assert (result.dtype, result.tolist()) == (want, [2, 4, 6])
+
+
 def test_a_difference_is_not_rounded_twice():
-    assert trollfn.diff(torch.tensor([0, 2**60 + 2**36 + 1]))[1].item() == 2**60 + 2**37
+    assert trollfn.diff(torch.tensor([0, 2**60 + 2**36 + 1]), dtype=torch.float32)[1].item() == 2**60 + 2**37
 
 
 def test_a_stream_whose_state_has_only_floats_carries_on():
@@ -114,6 +171,9 @@ X = torch.arange(5)
         (lambda: trollfn.expanding_max(X, dtype=torch.int32), "dtype must be wide enough for every torch.int64"),
         (lambda: trollfn.ffill(X.to(torch.int8), dtype=torch.uint8), "wide enough for every torch.int8"),
         (lambda: trollfn.diff(X.int(), fill_value=0, dtype=torch.int32), "dtype must be torch.int64 or a float"),
+        (lambda: trollfn.expanding_sum(X.int(), dtype=torch.int32), "torch.int64 or a float dtype, to hold a sum"),
+        (lambda: trollfn.expanding_sum(X, sample_weights=X, dtype=torch.int64), "float dtype with sample_weights"),
+        (lambda: trollfn.rolling_sum(X, 2, dtype=torch.int64), "fill_value must be an integer"),
         (lambda: trollfn.shift(X, dtype=torch.int64), "fill_value must be an integer, as an output .* can be absent"),
         (lambda: trollfn.rolling_max(X, 2, dtype=torch.int64), "fill_value must be an integer"),
         (lambda: trollfn.rolling_max(X, 2, times=X, closed="left", dtype=torch.int64), "fill_value must be an integer"),

@@ -319,7 +319,7 @@ def expanding_std(
 def expanding_sum(
     x: ArrayLike, *, sample_weights: ArrayLike | None = None, min_periods: int = 1, axis: int = -1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
-    segments: ArrayLike | None = None, groups: ArrayLike | None = None
+    segments: ArrayLike | None = None, groups: ArrayLike | None = None, dtype: DTypeLike | None = None
 ) -> _Array:
     """The sum of the series so far."""
 
@@ -671,7 +671,8 @@ def rolling_sum(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, axis: int = -1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
     times: ArrayLike | Sequence[date] | None = None, segments: ArrayLike | None = None, groups: ArrayLike | None = None,
-    at: ArrayLike | date | Sequence[date] | None = None, at_groups: ArrayLike | None = None
+    at: ArrayLike | date | Sequence[date] | None = None, at_groups: ArrayLike | None = None,
+    dtype: DTypeLike | None = None
 ) -> _Array:
     """The sum of each window."""
 

@@ -39,10 +39,14 @@ def expanding_sum(
     acc_dtype: torch.dtype | None = None,
     segments: Tensor | None = None,
     groups: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The sum of the series so far."""
+    """The sum of the series so far.
+
+    With `dtype=torch.int64`, integers are added exactly. A sum beyond the range of int64 wraps, as in `torch.sum`.
+    """
     frame = framing.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value, segments, groups)
-    return frame.statistic("sum", x, acc_dtype, weights=sample_weights)
+    return frame.statistic("sum", x, acc_dtype, weights=sample_weights, dtype=dtype)
 
 
 @along_time

@@ -26,7 +26,7 @@ def expanding_min(
 ) -> Tensor:
     """The minimum of the series so far. The gradient goes to the oldest of a tie.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     frame = framing.expanding("expanding_min", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("min", x, dtype)
@@ -46,7 +46,7 @@ def expanding_max(
 ) -> Tensor:
     """The maximum of the series so far. The gradient goes to the oldest of a tie.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     frame = framing.expanding("expanding_max", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("max", x, dtype)
@@ -100,7 +100,7 @@ def expanding_first(
 ) -> Tensor:
     """The oldest valid value of the series so far.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     frame = framing.expanding("expanding_first", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("first", x, dtype)
@@ -120,7 +120,7 @@ def expanding_last(
 ) -> Tensor:
     """The newest valid value of the series so far.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     frame = framing.expanding("expanding_last", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("last", x, dtype)
@@ -209,7 +209,8 @@ def expanding_max_drawdown(
 ) -> Tensor:
     """The largest fall so far from a value to a later one, which is never negative.
 
-    With `relative` it is a share of the earlier value, and NaN from the first value that is not positive.
+    With `relative` it is a share of the earlier value: a fall to 0 is 1, and a fall below 0 is more. Only positive
+    values count as peaks, so the result is NaN until the series has had one.
     """
     frame = framing.expanding("expanding_max_drawdown", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic(frames.drawdown_name(frame.function, relative), x)

@@ -77,12 +77,13 @@ class Frame(NamedTuple):
         return span.prepared(series, self.windows, self.windows.skip, series.within_reach(self.stride))
 
     def _of_integers(self, series: Series) -> Windows:
-        """No integer is missing, and none can stand for the answer of an empty window."""
+        """No integer is missing, and only a sum has an integer answer for an empty window."""
         windows = self.windows
+        least = windows.min_periods if self.function in integers.SUMS else max(windows.min_periods, 1)
         holds_own = windows.after >= 0 if self.span is None else self.span.holds_own()
-        fill = integers.fill(self.function, windows.fill_value, series.dtype, windows.min_periods > 1 or not holds_own)
+        fill = integers.fill(self.function, windows.fill_value, series.dtype, least > int(holds_own))
         return windows._replace(
-            min_periods=max(windows.min_periods, 1),
+            min_periods=least,
             propagate=False,
             fill_value=float(fill - fill % 2**11),
             eps=float(fill % 2**11),
@@ -134,14 +135,7 @@ class Frame(NamedTuple):
         return [series.restored(result.movedim(-1, 0), self.step, count) for result, count in pairs]
 
     def selection(self, name: str, x: Tensor, dtype: torch.dtype | None) -> Tensor:
-        if self.sweep:
-            return (
-                self._swept([name], self.prepare({"x": x}, dtype=dtype))[0]
-                if self._fuses()
-                else self.each(lambda frame: frame.selection(name, x, dtype))
-            )
-        series = self.prepare({"x": x}, dtype=dtype)
-        return series.restored(window_op(series.x, None, [name], self.over(series))[0], self.step)
+        return self.statistics([name], {"x": x}, dtype=dtype)[0]
 
     def statistics(
         self,
@@ -151,15 +145,16 @@ class Frame(NamedTuple):
         ddof: int = 0,
         eps: float = 0.0,
         weights: Tensor | None = None,
+        dtype: torch.dtype | None = None,
     ) -> list[Tensor]:
         if self.sweep and weights is None and self._fuses():
-            return self._swept(names, self.prepare(named, acc_dtype), ddof, eps)
+            return self._swept(names, self.prepare(named, acc_dtype, None, dtype), ddof, eps)
         if self.sweep:
-            return self.each(lambda frame: frame.statistics(names, named, acc_dtype, ddof, eps, weights))
+            return self.each(lambda frame: frame.statistics(names, named, acc_dtype, ddof, eps, weights, dtype))
         if weights is not None:
-            series, results = self.joint(name_of(self.function), named, weights, acc_dtype, ddof, eps)
+            series, results = self.joint(name_of(self.function), named, weights, acc_dtype, ddof, eps, dtype)
             return [series.restored(each, self.step) for each in results]
-        series = self.prepare(named, acc_dtype)
+        series = self.prepare(named, acc_dtype, None, dtype)
         counts = [is_count(name) for name in names]
         results = window_op(series.x, series.y, names, self.over(series, all(counts), ddof, eps))
         return [series.restored(result, self.step, count) for result, count in zip(results, counts, strict=True)]
@@ -172,10 +167,13 @@ class Frame(NamedTuple):
         acc_dtype: torch.dtype | None,
         ddof: int = 0,
         eps: float = 0.0,
+        dtype: torch.dtype | None = None,
     ) -> tuple[Series, list[Tensor]]:
         """A fit, or a statistic under sample weights. Its results are not yet restored."""
         has_weights = weights is not None
-        series = self.prepare(named if weights is None else {**named, "sample_weights": weights}, acc_dtype)
+        series = self.prepare(
+            named if weights is None else {**named, "sample_weights": weights}, acc_dtype, None, dtype
+        )
         inputs = weights_first(series, has_weights)
         return series, joint_op(inputs, name, has_weights, self.over(series, False, ddof, eps))
 
@@ -187,8 +185,9 @@ class Frame(NamedTuple):
         ddof: int = 0,
         eps: float = 0.0,
         weights: Tensor | None = None,
+        dtype: torch.dtype | None = None,
     ) -> Tensor:
-        return self.statistics([name], {"x": x}, acc_dtype, ddof, eps, weights)[0]
+        return self.statistics([name], {"x": x}, acc_dtype, ddof, eps, weights, dtype)[0]
 
     def several(
         self, stats: Sequence[str], x: Tensor, acc_dtype: torch.dtype | None, ddof: int, eps: float

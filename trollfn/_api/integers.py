@@ -7,6 +7,7 @@ from trollfn._api import checks
 
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 _SIGN = -(2**63)
+SUMS = ("rolling_sum", "expanding_sum")
 
 
 def result_dtype(function: str, dtype: object, x: Tensor) -> torch.dtype:
@@ -19,9 +20,10 @@ def result_dtype(function: str, dtype: object, x: Tensor) -> torch.dtype:
     if x.is_floating_point() or function == "pct_change":
         reason = "x is of floats" if x.is_floating_point() else "a ratio is no integer"
         raise checks.wrong_value(function, "dtype", f"a float dtype, as {reason}", dtype)
-    if function == "diff":
+    if function == "diff" or function in SUMS:
         if dtype != torch.int64:
-            raise checks.wrong_value(function, "dtype", "torch.int64 or a float dtype, to hold a difference", dtype)
+            result = "difference" if function == "diff" else "sum"
+            raise checks.wrong_value(function, "dtype", f"torch.int64 or a float dtype, to hold a {result}", dtype)
     elif x.dtype != torch.bool:
         given, wanted = torch.iinfo(x.dtype), torch.iinfo(dtype)
         if wanted.min > given.min or wanted.max < given.max:

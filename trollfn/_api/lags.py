@@ -52,7 +52,7 @@ def shift(
 ) -> Tensor:
     """`x[t - periods]`. Off the end, mode "fill" gives `fill_value` and "clamp" repeats the edge value.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     kind = "clamp" if checks.choice("shift", "mode", mode, ("fill", "clamp")) == "clamp" else "shift"
     return _lag("shift", kind, x, periods, dim, fill_value, segments, groups, dtype)
@@ -110,7 +110,7 @@ def ffill(
 ) -> Tensor:
     """Replace each NaN by the last other value, if that is at most `limit` steps back. ±inf is a value.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     windows = Windows(_reach("ffill", limit), 0, 1, segments=segments_or_groups("ffill", segments, groups))
     return Frame("ffill", windows, dim).selection("ffill", x, dtype)
@@ -128,7 +128,7 @@ def bfill(
 ) -> Tensor:
     """Replace each NaN by the next other value, if that is at most `limit` steps ahead. ±inf is a value.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     windows = Windows(0, _reach("bfill", limit), 1, segments=segments_or_groups("bfill", segments, groups))
     return Frame("bfill", windows, dim).selection("bfill", x, dtype)

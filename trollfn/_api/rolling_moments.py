@@ -57,13 +57,17 @@ def rolling_sum(
     groups: Tensor | None = None,
     at: Tensor | None = None,
     at_groups: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """The sum of each window."""
+    """The sum of each window.
+
+    With `dtype=torch.int64`, integers are added exactly. A sum beyond the range of int64 wraps, as in `torch.sum`.
+    """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(
         "rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
-    return frame.statistic("sum", x, acc_dtype, weights=sample_weights)
+    return frame.statistic("sum", x, acc_dtype, weights=sample_weights, dtype=dtype)
 
 
 @along_time

@@ -34,7 +34,7 @@ def rolling_min(
 ) -> Tensor:
     """The minimum of each window. The gradient goes to the oldest of a tie.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(
@@ -64,7 +64,7 @@ def rolling_max(
 ) -> Tensor:
     """The maximum of each window. The gradient goes to the oldest of a tie.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(
@@ -148,7 +148,7 @@ def rolling_first(
 ) -> Tensor:
     """The oldest valid value of each window.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(
@@ -178,7 +178,7 @@ def rolling_last(
 ) -> Tensor:
     """The newest valid value of each window.
 
-    Integers are rounded to the default float dtype, unless `dtype` names one that holds them.
+    Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(
@@ -320,7 +320,8 @@ def rolling_max_drawdown(
 ) -> Tensor:
     """The largest fall from a value to a later one in each window, which is never negative.
 
-    With `relative` it is a share of the earlier value, and NaN if the window holds a value that is not positive.
+    With `relative` it is a share of the earlier value: a fall to 0 is 1, and a fall below 0 is more. Only positive
+    values count as peaks, so the result is NaN for a window that has none.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(

@@ -128,10 +128,25 @@ def time_last(x: Tensor, axis: int) -> Tensor:
 
 
 def float_dtype(*tensors: Tensor) -> torch.dtype:
-    dtype = tensors[0].dtype
-    for other in tensors[1:]:
-        dtype = torch.promote_types(dtype, other.dtype)
-    return dtype if dtype.is_floating_point else torch.get_default_dtype()
+    """The dtype of a result. Floats decide it if there are any. Float32 would round integers of 32 or 64 bits."""
+    dtype = None
+    for each in tensors:
+        if each.is_floating_point():
+            dtype = each.dtype if dtype is None else torch.promote_types(dtype, each.dtype)
+    if dtype is not None:
+        return dtype
+    is_wide = any(each.element_size() > 2 for each in tensors)
+    return torch.float64 if is_wide and widest(tensors[0].device) == torch.float64 else torch.get_default_dtype()
+
+
+def without_weights(named: dict[str, Tensor]) -> list[Tensor]:
+    return [each for name, each in named.items() if name != "sample_weights"]
+
+
+def default_result_dtype(named: dict[str, Tensor]) -> torch.dtype:
+    """As `float_dtype`, except that sample weights can widen the result and never narrow it."""
+    dtype = float_dtype(*named.values())
+    return torch.promote_types(dtype, float_dtype(*without_weights(named))) if "sample_weights" in named else dtype
 
 
 def _working_dtype(tensors: list[Tensor], dtype: torch.dtype) -> torch.dtype:
@@ -157,13 +172,16 @@ def prepare(
     segments: Tensor | Groups | None = None,
     dtype: torch.dtype | None = None,
 ) -> Series:
-    """`parameters` take part in broadcasting only. `dtype` is the result's, if the call has one series and names it."""
+    """`parameters` take part in broadcasting only. `dtype` is the result's, if the caller names it."""
     tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
     if dtype is None:
-        dtype = float_dtype(*tensors)
+        dtype = default_result_dtype(named)
         working = _working_dtype(tensors, dtype)
     elif integers.result_dtype(function, dtype, tensors[0]).is_floating_point:
         working = _working_dtype(tensors, torch.promote_types(float_dtype(*tensors), dtype))
+    elif "sample_weights" in named:
+        remedy = "For an exact weighted sum, multiply x by integer weights first"
+        raise checks.wrong_value(function, "dtype", "a float dtype with sample_weights", dtype, remedy)
     else:
         tensors, working = [integers.as_int64(tensors[0], dtype)], torch.int64
     acc_dtype = checks.accumulator(

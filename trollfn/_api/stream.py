@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from torch import Tensor
-
 from trollfn._api import checks, own
 from trollfn._api.entry import ENTRIES, Entry, taken_by
-from trollfn._api.pieces import calls
+from trollfn._api.pieces import calls, migration
+from trollfn._api.pieces.migration import State as State
 from trollfn._ops.exporters import is_tracing, while_tracing
 
 Result = TypeVar("Result")
-State = dict[str, dict[str, Tensor]]
 
 _OF_ONE_CALL = "format 1: "
 
@@ -26,9 +24,20 @@ class _Tick:
     def __init__(self, stored: State | None, capacity: int | None) -> None:
         self.stored, self.capacity = stored, capacity
         self.kept: State = {}
+        self.is_migrating = False
+
+    def _migrate(self, stored: State, key: str, call: calls.Call) -> State:
+        """Floats may change their dtype only after a call on integers has, since they may be that call's result."""
+        if not (self.is_migrating or migration.has_only_integers(call.series)):
+            return stored
+        widened = migration.widened(stored, key, call.series)
+        self.is_migrating = self.is_migrating or widened is not None
+        return stored if widened is None else widened
 
     def advance(self, call: calls.Call, prefix: str) -> Any:
         key = prefix + call.description
+        if self.stored is not None and key not in self.stored:
+            self.stored = self._migrate(self.stored, key, call)
         if self.stored is not None and key not in self.stored:
             found = [each for each in self.stored if each.startswith(prefix)] or list(self.stored)[-1:] or ["no call"]
             raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {found[0]!r}")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import trollfn
-from trollfn._api import checks
+from trollfn._api import checks, integers
 from trollfn._api.entry import ENTRIES, Entry, is_streaming
 from trollfn._api.stream import with_chunks
 from trollfn._arrays.clocks import in_one_unit
@@ -56,7 +56,7 @@ def _series(entry: Entry, x: Any, dtype: torch.dtype | None) -> Arguments:
         raise checks.wrong_type(name, "x", "a list or tuple of arrays, such as [x] or list(x)", x)
     if name.endswith("_ols") or (isinstance(x, tuple) and entry.parameters[0] in ("statistic", "fn")):
         return {"x": [as_floats(name, f"x[{index}]", each) for index, each in enumerate(x)]}
-    if "dtype" not in entry.parameters:
+    if "dtype" not in entry.parameters or (name in integers.SUMS and dtype is None):
         return {"x": as_floats(name, "x", x)}
     tensor = as_tensor(name, "x", x)  # These functions are exact on integers, and round only their result.
     return {"x": tensor, "dtype": dtype if tensor.is_floating_point() else dtype or torch.float64}

@@ -12,7 +12,7 @@ from trollfn._api import checks, fits, framing, own, repeats
 from trollfn._api.entry import Entry
 from trollfn._api.pieces import matrices, running, trailing
 from trollfn._api.pieces.memory import Memory, Options, Way
-from trollfn._api.series import float_dtype, one_or_several
+from trollfn._api.series import default_result_dtype, one_or_several
 
 _NEEDS_EVERY_VALUE = ("expanding_median", "expanding_quantile", "expanding_rank", "expanding_nunique")
 _PRIMITIVES = {
@@ -179,7 +179,7 @@ def _checked(entry: Entry, given: dict[str, Any], capacity: int | None) -> Call:
         texts["capacity"] = _text("capacity", capacity)
     changed = [name for name in sorted(texts) if name not in defaults or texts[name] != _text(name, defaults[name])]
     arguments = ", ".join([f"{name}={texts[name]}" for name in changed])
-    description = f"{function}({arguments}) of {float_dtype(*series.values())}"
+    description = f"{function}({arguments}) of {default_result_dtype(series)}"
     return Call(series, options, description, _way(entry, options, capacity))
 
 

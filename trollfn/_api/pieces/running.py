@@ -76,7 +76,7 @@ def _assembled(name: str, results: Sequence[Tensor], series: Series) -> Any:
 
 def expanding_joint(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
     frame, (name, eps), has_weights = _frame(function, options), _model(function, options), "sample_weights" in named
-    series = frame.prepare(named, options["acc_dtype"])
+    series = frame.prepare(named, options["acc_dtype"], dtype=options.get("dtype"))
     windows = _continuing(frame.over(series, False, options.get("ddof", 0), eps), series, memory)
     inputs, size = frames.weights_first(series, has_weights), len(named) - has_weights
 

@@ -136,7 +136,7 @@ def trailing(
 
     def restored(result: Tensor) -> Tensor:
         result = result.narrow(axis, result.shape[axis] - length, length).clone()
-        result = result if exact is not None or series.x.dtype == series.dtype else result.to(series.dtype)
+        result = result if exact is None and series.x.dtype == series.dtype else result.to(series.dtype)
         cannot_raise = overfull is not None and (torch.compiler.is_compiling() or is_capturing(result))
         return _spoilt(result, as_given(overfull)) if overfull is not None and cannot_raise else result
 
