@@ -72,8 +72,9 @@ class Frame(NamedTuple):
         if span is None:
             return prepare(function, named, self.dim, acc_dtype, parameters, None, segments, dtype)
         others = [*named.values(), *(parameters or {}).values(), span.times, getattr(segments, "ids", segments)]
-        parameters = {**(parameters or {}), **span.parameters(function, others, self.dim)}
-        series = prepare(function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype)
+        windows, queries = span.shapes(function, others, self.dim)
+        parameters = {**(parameters or {}), **windows}
+        series = prepare(function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype, queries)
         return span.prepared(series, self.windows, self.windows.skip, series.within_reach(self.stride))
 
     def _of_integers(self, series: Series) -> Windows:

@@ -12,6 +12,7 @@ from trollfn._api.entry import along_time
 from trollfn._api.frames import Frame
 from trollfn._api.framing import MinPeriods, NanPolicy, Window
 from trollfn._api.groups import segments_or_groups
+from trollfn._api.labels import along_axis, laid_along_time
 from trollfn._api.series import Series, name_of
 from trollfn._api.spans import Closed, Labels
 from trollfn._ops.matrices import ewm_matrix_op, mirrored, window_matrix_op
@@ -25,21 +26,30 @@ def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> 
         labels |= {} if labels.get(name) is None else {name: check(function, labels[name], name)}
     tensors = {name: checks.tensor(function, name, each) for name, each in labels.items() if isinstance(each, Tensor)}
     tensors = {name: each for name, each in tensors.items() if each.ndim}
-    per_query = ("at", "at_groups", "window") if labels.get("at") is not None else ()
-    checks.common_shape(function, {"x": x, **{name: each for name, each in tensors.items() if name not in per_query}})
     ndim = max([each.ndim for each in (x, *tensors.values())])
     if ndim < 2:
         raise checks.wrong_value(function, "x", "of at least two dimensions, for its series and for time", x)
     axes = checks.axis(function, across, ndim, argument="across"), checks.axis(function, dim, ndim)
     if axes[0] == axes[1]:
         raise checks.wrong_value(function, "across", f"another dimension than dim, {dim}", across)
+    of_steps = {name: each for name, each in tensors.items() if name in ("times", "segments", "groups")}
+    tensors |= laid_along_time(function, of_steps, x.shape, axes[1], ndim)
+    tensors |= {name: along_axis(tensors[name], axes[1], ndim) for name in ("at", "at_groups") if name in tensors}
+    per_query = ("at", "at_groups", "window") if labels.get("at") is not None else ()
+    checks.common_shape(function, {"x": x, **{name: each for name, each in tensors.items() if name not in per_query}})
     moved = {
         name: each[(None,) * (ndim - each.ndim)].movedim(axes, (-2, -1)) for name, each in {"x": x, **tensors}.items()
     }
     for name, each in tensors.items():
         if moved[name].shape[-2] != 1:
             raise checks.wrong_value(function, name, "of size 1 along across, as every pair shares it", each)
-    return moved.pop("x"), {**labels, **moved}
+    # Labels may add batch dimensions in front. Later checks could not tell those from dimensions of size 1 in x.
+    added = len([axis for axis in range(ndim - x.ndim) if axis not in axes])
+    x = moved.pop("x")
+    if added:
+        fronts = {name: each.new_empty(()).expand(each.shape[:added]) for name, each in moved.items()}
+        x = x.expand(*checks.common_shape(function, fronts), *x.shape[added:])
+    return x, {**labels, **moved}
 
 
 def _rolling_layout(

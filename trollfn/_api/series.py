@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, integers
+from trollfn._api import checks, integers, labels
 from trollfn._api.groups import Groups, put_in_order
 from trollfn._tensor.basics import NAN, taken, widest
 
@@ -50,9 +50,9 @@ class Series:
     def _in_order(self, tensor: Tensor) -> Tensor:
         return tensor if self.places is None or tensor.shape[-1] == 1 else put_in_order(tensor, self.places)
 
-    def grouped(self, function: str, groups: Groups, given: Sequence[Tensor]) -> "Series":
-        """`given` are the series before they were broadcast."""
-        places, segments = groups.sorted(function, self.along_time(self.aligned(groups.ids)))
+    def grouped(self, function: str, groups: Groups, ids: Tensor, given: Sequence[Tensor]) -> "Series":
+        """`ids` are those of `groups`, laid out to broadcast. `given` are the series before they were broadcast."""
+        places, segments = groups.sorted(function, self.along_time(self.aligned(ids)))
         series = self.but(places=places, segments=segments)
         return series.but(tensors=[series.aligned(each.to(self.x.dtype)).expand(self.x.shape) for each in given])
 
@@ -162,6 +162,13 @@ def _conformed(x: Tensor, dtype: torch.dtype, shape: Sequence[int], axis: int) -
     return time_last(x if x.shape == shape else x.expand(shape), axis)
 
 
+def _checked_labels(function: str, times: Tensor | None, segments: Tensor | Groups | None) -> dict[str, Tensor]:
+    checked = {} if times is None else {"times": checks.times(function, times)}
+    if isinstance(segments, Groups):
+        return {**checked, "groups": segments.ids}
+    return checked if segments is None else {**checked, "segments": checks.segments(function, segments)}
+
+
 def prepare(
     function: str,
     named: dict[str, Tensor],
@@ -171,8 +178,13 @@ def prepare(
     times: Tensor | None = None,
     segments: Tensor | Groups | None = None,
     dtype: torch.dtype | None = None,
+    queries: dict[str, Tensor] | None = None,
 ) -> Series:
-    """`parameters` take part in broadcasting only. `dtype` is the result's, if the caller names it."""
+    """The `named` series, checked and broadcast, with their labels. `dtype` is the result's, if the caller names it.
+
+    `parameters` only take part in broadcasting. So do `queries`, which stand for the batch shapes of `at` and
+    `at_groups`.
+    """
     tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
     if dtype is None:
         dtype = default_result_dtype(named)
@@ -187,20 +199,20 @@ def prepare(
     acc_dtype = checks.accumulator(
         function, acc_dtype, working if working.is_floating_point else widest(tensors[0].device)
     )
-    if times is not None:
-        times = checks.times(function, times)
-        parameters = {**(parameters or {}), "times": times}
-    if isinstance(segments, Groups):
-        parameters = {**(parameters or {}), "groups": segments.ids}
-    elif segments is not None:
-        parameters = {**(parameters or {}), "segments": checks.segments(function, segments)}
-    shape = checks.common_shape(function, {**named, **parameters} if parameters else named)
-    axis = checks.axis(function, dim, len(shape), next(iter(named)))
-    series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
+    broadcast = {**named, **parameters} if parameters else named
+    shape, first = checks.common_shape(function, broadcast), next(iter(named))
     if times is None and segments is None:
-        return series
+        axis = checks.axis(function, dim, len(shape), first)
+        return Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
+    of_steps, of_queries = _checked_labels(function, times, segments), queries or {}
+    ndim = max([len(shape), *[each.ndim for each in (*of_steps.values(), *of_queries.values())]])
+    axis = checks.axis(function, dim, ndim, first)
+    of_steps = labels.laid_along_time(function, of_steps, shape, axis, ndim)
+    labels.require_no_growth(function, {**of_steps, **of_queries}, shape)
+    shape = checks.common_shape(function, {**broadcast, **of_steps, **of_queries})
+    series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
     if isinstance(segments, Groups):
-        series = series.grouped(function, segments, tensors)
+        series = series.grouped(function, segments, of_steps["groups"], tensors)
     elif segments is not None:
-        series = series.but(segments=series.along_time(series.aligned(segments)))
-    return series if times is None else series.but(times=series.along_time(series.aligned(times)))
+        series = series.but(segments=series.along_time(series.aligned(of_steps["segments"])))
+    return series if times is None else series.but(times=series.along_time(series.aligned(of_steps["times"])))

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._api import checks
+from trollfn._api import checks, labels
 from trollfn._api.series import Series
 from trollfn._ops.bounds import position_windows_op, segment_ends_op
 from trollfn._ops.times import asked_windows_op, time_windows_op, varying_time_windows_op
@@ -119,38 +119,50 @@ class Span(NamedTuple):
         named = {"at": self.at, "at_groups": self.at_groups, "window": self.window}
         return {name: each for name, each in named.items() if isinstance(each, Tensor)}
 
-    def parameters(self, function: str, others: list[Any], dim: int) -> dict[str, Tensor]:
-        """What has to broadcast against the series. Queries do so in all dimensions but time."""
+    def _laid_out(self, axis: int, ndim: int) -> dict[str, Tensor]:
+        """A tensor of windows is no label, so it broadcasts as any tensor does."""
+        tensors = self._per_output().items()
+        return {name: each if name == "window" else labels.along_axis(each, axis, ndim) for name, each in tensors}
+
+    def _asked(self, series: Series) -> dict[str, Tensor]:
+        """The queries and any windows, of one shape, with time last."""
+        tensors = self._laid_out(series.axis, series.x.ndim)
+        asked = torch.broadcast_tensors(*[series.with_time_last(each.to(series.x.device)) for each in tensors.values()])
+        return dict(zip(tensors, asked, strict=True))
+
+    def shapes(self, function: str, others: list[Any], dim: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """What has to broadcast against the series: any windows, and any queries, which do so in all but time."""
         tensors = {name: each for name, each in self._per_output().items() if each.ndim}
         if self.at is None or not tensors:
-            return tensors
+            return tensors, {}
         ndim = max([each.ndim for each in [*others, *tensors.values()] if isinstance(each, Tensor)])
         back = ndim - checks.axis(function, dim, ndim)
-        if 0 < self.at.ndim < back:
-            remedy = "at[:" + ", None" * (back - 1) + "]"
-            raise checks.wrong_value(function, "at", f"laid out with its queries along dim, as in {remedy}", self.at)
+        if 1 < self.at.ndim < back:
+            allowed = "one-dimensional, or laid out like the series with its queries along dim"
+            raise checks.wrong_value(function, "at", allowed, self.at)
+        tensors = {name: each for name, each in self._laid_out(ndim - back, ndim).items() if each.ndim}
         checks.common_shape(function, tensors)
-        batches = {}
+        windows: dict[str, Tensor] = {}
+        queries: dict[str, Tensor] = {}
         for name, each in tensors.items():
             sizes = [1 if each.ndim - axis == back else size for axis, size in enumerate(each.shape)]
-            batches[f"{name}, but for dim,"] = each.new_empty(()).expand(sizes)
-        return batches
+            (windows if name == "window" else queries)[f"{name}, but for dim,"] = each.new_empty(()).expand(sizes)
+        return windows, queries
 
     def _aligned(self, series: Series) -> dict[str, Tensor]:
         """With an entry for each output, and for at least one."""
-        tensors = {name: each.to(series.x.device) for name, each in self._per_output().items()}
         if self.at is None:
-            return {name: series.along_time(series.aligned(each)) for name, each in tensors.items()}
-        asked = torch.broadcast_tensors(*[series.with_time_last(each) for each in tensors.values()])
-        if asked[0].shape[-1] == 0:
-            asked = [each.new_zeros((*each.shape[:-1], 1)) for each in asked]
-        return dict(zip(tensors, asked, strict=True))
+            tensors = self._per_output().items()
+            return {name: series.along_time(series.aligned(each.to(series.x.device))) for name, each in tensors}
+        asked = self._asked(series)
+        if asked["at"].shape[-1] == 0:
+            return {name: each.new_zeros((*each.shape[:-1], 1)) for name, each in asked.items()}
+        return asked
 
     def prepared(self, series: Series, windows: Windows, first: int, step: int) -> Series:
         """With what it takes to restore a result."""
         if self.at is not None:
-            asked = torch.broadcast_tensors(*[series.with_time_last(each) for each in self._per_output().values()])
-            series = series.but(queries=asked[0].shape[-1])
+            series = series.but(queries=self._asked(series)["at"].shape[-1])
             if series.x.shape[-1] == 0:  # A query needs a position of its own, though its window is empty.
                 series = series.but(tensors=[torch.nn.functional.pad(each, (0, 1)) for each in series.tensors])
         is_nan_anyway = (
