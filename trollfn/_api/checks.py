@@ -14,6 +14,8 @@ from trollfn._tensor.basics import widest
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 # Longer than any series, and small enough that sums of a few such numbers fit in an op's int64.
 UNBOUNDED = 2**60
+# The most entries in a list of windows, quantiles or the like. Each costs work and a result the size of the series.
+MOST_LISTED = 100_000
 
 
 def _shown(value: object) -> str:
@@ -87,6 +89,21 @@ def choice(function: str, argument: str, value: object, allowed: Sequence[str]) 
         return value
     error = wrong_value if isinstance(value, str) else wrong_type
     raise error(function, argument, "one of " + ", ".join(map(repr, allowed)), value)
+
+
+def is_too_long(values: Any) -> bool:
+    """A range is cut first, since its length may be more than `len` can return."""
+    return len(values[: MOST_LISTED + 1] if isinstance(values, range) else values) > MOST_LISTED
+
+
+def listed(function: str, argument: str, values: Any) -> Any:
+    """A list, tuple, range or NumPy vector. This check comes before anything reads its entries."""
+    if is_too_long(values):
+        remedy = "Split it over several calls"
+        if argument == "window":
+            remedy += ". For one window at each step, pass a tensor (in trollfn.numpy, an array)"
+        raise ValueError(f"{function}: {argument} must list at most {MOST_LISTED:,} values, got more. {remedy}")
+    return values
 
 
 def function_argument(function: str, argument: str, value: object) -> None:

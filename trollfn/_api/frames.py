@@ -195,7 +195,7 @@ class Frame(NamedTuple):
     ) -> dict[str, Tensor]:
         if not isinstance(stats, (list, tuple)):
             raise checks.wrong_type(self.function, "stats", "a list or tuple of names", stats)
-        if not stats:
+        if not checks.listed(self.function, "stats", stats):
             raise checks.wrong_value(self.function, "stats", "at least one name", stats)
         keys = list({checks.choice(self.function, "each of stats", name, _ONE_PASS): None for name in stats})
         names = [f"{key}_oldest" if key.startswith("arg") else key for key in keys]
@@ -226,7 +226,7 @@ class Frame(NamedTuple):
             return self.each(lambda frame: frame.quantile(x, q, interpolation))
         series = self.prepare({"x": x})
         several = isinstance(q, (list, tuple, range)) or (not isinstance(q, (float, int, Tensor)) and _is_vector(q))
-        asked: Any = q if several else [q]
+        asked = checks.listed(self.function, "q", q) if several else [q]
         qs = [checks.number(self.function, "q", each, "a number or a sequence of numbers") for each in asked]
         if not qs or not all(0 <= each <= 1 for each in qs):
             raise checks.wrong_value(self.function, "q", "one or more numbers in [0, 1]", q)

@@ -88,11 +88,13 @@ def rolling(
     )
     if not is_several(window):
         return _of_one_window(common, window, min_periods, span)
-    if not len(window) or any(isinstance(each, Tensor) for each in window):
+    if not len(checks.listed(function, "window", window)) or any(isinstance(each, Tensor) for each in window):
         raise checks.wrong_value(
             function, "a list of windows", "one or more numbers: call .tolist() on a tensor", window
         )
-    leasts = min_periods if is_several(min_periods) else [min_periods] * len(window)
+    leasts = (
+        checks.listed(function, "min_periods", min_periods) if is_several(min_periods) else [min_periods] * len(window)
+    )
     if len(leasts) != len(window):
         raise checks.wrong_value(function, "min_periods", f"one number, or {len(window)} as window has", min_periods)
     sweep = tuple([_of_one_window(common, each, least, span) for each, least in zip(window, leasts, strict=True)])

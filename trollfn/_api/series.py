@@ -99,7 +99,7 @@ def name_of(function: str) -> str:
 def one_or_several(function: str, x: object) -> dict[str, Tensor]:
     if not isinstance(x, (tuple, list)):
         return {"x": checks.real_tensor(function, "x", x)}
-    if not x:
+    if not checks.listed(function, "x", x):
         raise checks.wrong_value(function, "x", "a tensor, or a tuple of at least one", x)
     names = ["x"] if len(x) == 1 else [f"x[{index}]" for index in range(len(x))]
     return {name: checks.real_tensor(function, name, each) for name, each in zip(names, x, strict=True)}

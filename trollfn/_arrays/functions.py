@@ -78,6 +78,8 @@ def _for_tensors(entry: Entry, given: Arguments, is_streamed: bool) -> Arguments
     name = entry.name
     if "dim" in given:
         raise TypeError(f"{name}: on arrays the argument is axis, not dim")
+    if isinstance(given.get("window"), (list, tuple, range)):  # With datetimes, each entry is about to be converted.
+        checks.listed(name, "window", given["window"])
     converted = given | in_one_unit(name, given, is_streamed) | _numbered_groups(given)
     for argument in [each for each in converted if each in _CONVERSIONS and converted[each] is not None]:
         converted[argument] = _CONVERSIONS[argument](name, argument, converted[argument])

@@ -84,6 +84,8 @@ def _text(name: str, value: object) -> str:
     if isinstance(value, (Tensor, own.Statistic)) or callable(value):
         return "..."
     if isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0:
+        if checks.is_too_long(value):  # The check of that argument refuses it.
+            return "..."
         return "[" + ", ".join([_text(name, each) for each in value]) + "]"  # type: ignore[attr-defined]
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     return f"{checks.number('stream', name, value) if is_number else value}"
@@ -122,7 +124,8 @@ def _steps_back(name: str, options: Options, capacity: int | None) -> tuple[str,
     if "periods" in options:
         return "periods", max(checks.integer(name, "periods", options["periods"]), 1)
     argument = "window" if "window" in options else "limit"
-    values = options[argument] if framing.is_several(options[argument]) else [options[argument]]
+    given = options[argument]
+    values = checks.listed(name, argument, given) if framing.is_several(given) else [given]
     return argument, max([checks.integer(name, argument, each, 1) for each in values], default=1)
 
 

@@ -41,7 +41,8 @@ def _needed(function: str, window: Any, closed: Closed, whole: Series, capacity:
     if whole.times is None:
         return window[..., capacity + 1 :] + int(closed == "both") - int(closed == "neither")  # type: ignore[no-any-return]
     if framing.is_several(window):
-        window = max([checks.duration(function, "window", each) for each in window], default=1)
+        windows = checks.listed(function, "window", window)
+        window = max([checks.duration(function, "window", each) for each in windows], default=1)
     window = window if isinstance(window, Tensor) else checks.duration(function, "window", window)
     low = Span(window, False, closed, whole.times).time_bounds(function, whole, -capacity - 1)[0]
     position = torch.arange(capacity + 1, low.shape[-1], device=low.device)
