@@ -309,7 +309,7 @@ def test_an_overfull_window_is_nan_where_nothing_can_raise(monkeypatch):
     def total(times):
         return trollfn.rolling_sum(torch.ones_like(times), 3, times=times)
 
-    for module in ("_ops.times", "_api.pieces.trailing"):
+    for module in ("_ops.times", "_api.bad_times"):
         monkeypatch.setattr(f"trollfn.{module}.is_capturing", lambda tensor: True)
     times = torch.tensor([0.0, 1, 1, 1, 1, 1, 1, 2, 4, 4])
     assert in_pieces(total, [times], [1] * 10, capacity=3).nan_to_num(-1).tolist() == [1, 2, 3, *[-1] * 5, 2, 3]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._api import checks
+from trollfn._api import bad_times, checks
 from trollfn._api.series import Series, as_a_step, name_of, prepare
 from trollfn._ops.ewm import ewm_op
 from trollfn._ops.ewm_joint import ewm_joint_op
@@ -136,7 +136,12 @@ class Stated(NamedTuple):
             acc_dtype=series.acc_dtype,
             rate=0.0 if isinstance(rate, Tensor) or times is not None else rate,
         )
-        return series, series.aligned(rate) if isinstance(rate, Tensor) else rate, decay
+        rate = series.aligned(rate) if isinstance(rate, Tensor) else rate
+        if times is not None and series.times is not None:
+            coarse = bad_times.too_coarse(function, "times", series.times, times.dtype, "halflife", rate)
+            bad = bad_times.either(coarse, bad_times.out_of_order(series.times, series.segments))
+            series = series if bad is None else series.but(bad_times=bad)
+        return series, rate, decay
 
     def for_ops(
         self, named: dict[str, Tensor], decay: Decay, dim: int, acc_dtype: torch.dtype | None, times: Tensor | None

@@ -75,7 +75,7 @@ class Frame(NamedTuple):
         windows, queries = span.shapes(function, others, self.dim)
         parameters = {**(parameters or {}), **windows}
         series = prepare(function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype, queries)
-        return span.prepared(series, self.windows, self.windows.skip, series.within_reach(self.stride))
+        return span.prepared(function, series, self.windows, self.windows.skip, series.within_reach(self.stride))
 
     def _of_integers(self, series: Series) -> Windows:
         """No integer is missing, and only a sum has an integer answer for an empty window."""

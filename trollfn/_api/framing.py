@@ -84,7 +84,7 @@ def rolling(
     stride = step if step >= _LEAST_STRIDE and groups is None else 1
     common, span = (
         Frame(function, windows, dim, 1 if stride > 1 else step, None, stride),
-        Span(None, center, closed, times, at, at_groups),
+        Span(None, center, closed, times, at, at_groups, False, None if labels.at is None else labels.at.dtype),
     )
     if not is_several(window):
         return _of_one_window(common, window, min_periods, span)

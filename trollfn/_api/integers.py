@@ -44,6 +44,11 @@ def from_int64(result: Tensor, dtype: torch.dtype) -> Tensor:
     return (result ^ _SIGN if dtype == torch.uint64 else result).to(dtype)
 
 
+def least(dtype: torch.dtype) -> int:
+    """The least value of `dtype`, in the form of `as_int64`. It stands for NaN where nothing can raise."""
+    return _SIGN if dtype == torch.uint64 else torch.iinfo(dtype).min
+
+
 def fill(function: str, value: object, dtype: torch.dtype, can_be_absent: bool) -> int:
     """In the form of `as_int64`."""
     if isinstance(value, float) and (value != value or not can_be_absent):

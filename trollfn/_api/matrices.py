@@ -22,8 +22,10 @@ from trollfn._options import Decay
 def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> tuple[Tensor, dict[str, Any]]:
     """As [..., series, time], with the `labels` to match. All the series of a matrix share those."""
     x = checks.real_tensor(function, "x", x)
-    for name, check in (("times", checks.times), ("segments", checks.segments), ("groups", checks.segments)):
-        labels |= {} if labels.get(name) is None else {name: check(function, labels[name], name)}
+    for name, check in (("times", checks.real_tensor), ("segments", checks.segments), ("groups", checks.segments)):
+        labels |= (
+            {} if labels.get(name) is None else {name: check(function=function, argument=name, value=labels[name])}
+        )
     tensors = {name: checks.tensor(function, name, each) for name, each in labels.items() if isinstance(each, Tensor)}
     tensors = {name: each for name, each in tensors.items() if each.ndim}
     ndim = max([each.ndim for each in (x, *tensors.values())])
@@ -61,7 +63,7 @@ def _rolling_layout(
 
 def _as_asked(matrices: Tensor, series: Series, step: int) -> Tensor:
     """What the op has not seen to. The rows lead meanwhile, so that the labels broadcast."""
-    if series.places is not None or series.queries is not None or series.undefined is not None or step != 1:
+    if series.changes_outputs() or step != 1:
         matrices = series.as_asked(matrices.movedim((-2, -3), (0, -1)), step).movedim((0, -1), (-2, -3)).contiguous()
     return matrices.to(series.dtype)
 

@@ -28,6 +28,7 @@ class Series:
     places: Tensor | None = None  # With groups, where each step has gone.
     queries: int | None = None  # With `at`, how many outputs there are. They are in the caller's order.
     undefined: Tensor | None = None  # outputs whose window is not positive, where an op would not give NaN
+    bad_times: Tensor | None = None  # The series whose times would be an error, in a call where nothing can raise.
 
     @property
     def x(self) -> Tensor:
@@ -70,10 +71,18 @@ class Series:
         """The same outputs, by a step whose product with a stride cannot overflow."""
         return step if step < 2**20 else min(step, self.x.shape[-1] + 1)
 
+    def changes_outputs(self) -> bool:
+        """Whether `as_asked` has anything to do, apart from a step."""
+        return not (self.places is None and self.queries is None and self.undefined is None and self.bad_times is None)
+
     def as_asked(self, result: Tensor, step: int = 1) -> Tensor:
         """The outputs that the caller wants, in its order. Time stays last."""
         if self.undefined is not None and result.is_floating_point():
             result = result.masked_fill(self.undefined, NAN)
+        if self.bad_times is not None:
+            result = result.masked_fill(
+                self.bad_times, NAN if result.is_floating_point() else integers.least(self.dtype)
+            )
         if self.queries is not None:
             return result if self.queries else result[..., :0]
         if self.places is not None:

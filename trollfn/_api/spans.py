@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, labels
+from trollfn._api import bad_times, checks, labels
 from trollfn._api.series import Series
 from trollfn._ops.bounds import position_windows_op, segment_ends_op
 from trollfn._ops.times import asked_windows_op, time_windows_op, varying_time_windows_op
@@ -107,6 +107,7 @@ class Span(NamedTuple):
     at: Tensor | None = None
     at_groups: Tensor | None = None
     follows: bool = False
+    at_dtype: torch.dtype | None = None  # This is the dtype that the caller passed `at` in.
 
     def is_queried(self) -> bool:
         return self.at is not None or isinstance(self.window, Tensor)
@@ -159,8 +160,27 @@ class Span(NamedTuple):
             return {name: each.new_zeros((*each.shape[:-1], 1)) for name, each in asked.items()}
         return asked
 
-    def prepared(self, series: Series, windows: Windows, first: int, step: int) -> Series:
+    def too_coarse(self, function: str, series: Series) -> Tensor | None:
+        """Refuses times and queries whose floats lie further apart than the window. See `bad_times`."""
+        if self.times is None or series.times is None or not self.times.is_floating_point():
+            return None
+        aligned, of_queries = self._aligned(series), None
+        window = aligned.get("window", self.window)
+        if self.at_dtype is not None:
+            dtype = self.at_dtype if self.at_dtype.is_floating_point else aligned["at"].dtype
+            of_queries = bad_times.too_coarse(function, "at", aligned["at"], dtype, "window", window)
+            if isinstance(window, Tensor):  # Any query may read any time, so the times must suit the shortest window.
+                window = window.to(series.times.dtype).where(window > 0, math.inf).amin(-1, keepdim=True)
+        of_times = bad_times.too_coarse(function, "times", series.times, self.times.dtype, "window", window)
+        return bad_times.either(of_times, of_queries)
+
+    def prepared(self, function: str, series: Series, windows: Windows, first: int, step: int) -> Series:
         """With what it takes to restore a result."""
+        if series.times is not None:
+            bad = bad_times.either(
+                self.too_coarse(function, series), bad_times.out_of_order(series.times, series.segments)
+            )
+            series = series if bad is None else series.but(bad_times=bad)
         if self.at is not None:
             series = series.but(queries=self._asked(series)["at"].shape[-1])
             if series.x.shape[-1] == 0:  # A query needs a position of its own, though its window is empty.

@@ -18,18 +18,36 @@ def signed(times: Tensor) -> Tensor:
     return times.long() ^ (-_LONGEST - 1) if times.dtype == torch.uint64 else times
 
 
+def out_of_order(times: Tensor, segments: Tensor | None) -> Tensor:
+    """Which steps are earlier than the one before them in their segment, or are not finite."""
+    keys = signed(times)
+    wrong = keys[..., 1:] < keys[..., :-1]
+    if segments is not None:
+        wrong = wrong & (segments[..., 1:] == segments[..., :-1])
+    wrong = torch.cat([wrong.new_zeros((*wrong.shape[:-1], 1)), wrong], -1)
+    return wrong | ~is_finite(times) if times.is_floating_point() else wrong
+
+
+def too_coarse(times: Tensor, spans: Tensor, dtype: torch.dtype) -> Tensor:
+    """Which times are so large that neighbouring floats of `dtype` lie further apart there than their `spans`.
+
+    From 2^k up to the next power of two, floats lie 2^k times eps apart. So the limit is the least power of two above
+    span / eps. Times that are not finite, and spans that are not positive, have rules of their own.
+    """
+    ratio = spans / torch.finfo(dtype).eps
+    nearest = torch.full_like(ratio, 2).pow(ratio.log2().round())
+    limit = nearest.where(nearest > ratio, 2 * nearest).where(spans > 0, math.inf)
+    sizes = times.abs()
+    return (sizes >= limit) & (sizes < math.inf)
+
+
 def require_order(function: str, times: Tensor, segments: Tensor | None, first: int = 0) -> None:
     """Syncs the device, so it comes after any other work has been queued. `first` is the position of times[0]."""
     if is_capturing(times):
         return
-    wrong = signed(times[..., 1:]) < signed(times[..., :-1])
-    if segments is not None:
-        wrong &= segments[..., 1:] == segments[..., :-1]
-    if times.is_floating_point():
-        wrong = torch.nn.functional.pad(wrong, (1, 0)) | ~is_finite(times)
+    wrong = out_of_order(times, segments)
     if wrong.any():
         *series, position = (int(each) for each in wrong.nonzero()[0])
-        position += not times.is_floating_point()
         got = " and then ".join(map(str, times[tuple(series)][max(position - 1, 0) : position + 1].tolist()))
         place = f"position {position + first}" + (f" of series {tuple(series)}" if any(series) else "")
         if segments is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._api import decays, fits, frames, framing, own
+from trollfn._api import bad_times, decays, fits, frames, framing, own
 from trollfn._api.pieces.memory import Expanding, Memory, Options
 from trollfn._api.series import Series, name_of
 from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
@@ -105,7 +105,8 @@ def expanding_own(function: str, named: dict[str, Tensor], options: Options, mem
     return outputs.filled([series.restored(each) for each in results])
 
 
-def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, memory: Memory) -> Tensor:
+def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, memory: Memory) -> tuple[Series, Tensor]:
+    """The series comes back too, since its first time may turn out to be earlier than the last piece's last."""
     assert series.times is not None
     is_unsigned = series.times.dtype == torch.uint64
     times = memory.extended("time", series.times.long() if is_unsigned else series.times, 1, 0)
@@ -115,7 +116,10 @@ def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, mem
     elapsed = elapsed_op(*series.but(times=times, segments=decay.segments).clocks(), function, -1)
     halved = decays.halvings(elapsed[..., 1:], halflife)
     halved = memory.since_last_value(halved, series) if decays.saves_up_gaps(decay) else halved
-    return decays.alpha_after(halved, halflife)
+    alpha = decays.alpha_after(halved, halflife)
+    bad = bad_times.either(series.bad_times, bad_times.out_of_order(times, decay.segments))
+    # An alpha out of range leaves NaN in the state, so later pieces do not build on this one.
+    return (series, alpha) if bad is None else (series.but(bad_times=bad), alpha.where(~bad, -1))
 
 
 def exponential(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
@@ -127,7 +131,8 @@ def exponential(function: str, named: dict[str, Tensor], options: Options, memor
     series, rate, decay = stated.checked(named, decay, options["dim"], options["acc_dtype"], options["times"])
     decay = decay if series.segments is None else decay._replace(segments=memory.segments(series))
     if series.times is not None:
-        rate, decay = _timed_alpha(function, series, rate, decay, memory), decays.with_times(decay)
+        series, rate = _timed_alpha(function, series, rate, decay, memory)
+        decay = decays.with_times(decay)
     alpha = rate if isinstance(rate, Tensor) else None
     name, series = (name, series) if initial is None else decays.started(initial, series)
     if not wide_fits.is_wide(name, len(named)):

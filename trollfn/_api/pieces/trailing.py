@@ -1,20 +1,19 @@
 """A piece of a function that looks back a bounded way: the function itself, with those steps put in front."""
 
 from collections.abc import Sequence
-from math import nan
+from math import inf, nan
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks, framing, integers, repeats
+from trollfn._api import bad_times, checks, framing, integers, repeats
 from trollfn._api.entry import Entry
 from trollfn._api.pieces.memory import Memory, Options, slid_on
 from trollfn._api.series import Series, prepare
 from trollfn._api.spans import Closed, Span, checked_windows
 from trollfn._ops.times import overfull_op
-from trollfn._tensor.basics import is_capturing
 
 # These tell a missing value from the time before the series began.
 _COUNTS_POSITIONS = ("rolling_count", "rolling_stats", "shift", "diff", "pct_change")
@@ -36,23 +35,49 @@ def _times(piece: Tensor, segments: Tensor, memory: Memory, steps: int) -> Tenso
     return whole.where(segments > 0, 0).to(piece.dtype)
 
 
+def _remember_disorder(times: Tensor, segments: Tensor, memory: Memory) -> None:
+    """Where nothing can raise, a series whose times go out of order stays NaN until its segment ends.
+
+    For that its state gets the greatest possible times, which every later piece is out of order with.
+    """
+    bad, kept = bad_times.out_of_order(times, segments), memory.kept.get("time")
+    if bad is None or kept is None:
+        return
+    bad = bad[(None,) * (kept.ndim - bad.ndim)].long().sum_to_size(*kept.shape[:-1], 1) > 0
+    greatest = inf if kept.is_floating_point() else -1 if times.dtype == torch.uint64 else torch.iinfo(kept.dtype).max
+    memory.kept["time"] = kept.masked_fill(bad, greatest)
+
+
+def _too_coarse(function: str, window: Any, series: Series, dtype: torch.dtype) -> Tensor | None:
+    """The function itself gets its times from the state, as float64, so it cannot tell what the caller passed."""
+    if series.times is None or dtype == series.times.dtype or not dtype.is_floating_point:
+        return None
+    if isinstance(window, Tensor):
+        window = series.aligned(window.to(series.x.device))
+    else:
+        window = min(_durations(function, window), default=inf)
+    return bad_times.too_coarse(function, "times", series.times, dtype, "window", window)
+
+
+def _durations(function: str, window: Any) -> list[float]:
+    windows = checks.listed(function, "window", window) if framing.is_several(window) else [window]
+    return [checks.duration(function, "window", each) for each in windows]
+
+
 def _needed(function: str, window: Any, closed: Closed, whole: Series, capacity: int) -> Tensor:
     """How many values each window of the piece holds. `whole` has time last, and the remembered steps in front."""
     if whole.times is None:
         return window[..., capacity + 1 :] + int(closed == "both") - int(closed == "neither")  # type: ignore[no-any-return]
-    if framing.is_several(window):
-        windows = checks.listed(function, "window", window)
-        window = max([checks.duration(function, "window", each) for each in windows], default=1)
-    window = window if isinstance(window, Tensor) else checks.duration(function, "window", window)
+    window = window if isinstance(window, Tensor) else max(_durations(function, window), default=1)
     low = Span(window, False, closed, whole.times).time_bounds(function, whole, -capacity - 1)[0]
     position = torch.arange(capacity + 1, low.shape[-1], device=low.device)
     return position - low[..., capacity + 1 :] + int(closed in ("right", "both"))
 
 
-def _spoilt(result: Tensor, overfull: Tensor) -> Tensor:
+def _spoilt(result: Tensor, unanswered: Tensor) -> Tensor:
     if result.is_floating_point():
-        return result.masked_fill(overfull, nan)
-    return result.long().masked_fill(overfull, torch.iinfo(result.dtype).min).to(result.dtype)
+        return result.masked_fill(unanswered, nan)
+    return result.long().masked_fill(unanswered, torch.iinfo(result.dtype).min).to(result.dtype)
 
 
 def _called(entry: Entry, arguments: Options, names: list[str]) -> Any:
@@ -110,13 +135,15 @@ def trailing(
     if isinstance(options["x"], (list, tuple)):
         changed["x"] = [each for name, each in wholes.items() if name.startswith("x")]
     changed |= {} if exact is None else {"x": as_given(exact)}
-    overfull = times = segments = None
+    unanswered = times = segments = None
     if is_numbered:
         segments = memory.numbered(series, steps)
         changed["segments"] = as_given(segments)
         if series.times is not None:
             times = _times(series.times, segments, memory, steps)
             changed["times"] = as_given(times)
+            unanswered = _too_coarse(function, window, series, options["times"].dtype)
+            _remember_disorder(times, segments, memory)
     if has_windows:  # The remembered steps have no outputs, so any window does for them.
         window = series.along_time(series.aligned(window.to(series.x.device)))
         window = torch.nn.functional.pad(window, (steps, 0), value=1)
@@ -126,6 +153,7 @@ def trailing(
         whole = Series([longer], series.x.ndim - 1, series.dtype, series.acc_dtype, times, segments)
         needed = _needed(function, window, framing.checked_closed(function, options["closed"]), whole, steps - 1)
         overfull = overfull_op(needed, function, steps - 1)
+        unanswered = bad_times.either(unanswered, overfull) if bad_times.may_not_raise(overfull) else None
     length = series.x.shape[-1]
     changed |= {"step": framing.From(steps - slides)} if "step" in options and length else {}
     arguments = {**options, **changed, "dim": axis}
@@ -138,7 +166,6 @@ def trailing(
     def restored(result: Tensor) -> Tensor:
         result = result.narrow(axis, result.shape[axis] - length, length).clone()
         result = result if exact is None and series.x.dtype == series.dtype else result.to(series.dtype)
-        cannot_raise = overfull is not None and (torch.compiler.is_compiling() or is_capturing(result))
-        return _spoilt(result, as_given(overfull)) if overfull is not None and cannot_raise else result
+        return result if unanswered is None else _spoilt(result, as_given(unanswered))
 
     return restored(results) if isinstance(results, Tensor) else pytree.tree_map_only(Tensor, restored, results)
