@@ -32,7 +32,7 @@ def out_of_order(times: Tensor, segments: Tensor | None) -> Tensor | None:
 def too_coarse(
     function: str, argument: str, times: Tensor, dtype: torch.dtype, span_name: str, span: Tensor | float
 ) -> Tensor | None:
-    """`times` were passed as `dtype`. `span` is a window or half-life: a number, or a tensor that is aligned to them."""
+    """`times` were passed as `dtype`. `span` is a window or half-life: a number, or a tensor aligned to them."""
     if not times.is_floating_point() or times.shape[-1] == 0:
         return None
     if isinstance(span, Tensor):

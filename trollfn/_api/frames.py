@@ -1,7 +1,7 @@
 """What the rolling and expanding functions share once their window options are checked: the calls to the ops."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -67,14 +67,17 @@ class Frame(NamedTuple):
         acc_dtype: torch.dtype | None = None,
         parameters: dict[str, Tensor] | None = None,
         dtype: torch.dtype | None = None,
+        compared: bool = False,
     ) -> Series:
         function, span, segments = self.function, self.span, self.windows.segments
         if span is None:
-            return prepare(function, named, self.dim, acc_dtype, parameters, None, segments, dtype)
+            return prepare(function, named, self.dim, acc_dtype, parameters, None, segments, dtype, None, compared)
         others = [*named.values(), *(parameters or {}).values(), span.times, getattr(segments, "ids", segments)]
         windows, queries = span.shapes(function, others, self.dim)
         parameters = {**(parameters or {}), **windows}
-        series = prepare(function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype, queries)
+        series = prepare(
+            function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype, queries, compared
+        )
         return span.prepared(function, series, self.windows, self.windows.skip, series.within_reach(self.stride))
 
     def _of_integers(self, series: Series) -> Windows:
@@ -148,14 +151,20 @@ class Frame(NamedTuple):
         weights: Tensor | None = None,
         dtype: torch.dtype | None = None,
     ) -> list[Tensor]:
+        compared = [name for name in names if name in integers.COMPARISONS]
+        if 0 < len(compared) < len(names) and integers.is_64_bit(checks.tensor(self.function, "x", named["x"])):
+            # The comparisons read keys in place of the values, so the other statistics need a pass of their own.
+            parts = (compared, [name for name in names if name not in compared])
+            found = [each for part in parts for each in self.statistics(part, named, acc_dtype, ddof, eps)]
+            return [found[[*parts[0], *parts[1]].index(name)] for name in names]
         if self.sweep and weights is None and self._fuses():
-            return self._swept(names, self.prepare(named, acc_dtype, None, dtype), ddof, eps)
+            return self._swept(names, self.prepare(named, acc_dtype, None, dtype, bool(compared)), ddof, eps)
         if self.sweep:
             return self.each(lambda frame: frame.statistics(names, named, acc_dtype, ddof, eps, weights, dtype))
         if weights is not None:
             series, results = self.joint(name_of(self.function), named, weights, acc_dtype, ddof, eps, dtype)
             return [series.restored(each, self.step) for each in results]
-        series = self.prepare(named, acc_dtype, None, dtype)
+        series = self.prepare(named, acc_dtype, None, dtype, bool(compared))
         counts = [is_count(name) for name in names]
         results = window_op(series.x, series.y, names, self.over(series, all(counts), ddof, eps))
         return [series.restored(result, self.step, count) for result, count in zip(results, counts, strict=True)]
@@ -239,7 +248,7 @@ class Frame(NamedTuple):
     def rank(self, x: Tensor, method: RankMethod, ascending: bool, pct: bool) -> Tensor:
         if self.sweep:
             return self.each(lambda frame: frame.rank(x, method, ascending, pct))
-        series = self.prepare({"x": x})
+        series = self.prepare({"x": x}, compared=True)
         checks.choice(self.function, "method", method, ("average", "min", "max"))
         flags = checks.flag(self.function, "ascending", ascending), checks.flag(self.function, "pct", pct)
         return series.restored(rank_op(series.x, method, *flags, self.over(series, True)), self.step, True)

@@ -7,6 +7,20 @@ from trollfn._api import checks
 
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 _SIGN = -(2**63)
+# These statistics depend only on how values compare, so they can be exact for any integers.
+COMPARISONS = frozenset(
+    [
+        "nunique",
+        "rank",
+        "spearman",
+        "argmin",
+        "argmax",
+        "argmin_oldest",
+        "argmin_newest",
+        "argmax_oldest",
+        "argmax_newest",
+    ]
+)
 SUMS = ("rolling_sum", "expanding_sum")
 
 
@@ -29,6 +43,11 @@ def result_dtype(function: str, dtype: object, x: Tensor) -> torch.dtype:
         if wanted.min > given.min or wanted.max < given.max:
             raise checks.wrong_value(function, "dtype", f"wide enough for every {x.dtype}", dtype)
     return dtype
+
+
+def is_64_bit(x: Tensor) -> bool:
+    """Whether `x` may hold integers that even float64 would round."""
+    return x.dtype == torch.int64 or x.dtype == torch.uint64
 
 
 def widened(x: Tensor) -> Tensor:

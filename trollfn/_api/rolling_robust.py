@@ -5,7 +5,7 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, framing
+from trollfn._api import checks, framing, integers
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Frame
 from trollfn._api.framing import MinPeriods, NanPolicy, Window
@@ -19,7 +19,8 @@ def _statistic(
 ) -> Tensor:
     if frame.sweep:
         return frame.each(lambda each: _statistic(each, named, acc_dtype, proportion))
-    series, name = frame.prepare(named, acc_dtype), name_of(frame.function)
+    name = name_of(frame.function)
+    series = frame.prepare(named, acc_dtype, compared=name in integers.COMPARISONS)
     return series.restored(whole_op(series.tensors, name, proportion, frame.over(series))[0], frame.step)
 
 

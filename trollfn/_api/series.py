@@ -9,6 +9,7 @@ from torch import Tensor
 
 from trollfn._api import checks, integers, labels
 from trollfn._api.groups import Groups, put_in_order
+from trollfn._ops.order_keys import order_keys_op
 from trollfn._tensor.basics import NAN, taken, widest
 
 
@@ -171,6 +172,13 @@ def _conformed(x: Tensor, dtype: torch.dtype, shape: Sequence[int], axis: int) -
     return time_last(x if x.shape == shape else x.expand(shape), axis)
 
 
+def _as_order_keys(x: Tensor, axis: int, ndim: int) -> Tensor:
+    if not integers.is_64_bit(x):
+        return x
+    keys: Tensor = order_keys_op(time_last(x[(None,) * (ndim - x.ndim)], axis))
+    return keys.movedim(-1, axis)
+
+
 def _checked_labels(function: str, times: Tensor | None, segments: Tensor | Groups | None) -> dict[str, Tensor]:
     checked = {} if times is None else {"times": checks.times(function, times)}
     if isinstance(segments, Groups):
@@ -188,11 +196,12 @@ def prepare(
     segments: Tensor | Groups | None = None,
     dtype: torch.dtype | None = None,
     queries: dict[str, Tensor] | None = None,
+    compared: bool = False,
 ) -> Series:
     """The `named` series, checked and broadcast, with their labels. `dtype` is the result's, if the caller names it.
 
     `parameters` only take part in broadcasting. So do `queries`, which stand for the batch shapes of `at` and
-    `at_groups`.
+    `at_groups`. If the values will only be `compared`, 64-bit integers become floats in exactly the same order.
     """
     tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
     if dtype is None:
@@ -210,16 +219,21 @@ def prepare(
     )
     broadcast = {**named, **parameters} if parameters else named
     shape, first = checks.common_shape(function, broadcast), next(iter(named))
+    of_steps = {}
     if times is None and segments is None:
         axis = checks.axis(function, dim, len(shape), first)
-        return Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
-    of_steps, of_queries = _checked_labels(function, times, segments), queries or {}
-    ndim = max([len(shape), *[each.ndim for each in (*of_steps.values(), *of_queries.values())]])
-    axis = checks.axis(function, dim, ndim, first)
-    of_steps = labels.laid_along_time(function, of_steps, shape, axis, ndim)
-    labels.require_no_growth(function, {**of_steps, **of_queries}, shape)
-    shape = checks.common_shape(function, {**broadcast, **of_steps, **of_queries})
+    else:
+        of_steps, of_queries = _checked_labels(function, times, segments), queries or {}
+        ndim = max([len(shape), *[each.ndim for each in (*of_steps.values(), *of_queries.values())]])
+        axis = checks.axis(function, dim, ndim, first)
+        of_steps = labels.laid_along_time(function, of_steps, shape, axis, ndim)
+        labels.require_no_growth(function, {**of_steps, **of_queries}, shape)
+        shape = checks.common_shape(function, {**broadcast, **of_steps, **of_queries})
+    if compared:
+        tensors = [_as_order_keys(each, axis, len(shape)) for each in tensors]
     series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
+    if not of_steps:
+        return series
     if isinstance(segments, Groups):
         series = series.grouped(function, segments, of_steps["groups"], tensors)
     elif segments is not None:

@@ -11,6 +11,7 @@ import torch
 import trollfn
 from trollfn._api import checks, integers
 from trollfn._api.entry import ENTRIES, Entry, is_streaming
+from trollfn._api.series import name_of
 from trollfn._api.stream import with_chunks
 from trollfn._arrays.clocks import in_one_unit
 from trollfn._arrays.signatures import signature_of
@@ -62,6 +63,14 @@ def _series(entry: Entry, x: Any, dtype: torch.dtype | None) -> Arguments:
     return {"x": tensor, "dtype": dtype if tensor.is_floating_point() else dtype or torch.float64}
 
 
+def _with_exact_integers(name: str, given: Arguments) -> Arguments:
+    """The series of a function that compares values. 64-bit integers stay as they are, and the result is float64."""
+    series = {each: as_tensor(name, each, given[each]) for each in ("x", "y") if given.get(each) is not None}
+    if all(each.is_floating_point() for each in series.values()):
+        return series
+    return {argument: each if integers.is_64_bit(each) else each.double() for argument, each in series.items()}
+
+
 def _numbered_groups(given: Arguments) -> Arguments:
     """Names, such as ticker symbols, as ids."""
     named = {name: as_array(given[name]) for name in ("groups", "at_groups") if given.get(name) is not None}
@@ -81,9 +90,14 @@ def _for_tensors(entry: Entry, given: Arguments, is_streamed: bool) -> Arguments
     if isinstance(given.get("window"), (list, tuple, range)):  # With datetimes, each entry is about to be converted.
         checks.listed(name, "window", given["window"])
     converted = given | in_one_unit(name, given, is_streamed) | _numbered_groups(given)
+    exact = (
+        _with_exact_integers(name, given) if name == "rolling_stats" or name_of(name) in integers.COMPARISONS else {}
+    )
     for argument in [each for each in converted if each in _CONVERSIONS and converted[each] is not None]:
-        converted[argument] = _CONVERSIONS[argument](name, argument, converted[argument])
-    if given.get("x") is not None:
+        if argument not in exact:
+            converted[argument] = _CONVERSIONS[argument](name, argument, converted[argument])
+    converted |= exact
+    if given.get("x") is not None and "x" not in exact:
         converted |= _series(entry, given["x"], converted.get("dtype"))
     return {"dim" if argument == "axis" else argument: value for argument, value in converted.items()}
 

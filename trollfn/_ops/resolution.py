@@ -30,8 +30,8 @@ def _write(
     spacing = math.ldexp(torch.finfo(dtype).eps, math.frexp(time)[1] - 1)
     remedy = "as int64, or as float64 counted from a nearer origin" if dtype == torch.float64 else "as int64 or float64"
     raise ValueError(
-        f"{function}: {argument} is too coarse for a {span_name} of {span:g}: near {time:g}, neighbouring {dtype} values"
-        f" lie {spacing:g} apart. Make {argument} {remedy} from the start, since a cast cannot bring lost digits back"
+        f"{function}: {argument} is too coarse for a {span_name} of {span:g}: near {time:g}, neighbouring {dtype}"
+        f" values lie {spacing:g} apart. Create {argument} {remedy}, since a later cast cannot bring lost digits back"
     )
 
 

@@ -116,7 +116,7 @@ class Memory:
         carried: list[Tensor] = []
         if self.stored is not None:
             self._recall("carried 1", inputs[0], 1, 0, torch.int64)
-            names = _carried(len(self.stored) - ("segment" in self.stored))
+            names = _carried(len([name for name in self.stored if name.startswith("carried ")]))
             carried = [self.stored[name] for name in names]
         outputs: Tensors | None = None
         if carried and walks.suits(inputs, carried):

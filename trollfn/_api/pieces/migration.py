@@ -18,7 +18,7 @@ def has_only_integers(series: dict[str, Tensor]) -> bool:
 
 
 def widened(state: State, key: str, series: dict[str, Tensor]) -> State | None:
-    """`state`, with the entry that this call has under a narrower dtype moved to `key`. None if there is no such entry."""
+    """`state`, with the entry that this call has under a narrower dtype moved to `key`. None if it has none."""
     dtype = default_result_dtype(series)
     call = key.removesuffix(f"{dtype}")
     for narrower in checks.FLOATS:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from trollfn._api import bad_times, decays, fits, frames, framing, own
+from trollfn._api.pieces import positions
 from trollfn._api.pieces.memory import Expanding, Memory, Options
 from trollfn._api.series import Series, name_of
 from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
@@ -37,13 +38,17 @@ def expanding(function: str, named: dict[str, Tensor], options: Options, memory:
     names = list(frames.Regression._fields) if name == "linregress" else [name]
     series, counts = frame.prepare(named, options.get("acc_dtype"), dtype=options.get("dtype")), is_count(names[0])
     windows = _continuing(frame.over(series, counts, options.get("ddof", 0), options.get("eps", 0.0)), series, memory)
+    exact = positions.exact_values(name, named["x"], series, memory) if "ties" in options else None
+    values = series.tensors if exact is None else [exact]
+    if exact is not None:  # No integer is missing. Under "omit", the least or greatest would pass for an empty window.
+        windows = windows._replace(propagate=True)
 
     def op(inputs: Sequence[Tensor], carried: Sequence[Tensor], windows: Windows) -> Any:
         return continue_expanding_op(inputs[0], inputs[1] if len(inputs) > 1 else None, carried, names, windows)
 
     dtype = torch.promote_types(series.x.dtype, torch.float32) if counts else series.x.dtype
-    statistic = Expanding(lambda: summing_of(series.tensors, names, windows), op, len(names), dtype)
-    results = [series.restored(each, 1, counts) for each in memory.expanding(statistic, series.tensors, windows)]
+    statistic = Expanding(lambda: summing_of(values, names, windows), op, len(names), dtype)
+    results = [series.restored(each, 1, counts) for each in memory.expanding(statistic, values, windows)]
     if counts and named["x"].requires_grad:  # It has a gradient of zero, as one call's has.
         results[0] = results[0] + series.restored(series.x[..., :0].sum(-1, keepdim=True))
     return frames.Regression(*results) if name == "linregress" else results[0]

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from trollfn._api import bad_times, checks, framing, integers, repeats
 from trollfn._api.entry import Entry
 from trollfn._api.pieces.memory import Memory, Options, slid_on
-from trollfn._api.series import Series, prepare
+from trollfn._api.series import Series, name_of, prepare
 from trollfn._api.spans import Closed, Span, checked_windows
 from trollfn._ops.times import overfull_op
 
@@ -19,14 +19,29 @@ from trollfn._ops.times import overfull_op
 _COUNTS_POSITIONS = ("rolling_count", "rolling_stats", "shift", "diff", "pct_change")
 
 
-def _exact(function: str, x: Tensor, series: Series, memory: Memory, steps: int) -> Tensor | None:
-    """The remembered steps and the piece as integers, if they are, and floats would change the result."""
-    is_difference = function in ("diff", "pct_change") and (memory.stored is None or "exact x" in memory.stored)
-    if x.is_floating_point() or (series.dtype.is_floating_point and not is_difference):
-        return None
-    wide = series.aligned(integers.widened(x)).expand(series.x.shape)
-    whole = memory.extended("exact x", wide.long(), steps, 0)
-    return whole.to(wide.dtype if series.dtype.is_floating_point else x.dtype)
+def _compares(function: str, options: Options) -> bool:
+    stats = options.get("stats")
+    names = stats if isinstance(stats, (list, tuple)) else [name_of(function)]
+    return any(isinstance(name, str) and name in integers.COMPARISONS for name in names)
+
+
+def _exact(
+    function: str, named: dict[str, Tensor], options: Options, series: Series, memory: Memory, steps: int
+) -> dict[str, Tensor]:
+    """The remembered steps and the piece as integers, for each series of integers where floats would change the result.
+
+    A state that has only floats, from an earlier release or an earlier piece of floats, carries on with those.
+    """
+    wholes, is_integer_result = {}, not series.dtype.is_floating_point
+    for name, x in named.items():
+        if x.is_floating_point():
+            continue
+        gains = function in ("diff", "pct_change") or (integers.is_64_bit(x) and _compares(function, options))
+        if is_integer_result or (gains and (memory.stored is None or f"exact {name}" in memory.stored)):
+            wide = series.aligned(integers.widened(x)).expand(series.x.shape)
+            whole = memory.extended(f"exact {name}", wide.long(), steps, 0)
+            wholes[name] = whole.to(x.dtype if is_integer_result else wide.dtype)
+    return wholes
 
 
 def _times(piece: Tensor, segments: Tensor, memory: Memory, steps: int) -> Tensor:
@@ -124,8 +139,8 @@ def trailing(
         """Any tensor that a statistic captures broadcasts against the caller's layout."""
         return tensor if axis == -1 else tensor[(None,) * (series.x.ndim - tensor.ndim)].movedim(-1, axis)
 
-    exact = _exact(function, named["x"], series, memory, steps) if "dtype" in options else None
-    counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or exact is not None
+    exact = _exact(function, named, options, series, memory, steps)
+    counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or bool(exact)
     is_numbered = counts_positions or series.segments is not None or series.times is not None
     slides = series.x.shape[-1] == 1 and options.get("closed") == "right" and not (is_numbered or has_windows)
     floats = list(zip(named, series.tensors, strict=True)) if series.x.is_floating_point() else []
@@ -134,7 +149,7 @@ def trailing(
     changed: Options = {name: each for name, each in wholes.items() if name in options}
     if isinstance(options["x"], (list, tuple)):
         changed["x"] = [each for name, each in wholes.items() if name.startswith("x")]
-    changed |= {} if exact is None else {"x": as_given(exact)}
+    changed |= {name: as_given(each) for name, each in exact.items()}
     unanswered = times = segments = None
     if is_numbered:
         segments = memory.numbered(series, steps)
@@ -165,7 +180,7 @@ def trailing(
 
     def restored(result: Tensor) -> Tensor:
         result = result.narrow(axis, result.shape[axis] - length, length).clone()
-        result = result if exact is None and series.x.dtype == series.dtype else result.to(series.dtype)
+        result = result if not exact and series.x.dtype == series.dtype else result.to(series.dtype)
         return result if unanswered is None else _spoilt(result, as_given(unanswered))
 
     return restored(results) if isinstance(results, Tensor) else pytree.tree_map_only(Tensor, restored, results)
