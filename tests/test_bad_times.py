@@ -55,6 +55,13 @@ class Model(torch.nn.Module):
         return self.function(*inputs)
 
 
+@pytest.fixture
+def as_in_a_cuda_graph(monkeypatch):
+    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
+    for module in ("_api.bad_times", "_ops.times", "_ops.resolution", "_tensor.times"):
+        monkeypatch.setattr(f"trollfn.{module}.is_capturing", lambda tensor: True)
+
+
 def decomposed(function, *inputs):
     return torch.export.export(Model(function), inputs).run_decompositions(trollfn.decompositions()).module()
 
@@ -132,19 +139,35 @@ def test_a_decomposed_program_gives_nan(name, fault):
 
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", STREAMED)
-def test_a_stream_stays_nan_where_nothing_can_raise(name, fault, monkeypatch):
+def test_a_stream_stays_nan_where_nothing_can_raise(name, fault, as_in_a_cuda_graph):
     """The fourth tick is bad, and there are more good ones after it than the state remembers."""
-    monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
     x, times = X.repeat(1, 2), torch.cat([FAULTS[fault], FAULTS[fault][[0, 0]] + 60], -1)
     want, state = STREAMED[name](x, times[[0, 0]], 25), None
-    for module in ("_api.bad_times", "_ops.times", "_ops.resolution", "_tensor.times"):
-        monkeypatch.setattr(f"trollfn.{module}.is_capturing", lambda tensor: True)
     for tick in range(12):
         got, state = trollfn.stream(STREAMED[name], x[:, [tick]], times[:, [tick]], 25, state=state, capacity=3)
         if tick < 3:
             torch.testing.assert_close(got, want[:, [tick]], equal_nan=True)
         else:
             assert_second_series_unanswered(got, want[:, [tick]])
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint64, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        (trollfn.rolling_mean, {"window": 5, "capacity": 1}),
+        (trollfn.ewm_mean, {"halflife": 5}),
+        (trollfn.ewm_mean, {"halflife": 5, "adjust": False}),
+    ],
+)
+def test_a_stream_recovers_with_its_next_segment(function, options, dtype, as_in_a_cuda_graph):
+    """The value at the time that is out of order is missing, which must not hide the fault."""
+    x, state, results = torch.tensor([1, math.nan, 4, 4, 4, 8, 8]), None, []
+    times, ids = torch.tensor([10, 5, 20, 30, 40, 0, 10], dtype=dtype), torch.tensor([0, 0, 0, 0, 0, 1, 1])
+    for piece, their_times, their_ids in zip(x.split(1), times.split(1), ids.split(1), strict=True):
+        result, state = trollfn.stream(function, piece, state=state, times=their_times, segments=their_ids, **options)
+        results.append(result)
+    torch.testing.assert_close(torch.cat(results), torch.tensor([1, *[math.nan] * 4, 8, 8]), equal_nan=True)
 
 
 def both_families(x, times):

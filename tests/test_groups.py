@@ -100,7 +100,10 @@ def test_time_first_integers_and_vmap(fast_backend):
         2**60 + torch.tensor([[1], [2], [4], [8]]), torch.tensor([[0, 1], [1, 1], [0, 0], [1, 1]])
     )
     want = [[0, 0], [0, 1], [3, 0], [6, 6]]
-    assert trollfn.diff(x, dim=0, groups=groups.to(torch.uint64), dtype=torch.int64, fill_value=0).tolist() == want
+    assert (
+        trollfn.diff(x.expand(4, 2), dim=0, groups=groups.to(torch.uint64), dtype=torch.int64, fill_value=0).tolist()
+        == want
+    )
     got = vmap(lambda ids: trollfn.diff(x[:, 0], groups=ids, fill_value=0.0), 1, 1)(groups)
     assert got.tolist() == want
 
@@ -112,7 +115,7 @@ def test_errors_name_the_remedy(case):
         case(x, **case.options(), groups=ids, segments=ids)
     with pytest.raises(TypeError, match="groups must be a tensor of integer ids"):
         case(x, **case.options(), groups=ids / 2)
-    with pytest.raises(ValueError, match="groups must be broadcastable"):
+    with pytest.raises(ValueError, match="groups must be as long as the series"):
         case(x, **case.options(), groups=ids[:2])
     with pytest.raises(ValueError, match="cannot stream, because groups"):
         trollfn.stream(lambda x: case(x, **case.options(), groups=ids), x)

@@ -98,10 +98,10 @@ def test_a_clamped_edge_adds_up_its_gradient_in_float32(dtype, native):
 
 @each_case()
 @pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool], ids=str)
-def test_integers_become_the_default_float(case, dtype):
+def test_integers_become_floats(case, dtype):
     x, y = torch.randint(0, 4, (2, 12)).to(dtype)
     result = case(x, y, **case.options())
-    assert result.dtype == torch.get_default_dtype()
+    assert result.dtype == (torch.float64 if dtype == torch.int64 else torch.get_default_dtype())
     assert_matches(result, case.expected(x, y, **case.options()), 1e-5)
 
 

@@ -122,7 +122,11 @@ def test_layouts_dtypes_and_nothing(case, native):
     x, options = native.put(torch.randint(0, 50, (2, 3, 20))), case.options(6, step=4)
     want = matrix(case, x.double(), **options)
     assert_matches(matrix(case, x.double().permute(2, 0, 1), dim=0, across=2, **options), want)
-    for dtype, result_dtype in ((torch.int64, torch.float32), (torch.float16, torch.float16)):
+    for dtype, result_dtype in (
+        (torch.int64, torch.float64),
+        (torch.int16, torch.float32),
+        (torch.float16, torch.float16),
+    ):
         got = matrix(case, x.to(dtype), **options)
         assert got.dtype == result_dtype
         assert_matches(got, want, 2 * torch.finfo(result_dtype).eps)

@@ -271,7 +271,8 @@ def test_no_value_reads_out_of_bounds_or_wraps(center, closed, backend):
         {"window": floats, "times": extremes, "at": extremes.flip(0)},
         # torch 2.8 passes an op no integer beyond int64.
         {"window": 2**63 + (5 if torch.__version__ >= "2.11" else -1), "times": extremes, "at": extremes},
-        {"window": 3, "times": torch.arange(8.0), "at": floats},
+        {"window": 3, "times": torch.arange(8.0), "at": floats[[0, 1, 2, 7]]},
+        {"window": 1e290, "times": torch.arange(8.0), "at": floats},
     ):
         options |= {"center": center, "closed": closed}
         assert_matches(BY_ID["rolling_sum"](backend.put(x), **options), oracle.windowed("sum", x, **options), 0)
@@ -324,7 +325,7 @@ STEPS = torch.arange(6)
         ({"at_groups": STEPS, "groups": STEPS}, ValueError, "Pass at and groups"),
         ({"at": STEPS / 2, "times": STEPS}, TypeError, r"\.to\(torch.int64\)"),
         ({"at": [1, 2], "times": STEPS}, TypeError, "at must be a torch.Tensor"),
-        ({"at": STEPS, "times": STEPS[:4, None], "dim": 0}, ValueError, r"at\[:, None\]"),
+        ({"at": STEPS[None], "times": STEPS[:1, None, None], "dim": 0}, ValueError, "its queries along dim"),
         ({"at": STEPS.view(3, 2), "times": STEPS}, ValueError, "at, but for dim, must be broadcastable"),
         ({"at": STEPS[:2], "times": STEPS, "window": STEPS}, ValueError, "window must be broadcastable against at"),
         ({"at": STEPS[:2], "times": STEPS, "groups": STEPS, "at_groups": STEPS / 2}, TypeError, "at_groups must be"),

@@ -65,7 +65,7 @@ def test_windows_over_many_blocks(case, backend):
     ("times", "window"),
     [
         (torch.tensor([0.0, 0.25, 0.25, 0.75, 1.0, 2.5]), 0.5),
-        (torch.tensor([1e18, 1e18, 2e18, 3e18, 3e18, 4e18], dtype=torch.float64), 1e-3),
+        (torch.tensor([1e18, 1e18, 2e18, 3e18, 3e18, 4e18], dtype=torch.float64), 512.0),
         (torch.tensor([-(2**63), 1 - 2**63, -5, 5, 2**63 - 2, 2**63 - 1]), 2**62),
         (EPOCH + torch.tensor([0, 1, 2, 2**61, 2**61 + 1, 2**61 + 2]), 2**61 + 1),
         (torch.tensor([1, 2, 3, 100, 101, 127], dtype=torch.int8), 10**30),

@@ -130,11 +130,16 @@ def real_tensor(function: str, argument: str, value: object) -> Tensor:
     return x
 
 
-def times(function: str, value: object, argument: str = "times") -> Tensor:
-    """As int64, uint64 or float64, which hold every other dtype's values."""
+def times_as_given(function: str, value: object, argument: str) -> Tensor:
     given = real_tensor(function, argument, value)
     if given.dtype == torch.bool:
         raise wrong_type(function, argument, "a tensor of integers or floats", given)
+    return given
+
+
+def times(function: str, value: object, argument: str = "times") -> Tensor:
+    """As int64, uint64 or float64, which hold every other dtype's values."""
+    given = times_as_given(function, value, argument)
     if given.is_floating_point():
         return given.detach().to(widest(given.device))
     return given if given.dtype == torch.uint64 else given.long()

@@ -25,7 +25,7 @@ def laid_along_time(
     for name, label in labels.items():
         has_steps = label.ndim == 1 or (label.ndim >= back and label.shape[-back] != 1)
         if has_steps and label.shape[0 if label.ndim == 1 else -back] != length:
-            remedy = f"A one-dimensional {name} lies along dim. To give each series one value, use a size of 1 there"
+            remedy = "A label with one dimension lies along dim. For one value in each series, add a dim of size 1"
             allowed = f"as long as the series along dim, which has {length} steps"
             raise checks.wrong_value(function, name, allowed, label, remedy * (label.ndim == 1))
     return {name: along_axis(label, axis, ndim) for name, label in labels.items()}

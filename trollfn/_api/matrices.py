@@ -22,10 +22,8 @@ from trollfn._options import Decay
 def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> tuple[Tensor, dict[str, Any]]:
     """As [..., series, time], with the `labels` to match. All the series of a matrix share those."""
     x = checks.real_tensor(function, "x", x)
-    for name, check in (("times", checks.real_tensor), ("segments", checks.segments), ("groups", checks.segments)):
-        labels |= (
-            {} if labels.get(name) is None else {name: check(function=function, argument=name, value=labels[name])}
-        )
+    for name, check in (("times", checks.times_as_given), ("segments", checks.segments), ("groups", checks.segments)):
+        labels |= {} if labels.get(name) is None else {name: check(function, labels[name], name)}
     tensors = {name: checks.tensor(function, name, each) for name, each in labels.items() if isinstance(each, Tensor)}
     tensors = {name: each for name, each in tensors.items() if each.ndim}
     ndim = max([each.ndim for each in (x, *tensors.values())])

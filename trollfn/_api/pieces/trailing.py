@@ -45,9 +45,10 @@ def _exact(
 
 
 def _times(piece: Tensor, segments: Tensor, memory: Memory, steps: int) -> Tensor:
-    """Segment 0 may be made of several, so its times are put in order."""
+    """No output reads a segment that ended before this piece. Its times become 0, so that no check trips over them."""
     whole = memory.extended("time", piece.long() if piece.dtype == torch.uint64 else piece, steps, 0)
-    return whole.where(segments > 0, 0).to(piece.dtype)
+    first_of_piece = segments[..., : steps + 1][..., -1:].clamp(min=1)
+    return whole.where(segments >= first_of_piece, 0).to(piece.dtype)
 
 
 def _remember_disorder(times: Tensor, segments: Tensor, memory: Memory) -> None:
