@@ -267,7 +267,7 @@ def test_layouts_dtypes_and_nothing(case, native):
     values = native.put((case.data(2, 30, missing=0) * 20).abs().round() + 1)
     want = case(values, **case.options())
     assert_matches(case(values.mT, **case.options(dim=0)).mT, want, 1e-9)
-    for dtype, result_dtype, tolerance in ((torch.int32, torch.float32, 1e-6), (torch.float16, torch.float16, 2e-3)):
+    for dtype, result_dtype, tolerance in ((torch.int32, torch.float64, 1e-9), (torch.float16, torch.float16, 2e-3)):
         got = case(values.to(dtype), **case.options())
         assert got.dtype == result_dtype
         assert_matches(got, want, tolerance)
