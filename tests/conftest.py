@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from packaging.version import Version
 
 from trollfn._api import repeats
+from trollfn._ops import fallback
 
 GPU = torch.cuda.is_available()
 HAS_TRITON = any(Version(each.version) >= Version("3.6") for each in importlib.metadata.distributions(name="triton"))
@@ -18,6 +19,7 @@ HAS_TRITON = any(Version(each.version) >= Version("3.6") for each in importlib.m
 os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"  # It does not notice a changed gradient.
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 torch.set_num_threads(1)
+fallback.SMALL_ON_A_GPU = 0  # Small tests are to run the kernels that large calls get.
 gc.set_threshold(50_000)  # By default a tenth of the time goes on looking for cycles.
 if HAS_TRITON and not GPU:
     os.environ["TRITON_INTERPRET"] = "1"

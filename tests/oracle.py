@@ -170,11 +170,11 @@ def decay_linear(w):
 
 def max_drawdown(w, relative=False):
     """Of equal falls, that to the earliest trough from its oldest peak."""
-    if relative and (w.x <= 0).any():
+    if relative and (w.x <= 0).all():
         return None
     largest, peak = w.x.new_zeros(()), w.x[0]
     for value in w.x[1:]:
-        if value < peak:
+        if value < peak and (peak > 0 or not relative):
             fall = (
                 (peak - value) / peak
                 if relative and peak.isfinite()

@@ -62,14 +62,8 @@ def test_float32_moments_of_long_series(case, fast_backend, monkeypatch):
         options = case.options(size)
         want = in_float64(monkeypatch, lambda *each, options=options: case(*each, **options), x, y)
         got = case(*fast_backend.put(x, y), **options)
-        # Outside the promised range: a spread that has decayed, or by chance lies, below 1e-15.
-        smallest = in_float64(
-            monkeypatch,
-            lambda each, options=options: _spread(case, each, options),
-            torch.stack([x + 0 * y, y + 0 * x] if case.statistic.series == 2 else [x]),
-        )
-        promised = ~(smallest.amin(0) < 1e-17)
-        assert_accurate(case, got.cpu()[promised], want[promised])
+        is_in_range = ~(want.abs() < 1e-37) | (want == 0)
+        assert_accurate(case, got.cpu()[is_in_range], want[is_in_range])
 
 
 @pytest.mark.parametrize("gap", [0, 5])
@@ -83,11 +77,6 @@ def test_kurt_when_each_run_starts_with_an_outlier(gap, kernels, monkeypatch):
 
     got, want = kurt(kernels.put(x)).double().cpu(), in_float64(monkeypatch, kurt, x)
     torch.testing.assert_close(got, want, rtol=1e-5, atol=1e-5, equal_nan=True)
-
-
-def _spread(case, x, options):
-    options = {key: value for key, value in options.items() if key not in ("ddof", "eps")}
-    return getattr(trollfn, f"{case.family}_std")(x, **options, **({"bias": True} if case.family == "ewm" else {}))
 
 
 @each_case(where=lambda case: case.name in ("sum", "mean", "decay_linear", "weighted_mean"))

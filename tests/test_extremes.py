@@ -34,11 +34,6 @@ def test_a_partial_product_may_leave_the_range(values, dtype, want, backend):
         assert relative_error(result[-1], want) < 8 * torch.finfo(dtype).eps
 
 
-def test_a_sum_that_overflows_needs_a_wider_accumulator(backend):
-    x = backend.put(torch.full((4,), 2e38))
-    assert torch.equal(trollfn.expanding_mean(x, acc_dtype=torch.float64), x)
-
-
 @pytest.mark.parametrize(
     ("values", "rate", "adjust", "want"),
     [
@@ -49,6 +44,8 @@ def test_a_sum_that_overflows_needs_a_wider_accumulator(backend):
         ([nan, 2, 3, 4], {"alpha": [nan, 0.5, 0.5, 0.5]}, False, [nan, 2, 2.5, 3.25]),
         ([2, nan, 3, 4], {"span": [3, nan, 3, 3]}, False, [2, 2, 2.5, 3.25]),
         ([2, nan, 3, 4], {"span": [3, 0.5, 3, 3]}, False, [2, nan, nan, nan]),
+        ([0, 1, 2, 3], {"alpha": [0.5, 0.5, nan, 0.5]}, False, [0, 0.5, 0.5, 1.75]),
+        ([0, 3, 9, 6], {"span": [3, 3, nan, 3]}, True, [0, 2, 2, 30 / 7]),
     ],
 )
 def test_a_decay_that_ages_nothing(values, rate, adjust, want, backend):
@@ -69,6 +66,38 @@ def test_every_statistic_takes_such_decays(case, adjust, backend):
     assert_matches(case(*backend.put(x, y), alpha=gapped, **options), want)
     for gradient in gradients(lambda x, a: case(x, backend.put(y), alpha=a, **options), [backend.put(x), gapped], want):
         assert gradient.isfinite().all()
+
+
+@each_case(family="ewm")
+@pytest.mark.parametrize("adjust", [True, False])
+def test_a_nan_decay_makes_its_position_missing(case, adjust, backend):
+    x, y, alpha = gappy(16, missing=0), gappy(16, missing=0), torch.rand(16, dtype=torch.float64) * 0.5 + 0.2
+    alpha[[0, 6, 7, 11]] = nan
+    options, kept, cotangent = {"adjust": adjust or case.name == "sum"}, alpha == alpha, torch.randn(16)
+
+    def expected(x, alpha):
+        return case.expected(x.where(kept, nan), y, alpha=alpha.where(kept, 0), **options)
+
+    def call(x, alpha):
+        return case(x, backend.put(y), alpha=alpha, **options)
+
+    assert_matches(call(*backend.put(x, alpha)), expected(x, alpha))
+    pieces = streamed(case, backend.put(torch.stack([x, y])), [6, 1, 9], alpha=backend.put(alpha), **options)
+    assert_matches(pieces, expected(x, alpha))
+    for pair in zip(
+        gradients(call, backend.put(x, alpha), cotangent), gradients(expected, [x, alpha], cotangent), strict=True
+    ):
+        assert_matches(*pair, 1e-9)
+
+
+@pytest.mark.parametrize("adjust", [True, False])
+def test_a_nan_halflife_makes_its_position_missing(adjust, backend):
+    x, times = backend.put(torch.tensor([2, 7, 100, 4.0]), torch.tensor([0, 1, 2, 3]))
+    options = {"halflife": backend.put(torch.tensor([1, 1, nan, 1])), "times": times, "adjust": adjust}
+    x[1] = nan
+    want = torch.tensor([2, 2, 2, 3.6 if adjust else 3.5])
+    assert_matches(trollfn.ewm_mean(x, **options), want, 1e-6)
+    assert_matches(streamed(BY_ID["ewm_mean"], x[None], [3, 1], **options), want, 1e-6)
 
 
 def test_a_halflife_of_nan_in_a_gap_ages_nothing(backend):

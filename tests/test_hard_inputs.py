@@ -38,7 +38,6 @@ def test_hard_input(hard, backend):
 def panel(dtype):
     """Every hard series of `dtype`, a row each, and a partner for each row."""
     rows = [tensor(values, dtype) for hard in HARD if dtype_of(hard) == dtype for values in hard["inputs"]]
-    rows = [row for row in rows if dtype == torch.float64 or row.abs().max() < 1e15]  # The rest overflow, below.
     series = pad_sequence(rows, batch_first=True, padding_value=math.nan)
     return series, pad_sequence([row.roll(1) for row in rows], batch_first=True, padding_value=math.nan)
 
@@ -81,13 +80,11 @@ def test_what_is_hard_for_one_statistic_suits_all(case, dtype, backend):
 
 
 @each_case(where=lambda case: case.name in OF_SQUARES)
-def test_squares_that_overflow_give_no_plausible_number(case, backend):
+def test_squares_that_overflow_in_float32(case, backend):
     scales = torch.tensor([[1e19, 1e19], [1e24, 1e24], [1, 2e19], [2e19, 1], [1, 1e24], [1e24, 1]])
     x, y = scales.T[..., None] * torch.randn(2, 6, 16)
     options = case.options(5)
-    got = case(*backend.put(x, y), **options)
-    assert (is_right(case, got, x, y, options) | ~got.isfinite().cpu()).all()
-    assert is_right(case, case(*backend.put(x, y), **options, acc_dtype=torch.float64), x, y, options).all()
+    assert is_right(case, case(*backend.put(x, y), **options), x, y, options).all()
 
 
 @each_case(where=lambda case: case.name in ("sum", "mean", "std", "median", "decay_linear", "max", "cov"))

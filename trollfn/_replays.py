@@ -35,6 +35,11 @@ def record(launch: Recorded) -> None:
         launches[:] = [launch._replace(tensors=()) if launches else launch]
 
 
+def forbid() -> None:
+    """Rules out a replay of the call that is being recorded."""
+    record(Recorded(lambda tensors: None, ()))
+
+
 def record_rule(call: Differentiated) -> None:
     if launches := _LAUNCHES.get():
         launches[0] = launches[0]._replace(call=call)
@@ -50,16 +55,28 @@ def recording() -> Iterator[list[Recorded]]:
         _LAUNCHES.reset(token)
 
 
-def as_one_launch(work: Callable[[Group], None], tensors: Group) -> None:
-    """`work(tensors)`, which a replay then runs again. It must depend on no other tensor."""
+def laid_out_as(work: Callable[[Group], None], tensors: Group) -> Callable[[Group], None]:
+    """`work` on other memory, which it sees with the shapes and strides of `tensors`."""
     layouts = [(each.shape, each.stride()) for each in tensors]
+    return lambda others: work([each.as_strided(*layout) for each, layout in zip(others, layouts, strict=True)])
 
-    def run(others: Group) -> None:
-        work([each.as_strided(*layout) for each, layout in zip(others, layouts, strict=True)])
 
-    with recording():
+def replayable(work: Callable[[Group], None], tensors: Group) -> Callable[[Group], None]:
+    """Runs `work(tensors)`, and gives a function that does the same to others. It must depend on no other tensor."""
+    is_wanted = _LAUNCHES.get() is not None
+    with recording() as launches:
         work(tensors)
-    record(Recorded(run, tensors))
+    if is_wanted and launches and launches[0].tensors:
+        run, ends, used = launches[0].run, [_ends(each) for each in tensors], [*map(_ends, launches[0].tensors)]
+        if set(used) == set(ends) and len(set(ends)) == len(ends):
+            order = [ends.index(each) for each in used]
+            return lambda others: run([others[at] for at in order])
+    return laid_out_as(work, tensors)
+
+
+def as_one_launch(work: Callable[[Group], None], tensors: Group) -> None:
+    """`work(tensors)`, which a replay then runs again."""
+    record(Recorded(replayable(work, tensors), tensors))
 
 
 def _ends(tensor: Tensor) -> tuple[int, int]:

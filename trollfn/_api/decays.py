@@ -82,6 +82,13 @@ def halvings(elapsed: Tensor, halflife: Tensor | float) -> Tensor:
     return (elapsed / halflife.where(halflife > 0, 1)).where(halflife > 0, 0)
 
 
+def missing_without_a_decay(series: Series, halflife: Tensor | float) -> Series:
+    """With NaN wherever the half-life is, for `since_last_value`."""
+    if not isinstance(halflife, Tensor):
+        return series
+    return series.but(tensors=[series.x.masked_fill(halflife.isnan(), math.nan), *series.tensors[1:]])
+
+
 def since_last_value(steps: Tensor, series: Sequence[Tensor]) -> Tensor:
     """Each step's halvings, with those of the missing values just before it."""
     missing = ~all_finite(series)
@@ -100,7 +107,9 @@ def _timed_alphas(function: str, series: Series, halflife: Tensor | float, decay
     if not isinstance(halflife, Tensor) and not saves_up_gaps(decay):
         return elapsed_alphas_op(*series.clocks(), function, halflife)  # type: ignore[no-any-return]
     halved = halvings(elapsed_op(*series.clocks(), function, 0), halflife)
-    return alpha_after(since_last_value(halved, series.tensors) if saves_up_gaps(decay) else halved, halflife)
+    if saves_up_gaps(decay):
+        halved = since_last_value(halved, missing_without_a_decay(series, halflife).tensors)
+    return alpha_after(halved, halflife)
 
 
 @compilable

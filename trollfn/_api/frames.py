@@ -18,6 +18,7 @@ from trollfn._ops.sweeps import SWEPT, sweep_op
 from trollfn._ops.weighted import weighted_op
 from trollfn._options import Windows
 from trollfn._records import compilable
+from trollfn._statistics.means import rescaled
 
 Result = TypeVar("Result")
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
@@ -258,7 +259,7 @@ class Frame(NamedTuple):
         if weights.device != x.device:
             raise checks.wrong_value(self.function, "weights", f"on {x.device}, as x is", str(weights.device))
         weights = weights if weights.is_floating_point() else weights.to(series.acc_dtype)
-        weights = weights[(None,) * (series.x.ndim - 1)]
+        weights = (rescaled(weights) if normalise else weights)[(None,) * (series.x.ndim - 1)]
         return series.restored(weighted_op(series.x, weights, normalise, self.over(series)), self.step)
 
 

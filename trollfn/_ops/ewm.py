@@ -1,16 +1,19 @@
 """The op behind the exponentially weighted statistics. Its alpha broadcasts against x, or is None for `rate`."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from trollfn._ops import fallback
 from trollfn._ops.backend import Backend, backend_of, engines
 from trollfn._ops.primitives import affine_op
 from trollfn._ops.registration import Call, define, given, pulled_back, unused
 from trollfn._options import Decay
-from trollfn._statistics.chaining import Setting, gradient_of, numbers_of, of_values
+from trollfn._statistics.chaining import Setting, fallback_of, gradient_of, in_float64, numbers_of, of_values
+from trollfn._statistics.float32_range import Fallback
 from trollfn._tensor.basics import in_chunks, unexpanded, widest
 from trollfn._tensor.chains import Recurrences
 from trollfn._tensor.segments import cuts_of
@@ -31,7 +34,16 @@ def wide_setting(series: Tensors, alpha: Tensor | None, name: str, decay: Decay)
     """In the widest float, because a float32 decay close to 1 is a noticeably different decay."""
     real, flags = widest(series[0].device), (decay.adjust, decay.ignore_na, decay.bias)
     dtype = None if alpha is None else real
-    return Setting(name, len(series), real, decay.acc_dtype, dtype, _is_uneven(alpha, decay), flags)
+    return Setting(
+        name,
+        len(series),
+        real,
+        decay.acc_dtype,
+        dtype,
+        _is_uneven(alpha, decay),
+        flags,
+        has_float64=real == torch.float64,
+    )
 
 
 def setting_for(backend: Backend, series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
@@ -41,7 +53,9 @@ def setting_for(backend: Backend, series: Tensors, alpha: Tensor | None, name: s
     dtype = None if alpha is None else torch.promote_types(alpha.dtype, real)
     # The usual rules have kernels of their own, with a fifth less to do. All others share theirs.
     flags = (True, False, None) if decay.adjust and not decay.ignore_na else (None,) * 3
-    return Setting(name, len(series), real, real, dtype, _is_uneven(alpha, decay), flags)
+    setting = Setting(name, len(series), real, real, dtype, _is_uneven(alpha, decay), flags)
+    way = fallback.fallback_for(series[0], real) if setting.statistic.products else None
+    return in_float64(setting) if way is Fallback.ALWAYS else setting._replace(is_watched=way is not None)
 
 
 def affine(a: Tensor, b: Tensor) -> Any:
@@ -83,8 +97,17 @@ def write_all(outputs: Tensors, series: Tensors, alpha: Tensor | None, name: str
     chain = of_values(setting)
     if backend != "tensor":
         inputs = series if alpha is None else [alpha.expand(x.shape), *series]
-        engines(backend, "chains").write(
-            outputs, chain, inputs, _kernel_cuts(x, decay), setting.real, numbers_of(decay)
+        launch = functools.partial(
+            engines(backend, "chains").write, cuts=_kernel_cuts(x, decay), numbers=numbers_of(decay)
+        )
+        if not setting.is_watched:
+            launch(outputs, chain, inputs, real=setting.real)
+            return
+        count, again = len(outputs), fallback_of(setting, len(outputs))
+        fallback.run(
+            lambda each: launch(each[:count], chain, each[count:], real=setting.real),
+            lambda each: launch(each[:count], again, [*each[count:], *each[:count]], real=torch.float64),
+            [*outputs, *inputs],
         )
         return
     for chunk, engine in _in_chunks(given(*outputs, alpha, *series), decay):
@@ -93,13 +116,29 @@ def write_all(outputs: Tensors, series: Tensors, alpha: Tensor | None, name: str
 
 
 def write_gradients(
-    outputs: Tensors, both: TwoChains, grads: Tensors, shared: Tensors, series: Tensors, real: torch.dtype, decay: Decay
+    outputs: Tensors,
+    form: Callable[[Setting], TwoChains],
+    setting: Setting,
+    grads: Tensors,
+    shared: Tensors,
+    series: Tensors,
+    decay: Decay,
 ) -> None:
-    """The inputs of both chains start with those that are `shared`, which broadcast."""
-    like, backend = outputs[0], backend_of(outputs[0])
+    """The inputs of both chains of the `form` start with those that are `shared`, which broadcast."""
+    like, backend, both = outputs[0], backend_of(outputs[0]), form(setting)
     if backend != "tensor":
-        shared, cuts = [each.expand(like.shape) for each in shared], _kernel_cuts(like, decay)
-        engines(backend, "chains").write_gradients(outputs, both, grads, shared, series, cuts, real, numbers_of(decay))
+        groups, cuts = (outputs, grads, [each.expand(like.shape) for each in shared], series), _kernel_cuts(like, decay)
+
+        def launch(setting: Setting, tensors: Tensors) -> None:
+            remaining, write = iter(tensors), engines(backend, "chains").write_gradients
+            results, *given = ([next(remaining) for _ in group] for group in groups)
+            write(results, form(setting), *given, cuts, setting.real, numbers_of(decay))
+
+        tensors = [each for group in groups for each in group]
+        if setting.is_watched:
+            fallback.run(functools.partial(launch, setting), functools.partial(launch, in_float64(setting)), tensors)
+        else:
+            launch(setting, tensors)
         return
     for chunk, engine in _in_chunks([*outputs, *shared, *series, *grads], decay):
         remaining = iter(chunk)
@@ -137,7 +176,7 @@ def _write_gradient(
 ) -> None:
     outputs, series = [output for output in outputs if output.numel()], given(x, y)
     setting = setting_for(backend_of(x), series, alpha, name, decay)
-    write_gradients(outputs, gradient_of(setting, learns), [grad], given(alpha), series, setting.real, decay)
+    write_gradients(outputs, lambda each: gradient_of(each, learns), setting, [grad], given(alpha), series, decay)
 
 
 def _composite_gradient(

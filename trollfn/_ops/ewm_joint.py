@@ -62,9 +62,9 @@ def _write_gradient(
     learns = has_alpha and gradients[0] is not None
     setting, first = ewm.setting_for(backend_of(series[0]), series, alpha, name, decay), has_alpha and not learns
     if learns:  # A derived gradient by alpha subtracts terms of the size of the data's level.
-        setting = setting._replace(real=widest(inputs[0].device), alpha=widest(inputs[0].device))
+        setting = setting._replace(real=widest(inputs[0].device), alpha=widest(inputs[0].device), is_watched=False)
     outputs = or_scratch(gradients[first:], inputs[first:])
-    ewm.write_gradients(outputs, derived_gradient_of(setting, learns), cotangents, inputs, (), setting.real, decay)
+    ewm.write_gradients(outputs, lambda each: derived_gradient_of(each, learns), setting, cotangents, inputs, (), decay)
 
 
 ewm_joint_op: Op = define_of_lists(

@@ -6,19 +6,20 @@ from torch import Tensor
 
 from trollfn._ops import reducing, wide_fits
 from trollfn._ops.continued import carry_on, summing_of_joint
+from trollfn._ops.fallback import fallback_for
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, or_zeros
 from trollfn._ops.registration import Op, given
 from trollfn._ops.windows import JOINT, LIMITS, compact, define_twins, new_output
 from trollfn._options import Windows
 from trollfn._statistics.definitions import Definition
 from trollfn._statistics.least_squares import PAIRWISE, count_of_outputs
-from trollfn._statistics.reducing import Setting, gradient_of, numbers_of, of_values
+from trollfn._statistics.reducing import Setting, gradients_of, numbers_of, of_values
 from trollfn._statistics.registry import joint_named
 from trollfn._statistics.wide_fits import is_wide
 from trollfn._tensor.extents import extent_of
 from trollfn._trace.reductions import Reduction, index_dtype
 
-_gradient = functools.cache(gradient_of)
+_gradient = functools.cache(gradients_of)
 
 
 @functools.cache
@@ -26,11 +27,13 @@ def _reduction(definition: Definition, setting: Setting) -> Reduction:
     return of_values([definition], setting)
 
 
-def _prepared(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> tuple[Definition, Setting]:
+def _prepared(
+    inputs: Tensors, name: str, has_weights: bool, windows: Windows, is_composite: bool = False
+) -> tuple[Definition, Setting]:
     real, index = windows.acc_dtype, index_dtype(inputs[0].shape[-1])
-    return joint_named(name, len(inputs), has_weights, real), Setting(
-        (real,) * len(inputs), real, index, windows.propagate
-    )
+    fallback = fallback_for(inputs[0], real, is_composite)
+    setting = Setting((real,) * len(inputs), real, index, windows.propagate, fallback=fallback)
+    return joint_named(name, len(inputs), has_weights, real), setting
 
 
 def _wide(x: Tensor, name: str, has_weights: bool, windows: Windows) -> wide_fits.Wide:
@@ -62,7 +65,7 @@ def _write(outputs: Tensors, inputs: Tensors, name: str, has_weights: bool, wind
 def _composite(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Tensors:
     if is_wide(name, len(inputs) - has_weights):
         return wide_fits.composite(_wide(inputs[0], name, has_weights, windows), inputs)
-    reduction = _reduction(*_prepared(inputs, name, has_weights, windows))
+    reduction = _reduction(*_prepared(inputs, name, has_weights, windows, True))
     results = reducing.composite([reduction], inputs, windows, numbers_of(windows))
     return [each.to(inputs[-1].dtype) for each in results]
 

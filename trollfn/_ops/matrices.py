@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops import ewm, statistics, strided
+from trollfn._ops import ewm, fallback, statistics, strided
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists
 from trollfn._ops.registration import Op, define
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins
 from trollfn._options import Decay, Windows
 from trollfn._statistics.reducing import numbers_of
+from trollfn._trace.reductions import Reduction
 
 _CPU_SCRATCH, _SCRATCH = 2**23, 2**25  # elements that a block may have
 _STATES = 12  # how many elements of scratch a strided output takes
@@ -78,14 +79,17 @@ def _write_windows(outputs: Tensors, inputs: Tensors, name: str, first: int, ste
     scratch = steps * (1 if stride is None else _STATES)
     steps = steps if windows.own is None else count
 
+    def launch(outputs: Tensors, reductions: tuple[Reduction, ...], pairs: Tensors, sides: Tensors) -> None:
+        assert stride is not None
+        strided.write(outputs, reductions[0], pairs, sides, windows, numbers_of(windows), first, stride)
+
     def write(block: Tensor, rows: slice) -> None:
         sides, is_direct = _sides(x, rows), steps == count
         whole = block if is_direct else x.new_empty((*block.shape[:-3], steps, *block.shape[-3:-1])).movedim(-3, -1)
         if stride is None:
             statistics.write([whole], sides[0], sides[1], [name], windows._replace(skip=first))
         else:
-            reduction = statistics.reduction_of(sides, name, windows)
-            strided.write([whole], reduction, sides, windows, numbers_of(windows), first, stride)
+            fallback.write(launch, [whole], (statistics.reduction_of(sides, name, windows),), sides)
         if not is_direct:
             block.copy_(whole[..., first::step] if stride is None else whole[..., :: step // stride])
 

@@ -43,17 +43,18 @@ def with_reach(tensors: Values, reach: Reach) -> Iterator[tuple[Values, Reach]]:
         yield chunk[: len(tensors)], reach._replace(limits=chunk[len(tensors) :])
 
 
-def write(output: Tensor, formula: Formula, x: Tensor, weights: Values, windows: Windows) -> None:
+def write(output: Tensor, formula: Formula, x: Tensor, weights: Values, windows: Windows, sides: Values = ()) -> None:
     if backend_of(x) != "tensor":
-        launch(formula, [output], Operands([x], (), weights), reach_of(x, windows), windows)
+        launch(formula, [output], Operands([x], sides, weights), reach_of(x, windows), windows)
         return
-    for (series, chunk, *theirs), covered in with_covered([x, output, *weights], windows):
-        for outputs, (value,) in in_pieces(formula, Operands([series], (), theirs), covered, windows, widest(x.device)):
+    for (series, chunk, *rest), covered in with_covered([x, output, *sides, *weights], windows):
+        operands = Operands([series], rest[: len(sides)], rest[len(sides) :])
+        for outputs, (value,) in in_pieces(formula, operands, covered, windows, widest(x.device)):
             chunk[..., outputs] = value
 
 
-def composite(formula: Formula, x: Tensor, weights: Values, windows: Windows) -> Tensor:
-    pieces = in_pieces(formula, Operands([x], (), weights), covered_by(x, windows), windows, widest(x.device))
+def composite(formula: Formula, x: Tensor, weights: Values, windows: Windows, sides: Values = ()) -> Tensor:
+    pieces = in_pieces(formula, Operands([x], sides, weights), covered_by(x, windows), windows, widest(x.device))
     return torch.cat([value for _, (value,) in pieces], -1)
 
 

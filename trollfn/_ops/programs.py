@@ -109,7 +109,7 @@ def _write_gradient(
         if each.is_floating_point
     ]
     reduction, numbers = _prepared(inputs, program, numbers, windows)
-    reducing.write_gradients(or_scratch(gradients, inputs), Derived(reduction), cotangents, inputs, windows, numbers)
+    reducing.write_gradients(or_scratch(gradients, inputs), [Derived(reduction)], cotangents, inputs, windows, numbers)
 
 
 program_op = define_of_lists(

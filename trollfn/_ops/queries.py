@@ -1,14 +1,14 @@
 """Answering queries with a reduction, and the gradient of that, on any backend."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from trollfn import _replays as replays
 from trollfn._ops import strided
 from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.fallback import Launch
 from trollfn._ops.windows import queries_of
 from trollfn._options import Windows
 from trollfn._totals import adding_up
@@ -42,42 +42,37 @@ def spread_out(grads: Tensors, x: Tensor, step: int) -> list[Tensor]:
     return wholes
 
 
-def _folds(x: Tensor, windows: Windows) -> bool:
+def is_folded(x: Tensor, windows: Windows) -> bool:
     step = windows.stride
     suits = step > 0 and (x.is_cpu or (step >= _LEAST_FOLDED_STEP and x.stride(-1) == 1))
     return suits and strided.stride_for(x, unqueried(windows), 0, step) == step
 
 
-def _write_folded(
-    count: int, reduction: Reduction, windows: Windows, numbers: Sequence[float], step: int, tensors: Tensors
-) -> None:
-    strided.write(tensors[:count], reduction, tensors[count:], windows, numbers, 0, step)
+def launcher(x: Tensor, windows: Windows, numbers: Sequence[float]) -> Launch:
+    """For a compiled backend."""
+    kernels, whole, step = engines(backend_of(x), "reductions"), unqueried(windows), windows.stride
+    asked = None if is_folded(x, windows) else queries_of(x, windows)
+
+    def launch(outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, sides: Tensors) -> None:
+        for reduction in reductions:
+            count = len(reduction.outputs)
+            if asked is None:
+                strided.write(outputs[:count], reduction, inputs, sides, whole, numbers, 0, step)
+            else:
+                kernels.answer(outputs[:count], suited(reduction, windows), inputs, asked, numbers, sides)
+            outputs = outputs[count:]
+
+    return launch
 
 
-def write(
-    outputs: Tensors, reductions: Sequence[Reduction], inputs: Tensors, windows: Windows, numbers: Sequence[float]
-) -> None:
-    """On a compiled backend."""
-    x = inputs[0]
-    for reduction in reductions:
-        count = len(reduction.program("finish").results)
-        if _folds(x, windows):
-            work = functools.partial(_write_folded, count, reduction, unqueried(windows), numbers, windows.stride)
-            replays.as_one_launch(work, [*outputs[:count], *inputs])
-        else:
-            kernels = engines(backend_of(x), "reductions")
-            kernels.answer(outputs[:count], suited(reduction, windows), inputs, queries_of(x, windows), numbers)
-        outputs = outputs[count:]
+def gradient_launcher(x: Tensor, windows: Windows, numbers: Sequence[float]) -> Callable[..., None]:
+    """For a compiled backend."""
+    kernels, asked = engines(backend_of(x), "reductions"), queries_of(x, windows)
 
+    def launch(outputs: Tensors, form: Backward, grads: Tensors, inputs: Tensors) -> None:
+        assert isinstance(form, (Derived, Scattered))
+        with adding_up(outputs, form[0].real) as totals:
+            if grads and (isinstance(form, Scattered) or form.reduction.moving_fields):
+                kernels.add_answers_gradients(totals, suited_gradient(form, windows), grads, inputs, asked, numbers)
 
-def write_gradients(
-    outputs: Tensors, form: Backward, grads: Tensors, inputs: Tensors, windows: Windows, numbers: Sequence[float]
-) -> None:
-    """Likewise."""
-    assert isinstance(form, (Derived, Scattered))
-    x, kernels = inputs[0], engines(backend_of(inputs[0]), "reductions")
-    with adding_up(outputs, form[0].real) as totals:
-        if grads and (isinstance(form, Scattered) or form.reduction.moving_fields):
-            kernels.add_answers_gradients(
-                totals, suited_gradient(form, windows), grads, inputs, queries_of(x, windows), numbers
-            )
+    return launch

@@ -1,11 +1,12 @@
 """Writing a reduction's outputs and gradients, on any backend."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from trollfn._ops import queries
+from trollfn._ops import fallback, queries
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import recording_gradients
 from trollfn._ops.windows import kernel_cover, tight_cover, with_extents, with_queries
@@ -37,15 +38,24 @@ def _in_chunks(tensors: Tensors, windows: Windows) -> Iterator[tuple[Tensors, Ex
     return (with_extents if windows.own is None else with_queries)(tensors, windows, _CPU_CHUNK)
 
 
+def _has_times(windows: Windows) -> bool:
+    """Such a call has synced the device already, to check its times."""
+    return windows.low is not None and windows.own is None
+
+
+def _launcher(x: Tensor, windows: Windows, numbers: Sequence[float]) -> fallback.Launch:
+    if windows.own is not None:
+        return queries.launcher(x, windows, numbers)
+    kernels, cover = engines(backend_of(x), "reductions"), kernel_cover(x, windows)
+    return lambda outputs, reductions, inputs, sides: kernels.write(outputs, reductions, inputs, cover, numbers, sides)
+
+
 def write(
     outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> None:
     backend = backend_of(inputs[0])
-    if backend != "tensor" and windows.own is not None:
-        queries.write(outputs, reductions, inputs, windows, numbers)
-        return
     if backend != "tensor":
-        engines(backend, "reductions").write(outputs, reductions, inputs, kernel_cover(inputs[0], windows), numbers)
+        fallback.write(_launcher(inputs[0], windows, numbers), outputs, reductions, inputs, _has_times(windows))
         return
     interpreter = Interpreter(inputs[0].device, numbers, differentiable=False)
     for chunk, extent in _in_chunks([*inputs, *outputs], windows):
@@ -77,24 +87,47 @@ def are_scattered(windows: Windows) -> bool:
     return windows.own is not None and not windows.stride
 
 
+def _gradient_launcher(
+    x: Tensor, form: Backward, windows: Windows, numbers: Sequence[float]
+) -> Callable[..., None] | None:
+    """A function of the outputs, a form like this one, the cotangents and the inputs. None for tensor operations."""
+    backend, is_derived = backend_of(x), isinstance(form, Derived)
+    avoids_atomics = is_derived and backend == "triton" and torch.are_deterministic_algorithms_enabled()
+    if backend == "tensor":
+        return None
+    if windows.own is not None:
+        return None if avoids_atomics else queries.gradient_launcher(x, windows, numbers)
+    cover = tight_cover(x, windows) if is_derived and backend == "llvm" else kernel_cover(x, windows)
+    if avoids_atomics and cover.has_bounds:
+        return None
+    holders = kernel_cover(x, windows, holders=True) if isinstance(form, TwoPasses) else cover
+    return lambda *groups: engines(backend, "reductions").write_gradients(*groups, cover, holders, numbers)
+
+
 def write_gradients(
-    outputs: Tensors, form: Backward, grads: Tensors, inputs: Tensors, windows: Windows, numbers: Sequence[float]
+    outputs: Tensors,
+    forms: Sequence[Backward],
+    grads: Tensors,
+    inputs: Tensors,
+    windows: Windows,
+    numbers: Sequence[float],
 ) -> None:
-    """By each float input, from the cotangent of each float output."""
-    x, is_derived, backend = inputs[0], isinstance(form, Derived), backend_of(inputs[0])
+    """By each float input, from the cotangent of each float output. A second form is the fallback of the first."""
+    x, form = inputs[0], forms[-1]
     if windows.stride:
         grads, windows = queries.spread_out(grads, x, windows.stride), queries.unqueried(windows)
-    avoids_atomics = is_derived and backend == "triton" and torch.are_deterministic_algorithms_enabled()
-    if backend != "tensor" and windows.own is not None:
-        if not avoids_atomics:
-            queries.write_gradients(outputs, form, grads, inputs, windows, numbers)
+    if launch := _gradient_launcher(x, form, windows, numbers):
+        # The gradient of queries is added up with tensor operations, which a flag on the device cannot hold back.
+        if len(forms) == 1 or (windows.own is not None and backend_of(x) == "triton"):
+            launch(outputs, form, grads, inputs)
             return
-    elif backend != "tensor":
-        cover = tight_cover(x, windows) if is_derived and backend == "llvm" else kernel_cover(x, windows)
-        if not (avoids_atomics and cover.has_bounds):
-            holders = kernel_cover(x, windows, holders=True) if isinstance(form, TwoPasses) else cover
-            engines(backend, "reductions").write_gradients(outputs, form, grads, inputs, cover, holders, numbers)
-            return
+
+        def work(form: Backward, tensors: Tensors) -> None:
+            launch(tensors[: len(outputs)], form, tensors[len(outputs) : -len(inputs)], tensors[-len(inputs) :])
+
+        first, again = (functools.partial(work, each) for each in forms)
+        fallback.run(first, again, [*outputs, *grads, *inputs], _has_times(windows))
+        return
     interpreter, edge = Interpreter(x.device, numbers, differentiable=False), len(inputs) + len(grads)
     form = queries.suited_gradient(form, windows)
     for chunk, extent in _in_chunks([*inputs, *grads, *outputs], windows):

@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops import reducing, unmerged
-from trollfn._ops.registration import Call, given, pulled_back, unused
+from trollfn import _replays as replays
+from trollfn._ops import drawdown, queries, reducing, unmerged
+from trollfn._ops.fallback import fallback_for
+from trollfn._ops.registration import Call, given, pulled_back, recording_gradients, unused
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
 from trollfn._options import Windows
-from trollfn._statistics.definitions import Gradient
-from trollfn._statistics.reducing import Setting, gradient_of, grouped, inputs_of, numbers_of
+from trollfn._statistics.definitions import Definition, Gradient
+from trollfn._statistics.means import SHORT_MEAN, longest_split
+from trollfn._statistics.reducing import Setting, gradients_of, grouped, inputs_of, numbers_of
 from trollfn._statistics.registry import STATISTICS
 from trollfn._trace.reductions import Backward, Reduction, index_dtype
 
@@ -29,24 +32,30 @@ def dtype_of(name: str, x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32) if name in _COUNTS else x.dtype
 
 
-def _setting(series: Sequence[Tensor], windows: Windows) -> Setting:
+def _setting(series: Sequence[Tensor], windows: Windows, is_composite: bool = False) -> Setting:
     x, real = series[0], windows.acc_dtype
-    return Setting(inputs_of(series, real), real, index_dtype(x.shape[-1]), windows.propagate)
+    fallback = fallback_for(x, real, is_composite, queries.is_folded(x, windows))
+    return Setting(inputs_of(series, real), real, index_dtype(x.shape[-1]), windows.propagate, fallback=fallback)
 
 
 @functools.cache
-def _reductions(names: tuple[str, ...], setting: Setting, quickest: bool) -> tuple[tuple[Reduction, ...], list[int]]:
-    definitions = [STATISTICS[name] for name in names]
-    return grouped([each.quicker or each for each in definitions] if quickest else definitions, setting)
+def _reductions(definitions: tuple[Definition, ...], setting: Setting) -> tuple[tuple[Reduction, ...], list[int]]:
+    return grouped(definitions, setting)
+
+
+def _quickest(name: str, x: Tensor, windows: Windows) -> Definition:
+    """For a call that wants no derivative."""
+    is_short = min(windows.before + windows.after + 1, x.shape[-1]) <= longest_split(windows.acc_dtype)
+    return SHORT_MEAN if name == "mean" and is_short else STATISTICS[name].quicker or STATISTICS[name]
 
 
 def reduction_of(series: Sequence[Tensor], name: str, windows: Windows) -> Reduction:
-    return _reductions((name,), _setting(series, windows), True)[0][0]
+    return _reductions((STATISTICS[name],), _setting(series, windows))[0][0]
 
 
 @functools.cache
-def _gradient(name: str, setting: Setting, of_queries: bool) -> Backward:
-    return gradient_of(STATISTICS[name], setting, of_queries)
+def _gradient(name: str, setting: Setting, of_queries: bool) -> tuple[Backward, ...]:
+    return gradients_of(STATISTICS[name], setting, of_queries)
 
 
 def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
@@ -58,15 +67,27 @@ def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[st
         unmerged.write(outputs[0], x, names[0], windows)
         return
     series = given(x, y)
-    reductions, order = _reductions(tuple(names), _setting(series, windows), True)
+    reductions, order = _reductions(tuple([_quickest(name, x, windows) for name in names]), _setting(series, windows))
     reducing.write([outputs[index] for index in order], reductions, series, windows, numbers_of(windows))
+    if names[0] == drawdown.NAME:
+        replays.forbid()  # What comes next depends on the values.
+        if drawdown.may_fall_below_zero(x):
+            (exact,) = composite(x, y, names, windows)
+            outputs[0].copy_(exact.where(exact > 1, outputs[0]))
 
 
 def composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
     if names[0] in unmerged.NAMES:
         return [unmerged.composite(x, names[0], windows).to(dtype_of(names[0], x))]
+    if names[0] == drawdown.NAME:
+        exact = drawdown.relative_drawdown(x, windows, lambda x, y, name, windows: _merged(x, y, [name], windows)[0])
+        return [exact.to(x.dtype)]
+    return _merged(x, y, names, windows)
+
+
+def _merged(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
     series = given(x, y)
-    reductions, order = _reductions(tuple(names), _setting(series, windows), False)
+    reductions, order = _reductions(tuple([STATISTICS[name] for name in names]), _setting(series, windows, True))
     results = dict(zip(order, reducing.composite(reductions, series, windows, numbers_of(windows)), strict=True))
     return [results[index].to(dtype_of(name, x)) for index, name in enumerate(names)]
 
@@ -92,6 +113,11 @@ def _write_gradient(
 ) -> None:
     if name == "mad":
         unmerged.write_mad_gradient(outputs[0], grad, x, windows)
+        return
+    if name == drawdown.NAME and drawdown.may_fall_below_zero(x):
+        with recording_gradients():
+            x = x.detach().requires_grad_()
+            outputs[0].copy_(torch.autograd.grad(composite(x, y, [name], windows), x, grad)[0])
         return
     series = given(x, y)
     form = _gradient(name, _setting(series, windows), reducing.are_scattered(windows))

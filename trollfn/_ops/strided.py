@@ -9,10 +9,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn import _replays as replays
 from trollfn._ops.backend import backend_of, engines
 from trollfn._options import Windows
 from trollfn._trace.covers import Cover, Folds
 from trollfn._trace.reductions import Reduction
+
+Tensors = Sequence[Tensor]
 
 _SHORTEST_FOLD = 4  # Below this, the states take longer to store than every output does.
 _LONGEST_FOLD = 1024  # It is merged run by run, so its rounding adds up.
@@ -32,9 +35,30 @@ def stride_for(x: Tensor, windows: Windows, first: int, step: int) -> int | None
 
 
 def write(
-    outputs: Sequence[Tensor],
+    outputs: Tensors,
     reduction: Reduction,
-    inputs: Sequence[Tensor],
+    inputs: Tensors,
+    sides: Tensors,
+    windows: Windows,
+    numbers: Sequence[float],
+    first: int,
+    stride: int,
+) -> None:
+    """The outputs from position `first` on, `stride` apart. Any sides are the same tensors as the outputs."""
+    count, has_sides = len(outputs), bool(sides)
+
+    def work(tensors: Tensors) -> None:
+        results = tensors[:count]
+        _write(results, reduction, tensors[count:], results if has_sides else (), windows, numbers, first, stride)
+
+    replays.as_one_launch(work, [*outputs, *inputs])
+
+
+def _write(
+    outputs: Tensors,
+    reduction: Reduction,
+    inputs: Tensors,
+    sides: Tensors,
     windows: Windows,
     numbers: Sequence[float],
     first: int,
@@ -61,5 +85,5 @@ def write(
             whole = count + 1  # Then it scans.
         elif rest:
             older = folded(-before, rest)
-    sides = [*older, *own, position.expand(like.shape)]
+    sides = [*older, *own, position.expand(like.shape), *sides]
     kernels.write(outputs, (_of_folds(reduction, bool(older)),), states, Cover(whole - 1, 0), numbers, sides)

@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops import passes
+from trollfn._ops import passes, reducing
 from trollfn._ops.registration import Call, Op, pulled_back
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
 from trollfn._options import Windows
+from trollfn._statistics.means import common_value
 from trollfn._statistics.unmerged import weighted
+from trollfn._trace.reductions import Reduction, index_dtype
 
 
 def _wide_enough(x: Tensor, weights: Tensor, windows: Windows) -> Windows:
@@ -18,12 +20,20 @@ def _wide_enough(x: Tensor, weights: Tensor, windows: Windows) -> Windows:
     return windows._replace(acc_dtype=torch.float64 if torch.float64 in (x.dtype, weights.dtype) else torch.float32)
 
 
+def _common_value(x: Tensor) -> tuple[Reduction]:
+    return (common_value(torch.promote_types(x.dtype, torch.float32), index_dtype(x.shape[-1])),)
+
+
 def _composite(x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> Tensor:
-    return passes.composite(weighted(windows.propagate, normalise).value, x, [weights], windows).to(x.dtype)
+    sides = reducing.composite(_common_value(x), [x.detach()], windows, ()) if normalise else ()
+    return passes.composite(weighted(windows.propagate, normalise).value, x, [weights], windows, sides).to(x.dtype)
 
 
 def _write(output: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> None:
-    passes.write(output, weighted(windows.propagate, normalise).value, x, [weights], _wide_enough(x, weights, windows))
+    if normalise:
+        reducing.write([output], _common_value(x), [x], windows, ())
+    formula, sides = weighted(windows.propagate, normalise).value, [output] if normalise else []
+    passes.write(output, formula, x, [weights], _wide_enough(x, weights, windows), sides)
 
 
 def _allocate_gradient(grad: Tensor, x: Tensor, weights: Tensor, *options: Any) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from trollfn._ops.lists import Optionals, Tensors
 from trollfn._ops.registration import given, recording_gradients
 from trollfn._options import Windows
-from trollfn._statistics.wide_fits import ABSENT, fitted, paired
+from trollfn._statistics.wide_fits import fitted, for_pairs, paired
 from trollfn._tensor.basics import in_chunks, is_capturing
 
 _PAIR_STEPS = 2**21  # in a stretch, unless a window is longer
@@ -73,9 +73,9 @@ def _stretches(wide: Wide, inputs: Tensors) -> list[_Stretch]:
 
 def _pairs(wide: Wide, inputs: Tensors, labels: dict[str, Tensor]) -> tuple[Tensors, Any]:
     """And their options."""
-    options = wide.options._replace(fill_value=ABSENT, **{name: each.unsqueeze(-2) for name, each in labels.items()})
+    options = for_pairs(wide.options._replace(**labels), inputs[0].device)
     propagate = getattr(options, "propagate", False)
-    return paired(inputs[wide.shared :], inputs[: wide.shared], propagate, options.acc_dtype), options
+    return paired(inputs[wide.shared :], inputs[: wide.shared], propagate), options
 
 
 def _fitted(wide: Wide, pairwise: Tensors, differentiable: bool) -> Tensors:

@@ -47,15 +47,17 @@ def is_spread(x: Tensor) -> Tensor:
     return (x > 0) & (x < math.inf)
 
 
-def is_summable(slope: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Finite in `dtype`, with room left to add many like it. One overflow would turn a whole gradient to NaN."""
-    return slope.abs() < (1e300 if (dtype or slope.dtype) == torch.float64 else 1e35)
+def is_summable(slope: Tensor) -> Tensor:
+    """Finite, with room left to add many like it. One overflow would turn a whole gradient to NaN."""
+    return slope.abs() < (1e300 if slope.dtype == torch.float64 else 1e35)
 
 
 def correlation(first: Tensor, second: Tensor, cross: Tensor) -> Tensor:
     """From three co-moments. Each root is taken alone, because their product can overflow."""
     value = cross * first.rsqrt() * second.rsqrt()
-    return nan_unless((first > 0) & (second > 0) & is_finite(first + second), tidied(value, value.clamp(-1, 1)))
+    is_perfect = (first == second) & (first == cross)  # as for a series with itself
+    value = tidied(value, torch.where(is_perfect, 1, value.clamp(-1, 1)))
+    return nan_unless((first > 0) & (second > 0) & is_finite(first + second), value)
 
 
 def power_of_two_below(x: Tensor) -> Tensor:

@@ -11,10 +11,11 @@ from trollfn._options import Decay
 from trollfn._statistics import exponential_parts as parts
 from trollfn._statistics.exponential import Rules, Steps, Weighted
 from trollfn._statistics.exponential_gradients import gradients_of, notes_of
-from trollfn._statistics.exponential_joint import named
+from trollfn._statistics.exponential_joint import count_of_outputs, named
+from trollfn._statistics.float32_range import any_outside
 from trollfn._trace.chain_gradients import derived
-from trollfn._trace.chains import Chain, InParts, TwoChains, link
-from trollfn._trace.program import Program
+from trollfn._trace.chains import WATCHED, Chain, InParts, TwoChains, link, tally
+from trollfn._trace.program import Program, SafeRange
 from trollfn._trace.reductions import Values
 from trollfn._trace.symbols import trace
 
@@ -29,6 +30,8 @@ class Setting(NamedTuple):
     alpha: torch.dtype | None  # None for a number
     uneven: bool  # as `Steps` has it
     flags: tuple[bool | None, ...] = (None,) * 3  # adjust, ignore_na and bias, or None to read one at run time
+    is_watched: bool = False  # whether `Steps.sizes` follow the outputs, for an engine to watch
+    has_float64: bool = True  # whether the device has
 
     @property
     def statistic(self) -> Weighted:
@@ -59,7 +62,12 @@ def _forward(setting: Setting, formula: Callable[[Steps, Values], Values], more:
     count = setting.statistic.series
 
     def of_inputs(alpha: Any, inputs: Values, rules: Rules) -> Values:
-        return formula(Steps(setting.statistic, inputs[:count], alpha, rules, setting.uneven), inputs[count:])
+        return formula(
+            Steps(
+                setting.statistic, inputs[:count], alpha, rules, setting.uneven, setting.acc_dtype, setting.has_float64
+            ),
+            inputs[count:],
+        )
 
     return _traced(setting, of_inputs, [setting.real] * (count + more))
 
@@ -87,16 +95,38 @@ def _in_parts(setting: Setting) -> InParts | None:
 def _over_parts(setting: Setting) -> Chain | None:
     if setting.name != "mean" or not setting.flags[0]:
         return None
-    return Chain(
-        trace(lambda inputs, _: parts.mean_over_parts(inputs), torch.float64, inputs=[torch.float64] * 6, numbers=())
-    )
+    maps = [torch.float64] * (10 if setting.acc_dtype == torch.float64 else 6)
+    return Chain(trace(lambda inputs, _: parts.mean_over_parts(inputs), torch.float64, inputs=maps, numbers=()))
 
 
 @functools.cache
 def of_values(setting: Setting) -> Chain:
     """Its inputs are the series, and any more that the statistic takes."""
-    program = _forward(setting, Steps.answer, setting.statistic.more)
+
+    def formula(steps: Steps, more: Values) -> Values:
+        return [*steps.answer(more), *(steps.sizes if setting.is_watched else [])]
+
+    program = _forward(setting, formula, setting.statistic.more)
     return Chain(program, in_parts=_in_parts(setting), over_parts=_over_parts(setting))
+
+
+def in_float64(setting: Setting) -> Setting:
+    return setting._replace(real=torch.float64, alpha=setting.alpha and torch.float64, is_watched=False)
+
+
+@functools.cache
+def fallback_of(setting: Setting, outputs: int) -> Chain:
+    """It takes the `outputs` of `of_values` as further inputs, and replaces those from the first step out of range on.
+
+    Its margin is wider than rounding, so a step that it finds has surely raised the flag.
+    """
+
+    def formula(steps: Steps, earlier: Values) -> Values:
+        is_outside = any_outside(steps.sizes, SafeRange(WATCHED.least / 4, WATCHED.most * 4))
+        is_lost = tally("out of range", is_outside.to(steps.real)).after > 0
+        return [new.float().where(is_lost, old.float()) for new, old in zip(steps.answer(()), earlier, strict=True)]
+
+    return Chain(_forward(in_float64(setting), formula, outputs))
 
 
 @functools.cache
@@ -104,22 +134,29 @@ def derived_gradient_of(setting: Setting, learns: bool) -> TwoChains:
     """By each input of `of_values`, but by alpha only if it `learns`."""
     alpha, statistic = [setting.alpha] if setting.alpha else [], setting.statistic
     inputs = [*alpha, *[setting.real] * (statistic.series + statistic.more)]
-    return derived(of_values(setting), inputs, range(0 if learns else len(alpha), len(inputs)), setting.real)
+    outputs = count_of_outputs(setting.name, setting.series)
+    return derived(of_values(setting), inputs, outputs, range(0 if learns else len(alpha), len(inputs)), setting.real)
 
 
 @functools.cache
 def gradient_of(setting: Setting, learns: bool) -> TwoChains:
-    """The outputs are the gradient by each series, and if it `learns`, by alpha at each step."""
+    """The outputs are the gradient by each series, and if it `learns`, by alpha at each step. Any sizes are last."""
     early, structures = bool(setting.statistic.products), []
 
     def first(steps: Steps, more: Values) -> Values:
-        leaves, structure = pytree.tree_flatten(notes_of(steps, more[0] if early else None, learns, setting.acc_dtype))
+        leaves, structure = pytree.tree_flatten(notes_of(steps, more[0] if early else None, learns))
         structures.append(structure)
-        return leaves
+        return [*leaves, *(steps.sizes if setting.is_watched else [])]
 
     def second(alpha: Any, inputs: Values, rules: Rules) -> Values:
-        notes, grad = (inputs, None) if early else (inputs[:-1], inputs[-1])
-        return gradients_of(setting.statistic, pytree.tree_unflatten(notes, structures[0]), alpha, grad, rules, learns)
+        count = structures[0].num_leaves
+        notes, sizes, grad = inputs[:count], inputs[count:] if early else [], None if early else inputs[-1]
+        gradients = gradients_of(
+            setting.statistic, pytree.tree_unflatten(notes, structures[0]), alpha, grad, rules, learns
+        )
+        if early and setting.real != setting.acc_dtype:  # Over a flat stretch a spread decays without end.
+            gradients = [each.where(each.abs() <= torch.finfo(setting.acc_dtype).max, 0) for each in gradients]
+        return [*gradients, *sizes]
 
     notes = _forward(setting, first, early)
     backward = _traced(setting, second, [*notes.dtypes, *[setting.real] * (not early)])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from trollfn._statistics.arithmetic import all_finite
+from trollfn._trace.program import SafeRange
 from trollfn._trace.reductions import Summary, Values
 
 
@@ -39,9 +40,13 @@ class Gradient(enum.Enum):
 
 
 class Divided(NamedTuple):
-    """A gradient that is the same for every value of a window: the cotangent over a whole `divisor(view, here)`."""
+    """A gradient that is the same for every value of a window: the cotangent over a whole `divisor(view, here)`.
+
+    summary: what `divisor` gets the view of. It keeps no count of its own.
+    """
 
     divisor: Finish
+    summary: Summary
 
 
 class Polynomial(NamedTuple):
@@ -55,6 +60,7 @@ class Polynomial(NamedTuple):
     at(polynomial, *values): the gradient by each series.
     takes_infinity: whether an infinite value can have a gradient.
     summary: what `terms` gets the view of, if that is not the statistic's own.
+    float32_range: likewise, if the polynomial has a narrower one than the statistic.
     """
 
     terms: Callable[..., tuple[Any, Values]]
@@ -62,6 +68,7 @@ class Polynomial(NamedTuple):
     at: Callable[..., Values]
     takes_infinity: bool = False
     summary: Summary | None = None
+    float32_range: SafeRange | None = None
 
 
 class Definition(NamedTuple):
@@ -73,6 +80,7 @@ class Definition(NamedTuple):
     counts: the state's first field, and its view's, is `count`. Otherwise one is kept beside it.
     is_ieee: NaN spreads to the result by itself, and `empty` is an identity for ±inf too.
     outputs: how many cotangents a `Polynomial` takes.
+    float32_range: outside it, a window is computed in float64. None if float32 is always safe.
     quicker: another definition with the same values, for when no derivative is wanted.
     """
 
@@ -86,3 +94,4 @@ class Definition(NamedTuple):
     is_ieee: bool = False
     quicker: "Definition | None" = None
     outputs: int = 1
+    float32_range: SafeRange | None = None

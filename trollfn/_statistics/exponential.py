@@ -20,7 +20,7 @@ from torch import Tensor
 
 from trollfn._statistics.arithmetic import all_finite, correlation, is_spread, nan_unless
 from trollfn._trace.chains import Link, is_always, link, tally
-from trollfn._trace.intrinsics import one_over, share_of, zero
+from trollfn._trace.intrinsics import one_over, share_of, tidied, zero
 from trollfn._trace.reductions import Values
 
 Products = tuple[tuple[int, int], ...]
@@ -93,16 +93,20 @@ def shares_of(old: Tensor, new: Tensor, valid: Tensor, may_vanish: bool) -> Shar
 
 
 class Ageing:
-    """What one step does to the weights. `alpha` is None for the number in the rules, which has been checked."""
+    """What one step does to the weights. `alpha` is None for the number in the rules, which has been checked.
+
+    A NaN alpha ages nothing, and makes its position missing.
+    """
 
     def __init__(self, alpha: Tensor | None, valid: Tensor, rules: Rules, real: torch.dtype) -> None:
-        self.valid, self.rules, self.is_checked = valid, rules, alpha is None
+        self.rules, self.is_checked = rules, alpha is None
         self.sound = None
         if alpha is None:
             alpha = rules.alpha
         else:
-            in_range = (alpha >= 0) & (alpha <= 1)
-            alpha, self.sound = alpha.where(in_range, 0), in_range | (~valid & (alpha != alpha))
+            in_range, is_missing = (alpha >= 0) & (alpha <= 1), alpha != alpha
+            alpha, self.sound, valid = alpha.where(in_range, 0), in_range | is_missing, valid & ~is_missing
+        self.valid = valid
         self.decay, self.alpha = (1 - alpha).to(real), alpha.to(real)  # A float64 alpha is rounded only now.
         self.new = torch.where(rules.adjust, 1, self.alpha)
 
@@ -144,6 +148,13 @@ def anchors_of(series: Values, moves: Tensor) -> list[Link]:
     return [link(f"last {index}", 1 - taken, taken, x.where(moves, 0)) for index, x in enumerate(series)]
 
 
+def flatness(x: Tensor, valid: Tensor, is_first: Tensor, is_flat_inside: Tensor) -> tuple[Link, Link]:
+    """The last value, and a link that is 1 for as long as all values are equal. A step may stand for several values."""
+    (last,), takes_part = anchors_of([x], valid), valid & is_flat_inside
+    stays = (~valid | (takes_part & ~is_first & (x == last.before))).to(x.dtype)
+    return last, link("flat", stays, 1 - stays, (takes_part & is_first).to(x.dtype))
+
+
 def changes_of(series: Values, valid: Tensor, anchors: Sequence[Link]) -> list[Tensor]:
     return [torch.where(valid, x - anchor.before, 0) for x, anchor in zip(series, anchors, strict=True)]
 
@@ -175,11 +186,20 @@ class Steps:
     """
 
     def __init__(
-        self, statistic: Weighted, series: Values, alpha: Tensor | None, rules: Rules, uneven: bool = False
+        self,
+        statistic: Weighted,
+        series: Values,
+        alpha: Tensor | None,
+        rules: Rules,
+        uneven: bool,
+        acc_dtype: torch.dtype,
+        has_float64: bool,
     ) -> None:
+        self.acc_dtype, self.has_float64 = acc_dtype, has_float64
         self.statistic, self.series, self.rules, self._uneven = statistic, series, rules, uneven
-        self.real, self.valid = series[0].dtype, all_finite(series)
-        self.ageing = Ageing(alpha, self.valid, rules, self.real)
+        self.real = series[0].dtype
+        self.ageing = Ageing(alpha, all_finite(series), rules, self.real)
+        self.valid = self.ageing.valid
         self.taken, sound = self.valid.to(self.real), self.ageing.sound
         # From an alpha out of range onward, the count is NaN.
         self.count = tally("count", self.taken if sound is None else nan_unless(sound, self.taken)).after
@@ -194,9 +214,23 @@ class Steps:
 
     @cached_property
     def total(self) -> Link:
-        if self.statistic.is_total:
-            return link("total", *self.ageing.kept, self.series[0].where(self.valid, 0))
-        return self.shares.link("total", torch.where(self.valid, self.shares.q * self.series[0], 0))
+        """The weighted sum."""
+        return link("total", *self.ageing.kept, self.series[0].where(self.valid, 0))
+
+    def mean_of(self, x: Tensor, shares: Shares) -> Tensor:
+        """For as long as all values are equal, it is exactly that value once it is rounded to `acc_dtype`."""
+        x = x.where(self.valid, 0)
+        if (
+            self.real == torch.float32 and self.has_float64
+        ):  # Shares that add up to 1 in float64 leave a float32 as it is.
+            is_small = shares.q < 0.5
+            lesser = shares.q.where(is_small, shares.p).double()
+            shares, x = Shares((1 - lesser).where(is_small, lesser), lesser.where(is_small, 1 - lesser)), x.double()
+        mean = shares.link("total", shares.q * x).after
+        if self.acc_dtype == torch.float32:
+            return mean.to(self.real)
+        last, is_flat = flatness(x.detach(), self.valid, self.count == 1, self.valid)
+        return tidied(mean, last.after.where(is_flat.after > 0, mean))
 
     @cached_property
     def _pairs(self) -> Link:
@@ -230,6 +264,17 @@ class Steps:
         return self.statistic.finish(moments, nan_unless(self.valid, deviation), self.rules.eps)
 
     @property
+    def sizes(self) -> list[Tensor]:
+        """Float32 is safe for as long as each of these is 0 or within `chains.WATCHED`."""
+        links, (p, q), products = self.links, self.shares, self.statistic.products
+        pairs, has_past = links.pairs.after, (self.count > 1) & (self.ageing.decay > 0)
+        sizes = [(pairs * 2.0**18 + 2.0**-120).where(has_past, 0)]  # Over a long gap the old weight vanishes.
+        for (i, j), moment in zip(products, links.moments, strict=True):
+            if i == j or len(products) == 1:  # The second term shows a change whose square has vanished.
+                sizes.append(moment.after.abs() * 2.0**43 + (p * q * links.surprises[i]).abs())
+        return sizes
+
+    @property
     def present(self) -> Tensor:
         return self.count.ge(self.rules.min_periods)
 
@@ -237,7 +282,7 @@ class Steps:
         if self.statistic.answers is not None:
             return self.statistic.answers(self, more)
         if self.statistic.finish is None:
-            return [self.total.after]
+            return [self.total.after if self.statistic.is_total else self.mean_of(self.series[0], self.shares)]
         return [self.finished([each.after for each in self.links.moments], self.links.pairs.after, self.deviation)]
 
     def answer(self, more: Values) -> Values:

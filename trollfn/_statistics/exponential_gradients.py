@@ -35,7 +35,7 @@ def _finite_part(values: Values) -> Values:
     return [each.where(is_finite(each), 0) for each in values]
 
 
-def notes_of(steps: Steps, grad: Tensor | None, learns: bool, acc_dtype: torch.dtype) -> Notes:
+def notes_of(steps: Steps, grad: Tensor | None, learns: bool) -> Notes:
     """Only a statistic of moments takes the cotangent in this pass. It `learns` if a gradient reaches alpha."""
     status = steps.valid.to(torch.int32) + 2 * steps.present.to(torch.int32)
     if steps.statistic.is_total:
@@ -50,7 +50,7 @@ def notes_of(steps: Steps, grad: Tensor | None, learns: bool, acc_dtype: torch.d
     def cotangents(slopes: Values) -> Values:
         if is_zero(slopes[0]):
             return ()
-        usable = passes & is_summable(total(slope.abs() for slope in slopes), acc_dtype)
+        usable = passes & is_summable(total(slope.abs() for slope in slopes))
         return [torch.where(usable, grad * slope, 0) for slope in slopes]
 
     notes = Notes(

@@ -10,23 +10,22 @@ from trollfn._statistics import least_squares
 from trollfn._statistics.arithmetic import nan_unless
 from trollfn._statistics.exponential import STATISTICS, Shares, Steps, Weighted
 from trollfn._trace.chains import link
+from trollfn._trace.intrinsics import tidied
 from trollfn._trace.reductions import Values
-
-
-def _mean_of(steps: Steps, shares: Shares, x: Tensor) -> Values:
-    return [shares.link("total", shares.q * x.where(steps.valid, 0)).after]
 
 
 def _from_initial(steps: Steps, more: Values) -> Values:
     """The first value takes all the weight, so it is blended with the initial mean beforehand."""
     (x,), (initial,), ageing = steps.series, more, steps.ageing
-    return _mean_of(steps, steps.shares, torch.where(steps.count == 1, ageing.decay * initial + ageing.alpha * x, x))
+    blend = ageing.decay * initial + ageing.alpha * x
+    blend = tidied(blend, x).where(initial == x, blend)
+    return [steps.mean_of(torch.where(steps.count == 1, blend, x), steps.shares)]
 
 
 def _from_plain_mean(steps: Steps, more: Values) -> Values:
     is_early, count = steps.valid & (steps.count <= steps.rules.min_periods), steps.count.clamp(min=1)
     p, q = torch.where(is_early, (count - 1) / count, steps.shares.p), torch.where(is_early, 1 / count, steps.shares.q)
-    return _mean_of(steps, Shares(p, q), steps.series[0])
+    return [steps.mean_of(steps.series[0], Shares(p, q))]
 
 
 def _fit(name: str, acc_dtype: torch.dtype, steps: Steps, more: Values) -> Values:

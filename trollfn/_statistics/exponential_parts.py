@@ -22,6 +22,7 @@ from trollfn._statistics.exponential import (
     Weighted,
     anchors_of,
     changes_of,
+    flatness,
     moment_links,
     shares_of,
 )
@@ -94,13 +95,12 @@ def mean_over_parts(maps: Values) -> Values:
     That was left the share `p`: at most a half, unless the part has no value. So 1 - p keeps its digits.
     The weight's own map gives the true shares more exactly, but a gap at the part's end can make it vanish.
     """
-    _, kept, p, taken, gained, offset = maps
+    (_, kept, p, *_), (taken, gained, offset, *flat) = maps[: len(maps) // 2], maps[len(maps) // 2 :]
     count, weight = tally("count", taken), link("weight", kept, 1 - kept, gained)
     is_faint, has_value = gained < 2.0**-20, p < 1
     old, new = weight.before * torch.where(is_faint, p, kept), torch.where(is_faint, 1 - p, gained)
     shares = shares_of(old, new, has_value, may_vanish=False)
-    return [
-        count.after,
-        weight.after,
-        shares.link("total", torch.where(has_value, shares.q * offset / (1 - p), 0)).after,
-    ]
+    links = [count, weight, shares.link("total", torch.where(has_value, shares.q * offset / (1 - p), 0))]
+    if flat:
+        links += flatness(flat[0], taken > 0, count.before == 0, flat[1] > 0)
+    return [each.after for each in links]

@@ -6,6 +6,7 @@ from torch import Tensor
 from trollfn._statistics import polynomials
 from trollfn._statistics.arithmetic import all_finite, correlation, is_spread, is_summable, nan_unless, zero_unless
 from trollfn._statistics.definitions import Finish, Here, Polynomial
+from trollfn._statistics.float32_range import SQUARES_FIT
 from trollfn._statistics.joint import JOINT, CoMoments
 from trollfn._statistics.powers import Moments
 from trollfn._statistics.spread import by_deviation, of_moments, per_degree, slopes_of
@@ -58,5 +59,6 @@ def _plane(finish: Finish, both: CoMoments, here: Here, grad: Tensor) -> tuple[p
 
 _PLANE = Polynomial(_plane, polynomials.PLANES, polynomials.Plane.at)
 COV, CORR, SLOPE, INTERCEPT, R2, RESIDUAL = (
-    of_moments(JOINT, finish, _PLANE, series=2) for finish in (_cov, _corr, _slope, _intercept, _r2, _residual)
+    of_moments(JOINT, finish, _PLANE, SQUARES_FIT, series=2)
+    for finish in (_cov, _corr, _slope, _intercept, _r2, _residual)
 )

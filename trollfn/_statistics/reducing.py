@@ -17,6 +17,8 @@ from trollfn._options import Windows
 from trollfn._statistics.arithmetic import added, all_finite, zero_unless
 from trollfn._statistics.counted import counted
 from trollfn._statistics.definitions import Definition, Divided, Gradient, Here, Numbers, Polynomial
+from trollfn._statistics.float32_range import Fallback, any_outside, peaks
+from trollfn._statistics.paired import Pair, paired
 from trollfn._trace.intrinsics import one_over
 from trollfn._trace.reductions import Backward, Derived, Dtypes, Place, Reduction, Scattered, Summary, TwoPasses, Values
 
@@ -24,13 +26,26 @@ NUMBERS = len(Numbers._fields)
 
 
 class Setting(NamedTuple):
-    """What a call's programs depend on, beside its statistic."""
+    """What a call's programs depend on, beside its statistic.
+
+    fallback: how a statistic that can leave float32's range gets to float64. None if it does not have to.
+    """
 
     inputs: Dtypes
     real: torch.dtype
     index: torch.dtype  # type: ignore[assignment]
     propagate: bool
     numbers: int = NUMBERS  # A user's own come after `Numbers`.
+    fallback: Fallback | None = None
+
+    @property
+    def in_float64(self) -> "Setting":
+        inputs = tuple([torch.float64 if each.is_floating_point else each for each in self.inputs])
+        return self._replace(inputs=inputs, real=torch.float64, fallback=None)
+
+
+def _fallback_of(definition: Definition, setting: Setting) -> Fallback | None:
+    return None if definition.float32_range is None else setting.fallback
 
 
 def inputs_of(series: Sequence[Tensor], real: torch.dtype) -> Dtypes:
@@ -92,33 +107,53 @@ def _answer(value: Tensor, window: _Window, nan_is_a_value: bool) -> Tensor:
 def _reduction(
     definition: Definition, setting: Setting, outputs: Callable[[_Window, Place], Values], **more: Any
 ) -> Reduction:
+    def finish(view: Any, place: Place) -> Values:
+        return outputs(_opened(definition, view, place), place)
+
+    watched = definition.float32_range if setting.fallback else None
+    return _finished(summary_of(definition, setting), definition, setting, finish, watched=watched, **more)
+
+
+def _finished(
+    summary: Summary, definition: Definition, setting: Setting, finish: Callable[[Any, Place], Values], **more: Any
+) -> Reduction:
     def admits(inside: Tensor, values: Values) -> Tensor:
         if setting.propagate or definition.usable is None:
             return inside
         usable = definition.usable(values[: definition.series])
         return usable if setting.inputs[0].is_floating_point else inside  # Floats are NaN outside the series.
 
-    return Reduction(
-        summary_of(definition, setting),
-        setting.inputs,
-        setting.real,
-        setting.index,
-        admits,
-        lambda view, place: outputs(_opened(definition, view, place), place),
-        numbers=setting.numbers,
-        still=1 + _counts_nans(definition, setting),
-        **more,
-    )
+    still, dtypes = 1 + _counts_nans(definition, setting), (setting.inputs, setting.real, setting.index)
+    return Reduction(summary, *dtypes, admits, finish, numbers=setting.numbers, still=still, **more)
+
+
+def _fallback(
+    definition: Definition, setting: Setting, outputs: Callable[[_Window, Place], Values], count: int
+) -> Reduction:
+    """The `count` outputs in float64, for the windows that are out of range. For the others it gives its sides back."""
+    wide, safe = setting.in_float64, definition.float32_range
+    assert safe is not None
+
+    def finish(view: Pair, place: Place) -> Values:
+        pairs = zip(outputs(_opened(definition, view.main, place), place), place.sides, strict=True)
+        return [new.float().where(any_outside(view.extra, safe), old) for new, old in pairs]
+
+    summary = paired(summary_of(definition, wide), peaks(len(wide.inputs)))
+    return _finished(summary, definition, wide, finish, sides=(setting.real,) * count)
 
 
 def of_values(definitions: Sequence[Definition], setting: Setting, sample: Any = None) -> Reduction:
     """The outputs of definitions that differ only in their finish."""
+    first, fallback = definitions[0], _fallback_of(definitions[0], setting)
 
     def outputs(window: _Window, place: Place) -> Values:
         values = pytree.tree_leaves([each.finish(window.view, window.here) for each in definitions])
-        return [_answer(value, window, definitions[0].usable is None) for value in values]
+        return [_answer(value, window, first.usable is None) for value in values]
 
-    return _reduction(definitions[0], setting, outputs, sample=sample)
+    if fallback is not Fallback.IF_FLAGGED:
+        return _reduction(first, setting.in_float64 if fallback else setting, outputs, sample=sample)
+    again = _fallback(first, setting, outputs, sum(each.outputs for each in definitions))
+    return _reduction(first, setting, outputs, fallback=again)
 
 
 def grouped(definitions: Sequence[Definition], setting: Setting) -> tuple[tuple[Reduction, ...], list[int]]:
@@ -161,6 +196,7 @@ def _divided(definition: Definition, form: Divided, setting: Setting) -> TwoPass
     def finish(total: Tensor, place: Place) -> Values:
         return [total.where(place.own[1] > 0, 0)]
 
+    definition = definition._replace(summary=form.summary, counts=False, float32_range=None)
     sums = Summary(share, added, commutes=True)
     second = _over_holders(sums, (setting.real,) * 2, setting, finish, setting.inputs)
     return TwoPasses(_reduction(definition, setting, divisor), second, divisors=True)
@@ -180,15 +216,26 @@ def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> T
         gradients = added(gradients, list(direct)) if direct else gradients
         return _unless_missing(gradients, series, setting.propagate and form.takes_infinity)
 
-    definition = definition._replace(summary=form.summary or definition.summary)
+    safe = form.float32_range or definition.float32_range
+    definition = definition._replace(summary=form.summary or definition.summary, float32_range=safe)
     first = _reduction(definition, setting, terms, sides=(setting.real,) * definition.outputs)
-    planes = first.program("finish").dtypes
-    return TwoPasses(
-        first, _over_holders(form.sums, planes[: sizes[0]], setting, finish, setting.inputs + planes[sizes[0] :])
-    )
+    planes = first.outputs
+    second = _over_holders(form.sums, planes[: sizes[0]], setting, finish, setting.inputs + planes[sizes[0] :])
+    return TwoPasses(first, second)
 
 
-def gradient_of(definition: Definition, setting: Setting, of_queries: bool = False) -> Backward:
+def gradients_of(definition: Definition, setting: Setting, of_queries: bool = False) -> tuple[Backward, ...]:
+    """A form of the gradient, and then any fallback, which rewrites the whole gradient if the first raises its flag."""
+    fallback = _fallback_of(definition, setting)
+    settings = {
+        None: [setting],
+        Fallback.ALWAYS: [setting.in_float64],
+        Fallback.IF_FLAGGED: [setting, setting.in_float64],
+    }
+    return tuple([_gradient_of(definition, each, of_queries) for each in settings[fallback]])
+
+
+def _gradient_of(definition: Definition, setting: Setting, of_queries: bool) -> Backward:
     """The queries that hold a position are no range, so they have no form of two passes."""
     form = definition.gradient
     if of_queries and form is not Gradient.SELECTED:

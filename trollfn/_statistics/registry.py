@@ -2,15 +2,26 @@
 
 import torch
 
-from trollfn._statistics import drawdown, least_squares, pairs, selections, shape, spread, sums, weighted
+from trollfn._statistics import (
+    decay_linear,
+    drawdown,
+    least_squares,
+    means,
+    pairs,
+    selections,
+    shape,
+    spread,
+    sums,
+    weighted,
+)
 from trollfn._statistics.definitions import Definition
 
 STATISTICS = {
     "count": sums.COUNT,
     "sum": sums.SUM,
-    "mean": sums.MEAN,
+    "mean": means.MEAN,
     "prod": sums.PROD,
-    "decay_linear": sums.DECAY_LINEAR,
+    "decay_linear": decay_linear.DECAY_LINEAR,
     "var": spread.VAR,
     "std": spread.STD,
     "sem": spread.SEM,
@@ -35,6 +46,8 @@ STATISTICS = {
     "ffill": selections.FFILL,
     "max_drawdown": drawdown.MAX_DRAWDOWN,
     "relative_max_drawdown": drawdown.RELATIVE_MAX_DRAWDOWN,
+    "peak": drawdown.PEAK,
+    "drawdown_below_peaks": drawdown.BELOW_PEAKS,
 }
 WEIGHTED = {
     "sum": weighted.SUM,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from trollfn._statistics.arithmetic import correlation, nan_unless
+from trollfn._statistics.means import SHRINK, Extremes, unless_overflowed
 from trollfn._statistics.order import Numbers, Setting, answer_of, status_of
 from trollfn._trace.columns import (
     Column,
@@ -68,7 +69,9 @@ class _Middle:
     @property
     def mean(self) -> Tensor:
         is_kept = (slots_of(self.ordered) - 0.5 * (self.first + self.last)).abs() < 0.5 * self.size
-        return self.ordered.where(is_kept, 0).sum(0) / self.size  # type: ignore[no-any-return]
+        kept = self.ordered.where(is_kept, 0)
+        mean = unless_overflowed(kept.sum(0) / self.size, (kept * SHRINK).sum(0), self.size)
+        return Extremes(*self.ends).exact_if_equal(mean)
 
     @property
     def shares(self) -> Vector:

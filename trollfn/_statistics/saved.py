@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._statistics import joint, powers, selections, shape, sums
+from trollfn._statistics import joint, means, powers, selections, shape, sums
 from trollfn._statistics.arithmetic import is_summable, with_exponent
 from trollfn._statistics.counted import Counted
 from trollfn._statistics.definitions import Definition
+from trollfn._statistics.exponential_joint import FROM_INITIAL, FROM_PLAIN_MEAN
 from trollfn._statistics.least_squares import MODELS, PAIRWISE
+from trollfn._statistics.paired import Pair
 from trollfn._statistics.powers import Moments, Powers
+from trollfn._trace.intrinsics import is_finite, tidied
 from trollfn._trace.reductions import Reduction, Values
 
 LINKS = (
@@ -27,7 +30,9 @@ LINKS = (
 
 
 def links_of(name: str, series: int) -> tuple[str, ...]:
-    """A fit has more than the other statistics."""
+    """A fit has more than the other statistics. A mean keeps its link "flat" in a place that it does not use."""
+    if name in ("mean", FROM_INITIAL, FROM_PLAIN_MEAN):
+        return tuple(["flat" if each == "above 0" else each for each in LINKS])
     if name != PAIRWISE and name not in MODELS:
         return LINKS
     of_series = [f"{kind} {index}" for index in range(series) for kind in ("last", "above")]
@@ -86,6 +91,36 @@ def _resume_pair(saved: Saved, like: joint.Joint) -> joint.Joint:
     return joint.Joint.of([x, y], [xy + x.sums[0] * y.sums[0] / saved.count.clamp(min=1)])
 
 
+def _save_mean(state: means.Sums, saved: Saved) -> Saved:
+    """The sum and the anchor. If the sum is not finite, the mean takes the anchor's place."""
+    total = state.count * state.anchor + state.excess
+    fits = is_finite(total)
+    total, mean = total.where(fits, state.shrunk * (1 / means.SHRINK)), state.mean
+    return saved._replace(selected=state.anchor.detach().where(is_finite(total), mean), summary=[total])
+
+
+def _resume_mean(saved: Saved, like: means.Sums) -> means.Sums:
+    (total,), count, anchor = saved.summary, saved.count, saved.selected
+    is_summed = is_finite(total) | (anchor == 0)
+    excess = total - count * anchor
+    excess = tidied(excess, excess.where(total != count * anchor, 0))  # A fused multiply-add would not give 0.
+    shrunk = (total * means.SHRINK).where(is_summed, count * (anchor * means.SHRINK))
+    return means.Sums(count, anchor, excess.where(is_summed, 0), shrunk)
+
+
+def _save_weighted_mean(state: Pair, saved: Saved) -> Saved:
+    """The totals, and the value that all values have, or 0."""
+    totals, (low, high) = state
+    return saved._replace(selected=low.where((low == high) & is_finite(low), 0), summary=list(totals))
+
+
+def _resume_weighted_mean(saved: Saved, like: Pair) -> Pair:
+    totals, value = _filled(like.main, saved.summary), saved.selected.detach()
+    is_flat, has_weight = (value != 0) | (totals.weighted == 0), totals.weight != 0
+    low = value.where(is_flat, -math.inf).where(has_weight, math.inf)
+    return Pair(totals, means.Extremes(low, value.where(has_weight, -math.inf)))
+
+
 def _save_product(product: sums.Product, saved: Saved) -> Saved:
     """The power of two is set aside only if the product would leave the range."""
     others = with_exponent(product.factor, product.exponent)
@@ -132,6 +167,8 @@ _FORMS = {
         lambda saved, like: like._replace(filled=saved.size, fields=_filled(like.fields, saved.summary)),
     ),
     "count": _Form(lambda total, saved: saved._replace(count=total), lambda saved, like: saved.count),
+    "mean": _Form(_save_mean, _resume_mean),
+    "weighted mean": _Form(_save_weighted_mean, _resume_weighted_mean),
     "prod": _Form(_save_product, _resume_product),
     **dict.fromkeys(("var", "std", "sem", "zscore"), _of_moments(2)),
     "skew": _of_moments(3),

@@ -160,8 +160,9 @@ def _cubic(finish: Finish, central: Central, here: Here, grad: Tensor) -> tuple[
         by_deviation(moments, slopes.moments), -moments.residual, invert_power_of_two(sharpness)
     )
     cubic = polynomials.Cubic(moments.mean, sharpness * per_unit, tuple(each * (grad * per_unit) for each in in_z))
-    return zero_unless((value == value) & is_summable(cubic.scale), cubic), ()
+    # Each coefficient is about the scale over the count, so a window's worth of them needs less room than the scale.
+    return zero_unless((value == value) & is_summable(cubic.scale * 2.0**-6), cubic), ()
 
 
 _CUBIC = Polynomial(_cubic, polynomials.CUBICS, lambda cubic, x: [cubic.at(x)])
-SKEW, KURT = (of_moments(SHAPE, finish, _CUBIC) for finish in (_skew, _kurt))
+SKEW, KURT = (of_moments(SHAPE, finish, _CUBIC, None) for finish in (_skew, _kurt))

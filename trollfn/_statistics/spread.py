@@ -8,9 +8,11 @@ from torch import Tensor
 from trollfn._statistics import polynomials, powers
 from trollfn._statistics.arithmetic import is_spread, is_summable, nan_unless, total, zero_unless
 from trollfn._statistics.definitions import Definition, Finish, Here, Polynomial
+from trollfn._statistics.float32_range import SQUARES_FIT
 from trollfn._statistics.powers import Moments
 from trollfn._trace.derivatives import pulled_back
 from trollfn._trace.intrinsics import is_finite, is_zero, one_over, zero
+from trollfn._trace.program import SafeRange
 from trollfn._trace.reductions import Summary, Values
 
 SPREAD = Summary(
@@ -24,8 +26,12 @@ SPREAD = Summary(
 )
 
 
-def of_moments(summary: Summary, finish: Finish, gradient: Polynomial, series: int = 1) -> Definition:
-    return Definition(summary, finish, gradient, series, takes_nothing=True, counts=True, is_ieee=True)
+def of_moments(
+    summary: Summary, finish: Finish, gradient: Polynomial, safe: SafeRange | None, series: int = 1
+) -> Definition:
+    return Definition(
+        summary, finish, gradient, series, takes_nothing=True, counts=True, is_ieee=True, float32_range=safe
+    )
 
 
 def per_degree(here: Here) -> Tensor:
@@ -77,4 +83,4 @@ def _line(finish: Finish, moments: Moments, here: Here, grad: Tensor) -> tuple[p
 
 
 _LINE = Polynomial(_line, polynomials.LINES, lambda line, x: [line.at(x)])
-VAR, STD, SEM, ZSCORE = (of_moments(SPREAD, finish, _LINE) for finish in (_var, _std, _sem, _zscore))
+VAR, STD, SEM, ZSCORE = (of_moments(SPREAD, finish, _LINE, SQUARES_FIT) for finish in (_var, _std, _sem, _zscore))

@@ -1,27 +1,24 @@
-"""Statistics that add or multiply: count, sum, mean, prod and decay_linear."""
+"""Statistics that add or multiply: count, sum and prod."""
 
-import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from trollfn._statistics import polynomials
-from trollfn._statistics.arithmetic import added, is_summable, split_exponent, with_exponent, zero_unless
+from trollfn._statistics.arithmetic import added, is_summable, split_exponent, with_exponent
 from trollfn._statistics.definitions import Definition, Divided, Finish, Gradient, Here, Polynomial
-from trollfn._trace.intrinsics import divide_by, is_finite
+from trollfn._trace.intrinsics import is_finite
 from trollfn._trace.reductions import Summary, Values
 
 TOTAL = Summary(lambda x: x, added, empty=0, commutes=True)
 
 
-def _adding(finish: Finish, divisor: Finish) -> Definition:
-    return Definition(TOTAL, finish, Divided(divisor), takes_nothing=True, is_ieee=True)
-
-
-SUM = _adding(lambda total, here: total, lambda total, here: (total == total).to(total.dtype))
-MEAN = _adding(
-    lambda total, here: divide_by(total, here.count), lambda total, here: here.count.where(total == total, 0)
+SUM = Definition(
+    TOTAL,
+    lambda total, here: total,
+    Divided(lambda total, here: (total == total).to(total.dtype), TOTAL),
+    takes_nothing=True,
+    is_ieee=True,
 )
 _NOT_NAN = TOTAL._replace(lift=lambda x: torch.ones_like(x).where(x == x, 0))  # On a GPU a cast is slower here.
 COUNT = Definition(_NOT_NAN, SUM.finish, Gradient.ZERO, usable=None, takes_nothing=True)
@@ -71,64 +68,5 @@ PROD = Definition(
     _prod,
     Polynomial(_shares, Summary(_Shares, added, commutes=True), _share_at),
     takes_nothing=True,
-    is_ieee=True,
-)
-
-
-class _Ramp(NamedTuple):
-    """With p the oldest position: Σ x, Σ (i - p) and Σ (i - p) x. No weight is negative, so nothing cancels."""
-
-    count: Tensor  # type: ignore[assignment]
-    oldest: Tensor
-    total: Tensor
-    rises: Tensor
-    risen: Tensor
-
-
-def _rebased(ramp: _Ramp, oldest: Tensor) -> tuple[Tensor, Tensor]:
-    rise = (ramp.oldest - oldest).to(ramp.total.dtype)
-    return ramp.rises + rise * ramp.count, ramp.risen + rise * ramp.total
-
-
-def _ramp_of_one(x: Tensor, position: Tensor) -> _Ramp:
-    return _Ramp(torch.ones_like(x), position, x, torch.zeros_like(x), torch.zeros_like(x))
-
-
-def _merge_ramps(old: _Ramp, new: _Ramp) -> _Ramp:
-    oldest = torch.minimum(old.oldest, new.oldest)
-    moments = added(_rebased(old, oldest), _rebased(new, oldest))
-    return _Ramp(old.count + new.count, oldest, old.total + new.total, *moments)
-
-
-def _push_ramp(ramp: _Ramp, valid: Tensor, x: Tensor, position: Tensor) -> _Ramp:
-    one = _ramp_of_one(x.where(valid, 0), position)._replace(count=valid.to(x.dtype))
-    oldest = torch.where(valid, torch.minimum(ramp.oldest, position), ramp.oldest)
-    moments = added(_rebased(ramp, oldest), _rebased(one, oldest))
-    return _Ramp(ramp.count + one.count, oldest, ramp.total + one.total, *moments)
-
-
-def _weighed(ramp: _Ramp, here: Here) -> tuple[Tensor, Tensor]:
-    """Σ weight and Σ weight x, where a whole window's oldest position weighs 1."""
-    least = here.numbers.reach + (ramp.oldest - here.position).to(ramp.total.dtype)
-    return least * ramp.count + ramp.rises, least * ramp.total + ramp.risen
-
-
-def _decay_linear(ramp: _Ramp, here: Here) -> Tensor:
-    weight, weighted = _weighed(ramp, here)
-    return torch.where(is_finite(ramp.total), weighted * weight.rsqrt() * weight.rsqrt(), ramp.total)
-
-
-def _ramp_line(finish: Finish, ramp: _Ramp, here: Here, grad: Tensor) -> tuple[polynomials.Line, Values]:
-    slope = grad / _weighed(ramp, here)[0]
-    line = polynomials.Line(here.position, slope * here.numbers.reach, slope)
-    return zero_unless((ramp.count > 0) & (ramp.total == ramp.total), line), ()
-
-
-DECAY_LINEAR = Definition(
-    Summary(_ramp_of_one, _merge_ramps, empty=(0, math.inf, 0, 0, 0), commutes=True, placed=True, push=_push_ramp),
-    _decay_linear,
-    Polynomial(_ramp_line, polynomials.LINES, lambda line, x, position: [line.at(position)], takes_infinity=True),
-    takes_nothing=True,
-    counts=True,
     is_ieee=True,
 )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._statistics.arithmetic import nan_unless, zero_unless
+from trollfn._statistics.means import Extremes
 from trollfn._trace.intrinsics import divide_finite_by, is_finite
 from trollfn._trace.passes import Window
 from trollfn._trace.reductions import Values
@@ -80,6 +81,13 @@ class Differentiable(Unmerged):
         return []
 
 
+_HEADROOM = 2.0**-10  # Terms are scaled by this, so that millions of deviations of 1e35 add up in float32.
+
+
+def _mean_of(scaled_total: Tensor, count: Tensor) -> Tensor:
+    return divide_finite_by(scaled_total, count) * (1 / _HEADROOM)
+
+
 class Mad(Differentiable):
     def counts(self, x: Tensor) -> Tensor:
         return is_finite(x)
@@ -87,15 +95,15 @@ class Mad(Differentiable):
     def _centre(self, window: Window) -> tuple[Status, Tensor, Tensor, Tensor]:
         """The count, and the mean as an anchor and an offset. A whole number on the mean then deviates by exactly 0."""
         x, one = self._opened(window)
-        count, total = window.count_and_totals(one, x)
+        count, total = window.count_and_totals(one, x * _HEADROOM)
         status, count = self._status(window, count).within(count > 0), count.clamp(min=1)
-        anchor = divide_finite_by(total, count).detach()
-        return status, count, anchor, divide_finite_by(window.totals((x - anchor) * one)[0], count)
+        anchor = _mean_of(total, count).detach()
+        return status, count, anchor, _mean_of(window.totals((x - anchor) * (one * _HEADROOM))[0], count)
 
     def value(self, window: Window) -> Values:
         (x, one), (status, count, anchor, offset) = self._opened(window), self._centre(window)
-        (distance,) = window.totals(((x - anchor) - offset).abs() * one)
-        return [status.answer(divide_finite_by(distance, count), window.fill_value)]
+        (distance,) = window.totals(((x - anchor) - offset).abs() * (one * _HEADROOM))
+        return [status.answer(_mean_of(distance, count), window.fill_value)]
 
     def coefficients(self, window: Window) -> Values:
         status, count, anchor, offset = self._centre(window)
@@ -134,7 +142,10 @@ class Weighted(Differentiable):
         return status.within(weights[0] != 0), total / divisor, divisor
 
     def value(self, window: Window) -> Values:
+        """A mean's side is the window's `means.common_value`."""
         status, value, _ = self._value(window)
+        for common in window.sides:
+            value = Extremes(common, common).exact_if_equal(value)
         return [status.answer(value, window.fill_value)]
 
     def coefficients(self, window: Window) -> Values:

@@ -10,11 +10,16 @@ from torch.utils import _pytree as pytree
 from trollfn._statistics import powers
 from trollfn._statistics.arithmetic import added, all_finite, is_summable, nan_unless, zero_unless
 from trollfn._statistics.definitions import Definition, Finish, Here, Polynomial
+from trollfn._statistics.float32_range import SQUARES_FIT
 from trollfn._statistics.joint import WEIGHTED, CoMoments, Weighed, usable_weight
+from trollfn._statistics.means import EXTREMES, Extremes
+from trollfn._statistics.paired import Pair, paired
 from trollfn._statistics.polynomials import LINES, Line
 from trollfn._statistics.quadrics import quadric_gradient
+from trollfn._statistics.spread import of_moments
 from trollfn._trace.intrinsics import is_finite
-from trollfn._trace.reductions import Summary, Values
+from trollfn._trace.program import SafeRange
+from trollfn._trace.reductions import Summary, Values, choose
 
 
 class _Totals(NamedTuple):
@@ -47,20 +52,34 @@ def _by_weight_and_value(line: Line, weight: Tensor, x: Tensor) -> Values:
     return [each.where(is_finite(each), 0) for each in (line.at(x), line.slope * weight)]
 
 
-def _adding(finish: Finish, terms: Callable[..., tuple[Line, Values]], summary: Summary) -> Definition:
-    gradient = Polynomial(terms, LINES, _by_weight_and_value, summary=summary)
-    return Definition(_TOTALS, finish, gradient, series=2, takes_nothing=True, is_ieee=True)
+def _mean(pair: Pair, here: Here) -> Tensor:
+    totals, extremes = pair
+    return Extremes.exact_if_equal(extremes, totals.weighted / totals.weight)
 
 
-SUM = _adding(lambda totals, here: totals.weighted, _line_of_sum, _TOTALS)
-MEAN = _adding(lambda totals, here: totals.weighted / totals.weight, _line_of_mean, _ABOUT_THE_MEAN)
+def _extremes_of_one(weight: Tensor, x: Tensor) -> Extremes:
+    """A value of no weight takes no part in the mean."""
+    return choose(weight > 0, EXTREMES.lift(x), EXTREMES.empty)  # type: ignore[no-any-return]
+
+
+def _adding(summary: Summary, finish: Finish, terms: Callable[..., tuple[Line, Values]], of: Summary) -> Definition:
+    gradient = Polynomial(terms, LINES, _by_weight_and_value, summary=of)
+    return Definition(summary, finish, gradient, series=2, takes_nothing=True, is_ieee=True)
+
+
+SUM = _adding(_TOTALS, lambda totals, here: totals.weighted, _line_of_sum, _TOTALS)
+MEAN = _adding(
+    paired(_TOTALS, EXTREMES._replace(lift=_extremes_of_one)), _mean, _line_of_mean, _ABOUT_THE_MEAN
+)._replace(float32_range=SafeRange(2.0**-60, 2.0**46))
 
 
 def of_weighed(finish: Finish, summary: Summary, series: int, outputs: int) -> Definition:
     """`series` counts any weights."""
     weighted = summary is WEIGHTED
+    # A weight is a third factor beside two differences, which narrows the range.
+    safe = SafeRange(2.0**-28, 2.0**32) if weighted else SQUARES_FIT
     gradient = quadric_gradient(series - weighted, weighted)
-    return Definition(summary, finish, gradient, series, takes_nothing=True, counts=True, is_ieee=True, outputs=outputs)
+    return of_moments(summary, finish, gradient, safe, series)._replace(outputs=outputs)
 
 
 def _unbiased(view: Weighed, ddof: Tensor) -> CoMoments:

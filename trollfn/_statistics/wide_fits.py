@@ -5,6 +5,7 @@ Its co-moments come from the statistic `PAIRWISE`, with `ABSENT` as the fill val
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,9 +23,15 @@ def is_wide(name: str, series: int) -> bool:
     return name in MODELS and series > 1 + MOST_FUSED
 
 
-def paired(series: Sequence[Tensor], shared: Sequence[Tensor], propagate: bool, real: torch.dtype) -> list[Tensor]:
+def for_pairs(options: Any, device: torch.device) -> Any:
+    """From a fit's `Windows` or `Decay`. Co-moments can leave float32's range where the fit does not."""
+    labels = {name: each.unsqueeze(-2) for name, each in options._asdict().items() if isinstance(each, Tensor)}
+    return options._replace(fill_value=ABSENT, acc_dtype=widest(device), **labels)
+
+
+def paired(series: Sequence[Tensor], shared: Sequence[Tensor], propagate: bool) -> list[Tensor]:
     """The `shared` tensors, and then each pair's two sides. The pairs lie along a new dimension, just before time."""
-    both = torch.stack(list(series), -2).to(real)
+    both = torch.stack(list(series), -2).to(widest(series[0].device))
     both = both if propagate else both.where(is_finite(both).all(-2, keepdim=True), math.nan)
     sides = [both.index_select(-2, each) for each in torch.tril_indices(len(series), len(series), device=both.device)]
     return [*(each.unsqueeze(-2).expand_as(sides[0]) for each in shared), *sides]

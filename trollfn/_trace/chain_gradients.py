@@ -57,12 +57,19 @@ def resumable(chain: Chain, real: torch.dtype) -> tuple[Chain, Program]:
     return marking, simplified(tape.program((*program.groups, "links"), results))
 
 
-def derived(chain: Chain, inputs: Sequence[torch.dtype], wanted: Sequence[int], real: torch.dtype) -> TwoChains:
-    """By the `wanted` ones of its `inputs`. Both chains start with all of those."""
+def derived(
+    chain: Chain, inputs: Sequence[torch.dtype], count: int, wanted: Sequence[int], real: torch.dtype
+) -> TwoChains:
+    """By the `wanted` ones of its `inputs`. Both chains start with all of those.
+
+    It has `count` outputs. Any further results are watched, and follow the gradients too.
+    """
     program, tape = chain.program, Tape(real)
     notes = _links_before(program, Step("constant", torch.int32, detail=1))  # The 1 tells a step from the padding.
-    dtypes = [*inputs, *notes.dtypes, *program.dtypes]
+    dtypes = [*inputs, *notes.dtypes, *program.dtypes[:count]]
     given, edge = tape.arguments("inputs", dtypes), len(inputs) + len(notes.results)
+
+    watched: list[Any] = []
 
     def outputs(*moving: Any) -> list[Any]:
         values = dict(enumerate(given)) | dict(zip(wanted, moving, strict=True))
@@ -71,11 +78,13 @@ def derived(chain: Chain, inputs: Sequence[torch.dtype], wanted: Sequence[int], 
             group, index = step.detail
             return values[index] if group == "inputs" else tape.record("argument", step.dtype, detail=step.detail)
 
-        return tape.replay(program, argument)
+        results = tape.replay(program, argument)
+        watched.extend(results[count:])
+        return results[:count]
 
     cotangents = [each.where(given[len(inputs)] != 0, 0) for each in given[edge:]]
     gradients = pulled_back(outputs, [given[index] for index in wanted], cotangents)[1]
-    both_ways, backward = tape.program(program.groups, gradients), Tape(real)
+    both_ways, backward = tape.program(program.groups, [*gradients, *watched]), Tape(real)
     noted = dict(zip(levels(program), backward.arguments("inputs", dtypes)[len(inputs) + 1 : edge], strict=True))
     second = simplified(backward.program(program.groups, _rewritten(both_ways, backward, noted)))
     return TwoChains(Chain(notes), Chain(second, reverse=True, padding=0.0), cotangent_is_early=False)

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from trollfn._trace.program import Program, Step, needed
+from trollfn._trace.program import Program, SafeRange, Step, needed
 
 LINKS = ("link", "tally")
+# A chain may have more results than a call has outputs. An engine that works in float32 raises the call's flag if one of
+# those is neither 0 nor in this range.
+WATCHED = SafeRange(2.0**-43, 2.0**125)
 
 
 class Link(NamedTuple):
@@ -124,9 +127,9 @@ class InParts:
 class Chain:
     """A program of the groups "inputs" and "numbers". Off the ends of the series, float inputs hold `padding`.
 
-    over_parts: a way to find where each part of a long series starts in one pass, in which every link starts at 1.
-        It takes each link's factor over a part, and then each one's offset, and gives where each really ends.
-        The first link is a tally, and so its factor is 0 just where the part has a cut.
+    over_parts: a way to find where each part of a long series starts in one pass, in which tallies start at 0 and
+        other links at 1. It takes each link's factor over a part, and then each one's offset, and gives where each
+        really ends. The first link is a tally, and so its factor is 0 just where the part has a cut.
     """
 
     program: Program

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -87,6 +88,19 @@ class Program:
         for step in self.steps:
             values.append(visit(step, [values[index] for index in step.operands]))
         return [values[index] for index in self.results]
+
+
+class SafeRange(NamedTuple):
+    """The magnitudes for which some float32 arithmetic neither overflows nor underflows. Both ends are powers of two."""
+
+    least: float
+    most: float
+
+    @property
+    def doubled_bits(self) -> tuple[int, int]:
+        """The bits of each end as a float32, shifted left by one so that the sign drops out."""
+        least, most = struct.unpack("2I", struct.pack("2f", self.least, self.most))
+        return 2 * least, 2 * most
 
 
 def needed(steps: Sequence[Step], roots: Iterable[int]) -> list[int]:

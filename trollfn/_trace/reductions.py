@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from trollfn._records import compilable
 from trollfn._trace.derivatives import pulled_back
-from trollfn._trace.program import Program, as_constant
+from trollfn._trace.program import Program, SafeRange, as_constant
 from trollfn._trace.symbols import Tape, trace, tracing
 
 Values = Sequence[Tensor]
@@ -85,6 +85,8 @@ class Reduction:
 
     admits(inside, values): whether a position is valid. Outside the series its floats hold `padding`.
     finish(view, place): the outputs. If None, they are the state's fields.
+    watched: an engine raises the call's flag if it reads a finite, nonzero input outside this range.
+    fallback: what has to run if it has. Its sides are this reduction's outputs, which it rewrites.
     still: how many of the first fields have no derivative.
     sample: any state, for its structure and dtypes. By default `lift` is traced for one.
     """
@@ -103,10 +105,13 @@ class Reduction:
         padding: float = float("nan"),
         still: int = 0,
         sample: Any = None,
+        watched: SafeRange | None = None,
+        fallback: "Reduction | None" = None,
     ) -> None:
         self.summary, self.inputs, self.real, self.index = summary, inputs, real, index
         self.sides, self.numbers, self.padding, self.still = sides, numbers, padding, still
         self.keeps_state, self.is_traced = finish is None, sample is None
+        self.watched, self.fallback = watched, fallback
         self._admits, self._finish = admits, finish
         self._values = (*inputs, index) if summary.placed else inputs
         if sample is None:
@@ -121,6 +126,10 @@ class Reduction:
 
     def has(self, hint: str) -> bool:
         return getattr(self.summary, hint) is not None
+
+    @property
+    def outputs(self) -> Dtypes:
+        return self.program("finish").dtypes
 
     @property
     def moving_fields(self) -> list[int]:
@@ -143,27 +152,33 @@ class Reduction:
         return self._of_states
 
     def of_folds(self, has_older: bool) -> "Reduction":
-        """The same outputs from stored states. Its sides are any one older state, the series, and the position."""
+        """The same outputs from stored states.
+
+        Its sides are any one older state, the series, the position, and then this reduction's own.
+        """
         older = self.fields * has_older
+        edge = len(older) + len(self.inputs)
 
         def finish(state: Any, place: Place) -> Values:
-            fields, (*own, position) = self._flat(state), place.sides[len(older) :]
+            fields, own, (position, *rest) = self._flat(state), place.sides[len(older) : edge], place.sides[edge:]
             fields = self.merge(place.sides[: len(older)], fields, place.numbers) if older else fields
-            return self.finish(fields, own, (), [position], place.numbers)
+            return self.finish(fields, own, rest, [position], place.numbers)
 
-        summary, sides = self.of_states.summary, (*older, *self.inputs, self.index)
+        summary, sides = self.of_states.summary, (*older, *self.inputs, self.index, *self.sides)
         more: dict[str, Any] = {"sides": sides, "numbers": self.numbers, "still": self.still}
         return Reduction(summary, self.fields, self.real, self.index, finish=finish, **more)
 
     def with_least_beside(self) -> "Reduction":
-        """With one side, which takes the place of the first number."""
+        """With one more side in front, which takes the place of the first number."""
 
         def finish(view: Any, place: Place) -> Values:
             assert self._finish is not None
-            return self._finish(view, place._replace(sides=(), numbers=[*place.sides, *place.numbers[1:]]))
+            return self._finish(
+                view, place._replace(sides=place.sides[1:], numbers=[place.sides[0], *place.numbers[1:]])
+            )
 
         other = copy.copy(self)
-        other.sides, other._finish, other._programs = (self.real,), finish, {}
+        other.sides, other._finish, other._programs = (self.real, *self.sides), finish, {}
         return other
 
     @property

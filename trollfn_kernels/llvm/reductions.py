@@ -41,8 +41,12 @@ def _as_cover(queries: Queries) -> Cover:
     return Cover(anywhere, 0, queries.places)
 
 
-def answer(outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Numbers) -> None:
-    reduce_ranges(reduction, outputs, inputs, queries.sides, _as_cover(queries), numbers[: reduction.numbers])
+def answer(
+    outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Numbers, sides: Group = ()
+) -> None:
+    reduce_ranges(
+        reduction, outputs, inputs, [*queries.sides, *sides], _as_cover(queries), numbers[: reduction.numbers]
+    )
 
 
 def add_answers_gradients(
@@ -59,7 +63,7 @@ def add_answers_gradients(
 def _two_passes(
     outputs: Group, form: TwoPasses, cotangents: Group, inputs: Group, cover: Cover, holders: Cover, numbers: Numbers
 ) -> None:
-    dtypes, count = form.first.program("finish_both").dtypes, len(form.second.inputs)
+    dtypes, count = form.first.outputs, len(form.second.inputs)
     groups = outputs, cotangents, inputs, cover.limits, holders.limits
     for results, grads, series, covered, held in in_pieces(groups, sum(each.itemsize for each in dtypes)):
         planes = [scratch_like(results[0], dtype) for dtype in dtypes]

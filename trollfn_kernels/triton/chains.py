@@ -76,9 +76,9 @@ def _plan_gradients(both: TwoChains, acc_dtype: torch.dtype, *groups: Group) -> 
 
 
 def write(
-    outputs: Group, chain: Chain, inputs: Group, cuts: Group, acc_dtype: torch.dtype, numbers: Sequence[float]
+    outputs: Group, chain: Chain, inputs: Group, cuts: Group, real: torch.dtype, numbers: Sequence[float]
 ) -> None:
-    plans.run(functools.partial(_plan, chain, acc_dtype), (outputs, inputs, cuts), chain, numbers)
+    plans.run(functools.partial(_plan, chain, real), (outputs, inputs, cuts), chain, numbers)
 
 
 def write_gradients(

@@ -18,6 +18,7 @@ def counting_kernel(
     inputs: tl.tuple,
     counters: tl.tuple,
     places: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -28,7 +29,7 @@ def counting_kernel(
     TILE: tl.constexpr,
 ) -> None:
     LANES: tl.constexpr = TILE.lanes
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     lane, start = registers.unvectorised(tiles.lane_of_thread(TILE)), part * stretch
     stop, least = tl.minimum(start + stretch, length), tiles.load_one(inputs[1], place, lane, True, TILE)
     ids = tiles.load_one(inputs[0], place, start + lane, start + lane < stop, TILE)

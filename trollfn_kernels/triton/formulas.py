@@ -40,6 +40,7 @@ def formula_of(reduction: Reduction) -> Formula:
         padding=reduction.padding,
         role="states" if is_of_states else "values" if reduction.still else "gradient",
         outputs=len(reduction.fields if reduction.keeps_state else programs["finish"].results),
+        watched=reduction.watched and reduction.watched.doubled_bits,
         numbers=_numbers_in(programs.values()),
         numbers_unfinished=_numbers_in(program for name, program in programs.items() if name not in finishes),
         fold=fold,

@@ -33,6 +33,7 @@ def lag_kernel(
     outputs: tl.tuple,
     inputs: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -44,7 +45,7 @@ def lag_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """The compiler drops the reads that the program ignores."""
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, start = tiles.decoded(encoded), part * part_length
     stop = tl.minimum(start + part_length, length)
     while start < stop:

@@ -31,6 +31,7 @@ class Launch(NamedTuple):
 
     The kernel takes a tuple of operands for each group; so many of the call's run-time `numbers`, unless that is None;
     the arguments of `tiles.locate`; `arguments`; and the tile. A thread has at most `registers` registers.
+    A kernel that `watches` its inputs takes one more group, which holds the call's flag if it has one.
     """
 
     kernel: Any
@@ -40,6 +41,7 @@ class Launch(NamedTuple):
     arguments: tuple[object, ...]
     numbers: int | None = None
     registers: int | None = None
+    watches: bool = False
 
     @property
     def outputs(self) -> Group:

@@ -29,6 +29,7 @@ def neighbours_kernel(
     times: tl.tuple,
     segments: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -38,7 +39,7 @@ def neighbours_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """Without times it writes the cuts. With them it writes OF_GAP, and sets the second output at any disorder."""
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     at = registers.unvectorised(tiles.positions_of(part * TILE.span, TILE)[0])
     inside, is_cut = at < length, tiles.filled(0, tl.int1, TILE)
     if len(segments) > 0:

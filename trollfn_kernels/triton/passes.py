@@ -290,6 +290,7 @@ def passes_kernel(
     weights: tl.tuple,
     limits: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -305,7 +306,7 @@ def passes_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """It has `count` outputs, and each part has `slots` steps of `by_weights`."""
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, operands = tiles.decoded(encoded), (values, weights, by_weights, part * slots)
     before, after, slots = before.to(TILE.index), after.to(TILE.index), slots.to(TILE.index)
     tile = skipped + part * part_tiles

@@ -1,5 +1,6 @@
 """Carrying out plans. Planning a launch takes longer than many kernels do, so each kind of call is planned once."""
 
+import contextvars
 import dataclasses
 import functools
 import math
@@ -14,10 +15,22 @@ from torch import Tensor
 from trollfn import _replays as replays
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.launching import COMPILE_OPTIONS, Group, Launch, Plan, Zeroed, coalesce, regrouped
+from trollfn_kernels.triton.printing import conditional
 from trollfn_kernels.triton.static import Tile
 
 _ALIGNMENT = 16  # bytes: Triton specialises a kernel on it
 _DRESS = 2**48 + 3
+_CONDITIONAL_PROGRAMS = 2048  # enough to fill a card, and few enough to start in a few microseconds
+
+
+class Flag(NamedTuple):
+    """One int32 on the device. Kernels that watch their inputs may raise it, or else all run only if it is raised."""
+
+    tensor: Tensor
+    is_condition: bool
+
+
+FLAG: contextvars.ContextVar[Flag | None] = contextvars.ContextVar("flag", default=None)  # of the plans that are run
 
 
 class _Operand(NamedTuple):
@@ -57,6 +70,7 @@ def _is_for_nvidia(kernel: Any) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _variant(
     kernel: Any,
+    is_conditional: bool,
     registers: int | None,
     constants: Hashable,
     device: int,
@@ -70,17 +84,21 @@ def _variant(
     tiles_wide = cdiv(width, tile.series)
     bands = cdiv(tiles_wide, 32) if tile.across else tiles_wide
     band = cdiv(tiles_wide, bands)
-    grid, place = (band * bands * parts * math.prod(outer), 1, 1), (outer, width, band if tile.across else None, parts)
+    programs = band * bands * parts * math.prod(outer)
+    place = (programs if is_conditional else None, outer, width, band if tile.across else None, parts)
+    if is_conditional:
+        kernel, programs = conditional(kernel, len(groups) - 1), min(programs, _CONDITIONAL_PROGRAMS)
     limit = {"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {}
-    return _Variant(kernel, {"num_warps": tile.warps, **COMPILE_OPTIONS, **limit}, grid, layouts, place)
+    return _Variant(kernel, {"num_warps": tile.warps, **COMPILE_OPTIONS, **limit}, (programs, 1, 1), layouts, place)
 
 
-def _step(launch: Launch, operands: list[_Operand], tensors: Sequence[Tensor]) -> _Step:
+def _step(launch: Launch, is_conditional: bool, operands: list[_Operand], tensors: Sequence[Tensor]) -> _Step:
     """Scratch tensors are aligned."""
     views = [view for group in launch.groups for view in group]
     addresses = [(tensors[number].data_ptr() if number < len(tensors) else 0) + offset for number, offset in operands]
     described = [(view.stride(), view.dtype, at % _ALIGNMENT) for view, at in zip(views, addresses, strict=True)]
     settings = (
+        is_conditional,
         launch.registers,
         launch.arguments,
         tensors[0].get_device(),
@@ -94,14 +112,20 @@ def _step(launch: Launch, operands: list[_Operand], tensors: Sequence[Tensor]) -
     return _Step(variant, regrouped(placed, *launch.groups), launch.numbers, arguments, [], [])
 
 
-def _steps(plan: Callable[..., Plan], groups: Sequence[Group], tensors: Sequence[Tensor]) -> list[_Step]:
+def _steps(
+    plan: Callable[..., Plan], groups: Sequence[Group], tensors: Sequence[Tensor], is_conditional: bool
+) -> list[_Step]:
+    """The `tensors` are those of the groups, and then any flag."""
     stand_ins = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device="meta") for each in tensors]
     numbers = {each.untyped_storage(): number for number, each in enumerate(stand_ins)}
-    steps, zeroed, last_users = [], set(), {}
+    steps, zeroed, last_users, flags = [], set(), {}, stand_ins[sum(map(len, groups)) :]
     for item in plan(*regrouped(stand_ins, *groups)):
         if isinstance(item, Zeroed):
             zeroed.add(item.tensor.untyped_storage())
             continue
+        flag = [each.expand(item.outputs[0].shape) for each in flags]
+        more = [[] if is_conditional else flag] * item.watches + [flag] * is_conditional
+        item = item._replace(groups=[*item.groups, *more])
         operands, allocates = [], []
         for view in (view for group in item.groups for view in group):
             if (storage := view.untyped_storage()) not in numbers:
@@ -109,7 +133,7 @@ def _steps(plan: Callable[..., Plan], groups: Sequence[Group], tensors: Sequence
                 numbers[storage] = len(numbers)
             operands.append(_Operand(numbers[storage], int(view.storage_offset()) * view.itemsize))
             last_users[numbers[storage]] = len(steps)
-        steps.append(_step(item, operands, tensors)._replace(allocates=allocates))
+        steps.append(_step(item, is_conditional, operands, tensors)._replace(allocates=allocates))
     for number, user in last_users.items():
         if number >= len(tensors):
             steps[user].frees.append(number)
@@ -169,12 +193,14 @@ def _carry_out(steps: list[_Step], encoded: tuple[Any, ...], tensors: Group) -> 
 def run(plan: Callable[..., Plan], groups: Sequence[Group], settings: Hashable, numbers: Sequence[float] = ()) -> None:
     """Launch what `plan(*groups)` yields. The tensors have one shape, and `settings` are all else it depends on."""
     encoded = _encoded(struct.pack("d" * len(numbers), *numbers))
-    tensors = [tensor for group in groups for tensor in group]
+    flag = FLAG.get()
+    tensors = [tensor for group in groups for tensor in group] + ([flag.tensor] if flag else [])
+    is_conditional = flag is not None and flag.is_condition
     first, device = tensors[0], tensors[0].get_device()
     described = tuple([(each.stride(), each.dtype, each.data_ptr() % _ALIGNMENT) for each in tensors])
-    steps = remembered(device, first.shape, tuple(map(len, groups)), described, settings)
+    steps = remembered(device, first.shape, tuple(map(len, groups)), described, settings, is_conditional)
     if not steps:
         with torch.cuda.device(device):
-            steps[:] = _steps(plan, groups, tensors)
+            steps[:] = _steps(plan, groups, tensors, is_conditional)
     replays.record(replays.Recorded(functools.partial(_carry_out, steps, encoded), tensors))
     _carry_out(steps, encoded, tensors)

@@ -5,6 +5,7 @@ The text is made of this file's table and of numbers. No name that a user chose 
 
 import functools
 import hashlib
+import inspect
 import linecache
 from typing import Any
 
@@ -90,15 +91,41 @@ def _source_of(program: Program, exact: bool) -> str:
     return f"({', '.join(program.groups)}):\n" + "".join(f"    {line}\n" for line in lines)
 
 
+def _defined(name: str, source: str, scope: dict[str, Any]) -> Any:
+    """Triton finds a function's text through `linecache`, and tells functions apart by name."""
+    text, file, scope = f"def {name}{source}", f"<{name}>", {**scope, "__name__": __name__, "tl": tl}
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    exec(compile(text, file, "exec"), scope)
+    return scope[name]
+
+
 @functools.cache
 def _compiled(source: str) -> Jitted:
-    """Triton finds a function's text through `linecache`, and tells functions apart by name."""
     name = f"formula_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-    text, file = f"def {name}{source}", f"<{name}>"
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-    scope: dict[str, Any] = {**vars(instructions), "__name__": __name__, "tl": tl}
-    exec(compile(text, file, "exec"), scope)
-    return triton.jit(scope[name])  # type: ignore[no-any-return]
+    return triton.jit(_defined(name, source, vars(instructions)))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def conditional(kernel: Any, groups: int) -> Any:
+    """`kernel`, with a flag as one more group of operands after its `groups`. Unless that is set, it returns at once.
+
+    Starting a program for each tile would take nearly as long as the work. So a few programs share the tiles, and the
+    argument `program` is the number of those.
+    """
+    annotations = inspect.get_annotations(kernel.fn)
+    names = [name for name in annotations if name != "return"]
+    declared = [f"{name}: tl.constexpr" if annotations[name] is tl.constexpr else name for name in names]
+    source = f"""({", ".join([*declared[:groups], "condition", *declared[groups:]])}):
+    if tl.load(condition[0][0]) != 0:
+        count, program = program, tl.program_id(0)
+        while program < count:
+            kernel({", ".join(names)})
+            program += tl.num_programs(0)
+"""
+    varying = ["program", *getattr(kernel, "do_not_specialize", ())]  # Triton's interpreter has no such list.
+    return triton.jit(
+        _defined(f"conditional_{kernel.fn.__name__}", source, {"kernel": kernel}), do_not_specialize=varying
+    )
 
 
 def printed(program: Program, exact: bool = False) -> Jitted:

@@ -59,10 +59,12 @@ def write_folds(planes: Group, reduction: Reduction, inputs: Group, folds: Folds
     plans.run(plan, (inputs, planes), (reduction, folds, planes[0].shape), numbers)
 
 
-def answer(outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Sequence[float]) -> None:
+def answer(
+    outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Sequence[float], sides: Group = ()
+) -> None:
     plan = functools.partial(answer_queries, formula_of(reduction), queries.longest)
     settings = (answer_queries, reduction, queries.longest, queries.own.shape)
-    plans.run(plan, (inputs, outputs, queries.sides, queries.places), settings, numbers)
+    plans.run(plan, (inputs, outputs, [*queries.sides, *sides], queries.places), settings, numbers)
 
 
 def add_answers_gradients(
@@ -92,7 +94,7 @@ def _two_passes(form: TwoPasses, cover: Cover, holders: Cover, *groups: Group) -
         yield from _reduce(cover.within(covered), first, [divisor], inputs, ())
         yield from _reduce(holders.within(held), second, outputs, [grad, divisor], ())
         return
-    dtypes, count = form.first.program("finish").dtypes, len(form.second.inputs)
+    dtypes, count = form.first.outputs, len(form.second.inputs)
     for grads, series, results, covered, held in in_pieces(
         groups, len(dtypes) * real.itemsize / grad.element_size() / 2
     ):

@@ -28,6 +28,7 @@ def search_kernel(
     steps: tl.tuple,
     queries: tl.tuple,
     flags: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -39,7 +40,7 @@ def search_kernel(
     WALK: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     start, last = part * WALK * TILE.span, length.to(TILE.index) - 1
     stop, guess = tl.minimum(start + WALK * TILE.span, count), start + tiles.lane_of_thread(TILE)
     while start < stop:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import triton.language as tl
 
+from trollfn._trace.chains import WATCHED
 from trollfn._trace.reductions import is_centred
 
 Jitted = Callable[..., Any]
@@ -89,6 +90,7 @@ class Formula(Static):
     """A `Reduction`, printed. Without a `finish`, its outputs are the state's fields.
 
     role: whether it takes in "values", a "gradient", or stored "states".
+    watched: the `doubled_bits` of the range that its inputs are watched for, if they are.
     numbers: how many of the call's run-time numbers it reads.
     segmented: the last input numbers the segments, and a state's last field is the greatest number that it has
         met. The state holds that segment's values alone, whatever the order in which they came.
@@ -111,6 +113,7 @@ class Formula(Static):
     padding: float
     role: str
     outputs: int
+    watched: tuple[int, int] | None
     numbers: int
     numbers_unfinished: int
     segmented: bool = False
@@ -219,6 +222,7 @@ class Recurrence(Static):
     lags: for each input, how many steps back it is read. Empty for none.
     details: the printed chain. Without one, the body gets its inputs padded, and in the accumulator's dtype.
     segmented: one more input, which the body does not get, is nonzero where a segment starts. No link crosses there.
+    watched: the range of any results that follow the outputs.
     by_parts(): a way to do the work of all dry runs after the first in one.
     """
 
@@ -231,6 +235,7 @@ class Recurrence(Static):
     numbers: int = 0
     details: Stages | Runs | None = None
     segmented: bool = False
+    watched: tuple[int, int] = WATCHED.doubled_bits
     by_parts: Callable[[], "ByParts"] | None = dataclasses.field(default=None, compare=False)
 
     @property

@@ -22,14 +22,17 @@ class Place(NamedTuple):
 
 
 @triton.jit
-def locate(outer_sizes: tl.tuple, width: tl.tensor, band: tl.tensor, parts: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
+def locate(
+    program: tl.tensor, outer_sizes: tl.tuple, width: tl.tensor, band: tl.tensor, parts: tl.tensor, TILE: tl.constexpr
+) -> tl.tuple:
     """This program's series, and which of their `parts` stretches of time it takes.
 
     Programs are numbered so that those which run together are close in memory: first over a band of
     neighbouring series, then over time. A band of None is one tile wide.
+    A `program` of None is the one that is running.
     """
     band = 1 if band is None else band
-    rest = tl.program_id(0)
+    rest = tl.program_id(0) if program is None else program
     group = rest % band
     rest = rest // band
     part = rest % parts

@@ -35,6 +35,7 @@ def walk_kernel(
     inputs: tl.tuple,
     starts: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -44,7 +45,7 @@ def walk_kernel(
     TILE: tl.constexpr,
 ) -> None:
     WIDTH: tl.constexpr = WALK.width
-    place, _ = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, _ = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, first = tiles.decoded(encoded), tiles.filled(0, tl.int32, TILE)
     always, carried = first == 0, []
     for index in tl.static_range(len(starts) * WIDTH):

@@ -34,6 +34,7 @@ def whole_kernel(
     grads: tl.tuple,
     limits: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -50,7 +51,7 @@ def whole_kernel(
     """It has `count` outputs. With `grads`, it adds a gradient to the output."""
     SLOTS: tl.constexpr = WHOLE.slots
     PADDING: tl.constexpr = WHOLE.padding
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers = tiles.decoded(encoded)
     start = skip + part * part_length
     stop = tl.minimum(start + part_length, count)

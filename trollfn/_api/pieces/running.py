@@ -11,6 +11,7 @@ from trollfn._api import bad_times, decays, fits, frames, framing, own
 from trollfn._api.pieces import positions
 from trollfn._api.pieces.memory import Expanding, Memory, Options
 from trollfn._api.series import Series, name_of
+from trollfn._ops import drawdown
 from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
 from trollfn._ops.statistics import is_count
 from trollfn._ops.times import elapsed_op
@@ -43,12 +44,19 @@ def expanding(function: str, named: dict[str, Tensor], options: Options, memory:
     if exact is not None:  # No integer is missing. Under "omit", the least or greatest would pass for an empty window.
         windows = windows._replace(propagate=True)
 
-    def op(inputs: Sequence[Tensor], carried: Sequence[Tensor], windows: Windows) -> Any:
-        return continue_expanding_op(inputs[0], inputs[1] if len(inputs) > 1 else None, carried, names, windows)
-
     dtype = torch.promote_types(series.x.dtype, torch.float32) if counts else series.x.dtype
-    statistic = Expanding(lambda: summing_of(values, names, windows), op, len(names), dtype)
-    results = [series.restored(each, 1, counts) for each in memory.expanding(statistic, values, windows)]
+
+    def continued(names: list[str], values: Sequence[Tensor], windows: Windows) -> Sequence[Tensor]:
+        def op(inputs: Sequence[Tensor], carried: Sequence[Tensor], windows: Windows) -> Any:
+            return continue_expanding_op(inputs[0], inputs[1] if len(inputs) > 1 else None, carried, names, windows)
+
+        statistic = Expanding(lambda: summing_of(values, names, windows), op, len(names), dtype)
+        return memory.expanding(statistic, values, windows)
+
+    if name == drawdown.NAME:  # Both passes start from the same state, and the second leaves the next one.
+        peaks = continued(["peak"], values, windows._replace(min_periods=0))
+        names, values = ["drawdown_below_peaks"], [*values, *peaks]
+    results = [series.restored(each, 1, counts) for each in continued(names, values, windows)]
     if counts and named["x"].requires_grad:  # It has a gradient of zero, as one call's has.
         results[0] = results[0] + series.restored(series.x[..., :0].sum(-1, keepdim=True))
     return frames.Regression(*results) if name == "linregress" else results[0]
@@ -59,11 +67,6 @@ def _model(function: str, options: Options) -> tuple[str, float]:
     if function.endswith("_ols"):
         return fits.asked(function, options["intercept"], options["ridge"], options.get("stderr", False))
     return name_of(function), options.get("eps", 0.0)
-
-
-def _for_pairs(options: Any) -> Any:
-    segments = None if options.segments is None else options.segments.unsqueeze(-2)
-    return options._replace(fill_value=wide_fits.ABSENT, segments=segments)
 
 
 def _fitted(pairwise: Sequence[Tensor], name: str, options: Windows | Decay, dtype: torch.dtype) -> list[Tensor]:
@@ -97,8 +100,8 @@ def expanding_joint(function: str, named: dict[str, Tensor], options: Options, m
     if not wide_fits.is_wide(name, size):
         count = count_of_outputs(name, size - 1) if name in MODELS else 4 if name == "linregress" else 1
         return _assembled(name, results(name, inputs, windows, count), series)
-    pairs = wide_fits.paired(inputs[has_weights:], inputs[:has_weights], windows.propagate, series.acc_dtype)
-    pairwise = results(PAIRWISE, pairs, _for_pairs(windows), count_of_outputs(PAIRWISE, 1))
+    pairs = wide_fits.paired(inputs[has_weights:], inputs[:has_weights], windows.propagate)
+    pairwise = results(PAIRWISE, pairs, wide_fits.for_pairs(windows, series.x.device), count_of_outputs(PAIRWISE, 1))
     return _assembled(name, _fitted(pairwise, name, windows, series.x.dtype), series)
 
 
@@ -120,7 +123,8 @@ def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, mem
     times = times.to(torch.uint64) if is_unsigned else times
     elapsed = elapsed_op(*series.but(times=times, segments=decay.segments).clocks(), function, -1)
     halved = decays.halvings(elapsed[..., 1:], halflife)
-    halved = memory.since_last_value(halved, series) if decays.saves_up_gaps(decay) else halved
+    if decays.saves_up_gaps(decay):
+        halved = memory.since_last_value(halved, decays.missing_without_a_decay(series, halflife))
     alpha = decays.alpha_after(halved, halflife)
     bad = bad_times.either(series.bad_times, bad_times.out_of_order(times, decay.segments))
     # An alpha out of range leaves NaN in the state, so later pieces do not build on this one.
@@ -142,6 +146,8 @@ def exponential(function: str, named: dict[str, Tensor], options: Options, memor
     name, series = (name, series) if initial is None else decays.started(initial, series)
     if not wide_fits.is_wide(name, len(named)):
         return _assembled(name, memory.exponential(name, series, alpha, decay), series)
-    pairs = series.but(tensors=wide_fits.paired(series.tensors, (), False, series.acc_dtype))
-    pairwise = memory.exponential(PAIRWISE, pairs, None if alpha is None else alpha.unsqueeze(-2), _for_pairs(decay))
+    pairs = series.but(tensors=wide_fits.paired(series.tensors, (), False))
+    pairwise = memory.exponential(
+        PAIRWISE, pairs, None if alpha is None else alpha.unsqueeze(-2), wide_fits.for_pairs(decay, series.x.device)
+    )
     return _assembled(name, _fitted(pairwise, name, decay, series.x.dtype), series)

@@ -9,11 +9,13 @@ from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.engines import states
 from trollfn_kernels.triton.launching import Group, Launch, Plan, scratch_like
 from trollfn_kernels.triton.static import Formula
+from trollfn_kernels.triton.watching import watch_run
 
 
 @triton.jit
 def of_each_run(
     inputs: tl.tuple,
+    flags: tl.tuple,
     place: tiles.Place,
     start: tl.tensor,
     stop: tl.tensor,
@@ -21,14 +23,19 @@ def of_each_run(
     FORMULA: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    return states.fold(states.items_from(inputs, place, start, stop, numbers, FORMULA, TILE), numbers, False, FORMULA)
+    fetched = tiles.fetch_all(inputs, place, start, stop, FORMULA.padding, TILE)
+    run = tiles.unpack_all(fetched, inputs, start, stop, None, FORMULA.padding, TILE)
+    watch_run(flags, run, FORMULA)
+    return states.fold(states.read(run, numbers, FORMULA, TILE), numbers, False, FORMULA)
 
 
 @triton.jit(do_not_specialize=["width", "band", "parts", "origin", "stride", "size", "length"])
 def fold_kernel(
     planes: tl.tuple,
     inputs: tl.tuple,
+    flags: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -41,13 +48,13 @@ def fold_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """A program takes one stretch. Only its last lane ends with the whole of that."""
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, lane = tiles.decoded(encoded), tiles.lane_of_thread(TILE)
     first = origin.to(TILE.index) + part * stride.to(TILE.index)
     start, stop = tl.maximum(first, 0), tl.minimum(first + size.to(TILE.index), length.to(TILE.index))
     state = states.empty(FORMULA, TILE)
     while start < stop:
-        total = of_each_run(inputs, place, start, stop, numbers, FORMULA, TILE)
+        total = of_each_run(inputs, flags, place, start, stop, numbers, FORMULA, TILE)
         if TILE.lanes > 1:
             distance = 1
             while distance < TILE.lanes:
@@ -63,7 +70,9 @@ def fold_kernel(
 def runs_kernel(
     planes: tl.tuple,
     inputs: tl.tuple,
+    flags: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -73,11 +82,11 @@ def runs_kernel(
     WALK: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     first = part * WALK * TILE.lanes
     stop = tl.minimum(first + WALK * TILE.lanes, tl.cdiv(length, TILE.run))
     while first < stop:
-        total = of_each_run(inputs, place, first * TILE.run, length, tiles.decoded(encoded), FORMULA, TILE)
+        total = of_each_run(inputs, flags, place, first * TILE.run, length, tiles.decoded(encoded), FORMULA, TILE)
         number = first + tiles.lane_of_thread(TILE)
         for field in tl.static_range(len(planes)):
             tiles.store_one(planes[field], place, number, total[field], number < stop, TILE)
@@ -90,11 +99,11 @@ def of_runs(formula: Formula, inputs: Group, planes: Group, size: int) -> Launch
     steps = max(size, 8 if formula.role == "states" else tuning.run_length("scan", formula))
     tile = tuning.tile_for(scratch_like(planes[0], formula.real, length), formula.real, steps, size, formula.index)
     parts, arguments = cdiv(length, tuning.RANGE_WALK * tile.span), (length, summary, tuning.RANGE_WALK)
-    return Launch(runs_kernel, tile, parts, (planes, inputs), arguments, summary.numbers)
+    return Launch(runs_kernel, tile, parts, (planes, inputs), arguments, summary.numbers, watches=True)
 
 
 def fold_stretches(formula: Formula, folds: Folds, inputs: Group, planes: Group) -> Plan:
     stretch, summary = scratch_like(planes[0], formula.real, max(folds.size, 2)), formula.unfinished
     tile = tuning.fold_tile(stretch, formula)
     arguments = *folds, inputs[0].shape[-1], summary
-    yield Launch(fold_kernel, tile, planes[0].shape[-1], (planes, inputs), arguments, summary.numbers)
+    yield Launch(fold_kernel, tile, planes[0].shape[-1], (planes, inputs), arguments, summary.numbers, watches=True)

@@ -73,6 +73,7 @@ def answer_kernel(
     queries: tl.tuple,
     nodes: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -87,7 +88,7 @@ def answer_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """`length` outputs from `steps` inputs, whose tree has so many `levels` in planes of this `size`."""
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, start = tiles.decoded(encoded), part * WALK * TILE.span
     stop = tl.minimum(start + WALK * TILE.span, length)
     while start < stop:
@@ -110,7 +111,9 @@ def answer_kernel(
 def tree_kernel(
     nodes: tl.tuple,
     inputs: tl.tuple,
+    flags: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -124,12 +127,12 @@ def tree_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """A thread makes one node of this `level`, a leaf if there are inputs. The lanes then join theirs, upward."""
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, lane, first = tiles.decoded(encoded), tiles.lane_of_thread(TILE), part * WALK * TILE.lanes
     stop = tl.minimum(first + WALK * TILE.lanes, size >> level + 1)
     while first < stop:
         if len(inputs) > 0:
-            state = folds.of_each_run(inputs, place, first * TILE.run, length, numbers, FORMULA, TILE)
+            state = folds.of_each_run(inputs, flags, place, first * TILE.run, length, numbers, FORMULA, TILE)
         else:
             child = size - (size >> level - 1) + 2 * (first + lane)
             older, newer = [states.load(nodes, place, at, size, FORMULA, TILE) for at in (child, child + 1)]
@@ -167,7 +170,9 @@ def tree_over(formula: Formula, inputs: Group, bits: int, longest: int) -> Gener
     while level < levels:
         arguments = (tree.size, level, levels, length, summary, tuning.RANGE_WALK)
         parts = cdiv(leaves >> level, tuning.RANGE_WALK * tile.lanes)
-        yield Launch(tree_kernel, tile, parts, (tree.nodes, () if level else inputs), arguments, summary.numbers)
+        yield Launch(
+            tree_kernel, tile, parts, (tree.nodes, () if level else inputs), arguments, summary.numbers, watches=True
+        )
         level += tile.lanes.bit_length()
     return tree
 

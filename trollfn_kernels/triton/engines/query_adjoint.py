@@ -26,6 +26,7 @@ def pull_query_kernel(
     asked: tl.tuple,
     nodes: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -40,7 +41,7 @@ def pull_query_kernel(
     TILE: tl.constexpr,
 ) -> None:
     FORMULA: tl.constexpr = ADJOINT.formula
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, query = tiles.decoded(encoded), registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
     exists = query < length
     low, high, own = queries.asked(asked, place, query, exists, steps, TILE)
@@ -77,6 +78,7 @@ def pull_level_kernel(
     by_nodes: tl.tuple,
     nodes: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -87,7 +89,7 @@ def pull_level_kernel(
     TILE: tl.constexpr,
 ) -> None:
     FORMULA: tl.constexpr = ADJOINT.formula
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     node = registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
     exists, child = node < size >> level + 1, size - (size >> level - 1) + 2 * node
     by_node = [tiles.load_one(each, place, size - (size >> level) + node, exists, TILE) for each in by_nodes]

@@ -75,6 +75,7 @@ def pull_range_kernel(
     bounds: tl.tuple,
     middles: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -87,7 +88,7 @@ def pull_range_kernel(
 ) -> None:
     """With no bounds, range t is block t, and `grads` are its state's. With no middles, no range holds a block."""
     FORMULA: tl.constexpr = ADJOINT.formula
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, position = tiles.decoded(encoded), registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
     exists, state = position < length, states.empty(FORMULA, TILE)
     cotangent = [tiles.load_one(grad, place, position, exists, TILE) for grad in grads]

@@ -28,6 +28,7 @@ def range_kernel(
     bounds: tl.tuple,
     middles: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -38,7 +39,7 @@ def range_kernel(
     BITS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers = tiles.decoded(encoded)
     start = part * part_length
     stop = tl.minimum(start + part_length, length)
@@ -64,6 +65,7 @@ def range_kernel(
 def coarsen_kernel(
     coarse: tl.tuple,
     bounds: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -73,7 +75,7 @@ def coarsen_kernel(
     TILE: tl.constexpr,
 ) -> None:
     """List each range's whole blocks under their sum. Threads that write to one place write the same."""
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     position = registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
     exists = position < length
     low, high = [tiles.load_one(bound, place, position, exists, TILE) for bound in bounds]

@@ -24,6 +24,7 @@ from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.engines.scan import tiles_per_part
 from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, scratch
 from trollfn_kernels.triton.static import Recurrence, Tile
+from trollfn_kernels.triton.watching import watch
 
 _EVERY_LEVEL = -1
 
@@ -78,7 +79,7 @@ def advance(
         end, factor, offset = tiles.from_lane([ends, factor, offset], last, TILE)
     else:
         end = factor * unless(factor == 0, y, SELF) + offset
-    y, before, after = y.to(TILE.acc), [], []
+    y, before, after = y.to(b[0].dtype), [], []
     for k in tl.static_range(len(TILE.steps)):
         before = before + [unless(cuts[k], y, SELF)]
         y = (before[k] if a is None else a[k] * before[k]) + b[k]
@@ -165,7 +166,9 @@ def recurrence_kernel(
     inputs: tl.tuple,
     starts: tl.tuple,
     marks: tl.tuple,
+    flags: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -179,10 +182,10 @@ def recurrence_kernel(
 ) -> None:
     """`starts` holds each link's value at the end of each part. A dry run outputs the maps of level DRY instead.
 
-    A dry run with no `starts` has a negative level. It starts every link at 1, and outputs all their maps.
+    A dry run with no `starts` has a negative level. It starts as `Chain.over_parts` says, and outputs all maps.
     The body gets the `marks` of its run. Unless APART is None, the outputs are marks, so many steps apart.
     """
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers = tiles.decoded(encoded)
     lane = tiles.lane_of_thread(TILE)
     zero = tiles.filled(0, tl.float64, TILE)
@@ -193,7 +196,7 @@ def recurrence_kernel(
             previous = part + lane * 0 + (1 if SELF.reverse else -1)
             y = tiles.load_one(starts[link], place, previous, tiles.within(previous, parts), TILE)
         elif DRY is not None:
-            y += 1
+            y += 0 if SELF.details.tallies[link] else 1
         carries = carries + [[y, zero + 1, zero]]
     begin = part * part_tiles * TILE.span
     count = tl.minimum(part_tiles, tl.cdiv(length - begin, TILE.span)).to(tl.int32)
@@ -218,6 +221,12 @@ def recurrence_kernel(
         elif DRY is None:
             for index in tl.static_range(len(outputs)):
                 tiles.store(outputs[index], place, start, length, _in_order(results[index], SELF, TILE), TILE)
+            if len(results) > len(outputs):
+                sizes = []
+                for index in tl.static_range(len(outputs), len(results)):
+                    sizes = sizes + results[index]
+                LIMITS: tl.constexpr = SELF.watched
+                watch(flags, sizes, LIMITS, False)
         tile += ONWARD
         count -= 1
     if DRY is not None:
@@ -328,7 +337,7 @@ def walk(
     def launch(which: Recurrence, results: Group, starts: Group, dry: int | None) -> Launch:
         arguments = (part_tiles, length, which, dry, apart if dry is None else None)
         groups, limit = (results, inputs, starts, marks), registers if dry is None else None
-        return Launch(recurrence_kernel, tile, parts, groups, arguments, which.numbers, limit)
+        return Launch(recurrence_kernel, tile, parts, groups, arguments, which.numbers, limit, watches=True)
 
     ends: Group = ()
     if parts > 1 and over_parts:

@@ -14,6 +14,7 @@ from trollfn_kernels.triton import tiles, tuning
 from trollfn_kernels.triton.engines import states
 from trollfn_kernels.triton.launching import Group, Launch, Plan, scratch_like
 from trollfn_kernels.triton.static import Formula, Tile
+from trollfn_kernels.triton.watching import watch_run
 
 _LONGEST_CARRY = 64  # in tiles
 
@@ -24,7 +25,9 @@ def scan_kernel(
     inputs: tl.tuple,
     sides: tl.tuple,
     carries: tl.tuple,
+    flags: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -39,7 +42,7 @@ def scan_kernel(
 ) -> None:
     """With TOTALS, the outputs are each part's final state, and the parts begin at `origin` unless it is None."""
     BACK: tl.constexpr = 1 if REVERSE else -1
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers = tiles.decoded(encoded)
     lane = tiles.lane_of_thread(TILE)
     part_of_lane = part + lane * 0
@@ -54,6 +57,7 @@ def scan_kernel(
         fetched = tiles.fetch_all(inputs, place, start, length, FORMULA.padding, TILE)
         fetched_sides = tiles.fetch_all(sides, place, start, length, 0.0, TILE)
         run = tiles.unpack_all(fetched, inputs, start, length, None, FORMULA.padding, TILE)
+        watch_run(flags, run, FORMULA)
         items = states.read(tiles.backwards(run, TILE) if REVERSE else run, numbers, FORMULA, TILE)
         scanned = states.fold(items, numbers, REVERSE, FORMULA)
         before = carry
@@ -90,7 +94,13 @@ def totals(formula: Formula, inputs: Group, like: Tensor, tile: Tile, part_tiles
     parts = cdiv(length - origin, part_tiles * tile.span)
     arguments = (part_tiles, origin or None, length, summary, False, True)
     return Launch(
-        scan_kernel, tile, parts, (state_planes(formula, like, parts), inputs, (), ()), arguments, summary.numbers
+        scan_kernel,
+        tile,
+        parts,
+        (state_planes(formula, like, parts), inputs, (), ()),
+        arguments,
+        summary.numbers,
+        watches=True,
     )
 
 
@@ -116,4 +126,6 @@ def scan(formula: Formula, outputs: Group, inputs: Group, sides: Group, reverse:
     arguments = (part_tiles, None, length, formula, reverse, False)
     is_plain = formula.role == "values" and not (sides or formula.segmented)
     registers = tuning.walking_registers("scan", formula.words) if is_plain else None
-    yield Launch(scan_kernel, tile, parts, (outputs, inputs, sides, carries), arguments, formula.numbers, registers)
+    yield Launch(
+        scan_kernel, tile, parts, (outputs, inputs, sides, carries), arguments, formula.numbers, registers, watches=True
+    )

@@ -14,6 +14,7 @@ from trollfn_kernels.triton.launching import Group, Launch, Plan
 def scatter_kernel(
     totals: tl.tuple,
     inputs: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -21,7 +22,7 @@ def scatter_kernel(
     length: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     start = part * TILE.span
     fetched = tiles.fetch_all(inputs, place, start, length, 0.0, TILE)
     run = tiles.unpack_all(fetched, inputs, start, length, None, 0.0, TILE)

@@ -158,6 +158,7 @@ def short_kernel(
     outputs: tl.tuple,
     inputs: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -171,7 +172,7 @@ def short_kernel(
     NET: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, reach = tiles.decoded(encoded), [before, after, length]
     start = skip + part * part_length
     stop = tl.minimum(start + part_length, length)

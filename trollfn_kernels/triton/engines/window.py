@@ -22,6 +22,7 @@ from trollfn_kernels.triton.arithmetic import choose
 from trollfn_kernels.triton.engines import scan, states
 from trollfn_kernels.triton.launching import Group, Launch, Plan, Zeroed, in_pieces
 from trollfn_kernels.triton.static import Formula, Formulas, Tile, together
+from trollfn_kernels.triton.watching import watch_run
 
 
 @triton.jit
@@ -137,7 +138,9 @@ def window_kernel(
     inputs: tl.tuple,
     sides: tl.tuple,
     middles: tl.tuple,
+    flags: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -162,7 +165,7 @@ def window_kernel(
     series `later` and steps `further`.
     """
     PADDING: tl.constexpr = FORMULAS.each[0].padding
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     if skipped is not None:
         part, parts = part + skipped, parts + skipped
     start, numbers = part * TILE.span, tiles.decoded(encoded)
@@ -194,6 +197,8 @@ def window_kernel(
         tiles.unpack_all(beside, sides, start, length, None, 0.0, TILE),
     ]
     for index in tl.static_range(len(FORMULAS.each)):
+        # The outputs' own steps are all the steps, unless some tiles are skipped.
+        watch_run(flags, runs[3] if skipped is None else runs[0] + runs[1] + runs[2], FORMULAS.each[index])
         _answer(runs, [outputs, middles], place, part, parts, lanes, length, numbers, FORMULAS, index, AHEAD, TILE)
 
 
@@ -233,7 +238,7 @@ def reduce_windows(
     def launch(*groups: Group) -> Launch:
         parts = cdiv(length, tile.span) - skipped
         registers = tuning.most_registers(formulas, len(inputs), lanes is not None)
-        return Launch(window_kernel, tile, parts, groups, arguments, formulas.numbers, registers)
+        return Launch(window_kernel, tile, parts, groups, arguments, formulas.numbers, registers, watches=True)
 
     if window < 2 * tile.span:
         yield launch(outputs, inputs, sides, ())

@@ -52,6 +52,7 @@ def totals_kernel(
     totals: tl.tuple,
     inputs: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -62,7 +63,7 @@ def totals_kernel(
     TILE: tl.constexpr,
 ) -> None:
     FORMULA: tl.constexpr = ADJOINT.formula
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, run = tiles.decoded(encoded), part * TILE.lanes + tiles.lane_of_thread(TILE)
     items = _items(inputs, place, part * TILE.span, length, None, numbers, FORMULA, TILE)
     total = adjoints.running(states.empty(FORMULA, TILE), items, numbers, False, ADJOINT)[TILE.run]
@@ -78,6 +79,7 @@ def pull_kernel(
     inputs: tl.tuple,
     middles: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -91,7 +93,7 @@ def pull_kernel(
 ) -> None:
     """`shares` are the gradients by the head, the tail and the rest, all at the head's place. A lead of None is 0."""
     FORMULA: tl.constexpr = ADJOINT.formula
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, run = tiles.decoded(encoded), part * TILE.lanes + tiles.lane_of_thread(TILE)
     start, window = part * TILE.span, window.to(TILE.index)
     wanted = [(window & (TILE.run - 1)) >= TILE.run - k for k in TILE.steps]
@@ -136,6 +138,7 @@ def collect_kernel(
     by_totals: tl.tuple,
     inputs: tl.tuple,
     encoded: tl.tuple,
+    program: tl.tensor,
     outer_sizes: tl.tuple,
     width: tl.tensor,
     band: tl.tensor,
@@ -148,7 +151,7 @@ def collect_kernel(
 ) -> None:
     FORMULA: tl.constexpr = ADJOINT.formula
     COUNT: tl.constexpr = len(outputs)
-    place, part = tiles.locate(outer_sizes, width, band, parts, TILE)
+    place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, run = tiles.decoded(encoded), part * TILE.lanes + tiles.lane_of_thread(TILE)
     start, window, slots = part * TILE.span, window.to(TILE.index), runs.to(TILE.index) * TILE.run
     as_head = _values(shares[:COUNT], place, start, slots, TILE)

@@ -1,0 +1,46 @@
+"""Which windows hold values too large or too small for float32 arithmetic.
+
+The squares of values near 1e-25 vanish in float32, and those near 1e25 overflow. Working in float64 throughout would
+take twice as long. So a kernel works in float32, and raises a flag if it reads such a value. Only then does a second
+kernel run, in float64, and replace the outputs of the windows concerned. The others keep their bits, and so locality.
+"""
+
+import enum
+import functools
+import math
+import operator
+
+from torch import Tensor
+
+from trollfn._trace.intrinsics import greater_of
+from trollfn._trace.program import SafeRange
+from trollfn._trace.reductions import Summary, Values
+
+# Floats of these sizes differ by at least 2^-62, and float32 holds a sum of 2^32 squares of their differences.
+SQUARES_FIT = SafeRange(2.0**-38, 2.0**46)
+
+
+class Fallback(enum.Enum):
+    """How a call gets to float64."""
+
+    IF_FLAGGED = "after float32, if that has raised its flag"
+    ALWAYS = "from the start"
+
+
+def any_of(conditions: Values) -> Tensor:
+    return functools.reduce(operator.or_, conditions)
+
+
+def peaks(count: int) -> Summary:
+    """The largest magnitude of each of the first `count` series."""
+    return Summary(
+        lambda *values: [each.detach().abs() for each in values[:count]],
+        lambda old, new: [greater_of(a, b) for a, b in zip(old, new, strict=True)],
+        empty=[0] * count,
+        commutes=True,
+    )
+
+
+def any_outside(sizes: Values, safe: SafeRange) -> Tensor:
+    """Of magnitudes. Zero, infinity and NaN behave alike in every dtype, and so do not count."""
+    return any_of([((each > 0) & (each < safe.least)) | ((each > safe.most) & (each < math.inf)) for each in sizes])
