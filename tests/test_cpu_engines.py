@@ -146,8 +146,8 @@ from trollfn_kernels.llvm import launching, machine
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 (target, instruction), texts = tests.ELSEWHERE[{name!r}], []
 def assembled(target, functions):
-    module, its_machine = machine.optimised(target, functions)
-    texts.append(its_machine.emit_assembly(module))
+    with machine.optimised(target, functions) as (module, its_machine):
+        texts.append(its_machine.emit_assembly(module))
     return machine.Code([1] * len(functions), None)
 machine.host, machine.compiled, launching._Launch.run = lambda: target, assembled, lambda *arguments: None
 for call in tests.CALLS.values():

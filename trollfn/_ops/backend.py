@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 import torch
 
+from trollfn._forks import IMPORTING
+
 Backend = Literal["triton", "llvm", "tensor"]
 _SWITCH = "TROLLFN_BACKEND"
 
@@ -20,9 +22,10 @@ def _warn(obstacle: str, error: Exception) -> None:
 @functools.cache
 def _triton_works(device: torch.device) -> bool:
     try:
-        from trollfn_kernels.triton import probe
+        with IMPORTING:  # Triton imports more of itself while it compiles.
+            from trollfn_kernels.triton import probe
 
-        probe.compile_for(device)
+            probe.compile_for(device)
     except Exception as error:  # A missing driver, compiler or cache folder each raises a type of its own.
         cause = "is not installed" if isinstance(error, ImportError) else f"cannot compile for {device}"
         _warn(f"Triton {cause}", error)
@@ -33,7 +36,8 @@ def _triton_works(device: torch.device) -> bool:
 @functools.cache
 def _llvm_works() -> bool:
     try:
-        from trollfn_kernels.llvm import machine
+        with IMPORTING:
+            from trollfn_kernels.llvm import machine
 
         machine.probe()
     except Exception as error:  # Its library may not load, or the system may forbid executable memory.
@@ -75,7 +79,8 @@ def backend_of(tensor: torch.Tensor) -> Backend:
 @functools.cache
 def engines(backend: Backend, module: str) -> Any:
     """A module of a compiled backend, which is loaded on first use."""
-    return importlib.import_module(f"trollfn_kernels.{backend}.{module}")
+    with IMPORTING:
+        return importlib.import_module(f"trollfn_kernels.{backend}.{module}")
 
 
 def may_use_kernels(tensor: torch.Tensor) -> bool:

@@ -128,6 +128,15 @@ class Function(Lines):
         """Add one to a counter that threads share, and give its value before."""
         return self.value(f"atomicrmw add {self._pointer(counter)}, i64 1 monotonic", torch.int64)
 
+    def load_latest(self, address: Value) -> Value:
+        """An int64 that another thread may change, so LLVM must read it from memory every time."""
+        return self.value(f"load volatile i64, {self._pointer(address)}, align 8", torch.int64)
+
+    def return_if(self, condition: Value) -> None:
+        label = len(self.lines)
+        self.lines += [f"br {condition}, label %leave{label}, label %stay{label}"]
+        self.lines += [f"leave{label}:", "ret void", f"stay{label}:"]
+
     def call_at(self, address: int, *arguments: Like) -> None:
         """Another such function, which has been compiled."""
         listed = ", ".join(str(self.integer(each)) for each in arguments)

@@ -1,6 +1,9 @@
 """Writing a kernel: a function that takes *tasks* from a shared counter until none is left.
 
 Its operands are tensors of one shape, with time last. `launching` packs what it reads here.
+
+A launch is cancelled by setting its number of tasks to 0. A kernel checks that number between tasks, and inside every
+loop whose length grows with the series or the window. Write such a loop with `long_range` or `cancellable`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +16,7 @@ from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm import formats
 from trollfn_kernels.llvm.functions import Array, Function, Table, Variable, Variables
 from trollfn_kernels.llvm.machine import Target
-from trollfn_kernels.llvm.values import Value
+from trollfn_kernels.llvm.values import Like, Value
 
 CACHE_LINE = 64
 
@@ -83,7 +86,7 @@ class Kernel(Function):
         layout, call, self._counter, self._scratch = self.arguments
         self.target, self.scratch_bytes = target, 0
         self._layout, words, addresses = (Array(self, each, torch.int64) for each in (layout, call, self._counter + 8))
-        self._tasks, self.spare = words[0], self._scratch + words[1]
+        self._tasks_address, self.spare = call, self._scratch + words[1]
         self.settings = settings(*(words[2 + index] for index in range(len(settings._fields))))
         given = Array(self, call + 8 * (2 + len(settings._fields)), torch.float64)
         self.numbers, self._last_number = [given[index] for index in range(numbers)], given.from_row(numbers - 1)
@@ -112,9 +115,21 @@ class Kernel(Function):
     def array(self, rows: int, dtype: torch.dtype, lanes: int = 0) -> Array:
         return Array(self, self.reserve(rows * Table.bytes_of_row([dtype], lanes)), dtype, lanes)
 
+    def return_if_cancelled(self) -> None:
+        """The kernel returns at once, so it never reads scratch that it has left half written."""
+        self.return_if(self.load_latest(self._tasks_address).eq(0))
+
+    def cancellable(self, loop: Iterator[Value]) -> Iterator[Value]:
+        for index in loop:
+            self.return_if_cancelled()
+            yield index
+
+    def long_range(self, start: Like, stop: Like, step: Like = 1) -> Iterator[Value]:
+        return self.cancellable(self.range(start, stop, step))
+
     def tasks(self) -> Iterator[Value]:
         task = Variable(self, self.take_ticket(self._counter))
-        with self.as_long_as(lambda: task.value < self._tasks):
+        with self.as_long_as(lambda: task.value < self.load_latest(self._tasks_address)):
             yield task.value
             task.value = self.take_ticket(self._counter)
 

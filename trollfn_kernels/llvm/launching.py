@@ -21,6 +21,9 @@ from trollfn_kernels.llvm.memory import Group
 
 TASKS = 64  # Enough to keep the cores of a large machine evenly busy.
 WORTH_A_THREAD = 2**16  # elements of a cheap statistic: they take about as long as waking one does
+# A launch is long if each thread has so many of those elements. They take milliseconds, which hides the cost of handing
+# the launch to another thread. The costliest statistics still get through that many in about a second.
+LONG = 2**23
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)  # A call through it releases the GIL.
 
 
@@ -60,26 +63,31 @@ class _Launch(NamedTuple):
     layout: bytes
     settings: bytes
     most_threads: int
+    cost: int  # in elements of a cheap statistic
     spare: int
 
     def run(self, tensors: Group) -> None:
-        kernel, layout, settings, most_threads, spare = self
+        kernel, layout, settings, most_threads, cost, spare = self
         # The counter of tasks comes first. A launch may leave out a last buffer that it does not use.
         addresses = (ctypes.c_int64 * (len(tensors) + 2))(0, *[each.data_ptr() for each in tensors])
-        if most_threads <= 1:
+        if most_threads <= 1 and cost < LONG:
             own = memory.scratch(kernel.scratch_bytes + spare)
             kernel.call(layout, settings, addresses, own.data_ptr())
             return
         for each in tensors[: kernel.outputs]:
             memory.ask_for_huge_pages(each)
-        count = min(torch.get_num_threads(), most_threads)
+        count = max(1, min(torch.get_num_threads(), most_threads))
         theirs = [memory.scratch(kernel.scratch_bytes + spare) for _ in range(count)]
+        shared = (ctypes.c_int64 * (len(settings) // 8)).from_buffer_copy(settings)
 
-        # A helper holds the tensors too, in case the caller is interrupted.
+        # A helper holds the tensors too, in case a second interrupt ends the caller's wait for it.
         def work(thread: int, held: Group = tensors) -> None:
-            kernel.call(layout, settings, addresses, theirs[thread].data_ptr())
+            kernel.call(layout, shared, addresses, theirs[thread].data_ptr())
 
-        threads.together(work, count)
+        def cancel() -> None:
+            shared[0] = 0  # This is the number of tasks, which a running kernel keeps reading.
+
+        threads.together(work, count, cancel, is_long=cost >= LONG * count)
 
 
 def launch(
@@ -97,6 +105,7 @@ def launch(
     first = tensors[0]
     layout = _layout(first.shape, *[(each.stride(), each.itemsize) for each in tensors])
     words = struct.pack(f"{2 + len(settings)}q{len(numbers)}d", tasks, kernel.scratch_bytes, *settings, *numbers)
-    run = _Launch(kernel, layout, words, min(tasks, int(first.numel() * effort) // WORTH_A_THREAD), spare).run
+    cost = int(first.numel() * effort)
+    run = _Launch(kernel, layout, words, min(tasks, cost // WORTH_A_THREAD), cost, spare).run
     replays.record(replays.Recorded(run, [*tensors, *buffers]))
     run([*tensors, *buffers])

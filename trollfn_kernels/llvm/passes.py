@@ -61,7 +61,7 @@ class _Stage:
 
     def fill(self, rows: Sequence[Row], start: Value, stop: Value) -> None:
         code, length = self.code, self.code.settings.length
-        for first in code.range(start, stop, code.lanes):
+        for first in code.long_range(start, stop, code.lanes):
             positions = first + code.iota()
             read = [row.load_run(positions.clamp(0, length - 1)) for row in rows]
             values = _padded(self.form, positions.indexes(length), read)
@@ -106,7 +106,7 @@ class _Windows:
         """Blocks begin at the same slots for every output, so that its neighbours have no say in how it is rounded."""
         code, zeros = self.code, [self.code.filled(0, dtype) for dtype in each.terms.dtypes]
         totals = Variables(code, zeros)
-        for start in code.range(self.first & -BLOCK, self.stop, BLOCK):
+        for start in code.long_range(self.first & -BLOCK, self.stop, BLOCK):
             block = Variables(code, zeros)
             for slot in code.range(start.at_least(self.first), (start + BLOCK).at_most(self.stop)):
                 block.values = _merged(each.use, block.values, self.terms(each, known, slot))
@@ -114,12 +114,12 @@ class _Windows:
         return totals.values
 
     def add_to_weights(self, each: Pass, known: Values, shares: Array) -> None:
-        for slot in self.code.range(self.first, self.stop):
+        for slot in self.code.long_range(self.first, self.stop):
             shares[slot] += self.terms(each, known, slot)[0]
 
     def add_to_values(self, each: Pass, known: Values, total: Row) -> None:
         """One lane at a time, since two may be at the same position."""
-        for slot in self.code.range(self.first, self.stop):
+        for slot in self.code.long_range(self.first, self.stop):
             (term,), at = self.terms(each, known, slot), (self.origin + slot).clamp(0, self.code.settings.length - 1)
             for lane in range(self.code.lanes):
                 total.add(at.lane(lane), term.lane(lane))
@@ -140,12 +140,12 @@ def _write_part(stage: _Stage, shares: Array, groups: list[list[Row]], part: Val
     outputs, by_weights, by_values, values, sides, weights, limits = groups
     start = (part * settings.stretch).at_least(settings.skip)
     stop = ((part + 1) * settings.stretch).at_most(settings.outputs)
-    for slot in code.range(0, settings.slots) if by_weights else ():
+    for slot in code.long_range(0, settings.slots) if by_weights else ():
         shares[slot] = code.filled(0, form.real)
     if len(limits) <= 2:
         with code.when(start < stop):
             stage.fill(values, start - settings.before, stop + settings.after + code.lanes)
-    for first in code.range(start, stop, code.lanes):
+    for first in code.long_range(start, stop, code.lanes):
         positions = first + code.iota()
         given, beside = ([row.load_run(positions.at_most(stop - 1)) for row in group] for group in (limits, sides))
         windows = _Windows(stage, values, weights, [each.to(torch.int64) for each in given], positions, first - start)
@@ -161,7 +161,7 @@ def _write_part(stage: _Stage, shares: Array, groups: list[list[Row]], part: Val
         results = written(code, form.finish, windows.described, beside, totals, code.numbers)
         for output, result in zip(outputs, results, strict=True):
             _store(code, output, first, stop, result)
-    for slot in code.range(0, settings.slots) if by_weights else ():
+    for slot in code.long_range(0, settings.slots) if by_weights else ():
         by_weights[0].store(part * settings.slots + slot, shares[slot].total())
 
 

@@ -65,7 +65,7 @@ def _kernel(target: machine.Target, form: WholeWindows, numbers: int, *groups: D
     for series, part in turns.tasks_of(code):
         (output,), inputs, grads, limits = code.rows(series)
         stop = ((part + 1) * settings.stretch).at_most(settings.outputs)
-        for first in code.range((part * settings.stretch).at_least(settings.skip), stop, code.lanes):
+        for first in code.long_range((part * settings.stretch).at_least(settings.skip), stop, code.lanes):
             positions = (first + code.iota()).at_most(stop - 1)
             given = [each.load_run(positions).to(positions.dtype) for each in limits]
             low, high = (

@@ -1,5 +1,7 @@
 """Whether Triton works on a card at all."""
 
+import tempfile
+
 import torch
 import triton
 import triton.language as tl
@@ -11,5 +13,11 @@ def _add_one(total: tl.tensor) -> None:
 
 
 def compile_for(device: torch.device) -> None:
+    """Raises unless Triton can compile a kernel for the device, and build the launcher that would start it."""
     with torch.cuda.device(device):
-        _add_one.warmup(torch.int32, grid=(1,), num_warps=1)
+        kernel = _add_one.warmup(torch.int32, grid=(1,), num_warps=1)
+        # Triton 3.6 builds a launcher with the C compiler for each new signature. A launcher found in the cache would
+        # say nothing about the next one, so this one is built in an empty cache.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty, triton.knobs.cache.scope():
+            triton.knobs.cache.dir = empty
+            triton.runtime.driver.active.launcher_cls(kernel.src, kernel.metadata)

@@ -78,7 +78,7 @@ class Bisection(Finder):
 
     def look_at(self, low: Value, high: Value) -> Value:
         code, self._low, self._size = self._code, low, high - low
-        for slot in code.range(0, self._size):
+        for slot in code.long_range(0, self._size):
             key = self._key(low + slot)
             self._keys[slot] = where(key.eq(key), ordered(key.view(self._integer)), self._last)
         Array(code, self._keys.from_row(self._size).address, self._integer, code.lanes)[0] = self._constant(self._last)
@@ -88,6 +88,7 @@ class Bisection(Finder):
         return self._code.constant(number, self._integer)
 
     def _folded(self, first: int, step: Callable[[Value, Value], Value]) -> Value:
+        self._code.return_if_cancelled()  # The loop below runs at the speed of memory, so once is often enough.
         total = Variable(self._code, self._code.filled(first, self._integer))
         for row in self._code.range(0, (self._size + self._code.lanes - 1) // self._code.lanes):
             total.value = step(total.value, self._vectors[row])
@@ -107,6 +108,7 @@ class Bisection(Finder):
             Variable(self._code, self._code.constant(-1)),
         )
         with self._code.as_long_as(lambda: left.value >= 0):
+            self._code.return_if_cancelled()
             slot.value += 1
             left.value -= self._keys[slot.value].eq(key).to(torch.int64)
         return self._low + slot.value
@@ -148,13 +150,13 @@ class Wavelet(Finder):
         )
         entries, spare = (Table(code, each, (form.real, form.index)) for each in tables)
         self._slots, count = Array(code, slots, form.index), Variable(code, code.constant(0))
-        for offset in code.range(0, stop - start):
+        for offset in code.long_range(0, stop - start):
             its = key(start + offset)
             entries[count.value], self._slots[offset] = [its, offset], count.value
             count.value += its.eq(its).to(torch.int64)
         self._slots[stop - start] = self._count = count.value
         self._sorted = sort(code, entries, spare, self._count)
-        for rank in code.range(0, self._count):
+        for rank in code.long_range(0, self._count):
             Array(code, ranks, form.index)[self._slots[self._sorted[rank][1]]] = rank
         self._levels, self._rows = self._levels_for(self._count), ((self._count >> _BLOCK_BITS) + 1) << _BLOCK_BITS
         listed = Variables(code, [ranks, below])
@@ -189,7 +191,7 @@ class Wavelet(Finder):
     def _write_level(self, level: Value, ranks: Array, below: Array) -> None:
         code, (coarse, fine), first = self._code, self._tables(_FAN), level * self._rows
         total, digits = Variable(code, code.constant(0, self._index).spread(_FAN)), code.iota(torch.int8, _FAN)
-        for block in code.range(0, self._rows, 1 << _BLOCK_BITS):
+        for block in code.long_range(0, self._rows, 1 << _BLOCK_BITS):
             coarse[(first + block) >> _BLOCK_BITS] = total.value
             counts, latest = (Variable(code, code.constant(0, torch.uint8).spread(_FAN)) for _ in range(2))
             for slot in code.range(block, (block + (1 << _BLOCK_BITS)).at_most(self._count + 1)):
@@ -199,7 +201,7 @@ class Wavelet(Finder):
         with code.when(level > 0):
             places = code.array(_FAN, self._index)
             Array(code, places.address, self._index, _FAN)[0] = self._lesser(level, self._count)
-            for slot in code.range(0, self._count):
+            for slot in code.long_range(0, self._count):
                 digit = self._digit(ranks[slot], level)
                 place = places[digit]
                 below[place], places[digit] = ranks[slot], place + 1

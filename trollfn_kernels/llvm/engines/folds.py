@@ -37,7 +37,7 @@ def _kernel(target: machine.Target, reduction: Reduction, *groups: Dtypes) -> Co
         results = [writer.tile(each, _MOST_FOLDS) for each in planes]
         for fold in code.range(0, settings.folds):
             total, first = Variables(code, states.empty()), fold * settings.stride
-            for offset in code.range(first, first + settings.size, CHUNK):
+            for offset in code.long_range(first, first + settings.size, CHUNK):
                 count = (first + settings.size - offset).at_most(CHUNK)
                 tiles = reader.load(inputs, CHUNK, offset, count, reduction.padding)
                 for start in code.range(0, count, RUN):

@@ -88,11 +88,11 @@ class _Links:
 def _walking(target: machine.Target, chain: Chain, groups: Sequence[Dtypes], numbers: int, depth: int) -> Kernel:
     code = Kernel(target, _Settings, groups, buffers=1, numbers=numbers)
     (outputs, inputs, cuts), settings = code.groups, code.settings
-    is_dry = settings.level < depth
+    is_dry, order = settings.level < depth, code.backwards if chain.reverse else code.range
     for task in code.tasks():
         lanes, links = Lanes(code, task, settings.stretch), _Links(code, chain, task)
         results = [lanes.tile(each, CHUNK) for each in outputs]
-        for chunk in (order := code.backwards if chain.reverse else code.range)(0, (settings.stretch - 1) // CHUNK + 1):
+        for chunk in code.cancellable(order(0, (settings.stretch - 1) // CHUNK + 1)):
             offset = chunk * CHUNK
             count = (settings.stretch - offset).at_most(CHUNK)
             tiles = lanes.load(inputs, CHUNK, offset, count, chain.padding)

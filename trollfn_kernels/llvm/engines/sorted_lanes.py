@@ -83,7 +83,7 @@ def quantiles_kernel(target: machine.Target, form: Quantiles, groups: list[Dtype
     for task in code.tasks():
         lanes = Lanes(code, task, settings.stretch, settings.origin)
         results = lanes.tile(output, MOST_QS * CHUNK)
-        for offset in code.range(0, settings.stretch, CHUNK):
+        for offset in code.long_range(0, settings.stretch, CHUNK):
             chunk = _Chunk(lanes, code, form, offset)
             with code.when(offset.eq(0)):
                 in_order[0] = infinity
@@ -111,7 +111,7 @@ def ranks_kernel(target: machine.Target, form: Ranks, groups: list[Dtypes], numb
     for task in code.tasks():
         lanes = Lanes(code, task, settings.stretch, settings.origin)
         results = lanes.tile(outputs[0], CHUNK)
-        for offset in code.range(0, settings.stretch, CHUNK):
+        for offset in code.long_range(0, settings.stretch, CHUNK):
             chunk = _Chunk(lanes, code, form, offset)
             for row, window in chunk.windows():
                 own = chunk.keys[row + (settings.window - settings.after).clamp(0, settings.window)]

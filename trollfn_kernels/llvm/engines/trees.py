@@ -98,7 +98,7 @@ class Tree:
 
     def vectors(self, start: Like, stop: Value) -> Iterator[Value]:
         """Of the numbers in a range. The last is repeated to fill a vector."""
-        for first in self.code.range(start, stop, self.code.lanes):
+        for first in self.code.long_range(start, stop, self.code.lanes):
             yield (first + self.code.iota()).at_most(stop - 1)
 
     def leaves_in(self, part: Value) -> Iterator[Value]:
@@ -176,7 +176,7 @@ def write_leaves(code: Kernel, reduction: Reduction) -> Kernel:
     for task in code.tasks():
         lanes = Lanes(code, task, settings.stretch, length=settings.steps)
         nodes = Tree(states, lanes.series, []).nodes
-        for offset in code.range(0, settings.stretch, CHUNK):
+        for offset in code.long_range(0, settings.stretch, CHUNK):
             count = (settings.stretch - offset).at_most(CHUNK)
             tiles = lanes.load(code.groups[1], CHUNK, offset, count, reduction.padding)
             for start in code.range(0, count, LEAF):

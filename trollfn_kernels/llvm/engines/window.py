@@ -131,7 +131,7 @@ class _Walk:
         code, states, settings, run = self.code, self.states, self.settings, self.settings.run
         prefix, index = Variables(code, core), Variable(code, code.constant(0))
         results = [self.lanes.tile(each, CHUNK) for each in self.outputs]
-        for offset in code.range(0, settings.stretch, self.chunk):
+        for offset in code.long_range(0, settings.stretch, self.chunk):
             count = (settings.stretch - offset).at_most(self.chunk)
             heads, finish = self.steps(offset + settings.after, count), self.finishing(offset, count, results)
             tail_offset = offset + settings.first_block - settings.loose - (run - 1)
