@@ -11,6 +11,10 @@ from tests.processes import run_python
 from trollfn._ops import backend as choosing
 
 CARD = torch.device("cuda", 0)
+LAUNCHER = """#include <Python.h>
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "launcher"};
+PyMODINIT_FUNC PyInit_launcher(void) { return PyModule_Create(&module); }
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -88,14 +92,46 @@ def test_an_llvmlite_that_cannot_run_warns_once(fault):
     assert re.fullmatch(r"trollfn: llvmlite cannot run here .*\n\[5.0, 5.0, 5.0\] tensor\n", run_python("-c", code))
 
 
-def test_the_probe_tells_a_card_that_is_too_old():
+def probed(capability, *settings):
+    """The probe's verdict, with a driver that needs no card and builds its launchers as Triton 3.6 does."""
     pytest.importorskip("triton", "3.6")
-    code = (
-        "import torch; from bench import compiled; from trollfn._ops.backend import _triton_works as works;"
-        "torch.cuda.device = torch.device; compiled.TARGETS['old'] = compiled.GPUTarget('cuda', 60, 32);"
-        "compiled.compile_instead_of_running('{}', lambda *kernel: None); print(works(torch.device('cuda')))"
-    )
-    assert [run_python("-c", code.format(target)).split()[-1] for target in ("sm_80", "old")] == ["True", "False"]
+    code = f"""
+import os, sys, torch, triton, types
+from triton.backends.compiler import GPUTarget
+from triton.runtime.build import compile_module_from_src
+from trollfn._ops.backend import _triton_works
+os.environ.update(each.split("=", 1) for each in sys.argv[1:])
+torch.cuda.device = torch.device
+triton.runtime.driver.set_active(types.SimpleNamespace(
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+    get_current_target=lambda: GPUTarget("cuda", {capability}, 32),
+    launcher_cls=lambda source, metadata: compile_module_from_src({LAUNCHER!r}, "launcher"),
+))
+cache = triton.knobs.cache.dir
+print(_triton_works(torch.device("cuda")))
+assert triton.knobs.cache.dir == cache
+"""
+    return run_python("-c", code, *settings).split()[-1] == "True"
+
+
+def test_the_probe_tells_a_card_that_is_too_old():
+    assert not probed(60)
+
+
+def test_a_warm_cache_does_not_hide_a_missing_c_compiler_from_the_probe(tmp_path):
+    assert probed(80, f"TRITON_CACHE_DIR={tmp_path}")
+    assert not probed(80, f"TRITON_CACHE_DIR={tmp_path}", f"CC={tmp_path / 'missing'}")
+
+
+def test_a_warm_cache_and_no_c_compiler_on_the_card(gpu, monkeypatch, tmp_path):
+    """Triton 3.6 then falls back. Later ones build no launchers, and carry on."""
+    monkeypatch.delenv("TROLLFN_BACKEND")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    code = "import torch, trollfn; x = torch.arange(4.0).cuda(); print(trollfn.{}(x, 2)[-1].item(), trollfn.backend(x))"
+    assert run_python("-c", code.format("rolling_sum")) == "5.0 triton\n"
+    monkeypatch.setenv("CC", str(tmp_path / "missing"))
+    assert run_python("-c", code.format("rolling_median")).startswith("2.5 ")
 
 
 def test_the_interpreter_works_as_the_manual_says():

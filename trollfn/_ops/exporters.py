@@ -1,6 +1,7 @@
 """What to tell someone who exports in a way that cannot work."""
 
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,15 @@ _REMEDY = (
 )
 
 
+def _is_called_by_onnx() -> bool:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(name.startswith("torch.onnx.") for name in modules)
+
+
 def refuse_onnx() -> None:
-    if "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export():  # Importing it would take a while.
+    """Raise if this thread is exporting to ONNX. Torch's own flag is set while any thread of the process is."""
+    # Importing torch.onnx would take a while, and nothing can be exporting until it has been imported.
+    if "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export() and _is_called_by_onnx():
         raise RuntimeError(f"trollfn: ONNX has none of its ops. {_REMEDY}")
 
 
