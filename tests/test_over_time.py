@@ -1,5 +1,6 @@
 """One history, sharded over time on two and three gloo ranks."""
 
+import contextlib
 import datetime
 import functools
 import os
@@ -14,6 +15,7 @@ from tests.cases import CASES, arrivals, assert_matches, gappy, gradients, packe
 from tests.test_own import COMPOSED, unfusable
 from tests.test_stream import streams
 from tests.test_stream_functions import features
+from trollfn._api.pieces.lockstep import MESSAGE_BYTES
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
 LABELLED = ("rolling_std", "rolling_median", "expanding_residual", "expanding_argmax", "ewm_corr", "shift", "ffill")
@@ -120,7 +122,7 @@ def check_errors(mesh):
             trollfn.distributed.over_time(fn, *series)
 
 
-def on_each_rank(rank, ranks, rendezvous):
+def joined(rank, ranks, rendezvous):
     from torch.distributed.tensor import init_device_mesh
 
     import trollfn.distributed  # noqa: F401
@@ -130,8 +132,12 @@ def on_each_rank(rank, ranks, rendezvous):
     dist.init_process_group(
         "gloo", f"file://{rendezvous}", rank=rank, world_size=ranks, timeout=datetime.timedelta(seconds=60)
     )
-    mesh = init_device_mesh("cpu", (ranks,))
     torch.manual_seed(0)
+    return init_device_mesh("cpu", (ranks,))
+
+
+def on_each_rank(rank, ranks, rendezvous):
+    mesh = joined(rank, ranks, rendezvous)
     if ranks == 2:  # Each rank compiles its own kernels, so here one statistic stands for its engine.
         others = {case.id for case in CASES} - {*LABELLED}
         check_answers(mesh, 41, [each for each in functions() if each[0] not in others])
@@ -139,8 +145,9 @@ def on_each_rank(rank, ranks, rendezvous):
         check_answers(mesh, 17, functions())
         check_answers(mesh, 4, [each for each in functions() if each[0] in LABELLED or "rolling" not in each[0]])
     # A window of 10; three maps of three numbers; and a count and a sum. Each is a float64 for each series.
+    # A message announces each of those five exchanges, and one more the end.
     forward, backward = bytes_sent(mesh, 60)
-    assert forward == (10 + 3 * 3 + 2) * 8 * 2
+    assert forward == (10 + 3 * 3 + 2) * 8 * 2 + (5 + 1) * MESSAGE_BYTES
     assert 0 < backward <= ranks * forward
     assert bytes_sent(mesh, 6000) == (forward, backward)
     check_errors(mesh)
@@ -151,3 +158,58 @@ def on_each_rank(rank, ranks, rendezvous):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_answers_gradients_and_traffic(ranks, tmp_path):
     torch.multiprocessing.spawn(on_each_rank, (ranks, tmp_path / "rendezvous"), nprocs=ranks)
+
+
+def fail_on_one_rank(rank, ranks, rendezvous):
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    mesh, plain = joined(rank, ranks, rendezvous), gappy(2, 30)
+    x, over_time = distribute_tensor(plain, mesh, [Shard(1)]), trollfn.distributed.over_time
+
+    def job(x, fails_at=None, error=None):
+        for step, call in enumerate([lambda x: trollfn.rolling_sum(x, 3), lambda x: trollfn.ewm_mean(x, 0.5), abs]):
+            if step == fails_at:
+                raise error
+            x = call(x)
+        return x
+
+    def all_raise(kind, message, fn, *others, **options):
+        with pytest.raises(kind, match=message):
+            over_time(fn, x, *others, **options)
+        assert_matches(over_time(job, x).full_tensor(), job(plain), 1e-9)
+
+    def carries_on(x):
+        with contextlib.suppress(ValueError):
+            x = trollfn.diff(x)
+        return trollfn.diff(x)
+
+    for culprit in range(ranks):
+        for step in range(3):  # before, between and after the exchanges
+            all_raise(
+                ValueError, "no data", job, fails_at=step if rank == culprit else None, error=ValueError("no data")
+            )
+    fails = rank == 1
+    kind, message = (KeyError, "é{600}") if fails else (RuntimeError, "rank 1 raised KeyError: 'é")
+    all_raise(kind, message, job, fails_at=1 if fails else None, error=KeyError("é" * 600))
+    all_raise(ValueError, "no data", job, fails_at=rank, error=ValueError("no data"))
+    all_raise(
+        ValueError, "no data", functools.partial(job, fails_at=0, error=ValueError("no data")) if fails else carries_on
+    )
+    all_raise(TypeError, "fn must be", None if fails else job)
+    all_raise(ValueError, "as long as the shard", lambda x: job(x)[:, fails:])
+    all_raise(RuntimeError, "the same calls", abs if fails else job)
+    all_raise(RuntimeError, "the same calls", lambda x: trollfn.rolling_sum(x, 3 + fails))
+    crowded = distribute_tensor((10 * torch.arange(30)).clamp(max=240), mesh, [Shard(0)])  # in the last shard alone
+    all_raise(ValueError, "capacity", lambda x, times: trollfn.rolling_sum(x, 15, times=times), crowded, capacity=3)
+
+    # A rank that leaves out a backward pass meets the others' at its next job.
+    total = over_time(job, x.detach().requires_grad_()).to_local().nansum()
+    with pytest.raises(RuntimeError, match="backward pass"):
+        over_time(job, x) if fails else total.backward()
+    assert_matches(over_time(job, x).full_tensor(), job(plain), 1e-9)
+    dist.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_an_error_on_one_rank_is_raised_on_all_and_the_next_job_works(tmp_path):
+    torch.multiprocessing.spawn(fail_on_one_rank, (3, tmp_path / "rendezvous"), nprocs=3)

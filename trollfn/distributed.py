@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Shard
 from torch.utils import _pytree as pytree
@@ -14,29 +13,14 @@ from trollfn._api import checks
 from trollfn._api.entry import taken_by
 from trollfn._api.pieces.calls import checked_capacity
 from trollfn._api.pieces.exchange import Exchange
+from trollfn._api.pieces.lockstep import Lockstep
 from trollfn._api.trees import time_axes
 from trollfn._ops.across_ranks import Ranks
 
 __all__ = ["over_time"]
 
 _NAME = "over_time"
-
-
-class _Gather(torch.autograd.Function):
-    """A rank that has no cotangent still takes part in the backward pass, with zeros."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: Tensor, group: dist.ProcessGroup) -> Tensor:
-        ctx.group, stacked = group, tensor.new_empty((group.size(), *tensor.shape))
-        dist.all_gather(list(stacked), tensor.contiguous(), group)
-        return stacked
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        total = grad.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total, group=ctx.group)
-        return total[ctx.group.rank()], None
+_ALIKE = "one or more DTensors of one length, on one mesh"
 
 
 def _length(series: object) -> int:
@@ -59,11 +43,23 @@ def over_time(fn: Callable[..., Any], /, *series: DTensor, out_dims: Any = -1, *
     Every rank calls this, and runs `fn` on its own shard. At each of `fn`'s trollfn calls they exchange a state.
     The results are sharded along `out_dims`, which is one dimension for all or one for each. `capacity` is as in
     `stream`. A `DTensor` among `kwargs` becomes its local tensor. Every rank must also take part in a backward pass.
+
+    If any rank raises, then every rank does, and the process group can be used again.
     """
+    if not series:
+        raise checks.wrong_value(_NAME, "series", _ALIKE, series)
+    _length(series[0])  # Until this has passed, there is no group of ranks to tell of an error.
+    lockstep = Lockstep(_NAME, series[0].device_mesh.get_group(), series[0].device)
+    return lockstep.run(lambda: _on_this_rank(lockstep, fn, series, out_dims, kwargs))
+
+
+def _on_this_rank(
+    lockstep: Lockstep, fn: Callable[..., Any], series: tuple[DTensor, ...], out_dims: Any, kwargs: dict[str, Any]
+) -> Any:
     checks.function_argument(_NAME, "fn", fn)
     capacity, lengths = checked_capacity(_NAME, kwargs.pop("capacity", None)), [_length(each) for each in series]
     if len(set(lengths)) != 1 or len({each.device_mesh for each in series}) != 1:
-        raise checks.wrong_value(_NAME, "series", "one or more DTensors of one length, on one mesh", lengths)
+        raise checks.wrong_value(_NAME, "series", _ALIKE, lengths)
     mesh, length = series[0].device_mesh, lengths[0]
 
     def sharded(result: Tensor, axis: int) -> DTensor:
@@ -75,7 +71,7 @@ def over_time(fn: Callable[..., Any], /, *series: DTensor, out_dims: Any = -1, *
 
     longest = -(-length // mesh.size())  # A DTensor is cut as `torch.chunk` does.
     shards = [max(0, min(longest, length - rank * longest)) for rank in range(mesh.size())]
-    ranks = Ranks(mesh.get_local_rank(), shards, lambda tensor: _Gather.apply(tensor, mesh.get_group()))  # type: ignore[no-untyped-call]
+    ranks = Ranks(mesh.get_local_rank(), shards, lockstep.gathered)
     arguments, keywords = pytree.tree_map_only(DTensor, _local, (series, kwargs))
     results = taken_by(Exchange(ranks, capacity), lambda: fn(*arguments, **keywords))
     leaves, structure = pytree.tree_flatten(results)
