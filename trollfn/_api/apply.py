@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from trollfn._api import checks, framing
+from trollfn._api.chunks import Layout, checked_result, in_chunks
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Frame
 from trollfn._api.framing import MinPeriods, NanPolicy, Window
@@ -22,7 +23,7 @@ from trollfn._statistics.arithmetic import all_finite
 from trollfn._tensor.basics import outputs_per_chunk, taken
 from trollfn._tensor.extents import Asked, Extent, Sliding, asked_of, extent_of
 
-_CHUNK = 2**22  # elements of the windows that `fn` gets at once
+_CHUNK = 2**22  # elements of the windows that `fn` gets at once. In eager mode a CPU takes fewer, which suit its cache.
 _LONGEST_PADDING = 4096
 
 
@@ -76,8 +77,12 @@ def rolling_apply(
     A window holds NaN for a missing value and beyond the ends of its series, so with `min_periods` below
     `window`, `fn` should skip NaN. That padding reaches at most the series' length or 4,096 positions, whichever
     is more, on each side: a longer window is cut there, and loses only NaN. With `times` or a tensor of windows, NaN
-    pads the windows to the size of the fullest. Where the result is absent anyway, a window holds ones. `fn` is called
-    on chunks of bounded size, though autograd keeps whatever `fn` saves.
+    pads the windows to the size of the fullest. Where the result is absent anyway, a window holds ones.
+
+    `fn` is called once on each chunk of windows, and a chunk has a bounded size. The backward pass repeats `fn`'s torch
+    operations a chunk at a time, so its memory is bounded too. Autograd keeps every window only where they cannot be
+    repeated: if `fn` draws random numbers, changes a tensor that it captures, is compiled, or itself uses NumPy, a
+    transform, `no_grad`, autocast or an `autograd.Function`.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(
@@ -88,17 +93,18 @@ def rolling_apply(
     return frame.each(lambda each: _applied(fn, named, each.sliced()))
 
 
-def _laid_out(covered: Windows, x: Tensor, step: int) -> tuple[Extent | Asked, slice, Tensor, int]:
-    """What the outputs cover, which of them are wanted, where the first slot of each of those lies, and the slots."""
+def _laid_out(covered: Windows, x: Tensor, step: int, count: int) -> tuple[Extent | Asked, slice, Tensor, Layout]:
+    """What the outputs cover, which of them are wanted, where the first slot of each of those lies, and the layout."""
     length = x.shape[-1]
     if covered.own is not None:
         asked = asked_of(x, covered).tightened()
         slots = max(asked.longest, 1)
-        return asked, slice(None), asked.high - slots, slots
+        return asked, slice(None), asked.high - slots, Layout(count, slots, None)
     extent, wanted = extent_of(covered), slice(covered.skip, None, step)
     reach = max(length, _LONGEST_PADDING)  # Past that, more padding would cost memory and tell `fn` nothing.
     before, after = min(extent.before, reach), min(extent.after, reach)
-    return extent, wanted, torch.arange(length, device=x.device)[wanted] - before, before + after + 1
+    starts = torch.arange(length, device=x.device)[wanted] - before
+    return extent, wanted, starts, Layout(count, before + after + 1, (covered.skip - before, step))
 
 
 def _applied(fn: Callable[..., Any], named: dict[str, Tensor], frame: Frame) -> Any:
@@ -106,50 +112,27 @@ def _applied(fn: Callable[..., Any], named: dict[str, Tensor], frame: Frame) -> 
     covered, x = frame.over(series), series.x
     step = frame.step if series.places is None and covered.own is None else 1
     if x.numel() == 0:  # `fn` still has to show its structure.
-        slots = 1 if frame.span is not None else max(1, _laid_out(covered, x, step)[-1])
+        slots = 1 if frame.span is not None else max(1, _laid_out(covered, x, step, len(named))[-1].slots)
         ones = x.new_ones((*[max(each, 1) for each in x.shape[:-1]], 1, slots))
         nothing = x.clone() if covered.own is None else taken(x, covered.own)
-        return pytree.tree_map(lambda _: series.restored(nothing, frame.step), _reduced(fn, [ones] * len(named)))
+        structure = checked_result(fn(*[ones] * len(named)), ones)
+        return pytree.tree_map(lambda _: series.restored(nothing, frame.step), structure)
     if covered.propagate:
         valid = functools.reduce(operator.and_, [each == each for each in series.tensors])
     else:
         valid = all_finite(series.tensors)
-    extent, wanted, starts, slots = _laid_out(covered, x, step)
+    extent, wanted, starts, layout = _laid_out(covered, x, step, len(series.tensors))
     count, length = extent.tally(valid), x.shape[-1]
     size = extent.tally(torch.ones_like(valid)) if covered.propagate else count
     present = size >= (min(covered.min_periods, length + 1) if covered.least is None else covered.least)
     sound = (present & (count == size))[..., wanted]
     padded = [torch.nn.functional.pad(each.where(valid, nan), (1, 1), value=nan) for each in series.tensors]
-    offsets = torch.arange(slots, device=x.device)
-    per_chunk = outputs_per_chunk(_CHUNK, len(padded) * math.prod(x.shape[:-1]) * slots, starts.shape[-1])
-    results, done = [], 0
-    while done < starts.shape[-1]:
-        chunk = slice(done, done + per_chunk) if per_chunk < starts.shape[-1] else slice(None)
-        position = starts[..., chunk, None] + offsets
-        if not isinstance(extent, Sliding):
-            low, high = (end[..., wanted][..., chunk, None] for end in (extent.low, extent.high))
-            position = position.where((low <= position) & (position < high), -1)
-        place = position.clamp(-1, length) + 1
-        batches = [each[..., place] if place.ndim == 2 else _gathered(each, place) for each in padded]
-        results.append(_reduced(fn, [each.where(sound[..., chunk, None], 1) for each in batches]))
-        done += per_chunk
+    bounds = [] if isinstance(extent, Sliding) else [extent.low[..., wanted], extent.high[..., wanted]]
+    budget = _CHUNK // 4 if x.is_cpu and not torch.compiler.is_compiling() else _CHUNK
+    per_chunk = outputs_per_chunk(budget, len(padded) * math.prod(x.shape[:-1]) * layout.slots, starts.shape[-1])
 
-    def joined(*chunks: Tensor) -> Tensor:
-        result = torch.cat(chunks, -1).to(series.x.dtype).where(sound, nan)
+    def finished(result: Tensor) -> Tensor:
+        result = result.to(series.x.dtype).where(sound, nan)
         return series.restored(result.where(present[..., wanted], covered.fill_value), frame.step // step)
 
-    return pytree.tree_map(joined, *results)
-
-
-def _gathered(x: Tensor, places: Tensor) -> Tensor:
-    """`places` are [..., output, slot]."""
-    return torch.unflatten(taken(x, places.flatten(-2)), -1, places.shape[-2:])
-
-
-def _reduced(fn: Callable[..., Any], batches: list[Tensor]) -> Any:
-    result, shape = fn(*batches), batches[0].shape
-    for each in pytree.tree_leaves(result) or [result]:
-        if not isinstance(each, Tensor) or each.shape != shape[:-1]:
-            allowed = f"a tensor of shape {tuple(shape[:-1])} or a pytree of those, for windows of shape {tuple(shape)}"
-            raise checks.wrong_value("rolling_apply", "fn's result", allowed, each)
-    return result
+    return pytree.tree_map(finished, in_chunks(fn, layout, [*padded, sound, starts, *bounds], per_chunk))

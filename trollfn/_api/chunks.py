@@ -1,0 +1,147 @@
+"""Running the function of `rolling_apply` on one chunk of windows after another, in bounded memory.
+
+Nothing that a chunk allocates should outlive it. Even a small tensor that is left between the large ones of two chunks
+keeps the C library from using their memory again. So results are copied into tensors that are allocated once, and a
+chunk's part of autograd's graph is dropped, and computed again in the backward pass.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from math import nan
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._C._functorch import get_interpreter_stack
+from torch.utils import _pytree as pytree
+
+from trollfn._api import checks
+from trollfn._api.recompute import Part, Term, part_of, with_gradient_of
+from trollfn._api.recording import Recording, may_record, recorded
+from trollfn._tensor.basics import taken
+
+
+class Layout(NamedTuple):
+    """How windows are read from a list of tensors, which all have time last.
+
+    The list starts with the `series`, each with one NaN added at both ends. The other tensors have a value for each
+    output: whether its window is used, the position of its first slot, and perhaps the two bounds of what it covers.
+    """
+
+    series: int
+    slots: int
+    spacing: tuple[int, int] | None  # the first output's first slot and the step to the next's, if those are even
+
+    def parts(self, chunk: slice, tensors: Sequence[Tensor]) -> list[Part]:
+        """What a chunk of outputs reads of each tensor."""
+        covered = None
+        if self.spacing is not None and not torch.compiler.is_compiling():
+            (first, step), length = self.spacing, tensors[0].shape[-1]
+            start, stop = 1 + first + chunk.start * step, 1 + first + (chunk.stop - 1) * step + self.slots
+            start = min(max(start, 0), length - 1)
+            covered = slice(start, min(max(stop, start + 1), length))  # It keeps the NaN at an end that it passes.
+        return [*[covered] * self.series, *[chunk] * (len(tensors) - self.series)]
+
+    def windows(self, covered: Part, pieces: Sequence[Tensor]) -> list[Tensor]:
+        """A batch of windows for each series, from those parts of the tensors. `covered` is that of the series."""
+        is_used, starts, *bounds = [each[..., None] for each in pieces[self.series :]]
+        position = starts + torch.arange(self.slots, device=starts.device)
+        place = (position + (1 if covered is None else 1 - covered.start)).clamp(0, pieces[0].shape[-1] - 1)
+        batches = [each[..., place] if place.ndim == 2 else _gathered(each, place) for each in pieces[: self.series]]
+        if bounds:
+            is_inside = (bounds[0] <= position) & (position < bounds[1])
+            batches = [each.where(is_inside, nan) for each in batches]
+        return [each.where(is_used, 1) for each in batches]
+
+
+def _gathered(x: Tensor, places: Tensor) -> Tensor:
+    """`places` are [..., output, slot]."""
+    return torch.unflatten(taken(x, places.flatten(-2)), -1, places.shape[-2:])
+
+
+def checked_result(result: Any, batch: Tensor) -> Any:
+    shape = batch.shape
+    for each in pytree.tree_leaves(result) or [result]:
+        if not isinstance(each, Tensor) or each.shape != shape[:-1]:
+            allowed = f"a tensor of shape {tuple(shape[:-1])} or a pytree of those, for windows of shape {tuple(shape)}"
+            raise checks.wrong_value("rolling_apply", "fn's result", allowed, each)
+    return result
+
+
+def _windows(layout: Layout, tensors: Sequence[Tensor], chunk: slice) -> list[Tensor]:
+    parts = layout.parts(chunk, tensors)
+    return layout.windows(parts[0], [part_of(each, part) for each, part in zip(tensors, parts, strict=True)])
+
+
+def _replayed(recording: Recording, layout: Layout, parts: Sequence[Part], *tensors: Tensor) -> list[Tensor]:
+    """A chunk's results, from its parts of the layout's tensors and then the tensors that the function captured."""
+    windows = layout.windows(parts[0], tensors[: len(parts)])
+    return [each.to(windows[0].dtype) for each in recording.replay(windows, tensors[len(parts) :])]
+
+
+class _Results:
+    """Those of all chunks so far, and what the backward pass needs to compute them again."""
+
+    def __init__(self, fn: Callable[..., Any], layout: Layout, tensors: Sequence[Tensor]) -> None:
+        self._fn, self._layout, self._tensors = fn, layout, tensors
+        self._leaves: list[Tensor] = []
+        self._structure: Any = None
+        self._captured: list[Tensor] = []
+        self._recordings: list[tuple[slice, Recording]] = []
+        self._records = may_record(tensors[0])
+
+    def add(self, chunk: slice) -> None:
+        windows = _windows(self._layout, self._tensors, chunk)
+        result, recording = recorded(self._fn, windows, self._captured) if self._records else (self._fn(*windows), None)
+        leaves, structure = pytree.tree_flatten(checked_result(result, windows[0]))
+        if self._structure is None:
+            shape = (*windows[0].shape[:-2], self._tensors[-1].shape[-1])
+            # Under vmap, a tensor that is made from a result has its batch dimension.
+            self._structure, self._leaves = (
+                structure,
+                [each.new_empty(shape, dtype=windows[0].dtype) for each in leaves],
+            )
+        if structure != self._structure:
+            raise checks.wrong_value("rolling_apply", "fn's result", "of one structure for all windows", result)
+        # Under a transform, a tensor does not tell whether an outer level wants its gradient.
+        may_need_grad = any(each.requires_grad for each in leaves) or bool(get_interpreter_stack())
+        if recording is None or not may_need_grad:
+            self._records = False  # From here on, autograd keeps whatever it needs.
+        else:
+            last = self._recordings[-1][1] if self._recordings else None
+            self._recordings.append((chunk, last if last == recording else recording))
+            leaves = [each.detach() for each in leaves]
+        for whole, leaf in zip(self._leaves, leaves, strict=True):
+            whole[..., chunk] = leaf
+
+    def _term(self, chunk: slice, recording: Recording) -> Term:
+        parts = self._layout.parts(chunk, self._tensors)
+        function = functools.partial(_replayed, recording, self._layout, parts)
+        return Term(function, [*parts, *[None] * len(self._captured)], [chunk] * len(self._leaves))
+
+    def whole(self) -> Any:
+        terms = [self._term(*each) for each in self._recordings]
+        leaves = with_gradient_of(terms, [*self._tensors, *self._captured], self._leaves) if terms else self._leaves
+        return self._structure.unflatten(leaves)
+
+
+def in_chunks(fn: Callable[..., Any], layout: Layout, tensors: Sequence[Tensor], size: int) -> Any:
+    """The results of `fn` for all outputs, of which a chunk has `size`."""
+
+    def result_for(windows: list[Tensor]) -> Any:
+        return checked_result(fn(*windows), windows[0])
+
+    outputs = tensors[-1].shape[-1]
+    if outputs <= size:
+        return result_for(layout.windows(None, tensors))
+    chunks, start = [], 0
+    while start < outputs:  # Unlike `range`, this lets one compiled graph serve all lengths with as many chunks.
+        chunks.append(slice(start, min(start + size, outputs)))
+        start += size
+    if torch.compiler.is_compiling():  # The compiler plans the memory.
+        each = [result_for(_windows(layout, tensors, chunk)) for chunk in chunks]
+        return pytree.tree_map(lambda *parts: torch.cat(parts, -1), *each)
+    results = _Results(fn, layout, tensors)
+    for chunk in chunks:
+        results.add(chunk)
+    return results.whole()
