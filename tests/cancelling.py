@@ -71,7 +71,7 @@ def main():
         if (result := call()).requires_grad:
             COUNTS[TOTAL] = 0
             result.backward(torch.ones_like(result))
-        assert 0 < COUNTS[MOST] < LENGTH // 4, (name, COUNTS[MOST])
+        assert 0 < COUNTS[MOST] < LENGTH // 16, (name, COUNTS[MOST])
 
 
 if __name__ == "__main__":

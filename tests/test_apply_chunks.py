@@ -37,11 +37,8 @@ def assert_same_in_chunks(monkeypatch):
     return check
 
 
-def second_derivative(x, weights):
-    def first(x, weights):
-        return torch.autograd.grad(weighted(x, weights).square().sum(), x, create_graph=True)[0]
-
-    return gradients(first, x, weights)
+def derivative(function):
+    return lambda x, weights: torch.autograd.grad(function(x, weights).sin().sum(), x, create_graph=True)[0]
 
 
 def batched_cotangents(x, weights):
@@ -59,6 +56,18 @@ def in_two_pieces(x, weights):
     return torch.cat([first, trollfn.stream(lambda x: weighted(x, weights), x[:, 17:], state=state)[0]], -1)
 
 
+def with_hooks(x, weights):
+    with torch.autograd.graph.save_on_cpu():
+        return gradients(weighted, x, weights)
+
+
+def backward_in_inference_mode(x, weights):
+    leaves = [each.clone().requires_grad_() for each in (x, weights)]
+    total = loss(*leaves)
+    with torch.inference_mode():
+        return torch.autograd.grad(total, leaves)
+
+
 def loss(x, weights):
     return weighted(x, weights).square().sum()
 
@@ -67,7 +76,8 @@ TRANSFORMS = {
     "backward": lambda *both: gradients(weighted, *both),
     "only the captured": lambda x, weights: gradients(lambda weights: weighted(x, weights), weights),
     "a captured result": lambda *both: gradients(lambda x, weights: weighted(x, weights * x.nansum()), *both),
-    "second derivative": second_derivative,
+    "second derivative": lambda *both: gradients(derivative(weighted), *both),
+    "third derivative": lambda *both: gradients(derivative(derivative(weighted)), *both),
     "batched cotangents": batched_cotangents,
     "grad": torch.func.grad(loss, (0, 1)),
     "grad of grad": torch.func.grad(lambda *both: torch.func.grad(loss)(*both).square().sum(), (0, 1)),
@@ -81,6 +91,8 @@ TRANSFORMS = {
     "tangent of a pullback": tangent_of_a_pullback,
     "functionalize": torch.func.functionalize(weighted),
     "checkpoint": lambda *both: gradients(lambda *both: checkpoint(weighted, *both, use_reentrant=False), *both),
+    "saved-tensor hooks": with_hooks,
+    "backward in inference mode": backward_in_inference_mode,
     "stream": lambda *both: gradients(in_two_pieces, *both),
 }
 
@@ -166,6 +178,15 @@ def test_every_kind_of_function(name, assert_same_in_chunks):
     assert_same_in_chunks(
         lambda: gradients(lambda x: trollfn.rolling_apply(FUNCTIONS[name], x, WINDOW, fill_value=0.0), x)
     )
+
+
+@pytest.mark.parametrize("name", ["several results", "in place", "trollfn"])
+def test_second_derivatives_of_other_functions(name, assert_same_in_chunks):
+    def applied(x, unused):
+        return trollfn.rolling_apply(FUNCTIONS[name], x, WINDOW, fill_value=0.0)
+
+    x = gappy(2, 40, missing=0)
+    assert_same_in_chunks(lambda: gradients(lambda x: derivative(applied)(x, None), x), 1e-9)
 
 
 def test_two_series_and_results_with_and_without_a_gradient(assert_same_in_chunks):

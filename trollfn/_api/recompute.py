@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import get_interpreter_stack
 from torch.autograd import forward_ad
 
 Part = slice | None  # of a tensor's last dimension. None is the whole tensor.
@@ -28,6 +29,18 @@ def part_of(tensor: Tensor, part: Part) -> Tensor:
     return tensor.view_as(tensor) if part is None else tensor.narrow(-1, part.start, part.stop - part.start)
 
 
+def _pulled_back(function: Callable[..., Any], inputs: Sequence[Tensor], cotangents: Sequence[Tensor]) -> Any:
+    """Only `torch.func.vjp` works under a transform. Elsewhere it would not do, since it refuses saved-tensor hooks."""
+    if get_interpreter_stack() or forward_ad._current_level >= 0:
+        return torch.func.vjp(function, *inputs)[1](tuple(cotangents))
+    is_nested = torch.is_grad_enabled()  # The gradient is then being differentiated in its turn.
+    with torch.inference_mode(False), torch.enable_grad():
+        inputs = [each if is_nested and each.requires_grad else each.detach().requires_grad_() for each in inputs]
+        pairs = [pair for pair in zip(function(*inputs), cotangents, strict=True) if pair[0].requires_grad]
+        outputs, grads = [output for output, _ in pairs], [grad for _, grad in pairs]
+        return torch.autograd.grad(outputs, inputs, grads, create_graph=is_nested, materialize_grads=True)
+
+
 def _transposed(term: Term, places: Sequence[int]) -> Term:
     """From the term's tensors, and then the cotangents of its totals, to the gradient by the tensors at `places`."""
 
@@ -38,7 +51,7 @@ def _transposed(term: Term, places: Sequence[int]) -> Term:
             replaced = dict(zip(places, chosen, strict=True))
             return tuple(term.function(*(replaced.get(place, each) for place, each in enumerate(tensors))))
 
-        return torch.func.vjp(of_chosen, *(tensors[place] for place in places))[1](cotangents)
+        return _pulled_back(of_chosen, [tensors[place] for place in places], cotangents)
 
     return Term(gradients, [*term.reads, *term.writes], [term.reads[place] for place in places])
 

@@ -28,7 +28,7 @@ def _kernel(target: machine.Target, *groups: Dtypes) -> Compiled:
         places, (ids, least), (counters,) = code.rows(task // parts)
         start = task % parts * stretch
         origin = task % parts * kinds - least.load(start)
-        for position in code.long_range(start, (start + stretch).at_most(code.length)):
+        for position in code.range_in_strips(start, (start + stretch).at_most(code.length)):
             counter = origin + ids.load(position)
             so_far = counters.load(counter)
             counters.store(counter, so_far + 1)

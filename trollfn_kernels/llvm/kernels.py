@@ -3,7 +3,7 @@
 Its operands are tensors of one shape, with time last. `launching` packs what it reads here.
 
 A launch is cancelled by setting its number of tasks to 0. A kernel checks that number between tasks, and inside every
-loop whose length grows with the series or the window. Write such a loop with `long_range` or `cancellable`.
+loop whose length grows with the series or the window. Write such a loop with `long_range` or `range_in_strips`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,7 @@ from trollfn_kernels.llvm.machine import Target
 from trollfn_kernels.llvm.values import Like, Value
 
 CACHE_LINE = 64
+STRIP = 1024  # turns of a loop
 
 
 class Operand(NamedTuple):
@@ -125,7 +126,13 @@ class Kernel(Function):
             yield index
 
     def long_range(self, start: Like, stop: Like, step: Like = 1) -> Iterator[Value]:
+        """A `range` that checks for cancellation at every turn."""
         return self.cancellable(self.range(start, stop, step))
+
+    def range_in_strips(self, start: Like, stop: Like) -> Iterator[Value]:
+        """A `range` that checks once for each strip of turns. It suits a body so short that a check would slow it."""
+        for first in self.long_range(start, stop, STRIP):
+            yield from self.range(first, (first + STRIP).at_most(self.integer(stop)))
 
     def tasks(self) -> Iterator[Value]:
         task = Variable(self, self.take_ticket(self._counter))

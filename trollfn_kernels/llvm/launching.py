@@ -22,7 +22,7 @@ from trollfn_kernels.llvm.memory import Group
 TASKS = 64  # Enough to keep the cores of a large machine evenly busy.
 WORTH_A_THREAD = 2**16  # elements of a cheap statistic: they take about as long as waking one does
 # A launch is long if each thread has so many of those elements. They take milliseconds, which hides the cost of handing
-# the launch to another thread. The costliest statistics still get through that many in about a second.
+# the launch to another thread. A shorter launch cannot be interrupted, but ends well within a second.
 LONG = 2**23
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)  # A call through it releases the GIL.
 
@@ -31,13 +31,19 @@ class Compiled(NamedTuple):
     call: Callable[..., None]
     scratch_bytes: int
     outputs: int  # how many of its first operands it writes
+    weight: int  # a rough guess at the cost of its formulas, against a cheap statistic's
     code: machine.Code
+
+
+def _weight(kernel: Kernel) -> int:
+    """A cheap kernel has about a thousand lines. The cost grows faster than that count, as values outgrow registers."""
+    return max(1, len(kernel.lines) // 1000) ** 2
 
 
 def compiled(*kernels: Kernel) -> list[Compiled]:
     code = machine.compiled(kernels[0].target, kernels)
     return [
-        Compiled(_SIGNATURE(address), kernel.scratch_bytes, len(kernel.groups[0]), code)
+        Compiled(_SIGNATURE(address), kernel.scratch_bytes, len(kernel.groups[0]), _weight(kernel), code)
         for address, kernel in zip(code.addresses, kernels, strict=True)
     ]
 
@@ -105,7 +111,7 @@ def launch(
     first = tensors[0]
     layout = _layout(first.shape, *[(each.stride(), each.itemsize) for each in tensors])
     words = struct.pack(f"{2 + len(settings)}q{len(numbers)}d", tasks, kernel.scratch_bytes, *settings, *numbers)
-    cost = int(first.numel() * effort)
-    run = _Launch(kernel, layout, words, min(tasks, cost // WORTH_A_THREAD), cost, spare).run
+    elements = int(first.numel() * effort)
+    run = _Launch(kernel, layout, words, min(tasks, elements // WORTH_A_THREAD), elements * kernel.weight, spare).run
     replays.record(replays.Recorded(run, [*tensors, *buffers]))
     run([*tensors, *buffers])

@@ -48,7 +48,7 @@ def filing_kernel(target: machine.Target, index: torch.dtype) -> Kernel:
 
         for part in code.range(0, parts + 1):
             firsts.store(part, code.constant(0))
-        for query in code.long_range(0, code.length):
+        for query in code.range_in_strips(0, code.length):
             firsts.add(part_of(query), code.constant(1))
         for part in code.range(0, parts):
             firsts.add(part + 1, firsts.load(part))
@@ -99,11 +99,11 @@ def answering_kernel(
 
         with code.when(filed[0] < filed[1]):
             start, stop = Variable(code, code.settings.length), Variable(code, code.constant(0))
-            for entry in code.long_range(*filed):
+            for entry in code.range_in_strips(*filed):
                 low, high = _ends(code, limits, order.load(entry))
                 start.value, stop.value = start.value.at_most(low), stop.value.at_least(high)
             finder = kind(code, form, key, start.value, stop.value, code.settings.capacity)
-            for entry in code.long_range(*filed):
+            for entry in code.range_in_strips(*filed):
                 query = order.load(entry)
                 low, high = _ends(code, limits, query)
                 least = limits[3].load(query) if len(limits) > 3 else code.numbers[0]

@@ -78,7 +78,7 @@ class Bisection(Finder):
 
     def look_at(self, low: Value, high: Value) -> Value:
         code, self._low, self._size = self._code, low, high - low
-        for slot in code.long_range(0, self._size):
+        for slot in code.range_in_strips(0, self._size):
             key = self._key(low + slot)
             self._keys[slot] = where(key.eq(key), ordered(key.view(self._integer)), self._last)
         Array(code, self._keys.from_row(self._size).address, self._integer, code.lanes)[0] = self._constant(self._last)
@@ -88,9 +88,8 @@ class Bisection(Finder):
         return self._code.constant(number, self._integer)
 
     def _folded(self, first: int, step: Callable[[Value, Value], Value]) -> Value:
-        self._code.return_if_cancelled()  # The loop below runs at the speed of memory, so once is often enough.
         total = Variable(self._code, self._code.filled(first, self._integer))
-        for row in self._code.range(0, (self._size + self._code.lanes - 1) // self._code.lanes):
+        for row in self._code.range_in_strips(0, (self._size + self._code.lanes - 1) // self._code.lanes):
             total.value = step(total.value, self._vectors[row])
         return total.value
 
@@ -150,13 +149,13 @@ class Wavelet(Finder):
         )
         entries, spare = (Table(code, each, (form.real, form.index)) for each in tables)
         self._slots, count = Array(code, slots, form.index), Variable(code, code.constant(0))
-        for offset in code.long_range(0, stop - start):
+        for offset in code.range_in_strips(0, stop - start):
             its = key(start + offset)
             entries[count.value], self._slots[offset] = [its, offset], count.value
             count.value += its.eq(its).to(torch.int64)
         self._slots[stop - start] = self._count = count.value
         self._sorted = sort(code, entries, spare, self._count)
-        for rank in code.long_range(0, self._count):
+        for rank in code.range_in_strips(0, self._count):
             Array(code, ranks, form.index)[self._slots[self._sorted[rank][1]]] = rank
         self._levels, self._rows = self._levels_for(self._count), ((self._count >> _BLOCK_BITS) + 1) << _BLOCK_BITS
         listed = Variables(code, [ranks, below])
@@ -201,7 +200,7 @@ class Wavelet(Finder):
         with code.when(level > 0):
             places = code.array(_FAN, self._index)
             Array(code, places.address, self._index, _FAN)[0] = self._lesser(level, self._count)
-            for slot in code.long_range(0, self._count):
+            for slot in code.range_in_strips(0, self._count):
                 digit = self._digit(ranks[slot], level)
                 place = places[digit]
                 below[place], places[digit] = ranks[slot], place + 1

@@ -28,7 +28,7 @@ def _kernel(target: machine.Target, dtypes: Dtypes) -> Compiled:
     code = Kernel(target, _Settings, [dtypes])
     for series, part in turns.tasks_of(code):
         (total, positions, grad), start = code.rows(series)[0], part * code.settings.stretch
-        for output in code.long_range(start, (start + code.settings.stretch).at_most(code.settings.outputs)):
+        for output in code.range_in_strips(start, (start + code.settings.stretch).at_most(code.settings.outputs)):
             position = positions.load(output)
             with code.when(position.indexes(code.length.to(position.dtype))):
                 total.add(position, grad.load(output))

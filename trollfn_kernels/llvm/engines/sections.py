@@ -62,7 +62,7 @@ class _Counts:
             levels.value += 1
             nodes.value += (highest >> levels.value * _BITS) + 1
         self._levels = levels.value
-        for node in code.long_range(0, nodes.value):
+        for node in code.range_in_strips(0, nodes.value):
             self._nodes[node] = code.constant(0, index)
 
     def _path(self, rank: Value) -> Iterator[tuple[Value, Value]]:
@@ -108,13 +108,13 @@ class _Section:
         *tables, ranks, tree, _ = (code.spare + each for each in _places(form, settings.capacity))
         entries, spare = (Table(code, each, (form.real, form.index)) for each in tables)
         self.ranks, count = Array(code, ranks, form.index), Variable(code, code.constant(0))
-        for position in code.long_range(0, self._size):
+        for position in code.range_in_strips(0, self._size):
             key = self.key(position + self.start)
             entries[count.value], self.ranks[position] = [key, position], code.constant(-1)
             count.value += key.eq(key).to(torch.int64)
         self.sorted = sort(code, entries, spare, count.value)
         rank, last = Variable(code, code.constant(0)), Variable(code, code.constant(float("nan"), form.real))
-        for row in code.long_range(0, count.value):
+        for row in code.range_in_strips(0, count.value):
             key, position = self.sorted[row]
             rank.value, last.value = where(key.eq(last.value), rank.value, row) if ties else row, key
             self.ranks[position] = rank.value
@@ -134,7 +134,7 @@ class _Section:
         """Each output's position, its window's end, and its window."""
         code = self._code
         low, high, count = (Variable(code, code.constant(0)) for _ in range(3))
-        for output in code.long_range(*self._outputs):
+        for output in code.range_in_strips(*self._outputs):
             start, stop = (each - self.start for each in self._ends(output))
             stop = stop.clamp(high.value, self._size)
             for end, target, change in ((high, stop, 1), (low, start.clamp(low.value, stop), -1)):

@@ -27,7 +27,7 @@ def sort(code: Kernel, entries: Table, spare: Table, count: Value) -> Table:
     tallies = code.array(real.itemsize * _DIGITS, index)
     for row in code.range(0, real.itemsize * _DIGITS // code.lanes):
         Array(code, tallies.address, index, code.lanes)[row] = code.constant(0, index)
-    for row in code.long_range(0, count):
+    for row in code.range_in_strips(0, count):
         key = entries[row][0]
         for each in range(real.itemsize):
             tallies[each * _DIGITS + _digit(key, code.constant(each))] += 1
@@ -39,7 +39,7 @@ def sort(code: Kernel, entries: Table, spare: Table, count: Value) -> Table:
             total = Variable(code, code.constant(0, index))
             for digit in code.range(0, _DIGITS):
                 places[digit], total.value = total.value, total.value + places[digit]
-            for row in code.long_range(0, count):
+            for row in code.range_in_strips(0, count):
                 entry = source[row]
                 digit = _digit(entry[0], byte)
                 place = places[digit]
