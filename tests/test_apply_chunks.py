@@ -158,10 +158,16 @@ def partly_without_gradient(w):
     return scale * w[..., 0]
 
 
+def changed_unseen(w):
+    torch.jit.CompilationUnit("def double(w):\n    return w.mul_(2)\n").double(w)
+    return w.square().sum(-1)
+
+
 FUNCTIONS = {
     "several results": lambda w: sum(w.max(-1)) * w.sort(-1).values[..., 1],
     "reads values": lambda w: w.square().sum(-1) if w.sum().item() < 1e9 else w[..., 0],
     "in place": changed_in_place,
+    "in place, in TorchScript": changed_unseen,
     "detaches": lambda w: (w * w.detach()).sum(-1),
     "no_grad": partly_without_gradient,
     "autograd.Function": lambda w: Reversed.apply(w).square().sum(-1),
@@ -251,12 +257,12 @@ def test_each_chunk_may_take_its_own_branch(monkeypatch):
     def fn(w):
         if w[-1, -1] > 48:
             return Reversed.apply(-w[..., -1])
-        return w[..., -1] * scales[bool(w[-1, -1] > 24)]
+        return w[..., -1] * scales[bool(w[-1, -1] > 24)] * (5 if w[-1, -1] <= 12 else 1)
 
     result = trollfn.rolling_apply(fn, x, WINDOW, min_periods=1)
     by_x, *by_scales = torch.autograd.grad(result.sum(), [x, *scales])
-    assert by_x.tolist() == [2] * 24 + [3] * 24 + [1] * 12
-    assert by_scales == [x[:24].sum(), x[24:48].sum()]
+    assert by_x.tolist() == [10] * 12 + [2] * 12 + [3] * 24 + [1] * 12
+    assert by_scales == [5 * x[:12].sum() + x[12:24].sum(), x[24:48].sum()]
 
 
 @pytest.mark.slow

@@ -80,9 +80,10 @@ def rolling_apply(
     pads the windows to the size of the fullest. Where the result is absent anyway, a window holds ones.
 
     `fn` is called once on each chunk of windows, and a chunk has a bounded size. The backward pass repeats `fn`'s torch
-    operations a chunk at a time, so its memory is bounded too. Autograd keeps every window only where they cannot be
-    repeated: if `fn` draws random numbers, changes a tensor that it captures, is compiled, or itself uses NumPy, a
-    transform, `no_grad`, autocast or an `autograd.Function`.
+    operations a chunk at a time, so its memory is bounded too. Autograd keeps what `fn` saves for all windows only in
+    `torch.compile`, with forward and reverse mode together, or where the operations cannot be repeated: if `fn` draws
+    random numbers, changes a tensor that it captures, or itself uses NumPy, a compiled function, a transform,
+    `no_grad`, autocast or an `autograd.Function`.
     """
     labels = Labels(times, segments, groups, at, at_groups)
     frame = framing.rolling(

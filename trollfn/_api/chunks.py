@@ -90,27 +90,33 @@ class _Results:
         self._recordings: list[tuple[slice, Recording]] = []
         self._records = may_record(tensors[0])
 
-    def add(self, chunk: slice) -> None:
-        windows = _windows(self._layout, self._tensors, chunk)
-        result, recording = recorded(self._fn, windows, self._captured) if self._records else (self._fn(*windows), None)
-        leaves, structure = pytree.tree_flatten(checked_result(result, windows[0]))
-        if self._structure is None:
-            shape = (*windows[0].shape[:-2], self._tensors[-1].shape[-1])
-            # Under vmap, a tensor that is made from a result has its batch dimension.
-            self._structure, self._leaves = (
-                structure,
-                [each.new_empty(shape, dtype=windows[0].dtype) for each in leaves],
-            )
-        if structure != self._structure:
-            raise checks.wrong_value("rolling_apply", "fn's result", "of one structure for all windows", result)
+    def _of_chunk(self, windows: list[Tensor], chunk: slice) -> Any:
+        """The function's result, which is detached if the backward pass can compute it again."""
+        if not self._records:
+            return self._fn(*windows)
+        result, recording, captured = recorded(self._fn, windows)
+        leaves = pytree.tree_leaves(checked_result(result, windows[0]))
         # Under a transform, a tensor does not tell whether an outer level wants its gradient.
         may_need_grad = any(each.requires_grad for each in leaves) or bool(get_interpreter_stack())
-        if recording is None or not may_need_grad:
+        captures_others = self._recordings and list(map(id, captured)) != list(map(id, self._captured))
+        if recording is None or captures_others or not may_need_grad:
             self._records = False  # From here on, autograd keeps whatever it needs.
-        else:
-            last = self._recordings[-1][1] if self._recordings else None
-            self._recordings.append((chunk, last if last == recording else recording))
-            leaves = [each.detach() for each in leaves]
+            return result
+        last = self._recordings[-1][1] if self._recordings else None
+        self._recordings.append((chunk, last if last is not None and last == recording else recording))
+        self._captured = captured
+        return pytree.tree_map(Tensor.detach, result)
+
+    def add(self, chunk: slice) -> None:
+        windows = _windows(self._layout, self._tensors, chunk)
+        result = checked_result(self._of_chunk(windows, chunk), windows[0])
+        leaves, structure = pytree.tree_flatten(result)
+        if self._structure is None:
+            self._structure, shape = structure, (*windows[0].shape[:-2], self._tensors[-1].shape[-1])
+            # Under vmap, a tensor that is made from a result has its batch dimension.
+            self._leaves = [each.new_empty(shape, dtype=windows[0].dtype) for each in leaves]
+        if structure != self._structure:
+            raise checks.wrong_value("rolling_apply", "fn's result", "of one structure for all windows", result)
         for whole, leaf in zip(self._leaves, leaves, strict=True):
             whole[..., chunk] = leaf
 

@@ -72,11 +72,11 @@ def _gradients(
 ) -> list[Tensor | None]:
     """They are a sum of terms too, so a derivative of any order takes as little memory."""
     places = [place for place, is_needed in enumerate(needs_grad) if is_needed]
+    if not places:
+        return [None] * len(tensors)
     transposed = [_transposed(term, places) for term in terms]
     work = functools.partial(_totals, transposed, [tensors[place].shape for place in places])
-    if not places:
-        totals = ()
-    elif forward_ad._current_level >= 0:  # `_Totals` has no rule for forward mode, but plain operations have theirs.
+    if forward_ad._current_level >= 0:  # `_Totals` has no rule for forward mode, but plain operations have theirs.
         totals = work(*tensors, *cotangents)
     else:
         totals = _Totals.apply(work, functools.partial(_gradients, transposed), *tensors, *cotangents)  # type: ignore[no-untyped-call]

@@ -29,6 +29,7 @@ _IMMUTABLE = (
     torch.Size,
     torch.dtype,
     torch.device,
+    torch.layout,
     torch.memory_format,
 )
 
@@ -101,26 +102,27 @@ def may_record(x: Tensor) -> bool:
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, arguments: Sequence[Tensor], captured: Sequence[Tensor]) -> None:
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
         super().__init__()
-        self.values, self.captured, self.device = list(arguments), list(captured), arguments[0].device
+        self.values, self.device = list(arguments), arguments[0].device
+        self.captured: list[Tensor] = []
         self.calls: list[_Call] = []
         self.is_faithful = True  # whether a replay would do just what the function has done
         self._modes = _modes(self.device)
         # The lists above keep every tensor alive, so no id is used twice.
         self._slots = {id(each): _Slot(False, number) for number, each in enumerate(arguments)}
-        self._versions: list[tuple[Tensor, int]] = []
+        self._versions = {id(each): each._version for each in arguments}
 
     def slot_of(self, tensor: Tensor) -> _Slot:
         if id(tensor) not in self._slots:
-            if not any(each is tensor for each in self.captured):
-                self.captured.append(tensor)
-            self._slots[id(tensor)] = _Slot(True, [id(each) for each in self.captured].index(id(tensor)))
-            self._versions.append((tensor, tensor._version))
+            self._slots[id(tensor)] = _Slot(True, len(self.captured))
+            self.captured.append(tensor)
+            self._versions[id(tensor)] = tensor._version
         return self._slots[id(tensor)]
 
-    def has_changed_a_captured_tensor(self) -> bool:
-        return any(tensor._version != version for tensor, version in self._versions)
+    def has_missed_a_change(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether one was changed in place where no call shows it, as TorchScript or a C++ extension would do."""
+        return any(id(each) in self._versions and each._version != self._versions[id(each)] for each in tensors)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -128,7 +130,12 @@ class _Recorder(TorchFunctionMode):
             self.is_faithful = False  # A compiled function does not make its calls one by one.
             return func(*args, **kwargs)
         leaves, structure = pytree.tree_flatten((args, kwargs))
-        if _modes(self.device) != self._modes or not all(map(_is_recordable, leaves)):
+        given = _tensors_in(leaves)
+        if (
+            _modes(self.device) != self._modes
+            or not all(map(_is_recordable, leaves))
+            or self.has_missed_a_change(given)
+        ):
             self.is_faithful = False
             return func(*args, **kwargs)
         call = _Call(func, structure, [self.slot_of(each) if isinstance(each, Tensor) else each for each in leaves])
@@ -142,21 +149,22 @@ class _Recorder(TorchFunctionMode):
         for tensor in made:
             self._slots.setdefault(id(tensor), _Slot(False, len(self.values)))
             self.values.append(tensor)
+        # A captured tensor keeps its first version, since a replay must not change it a second time.
+        own = [each for each in (*given, *made) if not self._slots[id(each)].is_captured]
+        self._versions |= {id(each): each._version for each in own if self.is_faithful}
         return result
 
 
-def recorded(
-    function: Callable[..., Any], arguments: Sequence[Tensor], captured: list[Tensor]
-) -> tuple[Any, Recording | None]:
-    """`function(*arguments)`, and a recording unless the function did something that a replay would not repeat.
+def recorded(function: Callable[..., Any], arguments: Sequence[Tensor]) -> tuple[Any, Recording | None, list[Tensor]]:
+    """`function(*arguments)`, its recording, and the tensors that it captured.
 
-    The tensors that the recording captures are added to `captured`, unless they are there already.
+    There is no recording if the function did something that a replay would not repeat.
     """
-    recorder = _Recorder(arguments, captured)
+    recorder = _Recorder(arguments)
     with recorder:
         result = function(*arguments)
-    if not recorder.is_faithful or recorder.has_changed_a_captured_tensor():
-        return result, None
-    slots = [recorder.slot_of(each) for each in _tensors_in(result)]
-    captured[:] = recorder.captured
-    return result, Recording(recorder.calls, slots, _autocast(recorder.device))
+    results = _tensors_in(result)
+    if not recorder.is_faithful or recorder.has_missed_a_change([*results, *recorder.captured]):
+        return result, None, []
+    slots = [recorder.slot_of(each) for each in results]
+    return result, Recording(recorder.calls, slots, _autocast(recorder.device)), recorder.captured
