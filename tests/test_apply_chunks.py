@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 import trollfn
 from tests.cases import arrivals, assert_matches, gappy, packed
 from tests.processes import run_python
+from tests.test_compile import assert_one_graph
 
 WINDOW = 5
 
@@ -112,6 +113,14 @@ def test_compiled(assert_same_in_chunks):
         return gradients(torch.compile(weighted, fullgraph=True, backend="aot_eager"), x, weights)
 
     assert_same_in_chunks(work)
+
+
+@pytest.mark.slow
+def test_one_graph_for_all_lengths_with_as_many_chunks(monkeypatch):
+    monkeypatch.setattr("trollfn._api.apply._CHUNK", 500)
+    calls = [(gappy(2, length), torch.randn(WINDOW, dtype=torch.float64)) for length in (120, 130, 141)]
+    torch.compiler.reset()
+    assert_one_graph(weighted, calls)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ class Layout(NamedTuple):
     def parts(self, chunk: slice, tensors: Sequence[Tensor]) -> list[Part]:
         """What a chunk of outputs reads of each tensor."""
         covered = None
-        if self.spacing is not None and not torch.compiler.is_compiling():
+        if self.spacing is not None:
             (first, step), length = self.spacing, tensors[0].shape[-1]
             start, stop = 1 + first + chunk.start * step, 1 + first + (chunk.stop - 1) * step + self.slots
             start = min(max(start, 0), length - 1)
@@ -66,11 +66,6 @@ def checked_result(result: Any, batch: Tensor) -> Any:
             allowed = f"a tensor of shape {tuple(shape[:-1])} or a pytree of those, for windows of shape {tuple(shape)}"
             raise checks.wrong_value("rolling_apply", "fn's result", allowed, each)
     return result
-
-
-def _windows(layout: Layout, tensors: Sequence[Tensor], chunk: slice) -> list[Tensor]:
-    parts = layout.parts(chunk, tensors)
-    return layout.windows(parts[0], [part_of(each, part) for each, part in zip(tensors, parts, strict=True)])
 
 
 def _replayed(recording: Recording, layout: Layout, parts: Sequence[Part], *tensors: Tensor) -> list[Tensor]:
@@ -108,7 +103,8 @@ class _Results:
         return pytree.tree_map(Tensor.detach, result)
 
     def add(self, chunk: slice) -> None:
-        windows = _windows(self._layout, self._tensors, chunk)
+        parts = self._layout.parts(chunk, self._tensors)
+        windows = self._layout.windows(parts[0], list(map(part_of, self._tensors, parts)))
         result = checked_result(self._of_chunk(windows, chunk), windows[0])
         leaves, structure = pytree.tree_flatten(result)
         if self._structure is None:
@@ -131,23 +127,26 @@ class _Results:
         return self._structure.unflatten(leaves)
 
 
+def _unrolled(fn: Callable[..., Any], layout: Layout, tensors: Sequence[Tensor], size: int) -> Any:
+    """For the compiler, which plans its own memory. One graph serves all lengths that have as many chunks."""
+    series, others = tensors[: layout.series], tensors[layout.series :]
+    results, done = [], 0
+    while done < tensors[-1].shape[-1]:
+        windows = layout.windows(None, [*series, *[each[..., done : done + size] for each in others]])
+        results.append(checked_result(fn(*windows), windows[0]))
+        done += size
+    return pytree.tree_map(lambda *chunks: torch.cat(chunks, -1), *results)
+
+
 def in_chunks(fn: Callable[..., Any], layout: Layout, tensors: Sequence[Tensor], size: int) -> Any:
     """The results of `fn` for all outputs, of which a chunk has `size`."""
-
-    def result_for(windows: list[Tensor]) -> Any:
-        return checked_result(fn(*windows), windows[0])
-
     outputs = tensors[-1].shape[-1]
     if outputs <= size:
-        return result_for(layout.windows(None, tensors))
-    chunks, start = [], 0
-    while start < outputs:  # Unlike `range`, this lets one compiled graph serve all lengths with as many chunks.
-        chunks.append(slice(start, min(start + size, outputs)))
-        start += size
-    if torch.compiler.is_compiling():  # The compiler plans the memory.
-        each = [result_for(_windows(layout, tensors, chunk)) for chunk in chunks]
-        return pytree.tree_map(lambda *parts: torch.cat(parts, -1), *each)
+        windows = layout.windows(None, tensors)
+        return checked_result(fn(*windows), windows[0])
+    if torch.compiler.is_compiling():
+        return _unrolled(fn, layout, tensors, size)
     results = _Results(fn, layout, tensors)
-    for chunk in chunks:
-        results.add(chunk)
+    for start in range(0, outputs, size):
+        results.add(slice(start, min(start + size, outputs)))
     return results.whole()

@@ -54,8 +54,12 @@ def optimised(target: Target, functions: Sequence[Function]) -> Iterator[tuple[A
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=1)
         options.loop_unrolling = options.loop_vectorization = False  # The loops are in vectors already.
-        with llvm.create_pass_builder(machine, options) as passes, passes.getModulePassManager() as manager:
+        with llvm.create_pass_builder(machine, options) as passes:
+            manager = passes.getModulePassManager()
             manager.run(module, passes)
+            # The manager's `close` frees nothing, because one base class hides this method of the other.
+            llvm.newpassmanagers.NewPassManager._dispose(manager)
+            manager.detach()
         yield module, machine
 
 
