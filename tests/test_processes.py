@@ -93,6 +93,29 @@ check()
 
 
 @on_linux
+def test_a_fork_while_another_thread_traces_a_formula():
+    finishes(f"""{IN_A_CHILD}
+import threading, torch, trollfn
+from trollfn._statistics import exponential
+is_held, has_forked, link = threading.Event(), threading.Event(), exponential.link
+def paused(*arguments):
+    if not is_held.is_set():
+        is_held.set()
+        has_forked.wait()
+    return link(*arguments)
+def work():
+    trollfn.ewm_var(torch.rand(9), 0.5)
+exponential.link = paused
+threading.Thread(target=work).start()
+is_held.wait()
+try:
+    in_a_child(work)
+finally:
+    has_forked.set()
+""")
+
+
+@on_linux
 def test_an_interrupt_at_any_call_into_llvm_does_no_harm():
     finishes("""
 import gc, itertools, os, signal, threading, torch, trollfn

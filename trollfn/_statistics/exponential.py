@@ -12,12 +12,12 @@ never from the mean itself, so the data's level costs no digits.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from trollfn._cached import cached_property
 from trollfn._statistics.arithmetic import all_finite, correlation, is_spread, nan_unless
 from trollfn._trace.chains import Link, is_always, link, tally
 from trollfn._trace.intrinsics import one_over, share_of, tidied, zero

@@ -1,13 +1,14 @@
 """The program form: a list of typed, elementwise steps with no branch. A backend is a table of its operations."""
 
 import dataclasses
-import functools
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
+
+from trollfn._cached import cached_property
 
 Value = TypeVar("Value")
 
@@ -73,7 +74,7 @@ class Program:
     steps: tuple[Step, ...]
     results: tuple[int, ...]
 
-    @functools.cached_property
+    @cached_property
     def dtypes(self) -> tuple[torch.dtype, ...]:
         return tuple(self.steps[index].dtype for index in self.results)
 
