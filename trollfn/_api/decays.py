@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from trollfn._api import bad_times, checks
-from trollfn._api.series import Series, as_a_step, name_of, prepare
+from trollfn._api.series import Series, as_a_step, name_of, prepare, use_of
 from trollfn._ops.ewm import ewm_op
 from trollfn._ops.ewm_joint import ewm_joint_op
 from trollfn._ops.gaps import elapsed_alphas_op
@@ -129,7 +129,8 @@ class Stated(NamedTuple):
         if function == "ewm_sum" and not adjust:
             raise checks.wrong_value(function, "adjust", "True, because unadjusted weights define only a mean", False)
         parameters = {form: value} if isinstance(value, Tensor) and value.ndim else None
-        series = prepare(function, named, dim, acc_dtype, parameters, times, decay.segments)
+        use = use_of(name_of(function))
+        series = prepare(function, named, dim, acc_dtype, parameters, times, decay.segments, use=use)
         if times is not None and form != "halflife":
             raise ValueError(f"{function}: with times, the decay must be a halflife in their units, got {form}")
         convert = _FORMS[form].to_alpha if times is None else lambda halflife: halflife
@@ -165,12 +166,15 @@ class Stated(NamedTuple):
         self, named: dict[str, Tensor], decay: Decay, dim: int, acc_dtype: torch.dtype | None, times: Tensor | None
     ) -> Tensor:
         series, alpha, decay = self.for_ops(named, decay, dim, acc_dtype, times)
-        return series.restored(ewm_op(series.x, series.y, alpha, name_of(self.function), decay))
+        name = name_of(self.function)
+        if series.remainders:
+            return series.restored(joint(name, series, alpha, decay)[0])
+        return series.restored(ewm_op(series.x, series.y, alpha, name, decay))
 
 
 def joint(name: str, series: Series, alpha: Tensor | None, decay: Decay) -> list[Tensor]:
-    inputs = series.tensors if alpha is None else [alpha.expand(series.x.shape), *series.tensors]
-    return ewm_joint_op(inputs, name, alpha is not None, decay)  # type: ignore[no-any-return]
+    inputs = series.inputs if alpha is None else [alpha.expand(series.x.shape), *series.inputs]
+    return ewm_joint_op(inputs, series.exact(name), alpha is not None, decay)  # type: ignore[no-any-return]
 
 
 def require_a_start(initial: object, adjust: bool, min_periods: int, times: Tensor | None) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from trollfn._api import checks, integers
-from trollfn._api.series import Series, name_of, prepare
+from trollfn._api.series import Series, Use, has_remainders, prepare, use_of
 from trollfn._api.spans import Span, every_so_many
 from trollfn._ops.joint import joint_op
 from trollfn._ops.order import quantile_op, rank_op
@@ -19,6 +19,7 @@ from trollfn._ops.weighted import weighted_op
 from trollfn._options import Windows
 from trollfn._records import compilable
 from trollfn._statistics.means import rescaled
+from trollfn._statistics.registry import REGRESSION
 
 Result = TypeVar("Result")
 Interpolation = Literal["linear", "lower", "higher", "midpoint", "nearest"]
@@ -68,17 +69,15 @@ class Frame(NamedTuple):
         acc_dtype: torch.dtype | None = None,
         parameters: dict[str, Tensor] | None = None,
         dtype: torch.dtype | None = None,
-        compared: bool = False,
+        use: Use = None,
     ) -> Series:
         function, span, segments = self.function, self.span, self.windows.segments
         if span is None:
-            return prepare(function, named, self.dim, acc_dtype, parameters, None, segments, dtype, None, compared)
+            return prepare(function, named, self.dim, acc_dtype, parameters, None, segments, dtype, None, use)
         others = [*named.values(), *(parameters or {}).values(), span.times, getattr(segments, "ids", segments)]
         windows, queries = span.shapes(function, others, self.dim)
         parameters = {**(parameters or {}), **windows}
-        series = prepare(
-            function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype, queries, compared
-        )
+        series = prepare(function, named, self.dim, acc_dtype, parameters, span.times, segments, dtype, queries, use)
         return span.prepared(function, series, self.windows, self.windows.skip, series.within_reach(self.stride))
 
     def _of_integers(self, series: Series) -> Windows:
@@ -152,22 +151,23 @@ class Frame(NamedTuple):
         weights: Tensor | None = None,
         dtype: torch.dtype | None = None,
     ) -> list[Tensor]:
-        compared = [name for name in names if name in integers.COMPARISONS]
-        if 0 < len(compared) < len(names) and integers.is_64_bit(checks.tensor(self.function, "x", named["x"])):
-            # The comparisons read keys in place of the values, so the other statistics need a pass of their own.
-            parts = (compared, [name for name in names if name not in compared])
-            found = [each for part in parts for each in self.statistics(part, named, acc_dtype, ddof, eps)]
-            return [found[[*parts[0], *parts[1]].index(name)] for name in names]
-        if self.sweep and weights is None and self._fuses():
-            return self._swept(names, self.prepare(named, acc_dtype, None, dtype, bool(compared)), ddof, eps)
+        asked = ["linregress"] if names == REGRESSION else names
+        uses = [use_of(name) for name in asked]
+        is_exact = "subtracted" in uses and has_remainders(named, acc_dtype)
+        if len(asked) > 1 and (is_exact or ("compared" in uses and len(set(uses)) > 1 and _is_64_bit(named["x"]))):
+            # Each of these reads the integers in a form of its own.
+            return [self.statistics([name], named, acc_dtype, ddof, eps)[0] for name in names]
+        use: Use = "compared" if "compared" in uses else None
+        if self.sweep and weights is None and self._fuses() and not is_exact:
+            return self._swept(names, self.prepare(named, acc_dtype, None, dtype, use), ddof, eps)
         if self.sweep:
             return self.each(lambda frame: frame.statistics(names, named, acc_dtype, ddof, eps, weights, dtype))
-        if weights is not None:
-            series, results = self.joint(name_of(self.function), named, weights, acc_dtype, ddof, eps, dtype)
+        if weights is not None or (is_exact and asked[0] != "mad"):
+            series, results = self.joint(asked[0], named, weights, acc_dtype, ddof, eps, dtype)
             return [series.restored(each, self.step) for each in results]
-        series = self.prepare(named, acc_dtype, None, dtype, bool(compared))
+        series = self.prepare(named, acc_dtype, None, dtype, "subtracted" if is_exact else use)
         counts = [is_count(name) for name in names]
-        results = window_op(series.x, series.y, names, self.over(series, all(counts), ddof, eps))
+        results = window_op(series.less_the_last(), series.y, names, self.over(series, all(counts), ddof, eps))
         return [series.restored(result, self.step, count) for result, count in zip(results, counts, strict=True)]
 
     def joint(
@@ -180,13 +180,12 @@ class Frame(NamedTuple):
         eps: float = 0.0,
         dtype: torch.dtype | None = None,
     ) -> tuple[Series, list[Tensor]]:
-        """A fit, or a statistic under sample weights. Its results are not yet restored."""
+        """A fit, or a statistic under sample weights or of large integers. Its results are not yet restored."""
         has_weights = weights is not None
-        series = self.prepare(
-            named if weights is None else {**named, "sample_weights": weights}, acc_dtype, None, dtype
-        )
-        inputs = weights_first(series, has_weights)
-        return series, joint_op(inputs, name, has_weights, self.over(series, False, ddof, eps))
+        named = named if weights is None else {**named, "sample_weights": weights}
+        series = self.prepare(named, acc_dtype, None, dtype, use_of(name))
+        inputs = joint_inputs(series, has_weights)
+        return series, joint_op(inputs, series.exact(name), has_weights, self.over(series, False, ddof, eps))
 
     def statistic(
         self,
@@ -229,7 +228,7 @@ class Frame(NamedTuple):
         self, y: Tensor, x: Tensor | None, acc_dtype: torch.dtype | None, weights: Tensor | None
     ) -> Regression:
         named = {"y": y} if x is None else {"y": y, "x": x}
-        return Regression(*self.statistics(["slope", "intercept", "r2", "residual"], named, acc_dtype, weights=weights))
+        return Regression(*self.statistics(REGRESSION, named, acc_dtype, weights=weights))
 
     def quantile(self, x: Tensor, q: float | Sequence[float], interpolation: Interpolation) -> Tensor:
         if self.sweep:
@@ -249,7 +248,7 @@ class Frame(NamedTuple):
     def rank(self, x: Tensor, method: RankMethod, ascending: bool, pct: bool) -> Tensor:
         if self.sweep:
             return self.each(lambda frame: frame.rank(x, method, ascending, pct))
-        series = self.prepare({"x": x}, compared=True)
+        series = self.prepare({"x": x}, use="compared")
         checks.choice(self.function, "method", method, ("average", "min", "max"))
         flags = checks.flag(self.function, "ascending", ascending), checks.flag(self.function, "pct", pct)
         return series.restored(rank_op(series.x, method, *flags, self.over(series, True)), self.step, True)
@@ -267,9 +266,13 @@ def _stacked(*results: Tensor | None) -> Tensor | None:
     return None if results[0] is None else torch.stack(given(*results))
 
 
-def weights_first(series: Series, has_weights: bool) -> list[Tensor]:
-    """As the ops take them. They are prepared last, so that a message names the values' shape."""
-    return [series.tensors[-1], *series.tensors[:-1]] if has_weights else series.tensors
+def _is_64_bit(x: object) -> bool:
+    return isinstance(x, Tensor) and integers.is_64_bit(x)
+
+
+def joint_inputs(series: Series, has_weights: bool) -> list[Tensor]:
+    """In the order that the ops take. Weights are prepared last, so that a message names the values' shape."""
+    return [*series.tensors[-1:], *series.tensors[:-1], *series.remainders] if has_weights else series.inputs
 
 
 def with_ties(function: str, name: str, ties: Ties) -> str:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trollfn._api import checks
+from trollfn._api import checks, repeats
 
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 _SIGN = -(2**63)
@@ -20,6 +20,10 @@ COMPARISONS = frozenset(
         "argmax_oldest",
         "argmax_newest",
     ]
+)
+# These depend only on differences, which `remainder` keeps exact.
+DIFFERENCES = frozenset(
+    ["var", "std", "sem", "zscore", "skew", "kurt", "cov", "corr", "linregress", "ols", "mad", "median_abs_deviation"]
 )
 SUMS = ("rolling_sum", "expanding_sum")
 
@@ -48,6 +52,24 @@ def result_dtype(function: str, dtype: object, x: Tensor) -> torch.dtype:
 def is_64_bit(x: Tensor) -> bool:
     """Whether `x` may hold integers that even float64 would round."""
     return x.dtype == torch.int64 or x.dtype == torch.uint64
+
+
+def may_be_rounded(x: Tensor) -> bool:
+    """As `is_64_bit`, but with a look at the values where that costs no sync and changes no graph."""
+    if not is_64_bit(x):
+        return False
+    if not (x.is_cpu and x.dtype == torch.int64 and x.numel() and repeats.are_plain([x])):
+        return True
+    least, greatest = x.aminmax()
+    return max(-int(least), int(greatest)) > 2**53
+
+
+def remainder(x: Tensor) -> Tensor:
+    """What a cast to float64 takes off each value."""
+    if not is_64_bit(x):
+        return x.new_zeros((), dtype=torch.float64).expand(x.shape)
+    low = x.long() % 2**11  # Float64 holds the other 53 bits.
+    return ((x.long() - low).to(x.dtype).double() - x.double()) + low
 
 
 def widened(x: Tensor) -> Tensor:

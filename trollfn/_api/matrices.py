@@ -70,11 +70,11 @@ def _of_windows(frame: Frame, x: Tensor, acc_dtype: torch.dtype | None, ddof: in
     if frame.sweep:
         return frame.each(lambda each: _of_windows(each, x, acc_dtype, ddof))
     frame = frame.sliced() if frame.span is None and frame.windows.segments is None else frame
-    series = frame.prepare({"x": x}, acc_dtype)
+    series = frame.prepare({"x": x}, acc_dtype, use="subtracted")
     windows = frame.over(series, ddof=ddof)
     step = frame.step if series.places is None and windows.own is None else 1
     (matrices,) = window_matrix_op(
-        [series.x], name_of(frame.function), windows.skip, series.within_reach(step), windows
+        [series.less_the_last()], name_of(frame.function), windows.skip, series.within_reach(step), windows
     )
     return _as_asked(matrices, series, frame.step // step)
 
@@ -101,7 +101,7 @@ def _decayed(
     if times is not None and saves_up_gaps(decay):  # Each pair then has decays of its own.
         rows = (rate.statistic({"x": row, "y": x}, decay, -1, acc_dtype, labels["times"]) for row in x.split(1, -2))
         return mirrored(torch.stack([each[..., ::step].mT.clone() for each in rows], -2))
-    inputs = [series.x] if alpha is None else [alpha.expand(series.x.shape), series.x]
+    inputs = [*([] if alpha is None else [alpha.expand(series.x.shape)]), series.less_the_last()]
     (matrices,) = ewm_matrix_op(inputs, name_of(function), 0, step if groups is None else 1, checked)
     return _as_asked(matrices, series, 1 if groups is None else step)
 

@@ -5,11 +5,11 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, framing, integers
+from trollfn._api import checks, framing
 from trollfn._api.entry import along_time
 from trollfn._api.frames import Frame
 from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.series import name_of
+from trollfn._api.series import name_of, use_of
 from trollfn._api.spans import Closed, Labels
 from trollfn._ops.whole_windows import whole_op
 
@@ -20,8 +20,9 @@ def _statistic(
     if frame.sweep:
         return frame.each(lambda each: _statistic(each, named, acc_dtype, proportion))
     name = name_of(frame.function)
-    series = frame.prepare(named, acc_dtype, compared=name in integers.COMPARISONS)
-    return series.restored(whole_op(series.tensors, name, proportion, frame.over(series))[0], frame.step)
+    series = frame.prepare(named, acc_dtype, use=use_of(name))
+    inputs = [series.less_the_last(), *series.tensors[1:]]
+    return series.restored(whole_op(inputs, name, proportion, frame.over(series))[0], frame.step)
 
 
 @along_time

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -10,7 +10,11 @@ from torch import Tensor
 from trollfn._api import checks, integers, labels
 from trollfn._api.groups import Groups, put_in_order
 from trollfn._ops.order_keys import order_keys_op
+from trollfn._statistics.large_integers import EXACT
+from trollfn._statistics.least_squares import MODELS
 from trollfn._tensor.basics import NAN, taken, widest
+
+Use = Literal["compared", "subtracted"] | None
 
 
 @dataclasses.dataclass
@@ -30,6 +34,7 @@ class Series:
     queries: int | None = None  # With `at`, how many outputs there are. They are in the caller's order.
     undefined: Tensor | None = None  # outputs whose window is not positive, where an op would not give NaN
     bad_times: Tensor | None = None  # The series whose times would be an error, in a call where nothing can raise.
+    remainders: Sequence[Tensor] = ()  # what rounding took off each series, if one is of large integers
 
     @property
     def x(self) -> Tensor:
@@ -39,8 +44,26 @@ class Series:
     def y(self) -> Tensor | None:
         return self.tensors[1] if len(self.tensors) > 1 else None
 
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [*self.tensors, *self.remainders]
+
     def but(self, **changes: Any) -> "Series":
         return dataclasses.replace(self, **changes)
+
+    def with_zero_remainders(self) -> "Series":
+        return self.but(remainders=[torch.zeros_like(each) for each in self.tensors])
+
+    def exact(self, name: str) -> str:
+        """The name of a statistic that takes any remainders after its other inputs."""
+        return EXACT + name if self.remainders else name
+
+    def less_the_last(self) -> Tensor:
+        """`x`, for a statistic of differences that takes no remainders. Large integers are brought near 0."""
+        if not self.remainders:
+            return self.x
+        last = self.x[..., -1:]
+        return (self.x - last.where(last.abs() > 2.0**53, 0)) + self.remainders[0]
 
     def aligned(self, parameter: Tensor) -> Tensor:
         """A tensor that broadcast against the series, still doing so."""
@@ -153,6 +176,19 @@ def without_weights(named: dict[str, Tensor]) -> list[Tensor]:
     return [each for name, each in named.items() if name != "sample_weights"]
 
 
+def has_remainders(named: dict[str, Tensor], acc_dtype: torch.dtype | None) -> bool:
+    """Whether series that will be subtracted need them. The arguments have not been checked yet."""
+    rounded = [each for each in without_weights(named) if isinstance(each, Tensor) and integers.may_be_rounded(each)]
+    return bool(rounded) and acc_dtype != torch.float32 and widest(rounded[0].device) == torch.float64
+
+
+def use_of(name: str) -> Use:
+    """What the statistic of this name does with its values, as far as that matters for 64-bit integers."""
+    if name in integers.COMPARISONS:
+        return "compared"
+    return "subtracted" if name in integers.DIFFERENCES or name in MODELS else None
+
+
 def default_result_dtype(named: dict[str, Tensor]) -> torch.dtype:
     """As `float_dtype`, except that sample weights can widen the result and never narrow it."""
     dtype = float_dtype(*named.values())
@@ -196,12 +232,13 @@ def prepare(
     segments: Tensor | Groups | None = None,
     dtype: torch.dtype | None = None,
     queries: dict[str, Tensor] | None = None,
-    compared: bool = False,
+    use: Use = None,
 ) -> Series:
     """The `named` series, checked and broadcast, with their labels. `dtype` is the result's, if the caller names it.
 
     `parameters` only take part in broadcasting. So do `queries`, which stand for the batch shapes of `at` and
-    `at_groups`. If the values will only be `compared`, 64-bit integers become floats in exactly the same order.
+    `at_groups`. If the values will only be "compared", 64-bit integers become floats in exactly the same order. If
+    they will be "subtracted", they come with remainders.
     """
     tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
     if dtype is None:
@@ -229,13 +266,16 @@ def prepare(
         of_steps = labels.laid_along_time(function, of_steps, shape, axis, ndim)
         labels.require_no_growth(function, {**of_steps, **of_queries}, shape)
         shape = checks.common_shape(function, {**broadcast, **of_steps, **of_queries})
-    if compared:
+    if use == "compared":
         tensors = [_as_order_keys(each, axis, len(shape)) for each in tensors]
+    count = len(tensors)
+    if use == "subtracted" and has_remainders(named, acc_dtype):
+        tensors = [*tensors, *[integers.remainder(each) for each in without_weights(named)]]
     series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
-    if not of_steps:
-        return series
     if isinstance(segments, Groups):
         series = series.grouped(function, segments, of_steps["groups"], tensors)
     elif segments is not None:
         series = series.but(segments=series.along_time(series.aligned(of_steps["segments"])))
+    if len(tensors) > count:
+        series = series.but(tensors=series.tensors[:count], remainders=series.tensors[count:])
     return series if times is None else series.but(times=series.along_time(series.aligned(of_steps["times"])))

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 import trollfn
 from trollfn._api import checks, integers
 from trollfn._api.entry import ENTRIES, Entry, is_streaming
-from trollfn._api.series import name_of
+from trollfn._api.series import name_of, use_of
 from trollfn._api.stream import with_chunks
 from trollfn._arrays.clocks import in_one_unit
 from trollfn._arrays.signatures import signature_of
@@ -51,11 +52,18 @@ _CONVERSIONS: dict[str, Callable[[str, str, Any], Any]] = {
 }
 
 
+def _as_tensors(name: str, x: Any) -> Any:
+    """The argument `x`, which for a fit is several."""
+    if not name.endswith("_ols"):
+        return as_tensor(name, "x", x)
+    if not isinstance(x, (list, tuple)):
+        raise checks.wrong_type(name, "x", "a list or tuple of arrays, such as [x] or list(x)", x)
+    return [as_tensor(name, f"x[{index}]", each) for index, each in enumerate(x)]
+
+
 def _series(entry: Entry, x: Any, dtype: torch.dtype | None) -> Arguments:
     name = entry.name
-    if name.endswith("_ols") and not isinstance(x, (list, tuple)):
-        raise checks.wrong_type(name, "x", "a list or tuple of arrays, such as [x] or list(x)", x)
-    if name.endswith("_ols") or (isinstance(x, tuple) and entry.parameters[0] in ("statistic", "fn")):
+    if isinstance(x, tuple) and entry.parameters[0] in ("statistic", "fn"):
         return {"x": [as_floats(name, f"x[{index}]", each) for index, each in enumerate(x)]}
     if "dtype" not in entry.parameters or (name in integers.SUMS and dtype is None):
         return {"x": as_floats(name, "x", x)}
@@ -64,11 +72,12 @@ def _series(entry: Entry, x: Any, dtype: torch.dtype | None) -> Arguments:
 
 
 def _with_exact_integers(name: str, given: Arguments) -> Arguments:
-    """The series of a function that compares values. 64-bit integers stay as they are, and the result is float64."""
-    series = {each: as_tensor(name, each, given[each]) for each in ("x", "y") if given.get(each) is not None}
-    if all(each.is_floating_point() for each in series.values()):
+    """The series of a function that compares or subtracts. 64-bit integers stay as they are, and give float64."""
+    series = {each: given[each] for each in ("x", "y") if given.get(each) is not None}
+    series = {each: as_tensor(name, each, x) if each == "y" else _as_tensors(name, x) for each, x in series.items()}
+    if all(each.is_floating_point() for each in pytree.tree_leaves(series)):
         return series
-    return {argument: each if integers.is_64_bit(each) else each.double() for argument, each in series.items()}
+    return pytree.tree_map(lambda each: each if integers.is_64_bit(each) else each.double(), series)  # type: ignore[no-any-return]
 
 
 def _numbered_groups(given: Arguments) -> Arguments:
@@ -90,9 +99,7 @@ def _for_tensors(entry: Entry, given: Arguments, is_streamed: bool) -> Arguments
     if isinstance(given.get("window"), (list, tuple, range)):  # With datetimes, each entry is about to be converted.
         checks.listed(name, "window", given["window"])
     converted = given | in_one_unit(name, given, is_streamed) | _numbered_groups(given)
-    exact = (
-        _with_exact_integers(name, given) if name == "rolling_stats" or name_of(name) in integers.COMPARISONS else {}
-    )
+    exact = _with_exact_integers(name, given) if name == "rolling_stats" or use_of(name_of(name)) else {}
     for argument in [each for each in converted if each in _CONVERSIONS and converted[each] is not None]:
         if argument not in exact:
             converted[argument] = _CONVERSIONS[argument](name, argument, converted[argument])

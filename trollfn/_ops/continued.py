@@ -117,7 +117,7 @@ def summing_of_program(inputs: Tensors, program: str, numbers: Sequence[float], 
 def summing_of_joint(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Summing:
     real, definition = widest(inputs[0].device), joint_named(name, len(inputs), has_weights, windows.acc_dtype)
     setting = Setting((real,) * len(inputs), real, torch.int64, windows.propagate)
-    return Summing(*_prepared(f"weighted {name}" if has_weights else None, (definition,), setting))
+    return Summing(*_prepared(f"{name} with weights" if has_weights else name, (definition,), setting))
 
 
 def _expanding(x: Tensor, y: Tensor | None, carried: Tensors, names: Sequence[str], windows: Windows) -> list[Tensor]:

@@ -142,8 +142,8 @@ def write_gradients(
         return
     for chunk, engine in _in_chunks([*outputs, *shared, *series, *grads], decay):
         remaining = iter(chunk)
-        targets, *groups = ([next(remaining) for _ in group] for group in (outputs, shared, series, grads))
-        for target, result in zip(targets, engine.gradients(both, *groups), strict=True):
+        targets, *parts = ([next(remaining) for _ in group] for group in (outputs, shared, series, grads))
+        for target, result in zip(targets, engine.gradients(both, *parts), strict=True):
             target.copy_(result)
 
 

@@ -1,4 +1,7 @@
-"""The op behind the exponential fits, and the means that have a starting value. Any alpha is the first input."""
+"""The op behind the exponential fits, the means that have a starting value, and the statistics of large integers.
+
+Any alpha is the first input.
+"""
 
 import torch
 from torch import Tensor
@@ -11,9 +14,8 @@ from trollfn._ops.registration import Op
 from trollfn._options import Decay
 from trollfn._statistics.chaining import derived_gradient_of
 from trollfn._statistics.exponential_joint import count_of_outputs
-from trollfn._statistics.least_squares import PAIRWISE
 from trollfn._statistics.saved import links_of
-from trollfn._statistics.wide_fits import is_wide
+from trollfn._statistics.wide_fits import is_wide, pairwise_name
 from trollfn._tensor.basics import widest
 
 
@@ -23,14 +25,14 @@ def _split(inputs: Tensors, has_alpha: bool) -> tuple[Tensors, Tensor | None]:
 
 def _wide(name: str, has_alpha: bool, decay: Decay) -> wide_fits.Wide:
     def continued(pairs: Tensors, carried: Tensors, decay: Decay) -> tuple[Tensors, Tensors]:
-        (x, y), alpha = _split(pairs, has_alpha)
-        size = len(links_of(PAIRWISE, 2))
+        sides, alpha = _split(pairs, has_alpha)
+        x, size = sides[0], len(links_of(pairwise_name(name), len(sides)))
         links = carried[0] if carried else x.new_zeros((*x.shape[:-1], size), dtype=widest(x.device))
-        *outputs, links = carry_links_on([x, y], alpha, links, PAIRWISE, decay)
+        *outputs, links = carry_links_on(sides, alpha, links, pairwise_name(name), decay)
         return outputs, [links]
 
     def whole(pairs: Tensors, decay: Decay) -> Tensors:
-        return ewm_joint_op(pairs, PAIRWISE, has_alpha, decay)  # type: ignore[no-any-return]
+        return ewm_joint_op(pairs, pairwise_name(name), has_alpha, decay)  # type: ignore[no-any-return]
 
     return wide_fits.Wide(name, has_alpha, decay, whole, continued)
 

@@ -1,10 +1,13 @@
-"""The op behind the rolling and expanding statistics under sample weights, and the fits. Any weights come first."""
+"""The op behind the rolling and expanding fits, and the statistics under sample weights or of large integers.
+
+Any weights come first.
+"""
 
 import functools
 
 from torch import Tensor
 
-from trollfn._ops import reducing, wide_fits
+from trollfn._ops import reducing, statistics, wide_fits
 from trollfn._ops.continued import carry_on, summing_of_joint
 from trollfn._ops.fallback import fallback_for
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, or_zeros
@@ -12,10 +15,12 @@ from trollfn._ops.registration import Op, given
 from trollfn._ops.windows import JOINT, LIMITS, compact, define_twins, new_output
 from trollfn._options import Windows
 from trollfn._statistics.definitions import Definition
+from trollfn._statistics.large_integers import EXACT, without_remainders
 from trollfn._statistics.least_squares import PAIRWISE, count_of_outputs
 from trollfn._statistics.reducing import Setting, gradients_of, numbers_of, of_values
-from trollfn._statistics.registry import joint_named
-from trollfn._statistics.wide_fits import is_wide
+from trollfn._statistics.registry import REGRESSION, STATISTICS, joint_named
+from trollfn._statistics.wide_fits import is_wide, pairwise_name
+from trollfn._tensor.basics import is_capturing
 from trollfn._tensor.extents import extent_of
 from trollfn._trace.reductions import Reduction, index_dtype
 
@@ -38,11 +43,11 @@ def _prepared(
 
 def _wide(x: Tensor, name: str, has_weights: bool, windows: Windows) -> wide_fits.Wide:
     def continued(pairs: Tensors, carried: Tensors, windows: Windows) -> tuple[Tensors, Tensors]:
-        outputs = carry_on(summing_of_joint(pairs, PAIRWISE, has_weights, windows), pairs, carried, windows)
+        outputs = carry_on(summing_of_joint(pairs, pairwise_name(name), has_weights, windows), pairs, carried, windows)
         return outputs[: count_of_outputs(PAIRWISE, 1)], outputs[count_of_outputs(PAIRWISE, 1) :]
 
     def whole(pairs: Tensors, windows: Windows) -> Tensors:
-        return joint_op(pairs, PAIRWISE, has_weights, windows)  # type: ignore[no-any-return]
+        return joint_op(pairs, pairwise_name(name), has_weights, windows)  # type: ignore[no-any-return]
 
     is_expanding = windows.low is None and windows.after == 0 and windows.before >= x.shape[-1]
     reach = None if is_expanding or windows.own is not None else extent_of(compact(windows))[:2]
@@ -70,12 +75,33 @@ def _composite(inputs: Tensors, name: str, has_weights: bool, windows: Windows) 
     return [each.to(inputs[-1].dtype) for each in results]
 
 
+def _write_exact_gradient(
+    outputs: Tensors, grads: Tensors, inputs: Tensors, name: str, has_weights: bool, windows: Windows
+) -> None:
+    """The closed forms know no remainders, but most integers have none. A remainder's own gradient is never wanted."""
+    plain, series = without_remainders(name, len(inputs) - has_weights)
+    results, rounded, remainders = outputs[:-series], inputs[:-series], inputs[-series:]
+    if is_capturing(inputs[0]) or any(each.any() for each in remainders):
+        reduction = _reduction(*_prepared(inputs, name, has_weights, windows, True))
+        reducing.write_by_autograd(outputs, reduction, grads, inputs, windows, numbers_of(windows))
+    elif has_weights or plain not in (*STATISTICS, "linregress"):
+        _write_gradient(results, grads, rounded, plain, has_weights, windows)
+    else:
+        x, y, names = rounded[0], rounded[1] if series > 1 else None, REGRESSION if plain == "linregress" else [plain]
+        parts = [statistics.gradient_op(grad, x, y, each, windows) for grad, each in zip(grads, names, strict=True)]
+        for result, terms in zip(results, zip(*parts, strict=True), strict=False):
+            result.copy_(sum(terms[1:], terms[0]))
+
+
 def _write_gradient(
     gradients: Optionals, grads: Optionals, inputs: Tensors, name: str, has_weights: bool, windows: Windows
 ) -> None:
     outputs, cotangents = or_scratch(gradients, inputs), or_zeros(grads, given(*grads)[0])
     if is_wide(name, len(inputs) - has_weights):
         wide_fits.write_gradients(outputs, _wide(inputs[0], name, has_weights, windows), cotangents, inputs)
+        return
+    if name.startswith(EXACT):
+        _write_exact_gradient(outputs, cotangents, inputs, name, has_weights, windows)
         return
     form = _gradient(*_prepared(inputs, name, has_weights, windows), reducing.are_scattered(windows))
     reducing.write_gradients(outputs, form, cotangents, inputs, windows, numbers_of(windows))

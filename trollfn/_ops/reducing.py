@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -82,6 +83,17 @@ def _by_autograd(
         return torch.autograd.grad(outputs, wanted, cotangents, allow_unused=True, materialize_grads=True)
 
 
+def write_by_autograd(
+    outputs: Tensors, reduction: Reduction, grads: Tensors, inputs: Tensors, windows: Windows, numbers: Sequence[float]
+) -> None:
+    """The gradient of any reduction, with tensor operations."""
+    edge, reduction = len(inputs) + len(grads), queries.suited(reduction, windows)
+    for chunk, extent in _in_chunks([*inputs, *grads, *outputs], windows):
+        results = _by_autograd(reduction, chunk[len(inputs) : edge], chunk[: len(inputs)], extent, numbers)
+        for output, result in zip(chunk[edge:], results, strict=True):
+            output.copy_(result)
+
+
 def are_scattered(windows: Windows) -> bool:
     """Whether a gradient needs its form for queries."""
     return windows.own is not None and not windows.stride
@@ -117,8 +129,8 @@ def write_gradients(
     if windows.stride:
         grads, windows = queries.spread_out(grads, x, windows.stride), queries.unqueried(windows)
     if launch := _gradient_launcher(x, form, windows, numbers):
-        # The gradient of queries is added up with tensor operations, which a flag on the device cannot hold back.
-        if len(forms) == 1 or (windows.own is not None and backend_of(x) == "triton"):
+        # The gradient of queries has no way to raise the flag where only its own terms leave the range.
+        if len(forms) == 1 or windows.own is not None:
             launch(outputs, form, grads, inputs)
             return
 
@@ -128,13 +140,12 @@ def write_gradients(
         first, again = (functools.partial(work, each) for each in forms)
         fallback.run(first, again, [*outputs, *grads, *inputs], _has_times(windows))
         return
+    if isinstance(form, Derived):
+        write_by_autograd(outputs, form.reduction, grads, inputs, windows, numbers)
+        return
     interpreter, edge = Interpreter(x.device, numbers, differentiable=False), len(inputs) + len(grads)
-    form = queries.suited_gradient(form, windows)
+    suited: Any = queries.suited_gradient(form, windows)
     for chunk, extent in _in_chunks([*inputs, *grads, *outputs], windows):
-        series, cotangents = chunk[: len(inputs)], chunk[len(inputs) : edge]
-        if isinstance(form, Derived):
-            results = _by_autograd(form.reduction, cotangents, series, extent, numbers)
-        else:
-            results = gradients_of(form, interpreter, cotangents, series, extent)
+        results = gradients_of(suited, interpreter, chunk[len(inputs) : edge], chunk[: len(inputs)], extent)
         for output, result in zip(chunk[edge:], results, strict=True):
             output.copy_(result)

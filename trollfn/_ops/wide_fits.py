@@ -75,7 +75,7 @@ def _pairs(wide: Wide, inputs: Tensors, labels: dict[str, Tensor]) -> tuple[Tens
     """And their options."""
     options = for_pairs(wide.options._replace(**labels), inputs[0].device)
     propagate = getattr(options, "propagate", False)
-    return paired(inputs[wide.shared :], inputs[: wide.shared], propagate), options
+    return paired(wide.name, inputs[wide.shared :], inputs[: wide.shared], propagate), options
 
 
 def _fitted(wide: Wide, pairwise: Tensors, differentiable: bool) -> Tensors:

@@ -62,12 +62,8 @@ def _forward(setting: Setting, formula: Callable[[Steps, Values], Values], more:
     count = setting.statistic.series
 
     def of_inputs(alpha: Any, inputs: Values, rules: Rules) -> Values:
-        return formula(
-            Steps(
-                setting.statistic, inputs[:count], alpha, rules, setting.uneven, setting.acc_dtype, setting.has_float64
-            ),
-            inputs[count:],
-        )
+        steps = Steps(setting.statistic, inputs, alpha, rules, setting.uneven, setting.acc_dtype, setting.has_float64)
+        return formula(steps, inputs[count:])
 
     return _traced(setting, of_inputs, [setting.real] * (count + more))
 
@@ -75,7 +71,7 @@ def _forward(setting: Setting, formula: Callable[[Steps, Values], Values], more:
 @functools.cache
 def _in_parts(setting: Setting) -> InParts | None:
     statistic, real = setting.statistic, setting.real
-    if not statistic.products or statistic.answers or setting.uneven:
+    if not statistic.products or statistic.answers or statistic.more or setting.uneven:
         return None
     steps, given = _forward(setting, lambda steps, _: parts.of_step(steps)), parts.given_to_parts(statistic)
     size = len(steps.results)

@@ -60,7 +60,8 @@ class Polynomial(NamedTuple):
     at(polynomial, *values): the gradient by each series.
     takes_infinity: whether an infinite value can have a gradient.
     summary: what `terms` gets the view of, if that is not the statistic's own.
-    float32_range: likewise, if the polynomial has a narrower one than the statistic.
+    variances(view): for a polynomial that divides by the cube of a spread, which leaves float32's range much sooner
+        than the statistic does.
     """
 
     terms: Callable[..., tuple[Any, Values]]
@@ -68,7 +69,7 @@ class Polynomial(NamedTuple):
     at: Callable[..., Values]
     takes_infinity: bool = False
     summary: Summary | None = None
-    float32_range: SafeRange | None = None
+    variances: Callable[[Any], Values] | None = None
 
 
 class Definition(NamedTuple):

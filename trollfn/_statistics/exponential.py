@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from trollfn._cached import cached_property
-from trollfn._statistics.arithmetic import all_finite, correlation, is_spread, nan_unless
+from trollfn._statistics.arithmetic import added, all_finite, correlation, is_spread, nan_unless
 from trollfn._trace.chains import Link, is_always, link, tally
 from trollfn._trace.intrinsics import one_over, share_of, tidied, zero
 from trollfn._trace.reductions import Values
@@ -44,6 +44,7 @@ class Weighted(NamedTuple):
     products: the pairs of series whose co-moments it needs.
     finish(moments, deviation, eps): its value, from those and x's distance from its mean. None for sum and mean.
     answers(steps, more): its outputs, in place of a finish. It gets so many `more` inputs, which are never missing.
+    has_remainders: those inputs are the remainders of the series. See `large_integers`.
     """
 
     series: int = 1
@@ -53,6 +54,7 @@ class Weighted(NamedTuple):
     is_ratio: bool = False  # of co-moments, so that no correction for bias matters
     answers: Callable[["Steps", Values], Values] | None = None
     more: int = 0
+    has_remainders: bool = False
 
 
 def _zscore(moments: Values, deviation: Tensor, eps: Tensor) -> Tensor:
@@ -142,10 +144,10 @@ class MomentLinks(NamedTuple):
     pairs: Link
 
 
-def anchors_of(series: Values, moves: Tensor) -> list[Link]:
+def anchors_of(series: Values, moves: Tensor, name: str = "last") -> list[Link]:
     """Each series' last value where it `moves`."""
     taken = moves.to(series[0].dtype)
-    return [link(f"last {index}", 1 - taken, taken, x.where(moves, 0)) for index, x in enumerate(series)]
+    return [link(f"{name} {index}", 1 - taken, taken, x.where(moves, 0)) for index, x in enumerate(series)]
 
 
 def flatness(x: Tensor, valid: Tensor, is_first: Tensor, is_flat_inside: Tensor) -> tuple[Link, Link]:
@@ -188,14 +190,16 @@ class Steps:
     def __init__(
         self,
         statistic: Weighted,
-        series: Values,
+        inputs: Values,
         alpha: Tensor | None,
         rules: Rules,
         uneven: bool,
         acc_dtype: torch.dtype,
         has_float64: bool,
     ) -> None:
+        series, more = inputs[: statistic.series], inputs[statistic.series :]
         self.acc_dtype, self.has_float64 = acc_dtype, has_float64
+        self._remainders = more[: statistic.series] if statistic.has_remainders else []
         self.statistic, self.series, self.rules, self._uneven = statistic, series, rules, uneven
         self.real = series[0].dtype
         self.ageing = Ageing(alpha, all_finite(series), rules, self.real)
@@ -220,9 +224,8 @@ class Steps:
     def mean_of(self, x: Tensor, shares: Shares) -> Tensor:
         """For as long as all values are equal, it is exactly that value once it is rounded to `acc_dtype`."""
         x = x.where(self.valid, 0)
-        if (
-            self.real == torch.float32 and self.has_float64
-        ):  # Shares that add up to 1 in float64 leave a float32 as it is.
+        if self.real == torch.float32 and self.has_float64:
+            # Shares that add up to 1 in float64 leave a float32 as it is.
             is_small = shares.q < 0.5
             lesser = shares.q.where(is_small, shares.p).double()
             shares, x = Shares((1 - lesser).where(is_small, lesser), lesser.where(is_small, 1 - lesser)), x.double()
@@ -250,6 +253,8 @@ class Steps:
         shares, products, nothing = self.shares, self.statistic.products, zero(self.taken)
         own = Spread([nothing] * len(self.series), [nothing] * len(products), nothing)
         changes = changes_of(self.series, self.valid, self.anchors)
+        if rests := self._remainders:
+            changes = added(changes, changes_of(rests, self.valid, anchors_of(rests, self._moves, "remainder")))
         return moment_links(shares, changes, products, own, *((self._pairs, ~self._moves) if self._uneven else ()))
 
     @property

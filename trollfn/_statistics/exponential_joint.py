@@ -9,6 +9,7 @@ from torch import Tensor
 from trollfn._statistics import least_squares
 from trollfn._statistics.arithmetic import nan_unless
 from trollfn._statistics.exponential import STATISTICS, Shares, Steps, Weighted
+from trollfn._statistics.large_integers import EXACT, without_remainders
 from trollfn._trace.chains import link
 from trollfn._trace.intrinsics import tidied
 from trollfn._trace.reductions import Values
@@ -50,12 +51,15 @@ _NAMED = STATISTICS | {
 
 
 def count_of_outputs(name: str, series: int) -> int:
+    name, series = without_remainders(name, series)
     return 1 if name in _NAMED else least_squares.count_of_outputs(name, series - 1)
 
 
 @functools.cache
 def named(name: str, series: int, acc_dtype: torch.dtype) -> Weighted:
     """Any exponential statistic. Only a fit looks at how many `series` it has."""
+    if name.startswith(EXACT):
+        return named(*without_remainders(name, series), acc_dtype)._replace(more=series // 2, has_remainders=True)
     if name in _NAMED:
         return _NAMED[name]
     products = tuple(itertools.combinations_with_replacement(range(series), 2))

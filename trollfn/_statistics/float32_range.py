@@ -18,6 +18,10 @@ from trollfn._trace.reductions import Summary, Values
 
 # Floats of these sizes differ by at least 2^-62, and float32 holds a sum of 2^32 squares of their differences.
 SQUARES_FIT = SafeRange(2.0**-38, 2.0**46)
+# Where two series have such variances, float32 holds the spread of one over the cube of the other's.
+CUBES_FIT = SafeRange(2.0**-56, 2.0**56)
+# Engines watch only their inputs. So the first pass of a gradient writes `ALARM` for the second pass to find.
+ALARM, BELOW_ALARM = 2.0**127, SafeRange(0, 2.0**126)
 
 
 class Fallback(enum.Enum):

@@ -1,6 +1,5 @@
 """Least squares of y on several regressors, from their weighted means and co-moments."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -105,7 +104,6 @@ def count_of_outputs(name: str, regressors: int) -> int:
     return 5 if name == PAIRWISE else MODELS[name].outputs(regressors)
 
 
-@functools.cache
 def over_windows(name: str, series: int, weighted: bool, acc_dtype: torch.dtype) -> Definition:
     """`series` counts any weights. The ridge is the number `eps`."""
 

@@ -10,7 +10,7 @@ from trollfn._statistics.float32_range import SQUARES_FIT
 from trollfn._statistics.joint import JOINT, CoMoments
 from trollfn._statistics.powers import Moments
 from trollfn._statistics.spread import by_deviation, of_moments, per_degree, slopes_of
-from trollfn._trace.intrinsics import is_finite
+from trollfn._trace.intrinsics import is_finite, one_over
 from trollfn._trace.reductions import Values
 
 
@@ -58,7 +58,8 @@ def _plane(finish: Finish, both: CoMoments, here: Here, grad: Tensor) -> tuple[p
 
 
 _PLANE = Polynomial(_plane, polynomials.PLANES, polynomials.Plane.at)
-COV, CORR, SLOPE, INTERCEPT, R2, RESIDUAL = (
-    of_moments(JOINT, finish, _PLANE, SQUARES_FIT, series=2)
-    for finish in (_cov, _corr, _slope, _intercept, _r2, _residual)
+_OF_A_FIT = _PLANE._replace(variances=lambda both: [each.m2 * one_over(each.count) for each in both.each])
+COV, CORR, R2 = (of_moments(JOINT, finish, _PLANE, SQUARES_FIT, series=2) for finish in (_cov, _corr, _r2))
+SLOPE, INTERCEPT, RESIDUAL = (
+    of_moments(JOINT, finish, _OF_A_FIT, SQUARES_FIT, series=2) for finish in (_slope, _intercept, _residual)
 )

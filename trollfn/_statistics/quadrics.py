@@ -93,4 +93,8 @@ def quadric_gradient(size: int, weighted: bool) -> Polynomial:
             fields[:size], fields[size], fields[size + 1 : 2 * size + 1], fields[2 * size + 1 : edge], fields[edge:]
         )
 
-    return Polynomial(functools.partial(_terms, weighted), Summary(of_fields, _add, commutes=True), _gradients)
+    def variances(view: Weighed) -> Values:
+        return [each.m2 for each in view.moments.each]
+
+    sums = Summary(of_fields, _add, commutes=True)
+    return Polynomial(functools.partial(_terms, weighted), sums, _gradients, variances=variances if size > 1 else None)

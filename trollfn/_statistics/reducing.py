@@ -17,7 +17,7 @@ from trollfn._options import Windows
 from trollfn._statistics.arithmetic import added, all_finite, zero_unless
 from trollfn._statistics.counted import counted
 from trollfn._statistics.definitions import Definition, Divided, Gradient, Here, Numbers, Polynomial
-from trollfn._statistics.float32_range import Fallback, any_outside, peaks
+from trollfn._statistics.float32_range import ALARM, BELOW_ALARM, CUBES_FIT, Fallback, any_outside, peaks
 from trollfn._statistics.paired import Pair, paired
 from trollfn._trace.intrinsics import one_over
 from trollfn._trace.reductions import Backward, Derived, Dtypes, Place, Reduction, Scattered, Summary, TwoPasses, Values
@@ -169,13 +169,14 @@ def _passes(window: _Window) -> Tensor:
     return window.present if window.sound is None else window.present & window.sound
 
 
-def _over_holders(sums: Summary, inputs: Dtypes, setting: Setting, finish: Any, sides: Dtypes) -> Reduction:
+def _over_holders(
+    sums: Summary, inputs: Dtypes, setting: Setting, finish: Any, sides: Dtypes, **more: Any
+) -> Reduction:
     def admits(inside: Tensor, values: Values) -> Tensor:
         return torch.ones_like(inside)  # Zeros add nothing.
 
-    return Reduction(
-        sums, inputs, setting.real, setting.index, admits, finish, sides=sides, numbers=setting.numbers, padding=0.0
-    )
+    dtypes = inputs, setting.real, setting.index
+    return Reduction(sums, *dtypes, admits, finish, sides=sides, numbers=setting.numbers, padding=0.0, **more)
 
 
 def _unless_missing(gradients: Values, series: Values, takes_infinity: bool) -> Values:
@@ -204,11 +205,16 @@ def _divided(definition: Definition, form: Divided, setting: Setting) -> TwoPass
 
 def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> TwoPasses:
     count, sizes = len(setting.inputs), []
+    # A position's spread is never extreme.
+    variances = form.variances if setting.fallback and count == definition.series else None
 
     def terms(window: _Window, place: Place) -> Values:
         polynomial, direct = form.terms(definition.finish, window.view, window.here, *place.sides)
         sizes.append(len(pytree.tree_leaves(polynomial)))
-        return zero_unless(_passes(window), pytree.tree_leaves([polynomial, direct]))  # type: ignore[no-any-return]
+        first, *others = zero_unless(_passes(window), pytree.tree_leaves([polynomial, direct]))
+        if variances is not None:
+            first = torch.where(any_outside(variances(window.view), CUBES_FIT), ALARM, first)
+        return [first, *others]
 
     def finish(polynomial: Any, place: Place) -> Values:
         series, direct = place.sides[:count], place.sides[count:]
@@ -216,12 +222,11 @@ def _polynomial(definition: Definition, form: Polynomial, setting: Setting) -> T
         gradients = added(gradients, list(direct)) if direct else gradients
         return _unless_missing(gradients, series, setting.propagate and form.takes_infinity)
 
-    safe = form.float32_range or definition.float32_range
-    definition = definition._replace(summary=form.summary or definition.summary, float32_range=safe)
+    definition = definition._replace(summary=form.summary or definition.summary)
     first = _reduction(definition, setting, terms, sides=(setting.real,) * definition.outputs)
     planes = first.outputs
-    second = _over_holders(form.sums, planes[: sizes[0]], setting, finish, setting.inputs + planes[sizes[0] :])
-    return TwoPasses(first, second)
+    sides, watched = setting.inputs + planes[sizes[0] :], variances and BELOW_ALARM
+    return TwoPasses(first, _over_holders(form.sums, planes[: sizes[0]], setting, finish, sides, watched=watched))
 
 
 def gradients_of(definition: Definition, setting: Setting, of_queries: bool = False) -> tuple[Backward, ...]:

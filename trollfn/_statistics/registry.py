@@ -1,5 +1,7 @@
 """The rolling and expanding statistics that have a mergeable state. Exported programs store these names."""
 
+import functools
+
 import torch
 
 from trollfn._statistics import (
@@ -15,6 +17,7 @@ from trollfn._statistics import (
     weighted,
 )
 from trollfn._statistics.definitions import Definition
+from trollfn._statistics.large_integers import with_remainders, without_remainders
 
 STATISTICS = {
     "count": sums.COUNT,
@@ -49,14 +52,23 @@ STATISTICS = {
     "peak": drawdown.PEAK,
     "drawdown_below_peaks": drawdown.BELOW_PEAKS,
 }
+REGRESSION = ["slope", "intercept", "r2", "residual"]
 WEIGHTED = {
     "sum": weighted.SUM,
     "mean": weighted.MEAN,
     **{name: weighted.with_weights(STATISTICS[name]) for name in ("var", "std", "zscore", "cov", "corr")},
-    "linregress": weighted.with_weights(pairs.SLOPE, pairs.INTERCEPT, pairs.R2, pairs.RESIDUAL),
+    "linregress": weighted.with_weights(*[STATISTICS[name] for name in REGRESSION]),
 }
 
 
-def joint_named(name: str, series: int, has_weights: bool, acc_dtype: torch.dtype) -> Definition:
-    """A statistic under sample weights, or a fit. `series` counts any weights."""
-    return WEIGHTED[name] if name in WEIGHTED else least_squares.over_windows(name, series, has_weights, acc_dtype)
+@functools.cache
+def joint_named(name: str, inputs: int, has_weights: bool, acc_dtype: torch.dtype) -> Definition:
+    """A statistic under sample weights, a fit, or a statistic of large integers."""
+    plain, series = without_remainders(name, inputs - has_weights)
+    if plain in least_squares.MODELS or plain == least_squares.PAIRWISE:
+        definitions = [least_squares.over_windows(plain, series + has_weights, has_weights, acc_dtype)]
+    elif has_weights:
+        definitions = [WEIGHTED[plain]]
+    else:
+        definitions = [STATISTICS[each] for each in (REGRESSION if plain == "linregress" else [plain])]
+    return definitions[0] if plain == name else with_remainders(definitions, series, has_weights)

@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._statistics import joint, means, powers, selections, shape, sums
+from trollfn._statistics import joint, large_integers, means, powers, selections, shape, sums
 from trollfn._statistics.arithmetic import is_summable, with_exponent
 from trollfn._statistics.counted import Counted
 from trollfn._statistics.definitions import Definition
 from trollfn._statistics.exponential_joint import FROM_INITIAL, FROM_PLAIN_MEAN
+from trollfn._statistics.large_integers import EXACT, Relative, two_sum, without_remainders
 from trollfn._statistics.least_squares import MODELS, PAIRWISE
 from trollfn._statistics.paired import Pair
 from trollfn._statistics.powers import Moments, Powers
@@ -31,6 +32,8 @@ LINKS = (
 
 def links_of(name: str, series: int) -> tuple[str, ...]:
     """A fit has more than the other statistics. A mean keeps its link "flat" in a place that it does not use."""
+    if name.startswith(EXACT):
+        return *links_of(*without_remainders(name, series)), *[f"remainder {index}" for index in range(series // 2)]
     if name in ("mean", FROM_INITIAL, FROM_PLAIN_MEAN):
         return tuple(["flat" if each == "above 0" else each for each in LINKS])
     if name != PAIRWISE and name not in MODELS:
@@ -168,12 +171,12 @@ _FORMS = {
     ),
     "count": _Form(lambda total, saved: saved._replace(count=total), lambda saved, like: saved.count),
     "mean": _Form(_save_mean, _resume_mean),
-    "weighted mean": _Form(_save_weighted_mean, _resume_weighted_mean),
+    "mean with weights": _Form(_save_weighted_mean, _resume_weighted_mean),
     "prod": _Form(_save_product, _resume_product),
     **dict.fromkeys(("var", "std", "sem", "zscore"), _of_moments(2)),
     "skew": _of_moments(3),
     "kurt": _of_moments(4),
-    **dict.fromkeys(("cov", "corr", "slope"), _Form(_save_pair, _resume_pair)),
+    **dict.fromkeys(("cov", "corr", "slope", "linregress"), _Form(_save_pair, _resume_pair)),
     "min": _of_winner(-1, newest=False),
     "max": _of_winner(1, newest=False),
     "first": _of_winner(0, newest=False),
@@ -186,11 +189,32 @@ _FORMS = {
 }
 
 
+def _of_relative(plain: _Form) -> _Form:
+    """Large integers are saved as floats are, so either kind of piece can follow."""
+
+    def save(state: Relative, saved: Saved) -> Saved:
+        if isinstance(state.inner, (joint.Joint, joint.Weighing)):
+            return plain.save(large_integers.absolute(state), saved)
+        count, mean, residual, *central = plain.save(state.inner, saved).summary
+        mean, rest = two_sum(state.origins[0], mean)
+        return saved._replace(summary=[count, mean, residual + rest, *central])
+
+    def resume(saved: Saved, like: Relative) -> Relative:
+        if isinstance(like.inner, (joint.Joint, joint.Weighing)):
+            return large_integers.relative(plain.resume(saved, like.inner), len(like.origins))
+        count, mean, *others = saved.summary
+        origin = large_integers.origin_at(mean)
+        return Relative(plain.resume(saved._replace(summary=[count, mean - origin, *others]), like.inner), (origin,))
+
+    return _Form(save, resume)
+
+
 class Saving:
     """A reduction's state to and from the fields of `Saved`, end to end. With no `name`, it goes field by field."""
 
     def __init__(self, name: str | None, definition: Definition, reduction: Reduction, propagate: bool) -> None:
-        self._form = _FORMS.get(name or "", _FIELD_BY_FIELD)
+        form = _FORMS.get((name or "").removeprefix(EXACT), _FIELD_BY_FIELD)
+        self._form = _of_relative(form) if name and name.startswith(EXACT) else form
         self._definition, self._reduction, self._propagate = definition, reduction, propagate
 
     def save(self, fields: Values) -> Values:

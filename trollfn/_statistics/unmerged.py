@@ -139,7 +139,10 @@ class Weighted(Differentiable):
         if not weights:
             return status, total, None
         divisor = weights[0].where(weights[0] != 0, 1)
-        return status.within(weights[0] != 0), total / divisor, divisor
+        mean, largest = total / divisor, torch.finfo(total.dtype).max
+        # Rounding alone must not carry a mean past the largest float.
+        is_in_range = is_finite(total) & (total.abs() * (1 - 2.0**-16) <= divisor.abs() * largest)
+        return status.within(weights[0] != 0), mean.clamp(-largest, largest).where(is_in_range, mean), divisor
 
     def value(self, window: Window) -> Values:
         """A mean's side is the window's `means.common_value`."""

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._statistics.least_squares import MODELS, Equations, fit
+from trollfn._statistics.large_integers import EXACT, without_remainders
+from trollfn._statistics.least_squares import MODELS, PAIRWISE, Equations, fit
 from trollfn._tensor.basics import widest
 from trollfn._trace.intrinsics import is_finite
 
@@ -19,7 +20,8 @@ ABSENT = -1.0
 
 
 def is_wide(name: str, series: int) -> bool:
-    """`series` counts y and the regressors."""
+    """`series` counts y, the regressors and any remainders."""
+    name, series = without_remainders(name, series)
     return name in MODELS and series > 1 + MOST_FUSED
 
 
@@ -29,11 +31,16 @@ def for_pairs(options: Any, device: torch.device) -> Any:
     return options._replace(fill_value=ABSENT, acc_dtype=widest(device), **labels)
 
 
-def paired(series: Sequence[Tensor], shared: Sequence[Tensor], propagate: bool) -> list[Tensor]:
+def pairwise_name(name: str) -> str:
+    return EXACT + PAIRWISE if name.startswith(EXACT) else PAIRWISE
+
+
+def paired(name: str, series: Sequence[Tensor], shared: Sequence[Tensor], propagate: bool) -> list[Tensor]:
     """The `shared` tensors, and then each pair's two sides. The pairs lie along a new dimension, just before time."""
-    both = torch.stack(list(series), -2).to(widest(series[0].device))
+    both, count = torch.stack(list(series), -2).to(widest(series[0].device)), without_remainders(name, len(series))[1]
     both = both if propagate else both.where(is_finite(both).all(-2, keepdim=True), math.nan)
-    sides = [both.index_select(-2, each) for each in torch.tril_indices(len(series), len(series), device=both.device)]
+    places = torch.tril_indices(count, count, device=both.device)
+    sides = [both.index_select(-2, each + first) for first in range(0, len(series), count) for each in places]
     return [*(each.unsqueeze(-2).expand_as(sides[0]) for each in shared), *sides]
 
 
@@ -53,7 +60,7 @@ def fitted(
     pairwise: Sequence[Tensor], name: str, ridge: float, fill_value: float, acc_dtype: torch.dtype, differentiable: bool
 ) -> list[Tensor]:
     given = _equations(pairwise)
-    options = given.yy.new_full((), ridge), MODELS[name], acc_dtype
+    options = given.yy.new_full((), ridge), MODELS[name.removeprefix(EXACT)], acc_dtype
     results = fit(Equations(*(each.detach() for each in given)), *options)
     present = given.rows != ABSENT
     if differentiable:  # Then once more, with harmless equations in place of those whose NaN would reach a gradient.

@@ -13,8 +13,8 @@ from torch import Tensor
 from trollfn._trace.program import Program, SafeRange, Step, needed
 
 LINKS = ("link", "tally")
-# A chain may have more results than a call has outputs. An engine that works in float32 raises the call's flag if one of
-# those is neither 0 nor in this range.
+# A chain may have more results than a call has outputs. An engine that works in float32 raises the call's flag if one
+# of those is neither 0 nor in this range.
 WATCHED = SafeRange(2.0**-43, 2.0**125)
 
 

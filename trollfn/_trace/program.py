@@ -92,7 +92,7 @@ class Program:
 
 
 class SafeRange(NamedTuple):
-    """The magnitudes for which some float32 arithmetic neither overflows nor underflows. Both ends are powers of two."""
+    """The magnitudes for which some float32 arithmetic neither overflows nor underflows. Both are powers of two."""
 
     least: float
     most: float

@@ -86,7 +86,7 @@ class Kernel(Function):
         super().__init__(4, target.lanes)
         layout, call, self._counter, self._scratch = self.arguments
         self.target, self.scratch_bytes = target, 0
-        self._layout, words, addresses = (Array(self, each, torch.int64) for each in (layout, call, self._counter + 8))
+        self._layout, words, addresses = (Array(self, each, torch.int64) for each in (layout, call, self._counter + 16))
         self._tasks_address, self.spare = call, self._scratch + words[1]
         self.settings = settings(*(words[2 + index] for index in range(len(settings._fields))))
         given = Array(self, call + 8 * (2 + len(settings._fields)), torch.float64)
@@ -115,6 +115,9 @@ class Kernel(Function):
 
     def array(self, rows: int, dtype: torch.dtype, lanes: int = 0) -> Array:
         return Array(self, self.reserve(rows * Table.bytes_of_row([dtype], lanes)), dtype, lanes)
+
+    def raise_flag(self) -> None:
+        self.store(self._counter + 8, self.constant(1))
 
     def return_if_cancelled(self) -> None:
         """The kernel returns at once, so it never reads scratch that it has left half written."""

@@ -3,6 +3,7 @@
 How work is cut into tasks depends on shapes alone, and so no result depends on the number of threads.
 """
 
+import contextvars
 import ctypes
 import functools
 import math
@@ -25,6 +26,7 @@ WORTH_A_THREAD = 2**16  # elements of a cheap statistic: they take about as long
 # the launch to another thread. A shorter launch cannot be interrupted, but ends well within a second.
 LONG = 2**23
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)  # A call through it releases the GIL.
+FLAG = contextvars.ContextVar("whether a kernel has raised its flag", default=False)
 
 
 class Compiled(NamedTuple):
@@ -73,13 +75,18 @@ class _Launch(NamedTuple):
     spare: int
 
     def run(self, tensors: Group) -> None:
+        # The counter of tasks and the flag come first. A launch may leave out a last buffer that it does not use.
+        addresses = (ctypes.c_int64 * (len(tensors) + 3))(0, 0, *[each.data_ptr() for each in tensors])
+        if self.most_threads <= 1 and self.cost < LONG:
+            own = memory.scratch(self.kernel.scratch_bytes + self.spare)
+            self.kernel.call(self.layout, self.settings, addresses, own.data_ptr())
+        else:
+            self._run_on_threads(tensors, addresses)
+        if addresses[1]:
+            FLAG.set(True)
+
+    def _run_on_threads(self, tensors: Group, addresses: "ctypes.Array[ctypes.c_int64]") -> None:
         kernel, layout, settings, most_threads, cost, spare = self
-        # The counter of tasks comes first. A launch may leave out a last buffer that it does not use.
-        addresses = (ctypes.c_int64 * (len(tensors) + 2))(0, *[each.data_ptr() for each in tensors])
-        if most_threads <= 1 and cost < LONG:
-            own = memory.scratch(kernel.scratch_bytes + spare)
-            kernel.call(layout, settings, addresses, own.data_ptr())
-            return
         for each in tensors[: kernel.outputs]:
             memory.ask_for_huge_pages(each)
         count = max(1, min(torch.get_num_threads(), most_threads))

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from trollfn._trace.reductions import Reduction
+from trollfn_kernels.llvm.functions import Array, Variable
 from trollfn_kernels.llvm.instructions import written
 from trollfn_kernels.llvm.kernels import Kernel
 from trollfn_kernels.llvm.values import Value, choose, where
@@ -20,6 +23,25 @@ class States:
 
     def empty(self) -> Values:
         return [self.code.filled(*pair) for pair in zip(self.reduction.empty, self.reduction.fields, strict=True)]
+
+    def watch(self, tiles: Sequence[Array], rows: Value) -> None:
+        """Raises the flag if the inputs' first rows hold a finite, nonzero value outside the range that is watched.
+
+        Floats are ordered as their bits are. Doubling the bits drops the sign, and adding a constant then wraps the
+        values that do not count round to the far end.
+        """
+        if self.reduction.watched is None:
+            return
+        code, (low, high), wrap = self.code, self.reduction.watched.doubled_bits, 1 << 24
+        least, most = (Variable(code, code.filled(each, torch.int32)) for each in (-1, 0))
+        for row in code.range(0, rows):
+            for tile in tiles[: len(self.reduction.inputs)]:
+                bits = tile[row].to(torch.float32).view(torch.int32) << 1
+                least.value = least.value.intrinsic("umin", bits - 1)
+                most.value = most.value.intrinsic("umax", bits + wrap)
+        is_outside = least.value.indexes(max(low - 1, 0)) | ~most.value.indexes(high + wrap + 1)
+        with code.when(is_outside.reduced("or")):
+            code.raise_flag()
 
     def item(self, values: Values, position: Value, length: Value | None = None) -> Values:
         inside = position.indexes((self.code.length if length is None else length).to(position.dtype))

@@ -131,18 +131,35 @@ class Memory:
 
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
         """Likewise."""
-        x, alphas = series.x, [] if alpha is None else [alpha]
-        size = len(links_of(name, len(series.tensors)))
+        x, size = series.x, len(links_of(name, len(series.tensors)))
         links = self._recall("links", x, size, 0, widest(x.device))
-        if walks.suits(series.tensors, [links, *alphas]):
-            *results, self.kept["links"] = walks.exponential(name, series.tensors, alpha, links, decay)
-            return results
-        inputs, alpha = [after_a_gap(each) for each in series.tensors], alpha_after_a_gap(series, alpha, decay)
-        *results, self.kept["links"] = continue_links_op(inputs, alpha, links, name, decay)
-        return [each[..., 1:].to(x.dtype) for each in results]
+        if series.remainders or (self.stored is not None and "remainders" in self.stored):
+            return self._with_remainders(name, series, alpha, decay, links)
+        *results, self.kept["links"] = _linked(name, series, alpha, decay, links)
+        return results
+
+    def _with_remainders(self, name: str, series: Series, alpha: Tensor | None, decay: Decay, links: Tensor) -> Tensors:
+        """Those of the last values are kept apart from the other links, as a state of floats has none."""
+        x, count = series.x, len(series.tensors)
+        series = series if series.remainders else series.with_zero_remainders()
+        is_stored = self.stored is not None and "remainders" in self.stored
+        earlier = self._recall("remainders", x, count, 0) if is_stored else x.new_zeros((*x.shape[:-1], count))
+        *results, links = _linked(series.exact(name), series, alpha, decay, torch.cat([links, earlier], -1))
+        self._keep("links", links[..., :-count])
+        self._keep("remainders", links[..., -count:])
+        return results
 
 
 Way = Callable[[dict[str, Tensor], Options, Memory], Any]  # From a piece's series by name, to its result.
+
+
+def _linked(name: str, series: Series, alpha: Tensor | None, decay: Decay, links: Tensor) -> Tensors:
+    """The results, and then the links."""
+    if walks.suits(series.inputs, [links] if alpha is None else [links, alpha]):
+        return walks.exponential(name, series.inputs, alpha, links, decay)
+    inputs, alpha = [after_a_gap(each) for each in series.inputs], alpha_after_a_gap(series, alpha, decay)
+    *results, links = continue_links_op(inputs, alpha, links, name, decay)
+    return [*[each[..., 1:].to(series.x.dtype) for each in results], links]
 
 
 def _carried(count: int) -> list[str]:

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._api import bad_times, decays, fits, frames, framing, own
+from trollfn._api import bad_times, decays, fits, frames, framing, integers, own
 from trollfn._api.pieces import positions
 from trollfn._api.pieces.memory import Expanding, Memory, Options
-from trollfn._api.series import Series, name_of
+from trollfn._api.series import Series, has_remainders, name_of, use_of
 from trollfn._ops import drawdown
 from trollfn._ops.continued import continue_expanding_op, continue_joint_op, summing_of, summing_of_joint
 from trollfn._ops.statistics import is_count
@@ -32,6 +32,8 @@ def _continuing(windows: Windows, series: Series, memory: Memory) -> Windows:
 
 def expanding(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
     frame, name = _frame(function, options), name_of(function)
+    if use_of(name) == "subtracted" and has_remainders(named, options["acc_dtype"]):
+        return expanding_joint(function, named, options, memory)
     if "ties" in options:
         name = frames.with_ties(function, name, options["ties"])
     if "relative" in options:
@@ -84,9 +86,9 @@ def _assembled(name: str, results: Sequence[Tensor], series: Series) -> Any:
 
 def expanding_joint(function: str, named: dict[str, Tensor], options: Options, memory: Memory) -> Any:
     frame, (name, eps), has_weights = _frame(function, options), _model(function, options), "sample_weights" in named
-    series = frame.prepare(named, options["acc_dtype"], dtype=options.get("dtype"))
+    series = frame.prepare(named, options["acc_dtype"], dtype=options.get("dtype"), use=use_of(name))
     windows = _continuing(frame.over(series, False, options.get("ddof", 0), eps), series, memory)
-    inputs, size = frames.weights_first(series, has_weights), len(named) - has_weights
+    inputs, size = frames.joint_inputs(series, has_weights), len(named) - has_weights
 
     def results(name: str, inputs: Sequence[Tensor], windows: Windows, count: int) -> Sequence[Tensor]:
         statistic = Expanding(
@@ -99,9 +101,10 @@ def expanding_joint(function: str, named: dict[str, Tensor], options: Options, m
 
     if not wide_fits.is_wide(name, size):
         count = count_of_outputs(name, size - 1) if name in MODELS else 4 if name == "linregress" else 1
-        return _assembled(name, results(name, inputs, windows, count), series)
-    pairs = wide_fits.paired(inputs[has_weights:], inputs[:has_weights], windows.propagate)
-    pairwise = results(PAIRWISE, pairs, wide_fits.for_pairs(windows, series.x.device), count_of_outputs(PAIRWISE, 1))
+        return _assembled(name, results(series.exact(name), inputs, windows, count), series)
+    pairs = wide_fits.paired(series.exact(name), inputs[has_weights:], inputs[:has_weights], windows.propagate)
+    of_pairs = wide_fits.for_pairs(windows, series.x.device)
+    pairwise = results(series.exact(PAIRWISE), pairs, of_pairs, count_of_outputs(PAIRWISE, 1))
     return _assembled(name, _fitted(pairwise, name, windows, series.x.dtype), series)
 
 
@@ -143,10 +146,13 @@ def exponential(function: str, named: dict[str, Tensor], options: Options, memor
         series, rate = _timed_alpha(function, series, rate, decay, memory)
         decay = decays.with_times(decay)
     alpha = rate if isinstance(rate, Tensor) else None
+    if use_of(name) == "subtracted" and not series.remainders and any(map(integers.is_64_bit, named.values())):
+        series = series.with_zero_remainders()  # The entries of a state must not depend on the values.
     name, series = (name, series) if initial is None else decays.started(initial, series)
     if not wide_fits.is_wide(name, len(named)):
         return _assembled(name, memory.exponential(name, series, alpha, decay), series)
-    pairs = series.but(tensors=wide_fits.paired(series.tensors, (), False))
+    sides = wide_fits.paired(series.exact(name), series.inputs, (), False)
+    pairs = series.but(tensors=sides[:2], remainders=sides[2:])
     pairwise = memory.exponential(
         PAIRWISE, pairs, None if alpha is None else alpha.unsqueeze(-2), wide_fits.for_pairs(decay, series.x.device)
     )

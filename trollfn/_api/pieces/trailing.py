@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from trollfn._api import bad_times, checks, framing, integers, repeats
 from trollfn._api.entry import Entry
 from trollfn._api.pieces.memory import Memory, Options, slid_on
-from trollfn._api.series import Series, name_of, prepare
+from trollfn._api.series import Series, name_of, prepare, use_of
 from trollfn._api.spans import Closed, Span, checked_windows
 from trollfn._ops.times import overfull_op
 
@@ -19,10 +19,10 @@ from trollfn._ops.times import overfull_op
 _COUNTS_POSITIONS = ("rolling_count", "rolling_stats", "shift", "diff", "pct_change")
 
 
-def _compares(function: str, options: Options) -> bool:
+def _reads_integers(function: str, options: Options) -> bool:
     stats = options.get("stats")
     names = stats if isinstance(stats, (list, tuple)) else [name_of(function)]
-    return any(isinstance(name, str) and name in integers.COMPARISONS for name in names)
+    return any(isinstance(name, str) and use_of(name) is not None for name in names)
 
 
 def _exact(
@@ -34,9 +34,9 @@ def _exact(
     """
     wholes, is_integer_result = {}, not series.dtype.is_floating_point
     for name, x in named.items():
-        if x.is_floating_point():
+        if x.is_floating_point() or name == "sample_weights":
             continue
-        gains = function in ("diff", "pct_change") or (integers.is_64_bit(x) and _compares(function, options))
+        gains = function in ("diff", "pct_change") or (integers.is_64_bit(x) and _reads_integers(function, options))
         if is_integer_result or (gains and (memory.stored is None or f"exact {name}" in memory.stored)):
             wide = series.aligned(integers.widened(x)).expand(series.x.shape)
             whole = memory.extended(f"exact {name}", wide.long(), steps, 0)
@@ -147,10 +147,10 @@ def trailing(
     floats = list(zip(named, series.tensors, strict=True)) if series.x.is_floating_point() else []
     extended = memory.slid if slides else memory.extended
     wholes = {name: as_given(extended(name, each, steps, nan)) for name, each in floats}
-    changed: Options = {name: each for name, each in wholes.items() if name in options}
+    given = wholes | {name: as_given(each) for name, each in exact.items()}
+    changed: Options = {name: each for name, each in given.items() if name in options}
     if isinstance(options["x"], (list, tuple)):
-        changed["x"] = [each for name, each in wholes.items() if name.startswith("x")]
-    changed |= {name: as_given(each) for name, each in exact.items()}
+        changed["x"] = [each for name, each in given.items() if name.startswith("x")]
     unanswered = times = segments = None
     if is_numbered:
         segments = memory.numbered(series, steps)

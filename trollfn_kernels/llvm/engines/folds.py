@@ -40,6 +40,7 @@ def _kernel(target: machine.Target, reduction: Reduction, *groups: Dtypes) -> Co
             for offset in code.long_range(first, first + settings.size, CHUNK):
                 count = (first + settings.size - offset).at_most(CHUNK)
                 tiles = reader.load(inputs, CHUNK, offset, count, reduction.padding)
+                states.watch(tiles, count)
                 for start in code.range(0, count, RUN):
                     run = Variables(code, states.empty())
                     for row in code.range(start, (start + RUN).at_most(count)):

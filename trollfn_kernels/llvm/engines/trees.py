@@ -179,6 +179,7 @@ def write_leaves(code: Kernel, reduction: Reduction) -> Kernel:
         for offset in code.long_range(0, settings.stretch, CHUNK):
             count = (settings.stretch - offset).at_most(CHUNK)
             tiles = lanes.load(code.groups[1], CHUNK, offset, count, reduction.padding)
+            states.watch(tiles, count)
             for start in code.range(0, count, LEAF):
                 state, first = Variables(code, states.empty()), lanes.starts + offset + start
                 for k in code.range(0, LEAF):

@@ -28,7 +28,7 @@ from trollfn_kernels.llvm.lanes import Lanes, stretch_for
 from trollfn_kernels.llvm.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.memory import Group
 from trollfn_kernels.llvm.states import SegmentedStates, States, Values
-from trollfn_kernels.llvm.values import Value
+from trollfn_kernels.llvm.values import Value, where
 
 RUN = 16  # steps at most. Longer runs would cost digits.
 BLOCK = 64  # runs at most
@@ -93,6 +93,7 @@ class _Walk:
         for offset in code.range(0, size, self.chunk):
             count = (size - offset).at_most(self.chunk)
             steps = self.steps(self.settings.first_block + offset, count)
+            self.states.watch(steps.tiles, count)
             for row in code.range(0, count, run):
                 self.block[(offset + row) // run] = steps.total(row, run)
 
@@ -136,6 +137,9 @@ class _Walk:
             heads, finish = self.steps(offset + settings.after, count), self.finishing(offset, count, results)
             tail_offset = offset + settings.first_block - settings.loose - (run - 1)
             tails = self.steps(tail_offset, ((count + run - 1) // run * run + settings.loose) * settings.has_tail)
+            states.watch(heads.tiles, count)
+            # Only a stretch's first tail holds steps that come before both its first block and its heads.
+            states.watch(tails.tiles, where(offset.eq(0), (settings.loose + run - 1) * settings.has_tail, 0))
             for row in code.range(0, count, run):
                 with code.when(index.value.eq(settings.runs) & (settings.runs > 0)):
                     self.turn_into_suffixes()

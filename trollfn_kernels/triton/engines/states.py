@@ -27,21 +27,6 @@ def read(run: tl.tuple, numbers: tl.tuple, FORMULA: tl.constexpr, TILE: tl.const
 
 
 @triton.jit
-def items_from(
-    inputs: tl.tuple,
-    place: tiles.Place,
-    start: tl.tensor,
-    stop: tl.tensor,
-    numbers: tl.tuple,
-    FORMULA: tl.constexpr,
-    TILE: tl.constexpr,
-) -> tl.tuple:
-    """Of one tile."""
-    fetched = tiles.fetch_all(inputs, place, start, stop, FORMULA.padding, TILE)
-    return read(tiles.unpack_all(fetched, inputs, start, stop, None, FORMULA.padding, TILE), numbers, FORMULA, TILE)
-
-
-@triton.jit
 def if_current(state: tl.tuple, number: tl.tensor, FORMULA: tl.constexpr) -> tl.tuple:
     """A segmented state without its number, and emptied unless that is at least `number`."""
     return choose(state[-1] >= number, state[:-1], FORMULA.empty(state))
