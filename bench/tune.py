@@ -60,6 +60,8 @@ _DECIDING = {
         *(Row("", "expanding", name) for name in ("zscore", "statistic")),
         Row("", "expanding", "mean", data=_DOUBLE),
     ],
+    ("REGISTERS", "scan", 8): [Row("", "expanding", "corr")],
+    ("REGISTERS", "recurrence", 5): [Row("", "ewm", "mean")],
     ("REGISTERS", "recurrence", 8): [
         *(Row("", "ewm", "var", data=data) for data in _LAYOUTS),
         Row("", "ewm", "zscore"),

@@ -79,6 +79,8 @@ from trollfn._api.rolling_weighted import rolling_decay_linear, rolling_mad, rol
 from trollfn._api.stream import stream
 from trollfn._statistics.powers import Moments
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Fit",
     "FitWithStderr",

@@ -37,7 +37,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """A table for `ExportedProgram.run_decompositions`, which leaves the program with only torch's own operations.
 
     It then runs where trollfn is not installed, and `torch.onnx.export` takes it. The batch may be dynamic. A dynamic
-    length in time is a `ValueError`: for series of any length, export a stream's step.
+    length in time is a `ValueError`: for series of any length, export a stream's step. Such a program cannot raise, so
+    a series whose times are out of order, not finite or too coarse is NaN.
     """
     elementwise = torch.ops.trollfn.chan_merge.default  # This op has no axis of time.
     return {op: each if op is elementwise else _at_fixed_length(op, each) for op, each in COMPOSITES.items()}

@@ -55,8 +55,9 @@ def is_summable(slope: Tensor) -> Tensor:
 def correlation(first: Tensor, second: Tensor, cross: Tensor) -> Tensor:
     """From three co-moments. Each root is taken alone, because their product can overflow."""
     value = cross * first.rsqrt() * second.rsqrt()
-    is_perfect = (first == second) & (first == cross)  # as for a series with itself
-    value = tidied(value, torch.where(is_perfect, 1, value.clamp(-1, 1)))
+    # Rounding must not carry it past 1, nor leave that of a series with itself just short.
+    nearly_one = 1 - 8 * torch.finfo(value.dtype).eps
+    value = tidied(value, torch.where(value > nearly_one, 1, torch.where(value < -nearly_one, -1, value)))
     return nan_unless((first > 0) & (second > 0) & is_finite(first + second), value)
 
 

@@ -1,4 +1,4 @@
-"""Written by `python -m bench.tune` on an NVIDIA H100 80GB HBM3."""
+"""Written by `python -m bench.tune` on an NVIDIA H100 80GB HBM3. "scan" 8 and "recurrence" 5 are from an H200."""
 
 # For each engine: the steps that a thread takes, by the most registers that one step keeps busy.
 RUNS = {
@@ -18,8 +18,8 @@ REGISTERS: dict[str, dict[int, int | None]] = {
     "segments": {3: 168, 5: 168},
     "single": {4: 128},
     "pairs": {8: 168},
-    "scan": {4: 96},
-    "recurrence": {8: 168, 16: 128},
+    "scan": {4: 96, 8: 96},
+    "recurrence": {5: 168, 8: 168, 16: 128},
     "recurrence across": {5: 168},
     "whole": {40: 168},
 }

@@ -196,9 +196,10 @@ def window_kernel(
         tiles.unpack_all(own, inputs, start, length, None, PADDING, TILE),
         tiles.unpack_all(beside, sides, start, length, None, 0.0, TILE),
     ]
+    # The outputs' own steps are all the steps, unless some tiles are skipped.
+    every_step = runs[3] if skipped is None else runs[0] + runs[1] + runs[2]
     for index in tl.static_range(len(FORMULAS.each)):
-        # The outputs' own steps are all the steps, unless some tiles are skipped.
-        watch_run(flags, runs[3] if skipped is None else runs[0] + runs[1] + runs[2], FORMULAS.each[index])
+        watch_run(flags, every_step, tl.constexpr(FORMULAS.each[index]))
         _answer(runs, [outputs, middles], place, part, parts, lanes, length, numbers, FORMULAS, index, AHEAD, TILE)
 
 
