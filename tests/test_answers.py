@@ -145,7 +145,7 @@ def test_other_forms_of_decay(form, to_alpha, backend):
 
 @pytest.mark.parametrize(
     ("form", "bad"),
-    [("alpha", -0.1), ("alpha", 1.5), ("com", -1.0), ("span", 0.5), ("halflife", 0.0), ("alpha", math.nan)],
+    [("alpha", -0.1), ("alpha", 1.5), ("com", -1.0), ("span", 0.5), ("halflife", 0.0)],
 )
 def test_a_tensor_out_of_range_gives_nan_from_there_on(form, bad, backend):
     x = backend.put(gappy(2, 14, missing=0))

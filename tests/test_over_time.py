@@ -144,10 +144,10 @@ def on_each_rank(rank, ranks, rendezvous):
     else:  # Each shard is shorter than the window, and then the last rank has nothing.
         check_answers(mesh, 17, functions())
         check_answers(mesh, 4, [each for each in functions() if each[0] in LABELLED or "rolling" not in each[0]])
-    # A window of 10; three maps of three numbers; and a count and a sum. Each is a float64 for each series.
-    # A message announces each of those five exchanges, and one more the end.
+    # A window of 10; five maps of three numbers; and the four fields of a mean. Each is a float64 for each series.
+    # A message announces each of those seven exchanges, and one more the end.
     forward, backward = bytes_sent(mesh, 60)
-    assert forward == (10 + 3 * 3 + 2) * 8 * 2 + (5 + 1) * MESSAGE_BYTES
+    assert forward == (10 + 5 * 3 + 4) * 8 * 2 + (7 + 1) * MESSAGE_BYTES
     assert 0 < backward <= ranks * forward
     assert bytes_sent(mesh, 6000) == (forward, backward)
     check_errors(mesh)

@@ -19,9 +19,9 @@ NAME = "relative_max_drawdown"
 Merged = Callable[[Tensor, Tensor | None, str, Windows], Tensor]  # a statistic of one or two series, by its name
 
 
-def may_fall_below_zero(x: Tensor) -> bool:
-    """This syncs the device."""
-    return is_capturing(x) or bool((x < 0).any())
+def needs_running_peaks(x: Tensor, for_gradient: bool) -> bool:
+    """Every peak gives a fall to exactly 0 the same share, but not the same gradient. This syncs the device."""
+    return is_capturing(x) or bool((x <= 0 if for_gradient else x < 0).any())
 
 
 def _ends_of_largest_fall(x: Tensor, held: Held, propagate: bool) -> tuple[Tensor, Tensor]:
@@ -42,6 +42,6 @@ def relative_drawdown(x: Tensor, windows: Windows, merged: Merged) -> Tensor:
     x, absent = x.to(windows.acc_dtype), -1.0
     rough = merged(x, None, NAME, windows._replace(fill_value=absent))
     ends = [_ends_of_largest_fall(x, held, windows.propagate) for held in in_turn(x, covered_by(x, windows))]
-    is_below_zero = (rough > 1) & (rough < math.inf)
+    is_below_zero = (rough >= 1) & (rough < math.inf)
     peak, trough = (taken(x, torch.cat(each, -1)).where(is_below_zero, 1) for each in zip(*ends, strict=True))
     return share_of_peak(peak, trough).where(is_below_zero, rough).where(rough != absent, windows.fill_value)

@@ -71,7 +71,7 @@ def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[st
     reducing.write([outputs[index] for index in order], reductions, series, windows, numbers_of(windows))
     if names[0] == drawdown.NAME:
         replays.forbid()  # What comes next depends on the values.
-        if drawdown.may_fall_below_zero(x):
+        if drawdown.needs_running_peaks(x, False):
             (exact,) = composite(x, y, names, windows)
             outputs[0].copy_(exact.where(exact > 1, outputs[0]))
 
@@ -114,7 +114,7 @@ def _write_gradient(
     if name == "mad":
         unmerged.write_mad_gradient(outputs[0], grad, x, windows)
         return
-    if name == drawdown.NAME and drawdown.may_fall_below_zero(x):
+    if name == drawdown.NAME and drawdown.needs_running_peaks(x, True):
         with recording_gradients():
             x = x.detach().requires_grad_()
             outputs[0].copy_(torch.autograd.grad(composite(x, y, [name], windows), x, grad)[0])
