@@ -1,4 +1,4 @@
-"""Measure the launch tables on this GPU, and print them as the text of trollfn_kernels/triton/measured.py."""
+"""Measure the launch tables on this GPU, and print them as the text of trollfn_kernels/triton/runtime/measured.py."""
 
 import argparse
 import copy
@@ -12,9 +12,9 @@ import torch
 from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import Data, Row
 from bench.tables import SHAPES
-from trollfn._api import repeats
-from trollfn_kernels.triton import plans
-from trollfn_kernels.triton.measured import REGISTERS, RUNS
+from trollfn._frontend import repeats
+from trollfn_kernels.triton.runtime import plans
+from trollfn_kernels.triton.runtime.measured import REGISTERS, RUNS
 
 _DOUBLE = Data(dtype="float64")
 _LAYOUTS = [Data(), *(data for data in SHAPES if data != _DOUBLE)]

@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 import trollfn.numpy
-from trollfn._arrays.functions import FUNCTIONS
+from trollfn._interop.functions import FUNCTIONS
 
 PATH = Path(trollfn.numpy.__file__).with_suffix(".pyi")
 _HEAD = f'''\

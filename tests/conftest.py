@@ -10,7 +10,7 @@ import torch
 from hypothesis import HealthCheck, settings
 from packaging.version import Version
 
-from trollfn._api import repeats
+from trollfn._frontend import repeats
 from trollfn._ops import fallback
 
 GPU = torch.cuda.is_available()
@@ -23,7 +23,7 @@ fallback.SMALL_ON_A_GPU = 0  # Small tests are to run the kernels that large cal
 gc.set_threshold(50_000)  # By default a tenth of the time goes on looking for cycles.
 if HAS_TRITON and not GPU:
     os.environ["TRITON_INTERPRET"] = "1"
-    from tests import interpreter
+    from tests.support import interpreter
 
     interpreter.prepare()
 
@@ -120,7 +120,7 @@ def _forgotten_launches():
     """A test may change the tuning."""
     repeats.remembered.cache_clear()
     if HAS_TRITON:
-        from trollfn_kernels.triton.plans import remembered
+        from trollfn_kernels.triton.runtime.plans import remembered
 
         remembered.cache_clear()
 

@@ -4,6 +4,7 @@ from trollfn import _torch_names  # noqa: F401  (first, so that its message is t
 from trollfn import testing as testing
 from trollfn._api.apply import rolling_apply, windows
 from trollfn._api.backend import backend
+from trollfn._api.custom import Statistic, expanding_statistic, rolling_statistic
 from trollfn._api.deployment import decompositions
 from trollfn._api.ewm import ewm_corr, ewm_cov, ewm_mean, ewm_std, ewm_sum, ewm_var, ewm_zscore
 from trollfn._api.expanding_moments import (
@@ -34,8 +35,6 @@ from trollfn._api.expanding_order import (
     expanding_quantile,
     expanding_rank,
 )
-from trollfn._api.fits import Fit, FitWithStderr, ewm_ols, expanding_ols, rolling_ols
-from trollfn._api.frames import Regression
 from trollfn._api.lags import bfill, diff, ffill, pct_change, shift
 from trollfn._api.matrices import (
     ewm_corr_matrix,
@@ -45,8 +44,8 @@ from trollfn._api.matrices import (
     rolling_corr_matrix,
     rolling_cov_matrix,
 )
-from trollfn._api.own import Statistic, expanding_statistic, rolling_statistic
 from trollfn._api.primitives import affine_scan, associative_scan, block_prefix_suffix, chan_merge, rolling_reduce
+from trollfn._api.regression import Fit, FitWithStderr, ewm_ols, expanding_ols, rolling_ols
 from trollfn._api.rolling_moments import (
     rolling_count,
     rolling_kurt,
@@ -76,8 +75,9 @@ from trollfn._api.rolling_order import (
 from trollfn._api.rolling_pairs import rolling_corr, rolling_cov, rolling_linregress
 from trollfn._api.rolling_robust import rolling_median_abs_deviation, rolling_spearman, rolling_trimmed_mean
 from trollfn._api.rolling_weighted import rolling_decay_linear, rolling_mad, rolling_weighted_mean, rolling_weighted_sum
-from trollfn._api.stream import stream
-from trollfn._statistics.powers import Moments
+from trollfn._frontend.window_calls import Regression
+from trollfn._stats.moments.power_sums import Moments
+from trollfn._streaming.stream import stream
 
 __version__ = "0.2.0"
 

@@ -9,13 +9,13 @@ from torch.distributed.tensor import DTensor, Partial, Shard
 from torch.utils import _pytree as pytree
 
 import trollfn._ops.sharded  # noqa: F401  (it teaches the ops)
-from trollfn._api import checks
-from trollfn._api.entry import taken_by
-from trollfn._api.pieces.calls import checked_capacity
-from trollfn._api.pieces.exchange import Exchange
-from trollfn._api.pieces.lockstep import Lockstep
-from trollfn._api.trees import time_axes
-from trollfn._ops.across_ranks import Ranks
+from trollfn._frontend import checks
+from trollfn._frontend.entry import taken_by
+from trollfn._streaming.across_ranks import Ranks
+from trollfn._streaming.calls import checked_capacity
+from trollfn._streaming.exchange import Exchange
+from trollfn._streaming.lockstep import Lockstep
+from trollfn._streaming.time_axes import time_axes
 
 __all__ = ["over_time"]
 

@@ -1,7 +1,7 @@
 """The statistics, lags, fills and `stream` for NumPy arrays, with `axis` for `dim`. `numpy.pyi` has their types."""
 
 from trollfn import Fit, FitWithStderr, Regression, Statistic
-from trollfn._arrays.functions import FUNCTIONS, stream
+from trollfn._interop.functions import FUNCTIONS, stream
 
 globals().update(FUNCTIONS)
 __all__ = ["Fit", "FitWithStderr", "Regression", "Statistic", "stream"]

@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks, framing
-from trollfn._api.chunks import Layout, checked_result, in_chunks
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Frame
-from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.series import one_or_several
-from trollfn._api.spans import Closed, Labels
-from trollfn._options import Windows
-from trollfn._statistics.arithmetic import all_finite
-from trollfn._tensor.basics import outputs_per_chunk, taken
-from trollfn._tensor.extents import Asked, Extent, Sliding, asked_of, extent_of
+from trollfn._eager.basics import outputs_per_chunk, taken
+from trollfn._eager.windows import Extent, QueryRanges, Sliding, extent_of, query_ranges_of
+from trollfn._frontend import checks, window_arguments
+from trollfn._frontend.apply.chunks import Layout, checked_result, in_chunks
+from trollfn._frontend.data_windows import Closed, Labels
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.series import one_or_several
+from trollfn._frontend.window_arguments import MinPeriods, NanPolicy, Window
+from trollfn._frontend.window_calls import Frame
+from trollfn._ir.options import Windows
+from trollfn._stats.arithmetic import all_finite
 
 _CHUNK = 2**22  # elements of the windows that `fn` gets at once. In eager mode a CPU takes fewer, which suit its cache.
 _LONGEST_PADDING = 4096
@@ -86,7 +86,7 @@ def rolling_apply(
     `no_grad`, autocast or an `autograd.Function`.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_apply", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     checks.function_argument("rolling_apply", "fn", fn)
@@ -94,11 +94,11 @@ def rolling_apply(
     return frame.each(lambda each: _applied(fn, named, each.sliced()))
 
 
-def _laid_out(covered: Windows, x: Tensor, step: int, count: int) -> tuple[Extent | Asked, slice, Tensor, Layout]:
+def _laid_out(covered: Windows, x: Tensor, step: int, count: int) -> tuple[Extent | QueryRanges, slice, Tensor, Layout]:
     """What the outputs cover, which of them are wanted, where the first slot of each of those lies, and the layout."""
     length = x.shape[-1]
     if covered.own is not None:
-        asked = asked_of(x, covered).tightened()
+        asked = query_ranges_of(x, covered).tightened()
         slots = max(asked.longest, 1)
         return asked, slice(None), asked.high - slots, Layout(count, slots, None)
     extent, wanted = extent_of(covered), slice(covered.skip, None, step)

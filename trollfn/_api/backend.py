@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from trollfn._api import checks
+from trollfn._frontend import checks
 from trollfn._ops.backend import Backend, backend_for
 
 

@@ -6,10 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trollfn._api.decays import Rate, joint, require_a_start, started, stated
-from trollfn._api.entry import along_time
-from trollfn._api.groups import segments_or_groups
-from trollfn._options import Decay
+from trollfn._frontend.decays import Rate, joint, require_a_start, started, stated
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.groups import segments_or_groups
+from trollfn._ir.options import Decay
 
 
 @along_time

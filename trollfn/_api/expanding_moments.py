@@ -5,10 +5,10 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import framing
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Regression
-from trollfn._api.framing import NanPolicy
+from trollfn._frontend import window_arguments
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.window_arguments import NanPolicy
+from trollfn._frontend.window_calls import Regression
 
 
 @along_time
@@ -23,7 +23,7 @@ def expanding_count(
     groups: Tensor | None = None,
 ) -> Tensor:
     """How many values of the series so far are not NaN. ±inf counts, and `min_periods` is compared with positions."""
-    frame = framing.expanding("expanding_count", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_count", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("count", x)
 
 
@@ -45,7 +45,7 @@ def expanding_sum(
 
     With `dtype=torch.int64`, integers are added exactly. A sum beyond the range of int64 wraps, as in `torch.sum`.
     """
-    frame = framing.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_sum", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("sum", x, acc_dtype, weights=sample_weights, dtype=dtype)
 
 
@@ -63,7 +63,7 @@ def expanding_mean(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The mean of the series so far."""
-    frame = framing.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_mean", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("mean", x, acc_dtype, weights=sample_weights)
 
 
@@ -80,7 +80,7 @@ def expanding_prod(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The product of the series so far."""
-    frame = framing.expanding("expanding_prod", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_prod", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("prod", x, acc_dtype)
 
 
@@ -99,7 +99,7 @@ def expanding_var(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The variance of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = framing.expanding("expanding_var", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_var", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("var", x, acc_dtype, ddof, weights=sample_weights)
 
 
@@ -118,7 +118,7 @@ def expanding_std(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
-    frame = framing.expanding("expanding_std", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_std", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("std", x, acc_dtype, ddof, weights=sample_weights)
 
 
@@ -136,7 +136,7 @@ def expanding_sem(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The standard error of the mean of the series so far: `std / sqrt(n)`, of its n valid values."""
-    frame = framing.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_sem", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("sem", x, acc_dtype, ddof)
 
 
@@ -156,7 +156,7 @@ def expanding_zscore(
     groups: Tensor | None = None,
 ) -> Tensor:
     """`(x - mean) / (std + eps)` over the series so far. NaN where `x` is missing or the divisor is 0."""
-    frame = framing.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_zscore", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("zscore", x, acc_dtype, ddof, eps, weights=sample_weights)
 
 
@@ -173,7 +173,7 @@ def expanding_skew(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected skewness of the series so far. NaN for a constant or fewer than 3 values."""
-    frame = framing.expanding("expanding_skew", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_skew", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("skew", x, acc_dtype)
 
 
@@ -190,7 +190,7 @@ def expanding_kurt(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The bias-corrected excess kurtosis of the series so far. NaN for a constant or fewer than 4 values."""
-    frame = framing.expanding("expanding_kurt", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_kurt", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("kurt", x, acc_dtype)
 
 
@@ -210,7 +210,7 @@ def expanding_cov(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The covariance over the series so far, where both are valid. `x` and `y` broadcast."""
-    frame = framing.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_cov", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof, weights=sample_weights)
 
 
@@ -229,7 +229,7 @@ def expanding_corr(
     groups: Tensor | None = None,
 ) -> Tensor:
     """Pearson's correlation over the series so far, where both are valid. NaN if either is constant."""
-    frame = framing.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_corr", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.pair_statistic("corr", x, y, acc_dtype, weights=sample_weights)
 
 
@@ -252,5 +252,7 @@ def expanding_linregress(
     By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
     Skipped values keep their positions.
     """
-    frame = framing.expanding("expanding_linregress", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding(
+        "expanding_linregress", min_periods, dim, nan_policy, fill_value, segments, groups
+    )
     return frame.regression(y, x, acc_dtype, weights=sample_weights)

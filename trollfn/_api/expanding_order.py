@@ -6,10 +6,10 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import frames, framing
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Interpolation, RankMethod, Ties
-from trollfn._api.framing import NanPolicy
+from trollfn._frontend import window_arguments, window_calls
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.window_arguments import NanPolicy
+from trollfn._frontend.window_calls import Interpolation, RankMethod, Ties
 
 
 @along_time
@@ -28,7 +28,7 @@ def expanding_min(
 
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
-    frame = framing.expanding("expanding_min", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_min", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("min", x, dtype)
 
 
@@ -48,7 +48,7 @@ def expanding_max(
 
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
-    frame = framing.expanding("expanding_max", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_max", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("max", x, dtype)
 
 
@@ -65,7 +65,7 @@ def expanding_argmin(
     groups: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the minimum of the series so far lies."""
-    frame = framing.expanding("expanding_argmin", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_argmin", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.position("argmin", x, ties)
 
 
@@ -82,7 +82,7 @@ def expanding_argmax(
     groups: Tensor | None = None,
 ) -> Tensor:
     """How many steps back from the output's position the maximum of the series so far lies."""
-    frame = framing.expanding("expanding_argmax", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_argmax", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.position("argmax", x, ties)
 
 
@@ -102,7 +102,7 @@ def expanding_first(
 
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
-    frame = framing.expanding("expanding_first", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_first", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("first", x, dtype)
 
 
@@ -122,7 +122,7 @@ def expanding_last(
 
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
-    frame = framing.expanding("expanding_last", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_last", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.selection("last", x, dtype)
 
 
@@ -138,7 +138,7 @@ def expanding_median(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The median of the series so far: the middle value, or the mean of the two middle ones."""
-    frame = framing.expanding("expanding_median", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_median", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.quantile(x, 0.5, "midpoint")
 
 
@@ -156,7 +156,7 @@ def expanding_quantile(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The `q` quantile of the series so far. A sequence of `q` adds a leading dimension, and sorts only once."""
-    frame = framing.expanding("expanding_quantile", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_quantile", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.quantile(x, q, interpolation)
 
 
@@ -175,7 +175,7 @@ def expanding_rank(
     groups: Tensor | None = None,
 ) -> Tensor:
     """The rank of the newest value in the series so far, from 1; with `pct`, over the count."""
-    frame = framing.expanding("expanding_rank", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_rank", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.rank(x, method, ascending, pct)
 
 
@@ -191,7 +191,7 @@ def expanding_nunique(
     groups: Tensor | None = None,
 ) -> Tensor:
     """How many different values the series so far has."""
-    frame = framing.expanding("expanding_nunique", min_periods, dim, nan_policy, fill_value, segments, groups)
+    frame = window_arguments.expanding("expanding_nunique", min_periods, dim, nan_policy, fill_value, segments, groups)
     return frame.statistic("nunique", x)
 
 
@@ -212,5 +212,7 @@ def expanding_max_drawdown(
     With `relative` it is a share of the earlier value: a fall to 0 is 1, and a fall below 0 is more. Only positive
     values count as peaks, so the result is NaN until the series has had one.
     """
-    frame = framing.expanding("expanding_max_drawdown", min_periods, dim, nan_policy, fill_value, segments, groups)
-    return frame.statistic(frames.drawdown_name(frame.function, relative), x)
+    frame = window_arguments.expanding(
+        "expanding_max_drawdown", min_periods, dim, nan_policy, fill_value, segments, groups
+    )
+    return frame.statistic(window_calls.drawdown_name(frame.function, relative), x)

@@ -6,13 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, integers
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Frame
-from trollfn._api.groups import segments_or_groups
-from trollfn._api.series import prepare
+from trollfn._frontend import checks, integers
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.groups import segments_or_groups
+from trollfn._frontend.series import prepare
+from trollfn._frontend.window_calls import Frame
+from trollfn._ir.options import Windows
 from trollfn._ops.lag import integer_lag_op, lag_op
-from trollfn._options import Windows
 
 
 def _lag(

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, framing
-from trollfn._api.decays import Rate, Stated, saves_up_gaps, stated
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Frame
-from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.groups import segments_or_groups
-from trollfn._api.labels import along_axis, laid_along_time
-from trollfn._api.series import Series, name_of
-from trollfn._api.spans import Closed, Labels
+from trollfn._frontend import checks, window_arguments
+from trollfn._frontend.data_windows import Closed, Labels
+from trollfn._frontend.decays import Rate, Stated, saves_up_gaps, stated
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.groups import segments_or_groups
+from trollfn._frontend.labels import along_axis, laid_along_time
+from trollfn._frontend.series import Series, name_of
+from trollfn._frontend.window_arguments import MinPeriods, NanPolicy, Window
+from trollfn._frontend.window_calls import Frame
+from trollfn._ir.options import Decay
 from trollfn._ops.matrices import ewm_matrix_op, mirrored, window_matrix_op
-from trollfn._options import Decay
 
 
 def laid_out(function: str, x: Tensor, across: int, dim: int, **labels: Any) -> tuple[Tensor, dict[str, Any]]:
@@ -135,7 +135,7 @@ def rolling_cov_matrix(
     x, window, labels = _rolling_layout(
         "rolling_cov_matrix", x, across, dim, window, Labels(times, segments, groups, at, at_groups)
     )
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_cov_matrix", window, min_periods, center, closed, step, -1, nan_policy, fill_value, labels
     )
     return _of_windows(frame, x, acc_dtype, ddof)
@@ -165,7 +165,7 @@ def rolling_corr_matrix(
     x, window, labels = _rolling_layout(
         "rolling_corr_matrix", x, across, dim, window, Labels(times, segments, groups, at, at_groups)
     )
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_corr_matrix", window, min_periods, center, closed, step, -1, nan_policy, fill_value, labels
     )
     return _of_windows(frame, x, acc_dtype)
@@ -188,7 +188,9 @@ def expanding_cov_matrix(
 ) -> Tensor:
     """As `rolling_cov_matrix`, over the series so far."""
     x, labels = laid_out("expanding_cov_matrix", x, across, dim, segments=segments, groups=groups)
-    frame = framing.expanding("expanding_cov_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step)
+    frame = window_arguments.expanding(
+        "expanding_cov_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step
+    )
     return _of_windows(frame, x, acc_dtype, ddof)
 
 
@@ -208,7 +210,9 @@ def expanding_corr_matrix(
 ) -> Tensor:
     """As `rolling_corr_matrix`, over the series so far."""
     x, labels = laid_out("expanding_corr_matrix", x, across, dim, segments=segments, groups=groups)
-    frame = framing.expanding("expanding_corr_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step)
+    frame = window_arguments.expanding(
+        "expanding_corr_matrix", min_periods, -1, nan_policy, fill_value, **labels, step=step
+    )
     return _of_windows(frame, x, acc_dtype)
 
 

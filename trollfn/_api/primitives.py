@@ -7,20 +7,20 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks
-from trollfn._api.entry import along_time
-from trollfn._api.series import Series, as_a_step, as_tensor, float_dtype, time_last
+from trollfn._eager import scans
+from trollfn._eager.scans import Leaves
+from trollfn._frontend import checks
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.series import Series, as_a_step, as_tensor, float_dtype, time_last
+from trollfn._ir.custom.tracing import traced_combine
+from trollfn._ir.options import Windows
+from trollfn._ir.tracer import Symbol
 from trollfn._ops.backend import may_use_kernels
 from trollfn._ops.primitives import affine_op, chan_merge_op
 from trollfn._ops.programs import program_op
 from trollfn._ops.registration import given
-from trollfn._options import Windows
-from trollfn._statistics import powers
-from trollfn._statistics.powers import Moments
-from trollfn._tensor import scans
-from trollfn._tensor.scans import Leaves
-from trollfn._trace.own import traced_combine
-from trollfn._trace.symbols import Symbol
+from trollfn._stats.moments import power_sums
+from trollfn._stats.moments.power_sums import Moments
 
 Tree = TypeVar("Tree")
 Combine = Callable[[Tree, Tree], Tree] | Literal["sum", "min", "max"]
@@ -51,7 +51,7 @@ def affine_scan(
 def chan_merge(a: Moments, b: Moments) -> Moments:
     """The moments of the union of two sets. It is associative and commutative, up to rounding."""
     if isinstance(a, Moments) and isinstance(a.count, Symbol):  # Inside a formula that is being traced.
-        return Moments(*powers.chan_merge(given(*a), given(*b)))
+        return Moments(*power_sums.chan_merge(given(*a), given(*b)))
     fields = []
     for name, moments in (("a", a), ("b", b)):
         if not isinstance(moments, Moments):

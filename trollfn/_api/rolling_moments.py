@@ -6,10 +6,10 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import framing
-from trollfn._api.entry import along_time
-from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.spans import Closed, Labels
+from trollfn._frontend import window_arguments
+from trollfn._frontend.data_windows import Closed, Labels
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.window_arguments import MinPeriods, NanPolicy, Window
 
 
 @along_time
@@ -32,7 +32,7 @@ def rolling_count(
 ) -> Tensor:
     """How many values of each window are not NaN. ±inf counts, and `min_periods` is compared with positions."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_count", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("count", x)
@@ -64,7 +64,7 @@ def rolling_sum(
     With `dtype=torch.int64`, integers are added exactly. A sum beyond the range of int64 wraps, as in `torch.sum`.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_sum", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("sum", x, acc_dtype, weights=sample_weights, dtype=dtype)
@@ -92,7 +92,7 @@ def rolling_mean(
 ) -> Tensor:
     """The mean of each window."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("mean", x, acc_dtype, weights=sample_weights)
@@ -119,7 +119,7 @@ def rolling_prod(
 ) -> Tensor:
     """The product of each window."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_prod", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("prod", x, acc_dtype)
@@ -148,7 +148,7 @@ def rolling_var(
 ) -> Tensor:
     """The variance of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_var", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("var", x, acc_dtype, ddof, weights=sample_weights)
@@ -177,7 +177,7 @@ def rolling_std(
 ) -> Tensor:
     """The standard deviation of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_std", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("std", x, acc_dtype, ddof, weights=sample_weights)
@@ -205,7 +205,7 @@ def rolling_sem(
 ) -> Tensor:
     """The standard error of the mean of each window: `std / sqrt(n)`, of its n valid values."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_sem", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("sem", x, acc_dtype, ddof)
@@ -235,7 +235,7 @@ def rolling_zscore(
 ) -> Tensor:
     """`(x - mean) / (std + eps)` over each window. NaN where `x` is missing or the divisor is 0."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_zscore", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("zscore", x, acc_dtype, ddof, eps, weights=sample_weights)
@@ -262,7 +262,7 @@ def rolling_skew(
 ) -> Tensor:
     """The bias-corrected skewness of each window. NaN for a constant or fewer than 3 values."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_skew", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("skew", x, acc_dtype)
@@ -289,7 +289,7 @@ def rolling_kurt(
 ) -> Tensor:
     """The bias-corrected excess kurtosis of each window. NaN for a constant or fewer than 4 values."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_kurt", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("kurt", x, acc_dtype)
@@ -323,7 +323,7 @@ def rolling_stats(
     `eps` is zscore's.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_stats", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.several(stats, x, acc_dtype, ddof, eps)

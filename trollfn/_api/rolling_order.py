@@ -6,11 +6,11 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import frames, framing
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Interpolation, RankMethod, Ties
-from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.spans import Closed, Labels
+from trollfn._frontend import window_arguments, window_calls
+from trollfn._frontend.data_windows import Closed, Labels
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.window_arguments import MinPeriods, NanPolicy, Window
+from trollfn._frontend.window_calls import Interpolation, RankMethod, Ties
 
 
 @along_time
@@ -37,7 +37,7 @@ def rolling_min(
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_min", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("min", x, dtype)
@@ -67,7 +67,7 @@ def rolling_max(
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_max", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("max", x, dtype)
@@ -94,7 +94,7 @@ def rolling_argmin(
 ) -> Tensor:
     """How many steps back from the output's position the minimum of each window lies."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_argmin", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.position("argmin", x, ties)
@@ -121,7 +121,7 @@ def rolling_argmax(
 ) -> Tensor:
     """How many steps back from the output's position the maximum of each window lies."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_argmax", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.position("argmax", x, ties)
@@ -151,7 +151,7 @@ def rolling_first(
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_first", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("first", x, dtype)
@@ -181,7 +181,7 @@ def rolling_last(
     Integers give floats. Pass an integer `dtype` to get integers back.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_last", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.selection("last", x, dtype)
@@ -207,7 +207,7 @@ def rolling_median(
 ) -> Tensor:
     """The median of each window: the middle value, or the mean of the two middle ones."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_median", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.quantile(x, 0.5, "midpoint")
@@ -235,7 +235,7 @@ def rolling_quantile(
 ) -> Tensor:
     """The `q` quantile of each window. A sequence of `q` adds a leading dimension, and sorts only once."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_quantile", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.quantile(x, q, interpolation)
@@ -267,7 +267,7 @@ def rolling_rank(
     With `center`, the value ranked is the one at the output's own position.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_rank", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.rank(x, method, ascending, pct)
@@ -293,7 +293,7 @@ def rolling_nunique(
 ) -> Tensor:
     """How many different values each window has."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_nunique", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("nunique", x)
@@ -324,7 +324,7 @@ def rolling_max_drawdown(
     values count as peaks, so the result is NaN for a window that has none.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_max_drawdown", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
-    return frame.statistic(frames.drawdown_name(frame.function, relative), x)
+    return frame.statistic(window_calls.drawdown_name(frame.function, relative), x)

@@ -5,11 +5,11 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import framing
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Regression
-from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.spans import Closed, Labels
+from trollfn._frontend import window_arguments
+from trollfn._frontend.data_windows import Closed, Labels
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.window_arguments import MinPeriods, NanPolicy, Window
+from trollfn._frontend.window_calls import Regression
 
 
 @along_time
@@ -36,7 +36,7 @@ def rolling_cov(
 ) -> Tensor:
     """The covariance over each window, where both are valid. `x` and `y` broadcast."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_cov", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.pair_statistic("cov", x, y, acc_dtype, ddof, weights=sample_weights)
@@ -65,7 +65,7 @@ def rolling_corr(
 ) -> Tensor:
     """Pearson's correlation over each window, where both are valid. NaN if either is constant."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_corr", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.pair_statistic("corr", x, y, acc_dtype, weights=sample_weights)
@@ -98,7 +98,7 @@ def rolling_linregress(
     Skipped values keep their positions.
     """
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_linregress", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.regression(y, x, acc_dtype, weights=sample_weights)

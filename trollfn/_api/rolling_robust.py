@@ -5,13 +5,13 @@ from math import nan
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, framing
-from trollfn._api.entry import along_time
-from trollfn._api.frames import Frame
-from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.series import name_of, use_of
-from trollfn._api.spans import Closed, Labels
-from trollfn._ops.whole_windows import whole_op
+from trollfn._frontend import checks, window_arguments
+from trollfn._frontend.data_windows import Closed, Labels
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.series import name_of, use_of
+from trollfn._frontend.window_arguments import MinPeriods, NanPolicy, Window
+from trollfn._frontend.window_calls import Frame
+from trollfn._ops.sorted_windows import whole_op
 
 
 def _statistic(
@@ -47,7 +47,7 @@ def rolling_spearman(
 ) -> Tensor:
     """Pearson's correlation of the average ranks inside each window, where both are valid. Its gradient is 0."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_spearman", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return _statistic(frame, {"x": x, "y": y}, acc_dtype)
@@ -74,7 +74,7 @@ def rolling_median_abs_deviation(
 ) -> Tensor:
     """The median distance from each window's median. It is not scaled to estimate a standard deviation."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_median_abs_deviation",
         window,
         min_periods,
@@ -111,7 +111,7 @@ def rolling_trimmed_mean(
 ) -> Tensor:
     """The mean of each window's n valid values, less the `int(proportion * n)` least and as many greatest."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_trimmed_mean", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     share = checks.number("rolling_trimmed_mean", "proportion", proportion)

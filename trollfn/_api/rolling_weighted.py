@@ -7,10 +7,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from trollfn._api import checks, framing
-from trollfn._api.entry import along_time
-from trollfn._api.framing import MinPeriods, NanPolicy, Window
-from trollfn._api.spans import Closed, Labels
+from trollfn._frontend import checks, window_arguments
+from trollfn._frontend.data_windows import Closed, Labels
+from trollfn._frontend.entry import along_time
+from trollfn._frontend.window_arguments import MinPeriods, NanPolicy, Window
 
 
 @along_time
@@ -34,7 +34,7 @@ def rolling_mad(
 ) -> Tensor:
     """The mean absolute deviation of each window about its mean. The time it takes grows with the window."""
     labels = Labels(times, segments, groups, at, at_groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_mad", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("mad", x, acc_dtype)
@@ -60,7 +60,7 @@ def rolling_decay_linear(
     if isinstance(window, Tensor):
         raise checks.wrong_type("rolling_decay_linear", "window", "a number or a list, as it sets the weights", window)
     labels = Labels(segments=segments, groups=groups)
-    frame = framing.rolling(
+    frame = window_arguments.rolling(
         "rolling_decay_linear", window, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.statistic("decay_linear", x, acc_dtype)
@@ -87,7 +87,7 @@ def rolling_weighted_sum(
     It is differentiable in `weights`. The time it takes grows with their number.
     """
     labels = Labels(segments=segments, groups=groups)
-    frame = framing.weighted(
+    frame = window_arguments.weighted(
         "rolling_weighted_sum", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.weighted(x, weights, False, acc_dtype)
@@ -114,7 +114,7 @@ def rolling_weighted_mean(
     It is differentiable in `weights`. The time it takes grows with their number.
     """
     labels = Labels(segments=segments, groups=groups)
-    frame = framing.weighted(
+    frame = window_arguments.weighted(
         "rolling_weighted_mean", weights, min_periods, center, closed, step, dim, nan_policy, fill_value, labels
     )
     return frame.weighted(x, weights, True, acc_dtype)

@@ -23,7 +23,7 @@ def _warn(obstacle: str, error: Exception) -> None:
 def _triton_works(device: torch.device) -> bool:
     try:
         with IMPORTING:  # Triton imports more of itself while it compiles.
-            from trollfn_kernels.triton import probe
+            from trollfn_kernels.triton.runtime import probe
 
             probe.compile_for(device)
     except Exception as error:  # A missing driver, compiler or cache folder each raises a type of its own.
@@ -37,7 +37,7 @@ def _triton_works(device: torch.device) -> bool:
 def _llvm_works() -> bool:
     try:
         with IMPORTING:
-            from trollfn_kernels.llvm import machine
+            from trollfn_kernels.llvm.runtime import machine
 
         machine.probe()
     except Exception as error:  # Its library may not load, or the system may forbid executable memory.

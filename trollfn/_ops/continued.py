@@ -10,31 +10,31 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._eager.basics import widest
+from trollfn._eager.interpreter import Interpreter
+from trollfn._eager.reduce import ReductionRunner
+from trollfn._eager.segments import cuts_of
+from trollfn._eager.windows import extent_of
+from trollfn._ir import serialize
+from trollfn._ir.monoids import Dtypes, Reduction
+from trollfn._ir.options import Decay, Windows
+from trollfn._ir.program import Program
+from trollfn._ir.tracer import trace
+from trollfn._ops.dispatch_guards import may_be_differentiated
 from trollfn._ops.ewm import RULES, recurrences, wide_setting
 from trollfn._ops.programs import loaded_for, program_op
 from trollfn._ops.registration import define_composite, given
-from trollfn._ops.watchers import may_be_differentiated
 from trollfn._ops.windows import JOINT, WINDOWS
-from trollfn._options import Decay, Windows
-from trollfn._statistics import chaining
-from trollfn._statistics.definitions import Definition
-from trollfn._statistics.reducing import NUMBERS, Setting, inputs_of, numbers_of, of_values
-from trollfn._statistics.registry import STATISTICS, joint_named
-from trollfn._statistics.saved import Saving, links_of, resumed_links, saved_links
-from trollfn._tensor.basics import widest
-from trollfn._tensor.extents import extent_of
-from trollfn._tensor.programs import Interpreter
-from trollfn._tensor.reductions import Formulas
-from trollfn._tensor.segments import cuts_of
-from trollfn._trace import text
-from trollfn._trace.program import Program
-from trollfn._trace.reductions import Dtypes, Reduction
-from trollfn._trace.symbols import trace
+from trollfn._stats.definitions import Definition
+from trollfn._stats.ewm import lowering
+from trollfn._stats.lowering import NUMBERS, ReduceConfig, inputs_of, numbers_of, of_values
+from trollfn._stats.registry import STATISTICS, joint_named
+from trollfn._stats.stream_format import Saving, links_of, resumed_links, saved_links
 
 Tensors = Sequence[Tensor]
 
 
-class Summing(NamedTuple):
+class RunningReduction(NamedTuple):
     """An expanding statistic, and a user's own run-time numbers."""
 
     reduction: Reduction
@@ -43,7 +43,7 @@ class Summing(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _prepared(name: str | None, definitions: tuple[Definition, ...], setting: Setting) -> tuple[Reduction, Saving]:
+def _prepared(name: str | None, definitions: tuple[Definition, ...], setting: ReduceConfig) -> tuple[Reduction, Saving]:
     reduction = of_values(definitions, setting)
     return reduction, Saving(name, definitions[0], reduction, setting.propagate)
 
@@ -57,10 +57,12 @@ def _program(conversion: Callable[[Tensors], Tensors], real: torch.dtype, dtypes
 def _as_combine(reduction: Reduction) -> str:
     fields, real = reduction.fields, reduction.real
     lift, finish = trace(list, real, series=fields), trace(list, real, state=fields)
-    return text.write(text.Formulas(real, fields, (), False, False, None, lift, reduction.program("merge"), finish))
+    return serialize.write(
+        serialize.StoredStatistic(real, fields, (), False, False, None, lift, reduction.program("merge"), finish)
+    )
 
 
-def so_far(formulas: Formulas, states: Tensors, windows: Windows, numbers: Sequence[float]) -> Tensors:
+def so_far(formulas: ReductionRunner, states: Tensors, windows: Windows, numbers: Sequence[float]) -> Tensors:
     reduction = formulas.reduction
     if not (torch.compiler.is_compiling() and reduction.is_traced):
         return extent_of(windows).reduce(formulas.merge, states, reduction.empty)
@@ -69,16 +71,16 @@ def so_far(formulas: Formulas, states: Tensors, windows: Windows, numbers: Seque
     return program_op(list(states), _as_combine(reduction), [0.0] * NUMBERS + [*numbers], reduction.real, plain)  # type: ignore[no-any-return]
 
 
-def formulas_of(summing: Summing, tensors: Tensors, windows: Windows) -> Formulas:
+def formulas_of(running: RunningReduction, tensors: Tensors, windows: Windows) -> ReductionRunner:
     differentiable = may_be_differentiated(tensors)
-    numbers = [*numbers_of(windows), *summing.numbers]
-    return Formulas(summing.reduction, Interpreter(tensors[0].device, numbers, differentiable))
+    numbers = [*numbers_of(windows), *running.numbers]
+    return ReductionRunner(running.reduction, Interpreter(tensors[0].device, numbers, differentiable))
 
 
-def carry_on(summing: Summing, inputs: Tensors, carried: Tensors, windows: Windows) -> list[Tensor]:
+def carry_on(running: RunningReduction, inputs: Tensors, carried: Tensors, windows: Windows) -> list[Tensor]:
     """What is carried is the steps so far, and then what `saving` gives. At first it is empty."""
-    x, (reduction, saving, numbers) = inputs[0], summing
-    formulas = formulas_of(summing, [*inputs, *carried], windows)
+    x, (reduction, saving, numbers) = inputs[0], running
+    formulas = formulas_of(running, [*inputs, *carried], windows)
 
     def converted(conversion: Callable[[Tensors], Tensors], fields: Tensors) -> Tensors:
         if reduction.is_traced:
@@ -99,37 +101,39 @@ def carry_on(summing: Summing, inputs: Tensors, carried: Tensors, windows: Windo
     return results + [each.clone(memory_format=torch.contiguous_format) for each in ends]
 
 
-def summing_of(series: Tensors, names: Sequence[str], windows: Windows) -> Summing:
+def running_of(series: Tensors, names: Sequence[str], windows: Windows) -> RunningReduction:
     real = widest(series[0].device)
-    return _summing_of(tuple(names), Setting(inputs_of(series, real), real, torch.int64, windows.propagate))
+    return _summing_of(tuple(names), ReduceConfig(inputs_of(series, real), real, torch.int64, windows.propagate))
 
 
 @functools.cache
-def _summing_of(names: tuple[str, ...], setting: Setting) -> Summing:
-    return Summing(*_prepared(names[0], tuple(STATISTICS[name] for name in names), setting))
+def _summing_of(names: tuple[str, ...], setting: ReduceConfig) -> RunningReduction:
+    return RunningReduction(*_prepared(names[0], tuple(STATISTICS[name] for name in names), setting))
 
 
-def summing_of_program(inputs: Tensors, program: str, numbers: Sequence[float], windows: Windows) -> Summing:
+def running_of_program(inputs: Tensors, program: str, numbers: Sequence[float], windows: Windows) -> RunningReduction:
     loaded = loaded_for(inputs, program, numbers)
-    return Summing(*_prepared(None, (loaded.definition,), loaded.setting(torch.int64, windows.propagate)), numbers)
+    return RunningReduction(
+        *_prepared(None, (loaded.definition,), loaded.setting(torch.int64, windows.propagate)), numbers
+    )
 
 
-def summing_of_joint(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> Summing:
+def running_of_joint(inputs: Tensors, name: str, has_weights: bool, windows: Windows) -> RunningReduction:
     real, definition = widest(inputs[0].device), joint_named(name, len(inputs), has_weights, windows.acc_dtype)
-    setting = Setting((real,) * len(inputs), real, torch.int64, windows.propagate)
-    return Summing(*_prepared(f"{name} with weights" if has_weights else name, (definition,), setting))
+    setting = ReduceConfig((real,) * len(inputs), real, torch.int64, windows.propagate)
+    return RunningReduction(*_prepared(f"{name} with weights" if has_weights else name, (definition,), setting))
 
 
 def _expanding(x: Tensor, y: Tensor | None, carried: Tensors, names: Sequence[str], windows: Windows) -> list[Tensor]:
-    return carry_on(summing_of(given(x, y), names, windows), given(x, y), carried, windows)
+    return carry_on(running_of(given(x, y), names, windows), given(x, y), carried, windows)
 
 
 def _own(inputs: Tensors, carried: Tensors, program: str, numbers: Sequence[float], windows: Windows) -> list[Tensor]:
-    return carry_on(summing_of_program(inputs, program, numbers, windows), inputs, carried, windows)
+    return carry_on(running_of_program(inputs, program, numbers, windows), inputs, carried, windows)
 
 
 def _joint(inputs: Tensors, carried: Tensors, name: str, has_weights: bool, windows: Windows) -> list[Tensor]:
-    return carry_on(summing_of_joint(inputs, name, has_weights, windows), inputs, carried, windows)
+    return carry_on(running_of_joint(inputs, name, has_weights, windows), inputs, carried, windows)
 
 
 def carry_links_on(series: Tensors, alpha: Tensor | None, carried: Tensor, name: str, decay: Decay) -> list[Tensor]:
@@ -137,7 +141,7 @@ def carry_links_on(series: Tensors, alpha: Tensor | None, carried: Tensor, name:
     links = resumed_links(links_of(name, len(series)), carried.split(1, -1))
     differentiable = may_be_differentiated([*inputs, carried])
     engine = recurrences(x, decay, differentiable, None if decay.segments is None else cuts_of(decay.segments), links)
-    results = [each.expand_as(x) for each in engine.outputs(chaining.of_values(setting), inputs)]
+    results = [each.expand_as(x) for each in engine.outputs(lowering.of_values(setting), inputs)]
     return [*results, torch.cat(saved_links(links), -1)]
 
 

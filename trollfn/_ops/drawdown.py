@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from trollfn._eager import scans
+from trollfn._eager.basics import is_capturing, taken
+from trollfn._eager.sorted_windows import GatheredWindows, in_turn
+from trollfn._ir.intrinsics import is_finite
+from trollfn._ir.options import Windows
 from trollfn._ops.reach import covered_by
-from trollfn._options import Windows
-from trollfn._statistics.drawdown import share_of_peak
-from trollfn._tensor import scans
-from trollfn._tensor.basics import is_capturing, taken
-from trollfn._tensor.whole_windows import Held, in_turn
-from trollfn._trace.intrinsics import is_finite
+from trollfn._stats.drawdown import share_of_peak
 
 NAME = "relative_max_drawdown"
 
@@ -24,7 +24,7 @@ def needs_running_peaks(x: Tensor, for_gradient: bool) -> bool:
     return is_capturing(x) or bool((x <= 0 if for_gradient else x < 0).any())
 
 
-def _ends_of_largest_fall(x: Tensor, held: Held, propagate: bool) -> tuple[Tensor, Tensor]:
+def _ends_of_largest_fall(x: Tensor, held: GatheredWindows, propagate: bool) -> tuple[Tensor, Tensor]:
     """For each window, the positions of the earliest deepest trough and of its oldest peak."""
     values = held.of(x.detach()).movedim(0, -1)
     counts = values == values if propagate else is_finite(values)

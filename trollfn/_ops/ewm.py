@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._eager.basics import in_chunks, unexpanded, widest
+from trollfn._eager.recurrence import Recurrences
+from trollfn._eager.segments import cuts_of
+from trollfn._ir.options import Decay
+from trollfn._ir.recurrences import RecurrenceGradient
 from trollfn._ops import fallback
 from trollfn._ops.backend import Backend, backend_of, engines
 from trollfn._ops.primitives import affine_op
-from trollfn._ops.registration import Call, define, given, pulled_back, unused
-from trollfn._options import Decay
-from trollfn._statistics.chaining import Setting, fallback_of, gradient_of, in_float64, numbers_of, of_values
-from trollfn._statistics.float32_range import Fallback
-from trollfn._tensor.basics import in_chunks, unexpanded, widest
-from trollfn._tensor.chains import Recurrences
-from trollfn._tensor.segments import cuts_of
-from trollfn._trace.chains import TwoChains
+from trollfn._ops.registration import Call, define, given, unused, vjp
+from trollfn._stats.ewm.lowering import EwmConfig, fallback_of, gradient_of, in_float64, numbers_of, of_values
+from trollfn._stats.float32_range import Fallback
 
 Tensors = Sequence[Tensor]
 _TENSORS = "Tensor x, Tensor? y, Tensor? alpha, Tensor? segments"
@@ -30,11 +30,11 @@ def _is_uneven(alpha: Tensor | None, decay: Decay) -> bool:
     return not decay.adjust and alpha is not None and bool(alpha.shape[-1] > 1)
 
 
-def wide_setting(series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+def wide_setting(series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> EwmConfig:
     """In the widest float, because a float32 decay close to 1 is a noticeably different decay."""
     real, flags = widest(series[0].device), (decay.adjust, decay.ignore_na, decay.bias)
     dtype = None if alpha is None else real
-    return Setting(
+    return EwmConfig(
         name,
         len(series),
         real,
@@ -46,14 +46,14 @@ def wide_setting(series: Tensors, alpha: Tensor | None, name: str, decay: Decay)
     )
 
 
-def setting_for(backend: Backend, series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> Setting:
+def setting_for(backend: Backend, series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> EwmConfig:
     if backend != "triton":
         return wide_setting(series, alpha, name, decay)
     real = decay.acc_dtype
     dtype = None if alpha is None else torch.promote_types(alpha.dtype, real)
     # The usual rules have kernels of their own, with a fifth less to do. All others share theirs.
     flags = (True, False, None) if decay.adjust and not decay.ignore_na else (None,) * 3
-    setting = Setting(name, len(series), real, real, dtype, _is_uneven(alpha, decay), flags)
+    setting = EwmConfig(name, len(series), real, real, dtype, _is_uneven(alpha, decay), flags)
     way = fallback.fallback_for(series[0], real) if setting.statistic.products else None
     return in_float64(setting) if way is Fallback.ALWAYS else setting._replace(is_watched=way is not None)
 
@@ -81,7 +81,7 @@ def _kernel_cuts(x: Tensor, decay: Decay) -> list[Tensor]:
     if backend_of(x) != "triton":
         return [cuts_of(segments).view(torch.uint8).expand(x.shape)]
     cuts = torch.empty_like(segments, dtype=torch.uint8)
-    engines("triton", "neighbours").write_cuts(cuts, segments)
+    engines("triton", "kernels.neighbours").write_cuts(cuts, segments)
     return [cuts.expand(x.shape)]
 
 
@@ -98,7 +98,7 @@ def write_all(outputs: Tensors, series: Tensors, alpha: Tensor | None, name: str
     if backend != "tensor":
         inputs = series if alpha is None else [alpha.expand(x.shape), *series]
         launch = functools.partial(
-            engines(backend, "chains").write, cuts=_kernel_cuts(x, decay), numbers=numbers_of(decay)
+            engines(backend, "recurrence").write, cuts=_kernel_cuts(x, decay), numbers=numbers_of(decay)
         )
         if not setting.is_watched:
             launch(outputs, chain, inputs, real=setting.real)
@@ -117,8 +117,8 @@ def write_all(outputs: Tensors, series: Tensors, alpha: Tensor | None, name: str
 
 def write_gradients(
     outputs: Tensors,
-    form: Callable[[Setting], TwoChains],
-    setting: Setting,
+    form: Callable[[EwmConfig], RecurrenceGradient],
+    setting: EwmConfig,
     grads: Tensors,
     shared: Tensors,
     series: Tensors,
@@ -129,8 +129,8 @@ def write_gradients(
     if backend != "tensor":
         groups, cuts = (outputs, grads, [each.expand(like.shape) for each in shared], series), _kernel_cuts(like, decay)
 
-        def launch(setting: Setting, tensors: Tensors) -> None:
-            remaining, write = iter(tensors), engines(backend, "chains").write_gradients
+        def launch(setting: EwmConfig, tensors: Tensors) -> None:
+            remaining, write = iter(tensors), engines(backend, "recurrence").write_gradients
             results, *given = ([next(remaining) for _ in group] for group in groups)
             write(results, form(setting), *given, cuts, setting.real, numbers_of(decay))
 
@@ -183,7 +183,7 @@ def _composite_gradient(
     grad: Tensor, x: Tensor, y: Tensor | None, alpha: Tensor | None, name: str, learns: bool, decay: Decay
 ) -> tuple[Any, ...]:
     alpha = alpha.expand(x.shape) if alpha is not None and learns else alpha
-    by_x, by_y, by_alpha, *_ = pulled_back(_composite, [grad], [x, y, alpha, name, decay])
+    by_x, by_y, by_alpha, *_ = vjp(_composite, [grad], [x, y, alpha, name, decay])
     return (
         by_x,
         unused(x) if y is None else by_y,

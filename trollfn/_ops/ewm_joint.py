@@ -6,17 +6,17 @@ Any alpha is the first input.
 import torch
 from torch import Tensor
 
+from trollfn._eager.basics import widest
+from trollfn._ir.options import Decay
 from trollfn._ops import ewm, wide_fits
 from trollfn._ops.backend import backend_of
 from trollfn._ops.continued import carry_links_on
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, or_zeros
 from trollfn._ops.registration import Op
-from trollfn._options import Decay
-from trollfn._statistics.chaining import derived_gradient_of
-from trollfn._statistics.exponential_joint import count_of_outputs
-from trollfn._statistics.saved import links_of
-from trollfn._statistics.wide_fits import is_wide, pairwise_name
-from trollfn._tensor.basics import widest
+from trollfn._stats.ewm.lowering import derived_gradient_of
+from trollfn._stats.ewm.registry import count_of_outputs
+from trollfn._stats.regression.wide_fits import is_wide, pairwise_name
+from trollfn._stats.stream_format import links_of
 
 
 def _split(inputs: Tensors, has_alpha: bool) -> tuple[Tensors, Tensor | None]:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from trollfn._eager.basics import widest
+from trollfn._ir.monoids import Reduction
 from trollfn._ops.backend import backend_of, engines
-from trollfn._statistics.float32_range import Fallback
-from trollfn._tensor.basics import widest
-from trollfn._trace.reductions import Reduction
+from trollfn._stats.float32_range import Fallback
 
 Tensors = Sequence[Tensor]
 Work = Callable[[Tensors], None]
@@ -34,7 +34,7 @@ def run(first: Work, again: Work, tensors: Tensors, may_sync: bool = False) -> N
 
     If the call `may_sync`, a GPU's host reads the flag. That is quicker than many launches that return at once.
     """
-    engines(backend_of(tensors[0]), "flags").with_fallback(first, again, tensors, may_sync)
+    engines(backend_of(tensors[0]), "runtime.flags").with_fallback(first, again, tensors, may_sync)
 
 
 def write(

@@ -7,43 +7,43 @@ import functools
 
 from torch import Tensor
 
+from trollfn._eager.basics import is_capturing
+from trollfn._eager.windows import extent_of
+from trollfn._ir.monoids import Reduction, index_dtype
+from trollfn._ir.options import Windows
 from trollfn._ops import reducing, statistics, wide_fits
-from trollfn._ops.continued import carry_on, summing_of_joint
+from trollfn._ops.continued import carry_on, running_of_joint
 from trollfn._ops.fallback import fallback_for
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch, or_zeros
 from trollfn._ops.registration import Op, given
 from trollfn._ops.windows import JOINT, LIMITS, compact, define_twins, new_output
-from trollfn._options import Windows
-from trollfn._statistics.definitions import Definition
-from trollfn._statistics.large_integers import EXACT, without_remainders
-from trollfn._statistics.least_squares import PAIRWISE, count_of_outputs
-from trollfn._statistics.reducing import Setting, gradients_of, numbers_of, of_values
-from trollfn._statistics.registry import REGRESSION, STATISTICS, joint_named
-from trollfn._statistics.wide_fits import is_wide, pairwise_name
-from trollfn._tensor.basics import is_capturing
-from trollfn._tensor.extents import extent_of
-from trollfn._trace.reductions import Reduction, index_dtype
+from trollfn._stats.definitions import Definition
+from trollfn._stats.lowering import ReduceConfig, gradients_of, numbers_of, of_values
+from trollfn._stats.moments.large_integers import EXACT, without_remainders
+from trollfn._stats.registry import REGRESSION, STATISTICS, joint_named
+from trollfn._stats.regression.least_squares import PAIRWISE, count_of_outputs
+from trollfn._stats.regression.wide_fits import is_wide, pairwise_name
 
 _gradient = functools.cache(gradients_of)
 
 
 @functools.cache
-def _reduction(definition: Definition, setting: Setting) -> Reduction:
+def _reduction(definition: Definition, setting: ReduceConfig) -> Reduction:
     return of_values([definition], setting)
 
 
 def _prepared(
     inputs: Tensors, name: str, has_weights: bool, windows: Windows, is_composite: bool = False
-) -> tuple[Definition, Setting]:
+) -> tuple[Definition, ReduceConfig]:
     real, index = windows.acc_dtype, index_dtype(inputs[0].shape[-1])
     fallback = fallback_for(inputs[0], real, is_composite)
-    setting = Setting((real,) * len(inputs), real, index, windows.propagate, fallback=fallback)
+    setting = ReduceConfig((real,) * len(inputs), real, index, windows.propagate, fallback=fallback)
     return joint_named(name, len(inputs), has_weights, real), setting
 
 
 def _wide(x: Tensor, name: str, has_weights: bool, windows: Windows) -> wide_fits.Wide:
     def continued(pairs: Tensors, carried: Tensors, windows: Windows) -> tuple[Tensors, Tensors]:
-        outputs = carry_on(summing_of_joint(pairs, pairwise_name(name), has_weights, windows), pairs, carried, windows)
+        outputs = carry_on(running_of_joint(pairs, pairwise_name(name), has_weights, windows), pairs, carried, windows)
         return outputs[: count_of_outputs(PAIRWISE, 1)], outputs[count_of_outputs(PAIRWISE, 1) :]
 
     def whole(pairs: Tensors, windows: Windows) -> Tensors:

@@ -5,14 +5,14 @@ import functools
 import torch
 from torch import Tensor
 
+from trollfn._eager import lags
+from trollfn._eager.basics import taken, unexpanded
+from trollfn._eager.lags import widened
+from trollfn._eager.segments import numbers_of
 from trollfn._ops.backend import backend_of, engines
-from trollfn._ops.registration import Op, define, define_constant, pulled_back
-from trollfn._statistics import lags as formulas
-from trollfn._statistics.lags import Formula, compared, for_kernels, passes
-from trollfn._tensor import lags
-from trollfn._tensor.basics import taken, unexpanded
-from trollfn._tensor.lags import widened
-from trollfn._tensor.segments import numbers_of
+from trollfn._ops.registration import Op, define, define_constant, vjp
+from trollfn._stats import lags as formulas
+from trollfn._stats.lags import Formula, compared, for_kernels, passes
 
 
 def _composite(x: Tensor, segments: Tensor | None, kind: str, periods: int, fill_value: float) -> Tensor:
@@ -45,7 +45,7 @@ def _write_formula(
         return
     program = for_kernels(formula, kind, (*[real] * len(series), *(each.dtype for each in labels)))
     inputs, periods = series + [each.expand(x.shape) for each in labels], max(-x.shape[-1], min(periods, x.shape[-1]))
-    engines(backend_of(x), "lags").write(output, program, inputs, periods, [number])
+    engines(backend_of(x), "kernels.lags").write(output, program, inputs, periods, [number])
 
 
 def _write_by_views(output: Tensor, x: Tensor, kind: str, periods: int, fill_value: float) -> None:
@@ -88,7 +88,7 @@ _gradient_op: Op = define(
     "lag_backward(Tensor grad, Tensor x, Tensor? segments, str kind, SymInt periods) -> Tensor",
     allocate=lambda grad, x, *options: torch.empty_like(x),
     write=_write_gradient,
-    composite=lambda grad, *arguments: pulled_back(_composite, [grad], [*arguments, 0.0])[0],
+    composite=lambda grad, *arguments: vjp(_composite, [grad], [*arguments, 0.0])[0],
 )
 integer_lag_op = define_constant(
     "integer_lag(Tensor x, Tensor? segments, str kind, SymInt periods, Scalar fill_value, ScalarType dtype) -> Tensor",

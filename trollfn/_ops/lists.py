@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops.registration import Call, Op, define, given, pulled_back, unused
+from trollfn._ops.registration import Call, Op, define, given, unused, vjp
 
 Tensors = Sequence[Tensor]
 Optionals = Sequence[Tensor | None]
@@ -63,7 +63,7 @@ def define_of_lists(
 
     def composite_gradients(*arguments: Any) -> Tensors:
         inputs, grads, wanted, rest = unpacked(*arguments)
-        results = pulled_back(lambda *series: composite(series, *rest), grads, inputs)
+        results = vjp(lambda *series: composite(series, *rest), grads, inputs)
         return [result if flag else unused(x) for result, x, flag in zip(results, inputs, wanted, strict=True)]  # type: ignore[misc]
 
     def backward(grads: Optionals, call: Call) -> list[Tensors]:

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._ir.monoids import Reduction
+from trollfn._ir.options import Decay, Windows
 from trollfn._ops import ewm, fallback, statistics, strided
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists
 from trollfn._ops.registration import Op, define
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins
-from trollfn._options import Decay, Windows
-from trollfn._statistics.reducing import numbers_of
-from trollfn._trace.reductions import Reduction
+from trollfn._stats.lowering import numbers_of
 
 _CPU_SCRATCH, _SCRATCH = 2**23, 2**25  # elements that a block may have
 _STATES = 12  # how many elements of scratch a strided output takes
@@ -107,8 +107,8 @@ def _write_decayed(outputs: Tensors, inputs: Tensors, name: str, first: int, ste
     _write_blocks(outputs[0], _blocks(x, x.shape[-1], outputs[0].shape[-3]), write)
 
 
-def _define(name: str, options: str, record: type, write: Op, of_pairs: Op, pulled_back: Op) -> Op:
-    """Both functions take a pair's two sides, any alpha, the name and the options. `pulled_back` first takes more."""
+def _define(name: str, options: str, record: type, write: Op, of_pairs: Op, vjp: Op) -> Op:
+    """Both functions take a pair's two sides, any alpha, the name and the options. `vjp` first takes more."""
 
     def composite(inputs: Tensors, name: str, first: int, step: int, options: Any) -> Tensors:
         *alpha, x = inputs
@@ -130,7 +130,7 @@ def _define(name: str, options: str, record: type, write: Op, of_pairs: Op, pull
             both.diagonal(rows.start, -2, -1).copy_(lower.diagonal(rows.start, -2, -1))
             cotangent = x.new_zeros((*sides[0].shape[:-1], steps))
             cotangent[..., first::step] = both.movedim(-3, -1)
-            by = pulled_back(cotangent, learns, *sides, *map(_shared, alpha), name=name, options=_for_pairs(options))
+            by = vjp(cotangent, learns, *sides, *map(_shared, alpha), name=name, options=_for_pairs(options))
             totals[-1][..., rows, :] += by[0].sum(-2)
             totals[-1][..., : rows.stop, :] += by[1].sum(-3)
             if learns:

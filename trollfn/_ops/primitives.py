@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn._eager import scans
+from trollfn._eager.basics import in_chunks, padded, shifted, widest
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import Call, define, define_composite, given, unused
-from trollfn._statistics.chaining import affine
-from trollfn._statistics.powers import chan_merge
-from trollfn._tensor import scans
-from trollfn._tensor.basics import in_chunks, padded, shifted, widest
+from trollfn._stats.ewm.lowering import affine
+from trollfn._stats.moments.power_sums import chan_merge
 
 
 def _expanded(like: Tensor, *tensors: Tensor | None) -> list[Tensor]:
@@ -45,11 +45,13 @@ def _composite(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> T
 def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> None:
     backend = backend_of(b)
     if backend == "triton":
-        engines(backend, "chains").affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
+        engines(backend, "recurrence").affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
         return
     if backend == "llvm":
         inputs = _expanded(b, _is_first(b, reverse), a, b, initial)
-        engines(backend, "chains").write([output], affine(reverse, initial is not None), inputs, (), torch.float64, ())
+        engines(backend, "recurrence").write(
+            [output], affine(reverse, initial is not None), inputs, (), torch.float64, ()
+        )
         return
     for chunk, *inputs in in_chunks(given(output, b, a, initial)):
         factors, y = _forward_form(inputs[0], inputs[1], None if initial is None else inputs[2], reverse)
@@ -93,7 +95,9 @@ def _write_gradient(
 ) -> None:
     outputs = outputs[: 1 + by_a]
     if backend_of(y) == "triton":
-        engines("triton", "chains").affine_gradients(outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y))
+        engines("triton", "recurrence").affine_gradients(
+            outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y)
+        )
         return
     for output, result in zip(outputs, _composite_gradient(grad, a, y, initial, reverse, by_a), strict=False):
         output.copy_(result)

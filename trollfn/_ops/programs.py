@@ -10,33 +10,33 @@ from typing import NamedTuple
 
 import torch
 
+from trollfn._ir import serialize
+from trollfn._ir.custom.undefined import with_undefined_as_nan
+from trollfn._ir.monoids import Derived, Reduction, index_dtype
+from trollfn._ir.options import Windows
 from trollfn._ops import reducing
 from trollfn._ops.lists import Optionals, Tensors, define_of_lists, or_scratch
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
-from trollfn._options import Windows
-from trollfn._statistics.definitions import Definition
-from trollfn._statistics.reducing import NUMBERS, Setting, numbers_of, of_values
-from trollfn._statistics.replayed import definition_of, numbers_in
-from trollfn._trace import text
-from trollfn._trace.reductions import Derived, Reduction, index_dtype
-from trollfn._trace.undefined import with_undefined_as_nan
+from trollfn._stats.custom import definition_of, numbers_in
+from trollfn._stats.definitions import Definition
+from trollfn._stats.lowering import NUMBERS, ReduceConfig, numbers_of, of_values
 
 _OPTIONS = f"{LIMITS}, str program, float[] numbers, ScalarType dtype, {WINDOWS}"
 
 
 class Loaded(NamedTuple):
-    formulas: text.Formulas
+    formulas: serialize.StoredStatistic
     definition: Definition
     numbers: int
 
-    def setting(self, index: torch.dtype, propagate: bool) -> Setting:
+    def setting(self, index: torch.dtype, propagate: bool) -> ReduceConfig:
         inputs = self.formulas.series + self.formulas.captured
-        return Setting(inputs, self.formulas.real, index, propagate, NUMBERS + self.numbers)
+        return ReduceConfig(inputs, self.formulas.real, index, propagate, NUMBERS + self.numbers)
 
 
 @functools.lru_cache(maxsize=1024)
 def _loaded(program: str) -> Loaded:
-    formulas = text.read(program)
+    formulas = serialize.read(program)
     if formulas.skips_missing:  # A combine's integer results have no NaN, so one that divides them is never fused.
         formulas = with_undefined_as_nan(formulas)
     return Loaded(formulas, definition_of(formulas), numbers_in(formulas))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from trollfn._ir.monoids import Backward, Derived, Reduction, Scattered
+from trollfn._ir.options import Windows
+from trollfn._ir.totals import adding_up
 from trollfn._ops import strided
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.fallback import Launch
 from trollfn._ops.windows import queries_of
-from trollfn._options import Windows
-from trollfn._totals import adding_up
-from trollfn._trace.reductions import Backward, Derived, Reduction, Scattered
 
 Tensors = Sequence[Tensor]
 _LEAST_FOLDED_STEP = 64  # A GPU's program takes one fold of a few series, so shorter ones leave it idle.
@@ -50,7 +50,7 @@ def is_folded(x: Tensor, windows: Windows) -> bool:
 
 def launcher(x: Tensor, windows: Windows, numbers: Sequence[float]) -> Launch:
     """For a compiled backend."""
-    kernels, whole, step = engines(backend_of(x), "reductions"), unqueried(windows), windows.stride
+    kernels, whole, step = engines(backend_of(x), "reduce"), unqueried(windows), windows.stride
     asked = None if is_folded(x, windows) else queries_of(x, windows)
 
     def launch(outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, sides: Tensors) -> None:
@@ -67,7 +67,7 @@ def launcher(x: Tensor, windows: Windows, numbers: Sequence[float]) -> Launch:
 
 def gradient_launcher(x: Tensor, windows: Windows, numbers: Sequence[float]) -> Callable[..., None]:
     """For a compiled backend."""
-    kernels, asked = engines(backend_of(x), "reductions"), queries_of(x, windows)
+    kernels, asked = engines(backend_of(x), "reduce"), queries_of(x, windows)
 
     def launch(outputs: Tensors, form: Backward, grads: Tensors, inputs: Tensors) -> None:
         assert isinstance(form, (Derived, Scattered))

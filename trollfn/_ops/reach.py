@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from trollfn._eager.basics import unexpanded
+from trollfn._eager.sorted_windows import Covered, slots_for
+from trollfn._eager.windows import Ranges, extent_of, query_ranges_of
+from trollfn._ir.options import Windows
+from trollfn._ir.reach import Reach
 from trollfn._ops.backend import Backend, backend_of
 from trollfn._ops.windows import bounded_cover, compact, queries_of, with_extents, with_queries
-from trollfn._options import Windows
-from trollfn._tensor.basics import unexpanded
-from trollfn._tensor.extents import Ranges, asked_of, extent_of
-from trollfn._tensor.whole_windows import Covered, slots_for
-from trollfn._trace.reach import Reach
 
 
 def covered_by(x: Tensor, windows: Windows) -> Covered:
-    return extent_of(windows) if windows.own is None else asked_of(x, windows).tightened()
+    return extent_of(windows) if windows.own is None else query_ranges_of(x, windows).tightened()
 
 
 def with_covered(tensors: Sequence[Tensor], windows: Windows) -> Iterator[tuple[Sequence[Tensor], Covered]]:
@@ -33,9 +33,9 @@ def reach_of(x: Tensor, windows: Windows) -> Reach:
     return Reach(before, after, slots_for(extent, x.shape[-1]), skip, bounds)
 
 
-def holders_of(reach: Reach) -> Reach:
+def transposed_of(reach: Reach) -> Reach:
     """For each position, the outputs that cover it. They are not queries."""
-    bounds = Ranges(reach.before, reach.after, *map(unexpanded, reach.limits)).holders()[2:] if reach.limits else ()
+    bounds = Ranges(reach.before, reach.after, *map(unexpanded, reach.limits)).transposed()[2:] if reach.limits else ()
     return Reach(reach.after, reach.before, reach.longest, 0, [each.expand(reach.limits[0].shape) for each in bounds])
 
 

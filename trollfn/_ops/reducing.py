@@ -7,35 +7,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._eager.interpreter import Interpreter
+from trollfn._eager.reduce import ReductionRunner, gradients_of, outputs_of
+from trollfn._eager.windows import Extent, QueryRanges, extent_of, query_ranges_of
+from trollfn._ir.monoids import Backward, Derived, Reduction, TwoPasses
+from trollfn._ir.options import Windows
 from trollfn._ops import fallback, queries
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import recording_gradients
 from trollfn._ops.windows import kernel_cover, tight_cover, with_extents, with_queries
-from trollfn._options import Windows
-from trollfn._tensor.extents import Asked, Extent, asked_of, extent_of
-from trollfn._tensor.programs import Interpreter
-from trollfn._tensor.reductions import Formulas, gradients_of, outputs_of
-from trollfn._trace.reductions import Backward, Derived, Reduction, TwoPasses
 
 Tensors = Sequence[Tensor]
 _CPU_CHUNK = 2**20  # Most operations take one step of each run, which has to be worth sharing among threads.
 
 
 def _composite(
-    reductions: Sequence[Reduction], inputs: Tensors, extent: Extent | Asked, numbers: Sequence[float]
+    reductions: Sequence[Reduction], inputs: Tensors, extent: Extent | QueryRanges, numbers: Sequence[float]
 ) -> list[Tensor]:
     interpreter = Interpreter(inputs[0].device, numbers, differentiable=True)
-    return [output for each in reductions for output in outputs_of(Formulas(each, interpreter), inputs, (), extent)]
+    return [
+        output for each in reductions for output in outputs_of(ReductionRunner(each, interpreter), inputs, (), extent)
+    ]
 
 
 def composite(
     reductions: Sequence[Reduction], inputs: Tensors, windows: Windows, numbers: Sequence[float]
 ) -> list[Tensor]:
-    extent = extent_of(windows) if windows.own is None else asked_of(inputs[0], windows).tightened()
+    extent = extent_of(windows) if windows.own is None else query_ranges_of(inputs[0], windows).tightened()
     return _composite([queries.suited(each, windows) for each in reductions], inputs, extent, numbers)
 
 
-def _in_chunks(tensors: Tensors, windows: Windows) -> Iterator[tuple[Tensors, Extent | Asked]]:
+def _in_chunks(tensors: Tensors, windows: Windows) -> Iterator[tuple[Tensors, Extent | QueryRanges]]:
     return (with_extents if windows.own is None else with_queries)(tensors, windows, _CPU_CHUNK)
 
 
@@ -47,8 +49,8 @@ def _has_times(windows: Windows) -> bool:
 def _launcher(x: Tensor, windows: Windows, numbers: Sequence[float]) -> fallback.Launch:
     if windows.own is not None:
         return queries.launcher(x, windows, numbers)
-    kernels, cover = engines(backend_of(x), "reductions"), kernel_cover(x, windows)
-    return lambda outputs, reductions, inputs, sides: kernels.write(outputs, reductions, inputs, cover, numbers, sides)
+    kernels, spec = engines(backend_of(x), "reduce"), kernel_cover(x, windows)
+    return lambda outputs, reductions, inputs, sides: kernels.write(outputs, reductions, inputs, spec, numbers, sides)
 
 
 def write(
@@ -62,13 +64,13 @@ def write(
     for chunk, extent in _in_chunks([*inputs, *outputs], windows):
         remaining = iter(chunk[len(inputs) :])
         for reduction in reductions:
-            formulas = Formulas(queries.suited(reduction, windows), interpreter)
+            formulas = ReductionRunner(queries.suited(reduction, windows), interpreter)
             for result in outputs_of(formulas, chunk[: len(inputs)], (), extent):
                 next(remaining).copy_(result)
 
 
 def _by_autograd(
-    reduction: Reduction, grads: Tensors, inputs: Tensors, extent: Extent | Asked, numbers: Sequence[float]
+    reduction: Reduction, grads: Tensors, inputs: Tensors, extent: Extent | QueryRanges, numbers: Sequence[float]
 ) -> Tensors:
     with recording_gradients():
         inputs = [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
@@ -109,11 +111,11 @@ def _gradient_launcher(
         return None
     if windows.own is not None:
         return None if avoids_atomics else queries.gradient_launcher(x, windows, numbers)
-    cover = tight_cover(x, windows) if is_derived and backend == "llvm" else kernel_cover(x, windows)
-    if avoids_atomics and cover.has_bounds:
+    spec = tight_cover(x, windows) if is_derived and backend == "llvm" else kernel_cover(x, windows)
+    if avoids_atomics and spec.has_bounds:
         return None
-    holders = kernel_cover(x, windows, holders=True) if isinstance(form, TwoPasses) else cover
-    return lambda *groups: engines(backend, "reductions").write_gradients(*groups, cover, holders, numbers)
+    transposed = kernel_cover(x, windows, transposed=True) if isinstance(form, TwoPasses) else spec
+    return lambda *groups: engines(backend, "reduce").write_gradients(*groups, spec, transposed, numbers)
 
 
 def write_gradients(

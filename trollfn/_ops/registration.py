@@ -22,10 +22,10 @@ from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 
 from trollfn import _replays as replays
+from trollfn._ops.dispatch_guards import AUTOGRAD, is_plain, is_recorded
 from trollfn._ops.exporters import refuse_onnx
 from trollfn._ops.schemas import Schema
 from trollfn._ops.tape import Rule, as_tuple, on_tape, save, saved_gradients
-from trollfn._ops.watchers import AUTOGRAD, is_plain, is_recorded
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
 _UNDER_TORCH_FUNC = "FuncTorchDynamicLayerFrontMode"
@@ -74,7 +74,7 @@ def unused(like: Tensor) -> Tensor:
     return like.new_empty(0)
 
 
-def pulled_back(composite: Op, grads: Sequence[Tensor | None], arguments: Sequence[Any]) -> list[Tensor | None]:
+def vjp(composite: Op, grads: Sequence[Tensor | None], arguments: Sequence[Any]) -> list[Tensor | None]:
     """The gradient of `composite` by each argument that is a float tensor, itself differentiable."""
     places = [index for index, each in enumerate(arguments) if isinstance(each, Tensor) and each.is_floating_point()]
 
@@ -83,8 +83,8 @@ def pulled_back(composite: Op, grads: Sequence[Tensor | None], arguments: Sequen
         outputs = as_tuple(composite(*(replaced.get(index, each) for index, each in enumerate(arguments))))
         return [output for output, grad in zip(outputs, grads, strict=True) if grad is not None]
 
-    vjp = torch.func.vjp(of_tensors, *(arguments[index] for index in places))[1]
-    results = dict(zip(places, vjp([grad for grad in grads if grad is not None]), strict=True))
+    backward = torch.func.vjp(of_tensors, *(arguments[index] for index in places))[1]
+    results = dict(zip(places, backward([grad for grad in grads if grad is not None]), strict=True))
     return [results.get(index) for index in range(len(arguments))]
 
 
@@ -218,7 +218,7 @@ def define(
 
     def by_composite(grads: Sequence[Tensor | None], call: Call) -> Sequence[Any]:
         spread = schema.spread(schema.flat(call.arguments))
-        return schema.gathered(pulled_back(lambda *each: decomposed(*schema.gathered(each)), grads, spread))
+        return schema.gathered(vjp(lambda *each: decomposed(*schema.gathered(each)), grads, spread))
 
     rules = _rules(op, schema, backward or by_composite)
 

@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from trollfn import _replays as replays
-from trollfn._ops import drawdown, queries, reducing, unmerged
+from trollfn._ir.monoids import Backward, Reduction, index_dtype
+from trollfn._ir.options import Windows
+from trollfn._ops import direct_statistics, drawdown, queries, reducing
 from trollfn._ops.fallback import fallback_for
-from trollfn._ops.registration import Call, given, pulled_back, recording_gradients, unused
+from trollfn._ops.registration import Call, given, recording_gradients, unused, vjp
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
-from trollfn._options import Windows
-from trollfn._statistics.definitions import Definition, Gradient
-from trollfn._statistics.means import SHORT_MEAN, longest_split
-from trollfn._statistics.reducing import Setting, gradients_of, grouped, inputs_of, numbers_of
-from trollfn._statistics.registry import STATISTICS
-from trollfn._trace.reductions import Backward, Reduction, index_dtype
+from trollfn._stats.definitions import Definition, Gradient
+from trollfn._stats.lowering import ReduceConfig, gradients_of, grouped, inputs_of, numbers_of
+from trollfn._stats.means import SHORT_MEAN, longest_split
+from trollfn._stats.registry import STATISTICS
 
 OPTIONS = f"ScalarType acc_dtype, SymInt ddof, float eps, {WINDOWS}"
 _COUNTS = {"nunique", *(name for name, each in STATISTICS.items() if each.gradient is Gradient.ZERO)}
@@ -32,14 +32,14 @@ def dtype_of(name: str, x: Tensor) -> torch.dtype:
     return torch.promote_types(x.dtype, torch.float32) if name in _COUNTS else x.dtype
 
 
-def _setting(series: Sequence[Tensor], windows: Windows, is_composite: bool = False) -> Setting:
+def _setting(series: Sequence[Tensor], windows: Windows, is_composite: bool = False) -> ReduceConfig:
     x, real = series[0], windows.acc_dtype
     fallback = fallback_for(x, real, is_composite, queries.is_folded(x, windows))
-    return Setting(inputs_of(series, real), real, index_dtype(x.shape[-1]), windows.propagate, fallback=fallback)
+    return ReduceConfig(inputs_of(series, real), real, index_dtype(x.shape[-1]), windows.propagate, fallback=fallback)
 
 
 @functools.cache
-def _reductions(definitions: tuple[Definition, ...], setting: Setting) -> tuple[tuple[Reduction, ...], list[int]]:
+def _reductions(definitions: tuple[Definition, ...], setting: ReduceConfig) -> tuple[tuple[Reduction, ...], list[int]]:
     return grouped(definitions, setting)
 
 
@@ -54,7 +54,7 @@ def reduction_of(series: Sequence[Tensor], name: str, windows: Windows) -> Reduc
 
 
 @functools.cache
-def _gradient(name: str, setting: Setting, of_queries: bool) -> tuple[Backward, ...]:
+def _gradient(name: str, setting: ReduceConfig, of_queries: bool) -> tuple[Backward, ...]:
     return gradients_of(STATISTICS[name], setting, of_queries)
 
 
@@ -63,8 +63,8 @@ def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Window
 
 
 def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> None:
-    if names[0] in unmerged.NAMES:
-        unmerged.write(outputs[0], x, names[0], windows)
+    if names[0] in direct_statistics.NAMES:
+        direct_statistics.write(outputs[0], x, names[0], windows)
         return
     series = given(x, y)
     reductions, order = _reductions(tuple([_quickest(name, x, windows) for name in names]), _setting(series, windows))
@@ -77,8 +77,8 @@ def write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[st
 
 
 def composite(x: Tensor, y: Tensor | None, names: Sequence[str], windows: Windows) -> list[Tensor]:
-    if names[0] in unmerged.NAMES:
-        return [unmerged.composite(x, names[0], windows).to(dtype_of(names[0], x))]
+    if names[0] in direct_statistics.NAMES:
+        return [direct_statistics.composite(x, names[0], windows).to(dtype_of(names[0], x))]
     if names[0] == drawdown.NAME:
         exact = drawdown.relative_drawdown(x, windows, lambda x, y, name, windows: _merged(x, y, [name], windows)[0])
         return [exact.to(x.dtype)]
@@ -112,7 +112,7 @@ def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, x: Tensor, y: Tensor | None, name: str, windows: Windows
 ) -> None:
     if name == "mad":
-        unmerged.write_mad_gradient(outputs[0], grad, x, windows)
+        direct_statistics.write_mad_gradient(outputs[0], grad, x, windows)
         return
     if name == drawdown.NAME and drawdown.needs_running_peaks(x, True):
         with recording_gradients():
@@ -125,7 +125,7 @@ def _write_gradient(
 
 
 def _composite_gradient(grad: Tensor, x: Tensor, y: Tensor | None, name: str, windows: Windows) -> tuple[Any, Any]:
-    by_x, by_y, *_ = pulled_back(composite, [grad], [x, y, [name], windows])
+    by_x, by_y, *_ = vjp(composite, [grad], [x, y, [name], windows])
     return by_x, unused(x) if y is None else by_y
 
 

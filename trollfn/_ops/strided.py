@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from trollfn import _replays as replays
+from trollfn._ir.monoids import Reduction
+from trollfn._ir.options import Windows
+from trollfn._ir.windows import Folds, WindowSpec
 from trollfn._ops.backend import backend_of, engines
-from trollfn._options import Windows
-from trollfn._trace.covers import Cover, Folds
-from trollfn._trace.reductions import Reduction
 
 Tensors = Sequence[Tensor]
 
@@ -64,7 +64,7 @@ def _write(
     first: int,
     stride: int,
 ) -> None:
-    like, length, kernels = outputs[0], inputs[0].shape[-1], engines(backend_of(inputs[0]), "reductions")
+    like, length, kernels = outputs[0], inputs[0].shape[-1], engines(backend_of(inputs[0]), "reduce")
     before, after = min(windows.before, length), min(windows.after, length)
     size, count = before + after + 1, like.shape[-1]
     own = [each[..., first::stride] for each in inputs]
@@ -86,4 +86,4 @@ def _write(
         elif rest:
             older = folded(-before, rest)
     sides = [*older, *own, position.expand(like.shape), *sides]
-    kernels.write(outputs, (_of_folds(reduction, bool(older)),), states, Cover(whole - 1, 0), numbers, sides)
+    kernels.write(outputs, (_of_folds(reduction, bool(older)),), states, WindowSpec(whole - 1, 0), numbers, sides)

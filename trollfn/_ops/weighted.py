@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._ops import passes, reducing
-from trollfn._ops.registration import Call, Op, pulled_back
+from trollfn._ir.monoids import Reduction, index_dtype
+from trollfn._ir.options import Windows
+from trollfn._ops import direct_loops, reducing
+from trollfn._ops.registration import Call, Op, vjp
 from trollfn._ops.windows import LIMITS, WINDOWS, define_twins, new_output
-from trollfn._options import Windows
-from trollfn._statistics.means import common_value
-from trollfn._statistics.unmerged import weighted
-from trollfn._trace.reductions import Reduction, index_dtype
+from trollfn._stats.direct import weighted
+from trollfn._stats.means import common_value
 
 
 def _wide_enough(x: Tensor, weights: Tensor, windows: Windows) -> Windows:
@@ -26,14 +26,16 @@ def _common_value(x: Tensor) -> tuple[Reduction]:
 
 def _composite(x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> Tensor:
     sides = reducing.composite(_common_value(x), [x.detach()], windows, ()) if normalise else ()
-    return passes.composite(weighted(windows.propagate, normalise).value, x, [weights], windows, sides).to(x.dtype)
+    return direct_loops.composite(weighted(windows.propagate, normalise).value, x, [weights], windows, sides).to(
+        x.dtype
+    )
 
 
 def _write(output: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows) -> None:
     if normalise:
         reducing.write([output], _common_value(x), [x], windows, ())
     formula, sides = weighted(windows.propagate, normalise).value, [output] if normalise else []
-    passes.write(output, formula, x, [weights], _wide_enough(x, weights, windows), sides)
+    direct_loops.write(output, formula, x, [weights], _wide_enough(x, weights, windows), sides)
 
 
 def _allocate_gradient(grad: Tensor, x: Tensor, weights: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
@@ -44,7 +46,7 @@ def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, x: Tensor, weights: Tensor, normalise: bool, windows: Windows
 ) -> None:
     statistic = weighted(windows.propagate, normalise, len(outputs) > 1)
-    passes.write_gradients(outputs, statistic, grad, x, [weights], _wide_enough(x, weights, windows))
+    direct_loops.write_gradients(outputs, statistic, grad, x, [weights], _wide_enough(x, weights, windows))
 
 
 def _backward(grads: Sequence[Tensor | None], call: Call) -> Sequence[Tensor]:
@@ -64,7 +66,7 @@ _gradient_op: Op = define_twins(
     " -> (Tensor, Tensor)",
     allocate=_allocate_gradient,
     write=_write_gradient,
-    composite=lambda grad, *arguments: tuple(pulled_back(_composite, [grad], arguments)[:2]),
+    composite=lambda grad, *arguments: tuple(vjp(_composite, [grad], arguments)[:2]),
 )
 # Weights that need no gradient spare most of the work.
 _fixed_gradient_op: Op = define_twins(
@@ -72,5 +74,5 @@ _fixed_gradient_op: Op = define_twins(
     " -> Tensor",
     allocate=lambda grad, x, *rest: torch.empty_like(x),
     write=lambda output, *arguments: _write_gradient([output], *arguments),
-    composite=lambda grad, *arguments: pulled_back(_composite, [grad], arguments)[0],
+    composite=lambda grad, *arguments: vjp(_composite, [grad], arguments)[0],
 )

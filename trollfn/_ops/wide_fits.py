@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._eager.basics import in_chunks, is_capturing
+from trollfn._ir.options import Windows
 from trollfn._ops.lists import Optionals, Tensors
 from trollfn._ops.registration import given, recording_gradients
-from trollfn._options import Windows
-from trollfn._statistics.wide_fits import fitted, for_pairs, paired
-from trollfn._tensor.basics import in_chunks, is_capturing
+from trollfn._stats.regression.wide_fits import fitted, for_pairs, paired
 
 _PAIR_STEPS = 2**21  # in a stretch, unless a window is longer
 _CARRYING = 8  # A stretch that carries on is tensor operations, which hold so many times the memory.

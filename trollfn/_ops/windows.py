@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._eager.basics import CPU_CHUNK, in_chunks, unexpanded
+from trollfn._eager.segments import numbers_of
+from trollfn._eager.windows import Extent, QueryRanges, Ranges, extent_of, query_ranges_of, within_segments
+from trollfn._ir.monoids import index_dtype
+from trollfn._ir.options import Windows
+from trollfn._ir.windows import Queries, WindowSpec
 from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import Op, define
-from trollfn._options import Windows
-from trollfn._statistics.bounds import numbering
-from trollfn._tensor.basics import CPU_CHUNK, in_chunks, unexpanded
-from trollfn._tensor.extents import Asked, Extent, Ranges, asked_of, extent_of, within_segments
-from trollfn._tensor.segments import numbers_of
-from trollfn._trace.covers import Cover, Queries
-from trollfn._trace.reductions import index_dtype
+from trollfn._stats.window_bounds import numbering
 
 LIMITS = "Tensor? segments, Tensor? low, Tensor? high"
 QUERIES = "Tensor low, Tensor high, Tensor own, Tensor? least, SymInt stride"
@@ -41,7 +41,7 @@ def new_output(x: Tensor, windows: Windows, dtype: torch.dtype | None = None) ->
 
 def queries_of(x: Tensor, windows: Windows, is_tight: bool = False) -> Queries:
     """For the compiled engines. `is_tight` may sync the device."""
-    asked = asked_of(x, compact(windows))
+    asked = query_ranges_of(x, compact(windows))
     _, longest, *tensors = asked.tightened() if is_tight else asked
     shape = (*x.shape[:-1], asked.own.shape[-1])
     return Queries(longest, *[each.expand(shape) for each in tensors if each is not None])
@@ -49,13 +49,13 @@ def queries_of(x: Tensor, windows: Windows, is_tight: bool = False) -> Queries:
 
 def with_queries(
     tensors: Sequence[Tensor], windows: Windows, on_cpu: int = CPU_CHUNK
-) -> Iterator[tuple[Sequence[Tensor], Asked]]:
+) -> Iterator[tuple[Sequence[Tensor], QueryRanges]]:
     """`in_chunks`, and each chunk's queries. The first tensor is as long as the series."""
-    length, longest, low, high, own, least = asked_of(tensors[0], compact(windows)).tightened()
+    length, longest, low, high, own, least = query_ranges_of(tensors[0], compact(windows)).tightened()
     for *chunk, lows, highs, owns, leasts in in_chunks(
         [*tensors, low, high, own, own if least is None else least], on_cpu
     ):
-        yield chunk, Asked(length, longest, lows, highs, owns, None if least is None else leasts)
+        yield chunk, QueryRanges(length, longest, lows, highs, owns, None if least is None else leasts)
 
 
 def compact(windows: Windows) -> Windows:
@@ -80,13 +80,13 @@ def with_extents(
         yield chunk, extent._replace(low=low, high=high)
 
 
-def bounded_cover(x: Tensor, extent: Extent, skip: int) -> Cover:
+def bounded_cover(x: Tensor, extent: Extent, skip: int) -> WindowSpec:
     """With bounds for any times or segments."""
     bounds = [extent.low.expand(x.shape), extent.high.expand(x.shape)] if isinstance(extent, Ranges) else ()
-    return Cover(extent.before, extent.after, bounds, skip)
+    return WindowSpec(extent.before, extent.after, bounds, skip)
 
 
-def tight_cover(x: Tensor, windows: Windows) -> Cover:
+def tight_cover(x: Tensor, windows: Windows) -> WindowSpec:
     """A `bounded_cover` with the least `before` and `after` that hold. For a CPU."""
     extent = extent_of(compact(windows))
     is_loose = isinstance(extent, Ranges) and windows.segments is not None
@@ -100,12 +100,12 @@ def numbered(segments: Tensor) -> Tensor:
         return numbers_of(segments)
     numbers = torch.empty_like(segments, dtype=torch.int16 if length < 2**15 else index_dtype(length))
     reduction = numbering(segments.dtype, index_dtype(length))
-    engines(backend, "reductions").write([numbers], (reduction,), [segments], Cover(length, 0), ())
+    engines(backend, "reduce").write([numbers], (reduction,), [segments], WindowSpec(length, 0), ())
     return numbers
 
 
-def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
-    """What each output covers, or with `holders`, which outputs cover each input."""
+def kernel_cover(x: Tensor, windows: Windows, transposed: bool = False) -> WindowSpec:
+    """What each output covers, or with `transposed`, which outputs cover each input."""
     windows = compact(windows)
     before, after, segments = windows.before, windows.after, windows.segments
     if windows.low is not None and windows.high is not None:
@@ -113,11 +113,11 @@ def kernel_cover(x: Tensor, windows: Windows, holders: bool = False) -> Cover:
     elif segments is not None and (min(before, after) != 0):
         ranges = within_segments(before, after, segments)
     else:
-        before, after = (after, before) if holders else (before, after)
+        before, after = (after, before) if transposed else (before, after)
         if segments is None:
-            return Cover(before, after, (), windows.skip)
+            return WindowSpec(before, after, (), windows.skip)
         # A window that ends at its own position can find its segment as the one with the greatest number.
         numbers = numbered(segments)
         numbers = numbers if after == 0 else numbers[..., -1:] - numbers
-        return Cover(before, after, [numbers.expand(x.shape)], windows.skip)
-    return bounded_cover(x, ranges.holders() if holders else ranges, windows.skip)
+        return WindowSpec(before, after, [numbers.expand(x.shape)], windows.skip)
+    return bounded_cover(x, ranges.transposed() if transposed else ranges, windows.skip)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import own
-from trollfn._api.series import prepare
-from trollfn._statistics.arithmetic import all_finite
-from trollfn._trace.own import Unlawful, empty_numbers, flattened
-from trollfn._trace.program import as_constant
+from trollfn._api import custom
+from trollfn._frontend.series import prepare
+from trollfn._ir.custom.tracing import InvalidStatistic, empty_numbers, flattened
+from trollfn._ir.program import as_constant
+from trollfn._stats.arithmetic import all_finite
 
 _LONGEST_STRETCH = 4
 _TOLERANCE = 1e-7  # far above the rounding of a few merges in float64
@@ -20,7 +20,7 @@ _TOLERANCE = 1e-7  # far above the rounding of a few merges in float64
 class _Stretches:
     """States of neighbouring stretches of the usable values, from every starting position at once."""
 
-    def __init__(self, statistic: own.Statistic, series: Sequence[Tensor], axis: int) -> None:
+    def __init__(self, statistic: custom.Statistic, series: Sequence[Tensor], axis: int) -> None:
         self.functions, self._axis = statistic._functions, axis
         usable = all_finite(series)
         order = (~usable).to(torch.uint8).argsort(dim=-1, stable=True)
@@ -106,13 +106,13 @@ def _check_laws(stretches: _Stretches) -> None:
                 stretches.require_same("empty is not the identity of merge", side, ("a", a), (0, size))
 
 
-def assert_lawful(statistic: own.Statistic, x: Tensor | Sequence[Tensor], *, dim: int = -1) -> None:
+def assert_lawful(statistic: custom.Statistic, x: Tensor | Sequence[Tensor], *, dim: int = -1) -> None:
     """Raise `AssertionError` if `merge` is not associative on `x`, or if `commutes` or `empty` is not true there.
 
     The message holds a small counterexample. The laws are tried in float64, on every few consecutive values that are
     not missing. A statistic that breaks one gives results that depend on the window's size and on the device.
     """
-    series = prepare("assert_lawful", own.named_series("assert_lawful", statistic, x), dim)
+    series = prepare("assert_lawful", custom.named_series("assert_lawful", statistic, x), dim)
     values = [each.detach().double() for each in series.tensors]
     if not (all_finite(values).sum(-1) >= 3).any():
         raise ValueError("assert_lawful: x must have a series with at least three values that are not missing")
@@ -121,5 +121,5 @@ def assert_lawful(statistic: own.Statistic, x: Tensor | Sequence[Tensor], *, dim
             statistic._require_arguments(len(values))
             statistic._traced(len(values), torch.float64, series.x.device)
             _check_laws(_Stretches(statistic, values, series.axis))
-    except Unlawful as error:
+    except InvalidStatistic as error:
         raise ValueError(f"assert_lawful: the statistic's {error}") from None

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import checks
-from trollfn._api.pieces.calls import CannotStream
-from trollfn._api.stream import stream
-from trollfn._api.trees import time_axes
+from trollfn._frontend import checks
+from trollfn._streaming.calls import CannotStream
+from trollfn._streaming.stream import stream
+from trollfn._streaming.time_axes import time_axes
 
 _NAME = "assert_streams"
 _SIZES = (1, 1, 1, 2, 1, 3, 1, 1, 7, 1, 19)  # Short pieces have little future to look at.

@@ -1,1 +1,0 @@
-"""What `trollfn.numpy` is made of. Nothing else imports NumPy."""

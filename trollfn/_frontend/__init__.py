@@ -1,0 +1,1 @@
+"""From a public call to an op: binding and checking its arguments, and laying its tensors out."""

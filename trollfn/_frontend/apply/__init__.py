@@ -1,0 +1,1 @@
+"""`rolling_apply`, which calls a user's function on batches of windows."""

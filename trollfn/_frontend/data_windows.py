@@ -1,0 +1,228 @@
+"""Windows that depend on data: on times, on queries, or on a tensor of windows. Each becomes bounds."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._eager.basics import widest
+from trollfn._frontend import bad_times, checks, labels
+from trollfn._frontend.series import Series
+from trollfn._ir.monoids import index_dtype
+from trollfn._ir.options import Windows
+from trollfn._ir.records import compilable
+from trollfn._ops.indexing.bounds import position_windows_op, segment_ends_op
+from trollfn._ops.indexing.times import asked_windows_op, time_windows_op, varying_time_windows_op
+
+Closed = Literal["right", "left", "both", "neither"]
+
+
+@compilable
+class Labels(NamedTuple):
+    """The tensors of a rolling call that say where its values and its outputs lie, as they were given."""
+
+    times: Tensor | None = None
+    segments: Tensor | None = None
+    groups: Tensor | None = None
+    at: Tensor | None = None
+    at_groups: Tensor | None = None
+
+    def require_compatible(self, function: str, step: int) -> None:
+        if self.at_groups is not None and (self.at is None or self.groups is None):
+            raise ValueError(f"{function}: at_groups gives each query's group. Pass at and groups too")
+        if self.at is None:
+            return
+        if self.times is None:
+            raise ValueError(f"{function}: at needs times. To ask at positions, pass torch.arange(length) as those")
+        if step != 1:
+            raise ValueError(f"{function}: at excludes step. Pass only the queries that you want, as at[::{step}]")
+        if self.segments is not None:
+            raise ValueError(f"{function}: at excludes segments. Pass them as groups, and each query's as at_groups")
+        if self.groups is not None and self.at_groups is None:
+            raise ValueError(f"{function}: with groups, at needs at_groups, the id that each query asks about")
+
+
+def checked_windows(function: str, window: Tensor, has_times: bool) -> Tensor:
+    """As int64, or with times perhaps as floats."""
+    window = checks.real_tensor(function, "window", window)
+    if window.dtype == torch.bool or (window.is_floating_point() and not has_times):
+        allowed = (
+            "a tensor of integers or floats" if has_times else "integers without times: round it, and call .long()"
+        )
+        raise checks.wrong_type(function, "window", allowed, window)
+    if window.dtype == torch.uint64:
+        raise checks.wrong_type(function, "window", "of a dtype that int64 holds: call .long()", window)
+    return window.detach().to(widest(window.device) if window.is_floating_point() else torch.int64)
+
+
+def checked_queries(function: str, at: object, times: Tensor) -> Tensor:
+    """In the dtype that the times will have."""
+    queries, times = checks.times(function, at, "at"), checks.real_tensor(function, "times", times)
+    if times.is_floating_point():
+        return queries.to(widest(queries.device))
+    if queries.is_floating_point() or (queries.dtype == torch.uint64) != (times.dtype == torch.uint64):
+        raise checks.wrong_type(function, "at", f"of integers as times is: call .to({times.dtype})", at)
+    return queries
+
+
+def _varies(number: float) -> bool:
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # The compiler has loaded it.
+
+    return not has_static_value(number)
+
+
+def _positions(series: Series, first: int, step: int) -> Tensor:
+    x = series.x
+    return torch.arange(first, x.shape[-1], step, dtype=index_dtype(x.shape[-1]), device=x.device)[
+        (None,) * (x.ndim - 1)
+    ]
+
+
+def _within_segments(series: Series, low: Tensor, high: Tensor, first: int, step: int) -> tuple[Tensor, Tensor]:
+    if series.segments is None:
+        return low, high
+    start, stop = segment_ends_op(series.segments, first, step)
+    return torch.maximum(low, start), torch.minimum(high, stop)
+
+
+def every_so_many(series: Series, windows: Windows, step: int) -> Windows:
+    """Of the outputs of a call that has no queries."""
+    own, length = _positions(series, 0, step), series.x.shape[-1]
+    if windows.low is not None and windows.high is not None:
+        return windows._replace(low=windows.low[..., ::step], high=windows.high[..., ::step], own=own)
+    before, after = torch.sym_min(windows.before, length), torch.sym_min(windows.after, length)
+    low, high = _within_segments(series, (own - before).clamp(min=0), (own + (after + 1)).clamp(max=length), 0, step)
+    return windows._replace(segments=None, low=low, high=high, own=own, stride=step if series.segments is None else 0)
+
+
+@compilable
+class Span(NamedTuple):
+    """`window` is a number in the units of `times`, or a tensor. With `follows`, min_periods is each one's window."""
+
+    window: Any
+    center: bool
+    closed: Closed
+    times: Tensor | None
+    at: Tensor | None = None
+    at_groups: Tensor | None = None
+    follows: bool = False
+    at_dtype: torch.dtype | None = None  # This is the dtype that the caller passed `at` in.
+
+    def is_queried(self) -> bool:
+        return self.at is not None or isinstance(self.window, Tensor)
+
+    def holds_own(self) -> bool:
+        """Whether every window is sure to hold a position."""
+        return not self.is_queried() and (self.center or self.closed in ("right", "both"))
+
+    def _per_output(self) -> dict[str, Tensor]:
+        named = {"at": self.at, "at_groups": self.at_groups, "window": self.window}
+        return {name: each for name, each in named.items() if isinstance(each, Tensor)}
+
+    def _laid_out(self, axis: int, ndim: int) -> dict[str, Tensor]:
+        """A tensor of windows is no label, so it broadcasts as any tensor does."""
+        tensors = self._per_output().items()
+        return {name: each if name == "window" else labels.along_axis(each, axis, ndim) for name, each in tensors}
+
+    def _asked(self, series: Series) -> dict[str, Tensor]:
+        """The queries and any windows, of one shape, with time last."""
+        tensors = self._laid_out(series.axis, series.x.ndim)
+        asked = torch.broadcast_tensors(*[series.with_time_last(each.to(series.x.device)) for each in tensors.values()])
+        return dict(zip(tensors, asked, strict=True))
+
+    def shapes(self, function: str, others: list[Any], dim: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """What has to broadcast against the series: any windows, and any queries, which do so in all but time."""
+        tensors = {name: each for name, each in self._per_output().items() if each.ndim}
+        if self.at is None or not tensors:
+            return tensors, {}
+        ndim = max([each.ndim for each in [*others, *tensors.values()] if isinstance(each, Tensor)])
+        back = ndim - checks.axis(function, dim, ndim)
+        if 1 < self.at.ndim < back:
+            allowed = "one-dimensional, or laid out like the series with its queries along dim"
+            raise checks.wrong_value(function, "at", allowed, self.at)
+        tensors = {name: each for name, each in self._laid_out(ndim - back, ndim).items() if each.ndim}
+        checks.common_shape(function, tensors)
+        windows: dict[str, Tensor] = {}
+        queries: dict[str, Tensor] = {}
+        for name, each in tensors.items():
+            sizes = [1 if each.ndim - axis == back else size for axis, size in enumerate(each.shape)]
+            (windows if name == "window" else queries)[f"{name}, but for dim,"] = each.new_empty(()).expand(sizes)
+        return windows, queries
+
+    def _aligned(self, series: Series) -> dict[str, Tensor]:
+        """With an entry for each output, and for at least one."""
+        if self.at is None:
+            tensors = self._per_output().items()
+            return {name: series.along_time(series.aligned(each.to(series.x.device))) for name, each in tensors}
+        asked = self._asked(series)
+        if asked["at"].shape[-1] == 0:
+            return {name: each.new_zeros((*each.shape[:-1], 1)) for name, each in asked.items()}
+        return asked
+
+    def too_coarse(self, function: str, series: Series) -> Tensor | None:
+        """Refuses times and queries whose floats lie further apart than the window. See `bad_times`."""
+        if self.times is None or series.times is None or not self.times.is_floating_point():
+            return None
+        aligned, of_queries = self._aligned(series), None
+        window = aligned.get("window", self.window)
+        if self.at_dtype is not None:
+            dtype = self.at_dtype if self.at_dtype.is_floating_point else aligned["at"].dtype
+            of_queries = bad_times.too_coarse(function, "at", aligned["at"], dtype, "window", window)
+            if isinstance(window, Tensor):  # Any query may read any time, so the times must suit the shortest window.
+                window = window.to(series.times.dtype).where(window > 0, math.inf).amin(-1, keepdim=True)
+        of_times = bad_times.too_coarse(function, "times", series.times, self.times.dtype, "window", window)
+        return bad_times.either(of_times, of_queries)
+
+    def prepared(self, function: str, series: Series, windows: Windows, first: int, step: int) -> Series:
+        """With what it takes to restore a result."""
+        if series.times is not None:
+            bad = bad_times.either(
+                self.too_coarse(function, series), bad_times.out_of_order(series.times, series.segments)
+            )
+            series = series if bad is None else series.but(bad_times=bad)
+        if self.at is not None:
+            series = series.but(queries=self._asked(series)["at"].shape[-1])
+            if series.x.shape[-1] == 0:  # A query needs a position of its own, though its window is empty.
+                series = series.but(tensors=[torch.nn.functional.pad(each, (0, 1)) for each in series.tensors])
+        is_nan_anyway = (
+            isinstance(windows.fill_value, float) and math.isnan(windows.fill_value) and windows.min_periods > 0
+        )
+        if not isinstance(self.window, Tensor) or is_nan_anyway:
+            return series
+        return series.but(undefined=~(self._aligned(series)["window"][..., first::step] > 0))
+
+    def time_bounds(self, function: str, series: Series, first: int = 0) -> tuple[Tensor, Tensor]:
+        """`first` is the position that a message gives the first time."""
+        window, rest, aligned = self.window, (self.center, self.closed), self._aligned(series)
+        varies = torch.compiler.is_compiling() and isinstance(window, float) and _varies(window)
+        if not (aligned or first):
+            if not varies:
+                return time_windows_op(*series.clocks(), function, window, *rest)  # type: ignore[no-any-return]
+            window = torch.ones((1,) * series.x.ndim, dtype=torch.float64, device="cpu") * window
+            return varying_time_windows_op(*series.clocks(), window, function, *rest)  # type: ignore[no-any-return]
+        if varies:
+            aligned["window"] = series.x.new_ones((1,) * series.x.ndim, dtype=widest(series.x.device)) * window
+        tensors = [aligned.get(name) for name in ("at", "at_groups", "window")]
+        number = 0 if "window" in aligned else window
+        return asked_windows_op(*series.clocks(), *tensors, function, first, number, *rest)  # type: ignore[no-any-return]
+
+    def covering(self, function: str, series: Series, windows: Windows, first: int, step: int) -> Windows:
+        """Only queries keep to `first` and `step`."""
+        if series.x.shape[-1] == 0 and self.is_queried():
+            return windows
+        windows, least = windows._replace(segments=None), None
+        if self.times is not None:
+            low, high = self.time_bounds(function, series)
+            if not self.is_queried():
+                return windows._replace(low=low, high=high)
+            if self.at is not None:
+                return windows._replace(low=low, high=high, own=(high - 1).clamp(min=0))
+            low, high = low[..., first::step], high[..., first::step]
+        else:
+            asked = None if self.follows else windows.min_periods
+            ends = position_windows_op(self._aligned(series)["window"], self.center, self.closed, asked)
+            low, high, least = (each[..., first::step] for each in ends)
+            low, high = _within_segments(series, low, high, first, step)
+        own = _positions(series, first, step)
+        return windows._replace(low=low, high=high, own=own, least=least if self.follows else None, skip=0)

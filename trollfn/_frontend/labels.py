@@ -1,0 +1,41 @@
+"""How labels line up with the series. The labels are `times`, `segments`, `groups`, `at` and `at_groups`.
+
+A label describes values that are already there. So unlike a second series, it never makes a dimension of the series
+larger, and one with a single dimension lies along time, wherever that is.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from trollfn._frontend import checks
+
+
+def along_axis(label: Tensor, axis: int, ndim: int) -> Tensor:
+    """A label in the form that broadcasts against a series of `ndim` dimensions, whose time lies along `axis`."""
+    return label[(slice(None), *[None] * (ndim - 1 - axis))] if label.ndim == 1 and axis != ndim - 1 else label
+
+
+def laid_along_time(
+    function: str, labels: dict[str, Tensor], shape: Sequence[int], axis: int, ndim: int
+) -> dict[str, Tensor]:
+    """Labels of the steps of a series of `shape`. Together they have `ndim` dimensions, and `axis` counts those."""
+    back = ndim - axis
+    length = shape[-back] if back <= len(shape) else 1
+    for name, label in labels.items():
+        has_steps = label.ndim == 1 or (label.ndim >= back and label.shape[-back] != 1)
+        if has_steps and label.shape[0 if label.ndim == 1 else -back] != length:
+            remedy = "A label with one dimension lies along dim. For one value in each series, add a dim of size 1"
+            allowed = f"as long as the series along dim, which has {length} steps"
+            raise checks.wrong_value(function, name, allowed, label, remedy * (label.ndim == 1))
+    return {name: along_axis(label, axis, ndim) for name, label in labels.items()}
+
+
+def require_no_growth(function: str, labels: dict[str, Tensor], shape: Sequence[int]) -> None:
+    """Labels may have more dimensions than a series of `shape`, in front. They may not enlarge one that it has."""
+    for name, label in labels.items():
+        for back in range(1, min(label.ndim, len(shape)) + 1):
+            if shape[-back] == 1 and label.shape[-back] != 1:
+                allowed = f"no larger in any dimension than the series, of shape {tuple(shape)}"
+                remedy = "To use one series with several sets of labels, expand it first"
+                raise checks.wrong_value(function, name, allowed, label, remedy)

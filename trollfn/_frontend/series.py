@@ -1,0 +1,281 @@
+"""Turning a call's tensors into an op's, and the op's result back."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from trollfn._eager.basics import NAN, taken, widest
+from trollfn._frontend import checks, integers, labels
+from trollfn._frontend.groups import Groups, put_in_order
+from trollfn._ops.indexing.order_keys import order_keys_op
+from trollfn._stats.moments.large_integers import EXACT
+from trollfn._stats.regression.least_squares import MODELS
+
+Use = Literal["compared", "subtracted"] | None
+
+
+@dataclasses.dataclass
+class Series:
+    """A call's series: of one dtype and one shape, with time last. Nothing is copied but to cast.
+
+    They are floats, unless a result is to be of integers.
+    """
+
+    tensors: list[Tensor]
+    axis: int  # where time was
+    dtype: torch.dtype  # of a result
+    acc_dtype: torch.dtype
+    times: Tensor | None = None  # These two are as long as the series, and broadcast against it.
+    segments: Tensor | None = None
+    places: Tensor | None = None  # With groups, where each step has gone.
+    queries: int | None = None  # With `at`, how many outputs there are. They are in the caller's order.
+    undefined: Tensor | None = None  # outputs whose window is not positive, where an op would not give NaN
+    bad_times: Tensor | None = None  # The series whose times would be an error, in a call where nothing can raise.
+    remainders: Sequence[Tensor] = ()  # what rounding took off each series, if one is of large integers
+
+    @property
+    def x(self) -> Tensor:
+        return self.tensors[0]
+
+    @property
+    def y(self) -> Tensor | None:
+        return self.tensors[1] if len(self.tensors) > 1 else None
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [*self.tensors, *self.remainders]
+
+    def but(self, **changes: Any) -> "Series":
+        return dataclasses.replace(self, **changes)
+
+    def with_zero_remainders(self) -> "Series":
+        return self.but(remainders=[torch.zeros_like(each) for each in self.tensors])
+
+    def exact(self, name: str) -> str:
+        """The name of a statistic that takes any remainders after its other inputs."""
+        return EXACT + name if self.remainders else name
+
+    def less_the_last(self) -> Tensor:
+        """`x`, for a statistic of differences that takes no remainders. Large integers are brought near 0."""
+        if not self.remainders:
+            return self.x
+        last = self.x[..., -1:]
+        return (self.x - last.where(last.abs() > 2.0**53, 0)) + self.remainders[0]
+
+    def aligned(self, parameter: Tensor) -> Tensor:
+        """A tensor that broadcast against the series, still doing so."""
+        return self._in_order(self.with_time_last(parameter))
+
+    def with_time_last(self, tensor: Tensor) -> Tensor:
+        return time_last(tensor[(None,) * (self.x.ndim - tensor.ndim)], self.axis)
+
+    def _in_order(self, tensor: Tensor) -> Tensor:
+        return tensor if self.places is None or tensor.shape[-1] == 1 else put_in_order(tensor, self.places)
+
+    def grouped(self, function: str, groups: Groups, ids: Tensor, given: Sequence[Tensor]) -> "Series":
+        """`ids` are those of `groups`, laid out to broadcast. `given` are the series before they were broadcast."""
+        places, segments = groups.sorted(function, self.along_time(self.aligned(ids)))
+        series = self.but(places=places, segments=segments)
+        return series.but(tensors=[series.aligned(each.to(self.x.dtype)).expand(self.x.shape) for each in given])
+
+    def along_time(self, aligned: Tensor) -> Tensor:
+        """With an entry for every step."""
+        length = self.x.shape[-1]
+        return aligned if aligned.shape[-1] == length else aligned.expand(*aligned.shape[:-1], length)
+
+    def clocks(self) -> tuple[Tensor, Tensor | None]:
+        """The times and any segments, of one shape."""
+        assert self.times is not None
+        return (self.times, None) if self.segments is None else torch.broadcast_tensors(self.times, self.segments)
+
+    def within_reach(self, step: int) -> int:
+        """The same outputs, by a step whose product with a stride cannot overflow."""
+        return step if step < 2**20 else min(step, self.x.shape[-1] + 1)
+
+    def changes_outputs(self) -> bool:
+        """Whether `as_asked` has anything to do, apart from a step."""
+        return not (self.places is None and self.queries is None and self.undefined is None and self.bad_times is None)
+
+    def as_asked(self, result: Tensor, step: int = 1) -> Tensor:
+        """The outputs that the caller wants, in its order. Time stays last."""
+        if self.undefined is not None and result.is_floating_point():
+            result = result.masked_fill(self.undefined, NAN)
+        if self.bad_times is not None:
+            result = result.masked_fill(
+                self.bad_times, NAN if result.is_floating_point() else integers.least(self.dtype)
+            )
+        if self.queries is not None:
+            return result if self.queries else result[..., :0]
+        if self.places is not None:
+            return taken(result, self.places[..., :: self.within_reach(step)])
+        # A view would keep every skipped output alive.
+        return result if step == 1 else result[..., :: self.within_reach(step)].clone()
+
+    def restored(self, result: Tensor, step: int = 1, is_count: bool = False) -> Tensor:
+        result = self.as_asked(result, step)
+        if not self.dtype.is_floating_point:
+            result = integers.from_int64(result, self.dtype)
+        elif self.x.dtype != self.dtype:
+            result = result.to(torch.promote_types(self.dtype, torch.float32) if is_count else self.dtype)
+        axis = self.axis - self.x.ndim
+        return result if axis == -1 else result.movedim(-1, axis)
+
+
+def name_of(function: str) -> str:
+    """Of a public function's statistic."""
+    return function.removesuffix("_matrix").split("_", 1)[-1]
+
+
+def one_or_several(function: str, x: object) -> dict[str, Tensor]:
+    if not isinstance(x, (tuple, list)):
+        return {"x": checks.real_tensor(function, "x", x)}
+    if not checks.listed(function, "x", x):
+        raise checks.wrong_value(function, "x", "a tensor, or a tuple of at least one", x)
+    names = ["x"] if len(x) == 1 else [f"x[{index}]" for index in range(len(x))]
+    return {name: checks.real_tensor(function, name, each) for name, each in zip(names, x, strict=True)}
+
+
+def as_tensor(function: str, argument: str, value: object, like: Tensor, dtype: torch.dtype) -> Tensor:
+    """Of floats, from a number or a tensor."""
+    if not isinstance(value, Tensor):
+        return like.new_ones((), dtype=dtype) * checks.number(function, argument, value, "a number or a tensor")
+    value = checks.real_tensor(function, argument, value)
+    value = value if value.is_floating_point() else value.to(dtype)
+    return value.to(like.device) if value.ndim == 0 else value
+
+
+def as_a_step(function: str, initial: object, series: Series) -> Tensor:
+    """A value for each series, which broadcasts against them."""
+    value, shape = as_tensor(function, "initial", initial, series.x, series.acc_dtype), series.x.shape[:-1]
+    step = series.x.new_empty(()).expand(shape)
+    if tuple(checks.common_shape(function, {"a step": step, "initial": value})) != shape:
+        raise checks.wrong_value(function, "initial", f"broadcastable to {tuple(shape)}", initial)
+    return value[(None,) * (len(shape) - value.ndim)].unsqueeze(-1)
+
+
+def time_last(x: Tensor, axis: int) -> Tensor:
+    return x if axis == x.ndim - 1 else x.movedim(axis, -1)
+
+
+def float_dtype(*tensors: Tensor) -> torch.dtype:
+    """The dtype of a result. Floats decide it if there are any. Float32 would round integers of 32 or 64 bits."""
+    dtype = None
+    for each in tensors:
+        if each.is_floating_point():
+            dtype = each.dtype if dtype is None else torch.promote_types(dtype, each.dtype)
+    if dtype is not None:
+        return dtype
+    is_wide = any(each.element_size() > 2 for each in tensors)
+    return torch.float64 if is_wide and widest(tensors[0].device) == torch.float64 else torch.get_default_dtype()
+
+
+def without_weights(named: dict[str, Tensor]) -> list[Tensor]:
+    return [each for name, each in named.items() if name != "sample_weights"]
+
+
+def has_remainders(named: dict[str, Tensor], acc_dtype: torch.dtype | None) -> bool:
+    """Whether series that will be subtracted need them. The arguments have not been checked yet."""
+    rounded = [each for each in without_weights(named) if isinstance(each, Tensor) and integers.may_be_rounded(each)]
+    return bool(rounded) and acc_dtype != torch.float32 and widest(rounded[0].device) == torch.float64
+
+
+def use_of(name: str) -> Use:
+    """What the statistic of this name does with its values, as far as that matters for 64-bit integers."""
+    if name in integers.COMPARISONS:
+        return "compared"
+    return "subtracted" if name in integers.DIFFERENCES or name in MODELS else None
+
+
+def default_result_dtype(named: dict[str, Tensor]) -> torch.dtype:
+    """As `float_dtype`, except that sample weights can widen the result and never narrow it."""
+    dtype = float_dtype(*named.values())
+    return torch.promote_types(dtype, float_dtype(*without_weights(named))) if "sample_weights" in named else dtype
+
+
+def _working_dtype(tensors: list[Tensor], dtype: torch.dtype) -> torch.dtype:
+    """Wide enough for any integers among the tensors: rounding would make ties, and lose small differences."""
+    for each in tensors:
+        if not each.is_floating_point():
+            dtype = torch.promote_types(dtype, widest(each.device) if each.element_size() > 2 else torch.float32)
+    return dtype
+
+
+def _conformed(x: Tensor, dtype: torch.dtype, shape: Sequence[int], axis: int) -> Tensor:
+    x = x if x.dtype == dtype else x.to(dtype)
+    return time_last(x if x.shape == shape else x.expand(shape), axis)
+
+
+def _as_order_keys(x: Tensor, axis: int, ndim: int) -> Tensor:
+    if not integers.is_64_bit(x):
+        return x
+    keys: Tensor = order_keys_op(time_last(x[(None,) * (ndim - x.ndim)], axis))
+    return keys.movedim(-1, axis)
+
+
+def _checked_labels(function: str, times: Tensor | None, segments: Tensor | Groups | None) -> dict[str, Tensor]:
+    checked = {} if times is None else {"times": checks.times(function, times)}
+    if isinstance(segments, Groups):
+        return {**checked, "groups": segments.ids}
+    return checked if segments is None else {**checked, "segments": checks.segments(function, segments)}
+
+
+def prepare(
+    function: str,
+    named: dict[str, Tensor],
+    dim: int,
+    acc_dtype: torch.dtype | None = None,
+    parameters: dict[str, Tensor] | None = None,
+    times: Tensor | None = None,
+    segments: Tensor | Groups | None = None,
+    dtype: torch.dtype | None = None,
+    queries: dict[str, Tensor] | None = None,
+    use: Use = None,
+) -> Series:
+    """The `named` series, checked and broadcast, with their labels. `dtype` is the result's, if the caller names it.
+
+    `parameters` only take part in broadcasting. So do `queries`, which stand for the batch shapes of `at` and
+    `at_groups`. If the values will only be "compared", 64-bit integers become floats in exactly the same order. If
+    they will be "subtracted", they come with remainders.
+    """
+    tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
+    if dtype is None:
+        dtype = default_result_dtype(named)
+        working = _working_dtype(tensors, dtype)
+    elif integers.result_dtype(function, dtype, tensors[0]).is_floating_point:
+        working = _working_dtype(tensors, torch.promote_types(float_dtype(*tensors), dtype))
+    elif "sample_weights" in named:
+        remedy = "For an exact weighted sum, multiply x by integer weights first"
+        raise checks.wrong_value(function, "dtype", "a float dtype with sample_weights", dtype, remedy)
+    else:
+        tensors, working = [integers.as_int64(tensors[0], dtype)], torch.int64
+    acc_dtype = checks.accumulator(
+        function, acc_dtype, working if working.is_floating_point else widest(tensors[0].device)
+    )
+    broadcast = {**named, **parameters} if parameters else named
+    shape, first = checks.common_shape(function, broadcast), next(iter(named))
+    of_steps = {}
+    if times is None and segments is None:
+        axis = checks.axis(function, dim, len(shape), first)
+    else:
+        of_steps, of_queries = _checked_labels(function, times, segments), queries or {}
+        ndim = max([len(shape), *[each.ndim for each in (*of_steps.values(), *of_queries.values())]])
+        axis = checks.axis(function, dim, ndim, first)
+        of_steps = labels.laid_along_time(function, of_steps, shape, axis, ndim)
+        labels.require_no_growth(function, {**of_steps, **of_queries}, shape)
+        shape = checks.common_shape(function, {**broadcast, **of_steps, **of_queries})
+    if use == "compared":
+        tensors = [_as_order_keys(each, axis, len(shape)) for each in tensors]
+    count = len(tensors)
+    if use == "subtracted" and has_remainders(named, acc_dtype):
+        tensors = [*tensors, *[integers.remainder(each) for each in without_weights(named)]]
+    series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
+    if isinstance(segments, Groups):
+        series = series.grouped(function, segments, of_steps["groups"], tensors)
+    elif segments is not None:
+        series = series.but(segments=series.along_time(series.aligned(of_steps["segments"])))
+    if len(tensors) > count:
+        series = series.but(tensors=series.tensors[:count], remainders=series.tensors[count:])
+    return series if times is None else series.but(times=series.along_time(series.aligned(of_steps["times"])))

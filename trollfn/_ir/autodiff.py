@@ -1,0 +1,172 @@
+"""Reverse-mode derivatives of traced formulas, and the guards that keep them finite.
+
+A step that is *singular* at some position passes nothing back there: one whose result is not finite, or a root of 0.
+Without that, the 0 that an unused value gets would meet an infinite slope and turn into NaN.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from trollfn._ir.intrinsics import one_over, zero
+from trollfn._ir.program import Program, Step
+from trollfn._ir.recurrences import link
+from trollfn._ir.simplify import simplified
+from trollfn._ir.tracer import Symbol, Tape
+
+
+def _split(g: Any, first_wins: Any, tie: Any) -> tuple[Any, Any]:
+    share = torch.where(tie, 0.5 * g, g)
+    return torch.where(first_wins | tie, share, 0), torch.where(first_wins, 0, share)
+
+
+def _either(g: Any, second_wins: Any) -> tuple[Any, Any]:
+    return torch.where(second_wins, 0, g), torch.where(second_wins, g, 0)
+
+
+def _by_count(g: Any, y: Any, x: Any, count: Any) -> tuple[Any, Any]:
+    return g * one_over(count), -g * y * one_over(count)
+
+
+# For each operation: from the cotangent g, the result y and the operands, the operands' cotangents.
+# Products run from g outward, since a slope alone can leave the range where its product with g does not.
+_PIECEWISE_LINEAR: dict[str, Callable[..., Sequence[Any]]] = {
+    "copy": lambda g, y, x: [g],
+    "tidied": lambda g, y, rough, tidy: [g, None],
+    "cast": lambda g, y, x: [g.to(x.dtype)],
+    "neg": lambda g, y, x: [-g],
+    "abs": lambda g, y, x: [g * x.sign()],
+    "add": lambda g, y, a, b: [g, g],
+    "sub": lambda g, y, a, b: [g, -g],
+    "where": lambda g, y, condition, a, b: [None, *_either(g, condition)[::-1]],
+    **dict.fromkeys(("maximum", "greater_of"), lambda g, y, a, b: _split(g, a > b, a == b)),
+    **dict.fromkeys(("minimum", "lesser_of"), lambda g, y, a, b: _split(g, a < b, a == b)),
+    "clamp_min": lambda g, y, x, bound: _either(g, x < bound),
+    "clamp_max": lambda g, y, x, bound: _either(g, x > bound),
+}
+_CURVED: dict[str, Callable[..., Sequence[Any]]] = {
+    "mul": lambda g, y, a, b: [g * b, g * a],
+    "div": lambda g, y, a, b: [g / b, -(g / b) * y],
+    "share_of": lambda g, y, a, b: [g / b, -(g / b) * y],
+    "divide_by": _by_count,
+    "divide_finite_by": _by_count,
+    "one_over": lambda g, y, x: [-g * y * y],
+    "remainder": lambda g, y, a, b: [g, -g * (a // b)],
+    "sqrt": lambda g, y, x: [torch.where(x > 0, 0.5 * g * x.rsqrt(), 0)],
+    "rsqrt": lambda g, y, x: [-0.5 * g * y * y * y],
+    "pow": lambda g, y, a, b: [g * b * a ** (b - 1), torch.where(a > 0, g * y * a.log(), 0)],
+    "exp": lambda g, y, x: [g * y],
+    "expm1": lambda g, y, x: [g * x.exp()],
+    "log": lambda g, y, x: [g / x],
+    "log1p": lambda g, y, x: [g / (1 + x)],
+    "logaddexp": lambda g, y, a, b: [g * (a - b).sigmoid(), g * (b - a).sigmoid()],
+    "tanh": lambda g, y, x: [g * (1 - y * y)],
+    "sigmoid": lambda g, y, x: [g * y * (1 - y)],
+    "sin": lambda g, y, x: [g * x.cos()],
+    "cos": lambda g, y, x: [-g * x.sin()],
+}
+_RULES = _PIECEWISE_LINEAR | _CURVED
+_FLAT = ("detach", "floor", "floor_divide", "reinterpret", "tally")
+_QUOTIENTS = ("div", "share_of", "divide_by", "divide_finite_by")
+
+
+def _moves(step: Step, moving: Sequence[bool]) -> bool:
+    """Whether a step has a derivative, given which of its operands have."""
+    return step.dtype.is_floating_point and step.operation not in _FLAT and any(moving)
+
+
+def _regular(operation: str, y: Any, operands: Sequence[Any], moving: Sequence[bool]) -> Any:
+    """Where a step is not singular, or None for everywhere."""
+    if operation not in _CURVED:
+        return None
+    if operation == "mul" and not all(moving):  # It is linear, so an infinite result still has a slope.
+        factor = operands[moving.index(False)]
+        return None if y.tape.steps[factor.index].operation == "constant" else factor.isfinite()
+    if operation in _QUOTIENTS and not moving[1]:
+        return operands[1].abs() > 0
+    if operation == "sqrt":
+        return y.isfinite() & (y > 0)
+    if operation == "pow":
+        return y.isfinite() & ((operands[0] != 0) | (operands[1] >= 1))
+    return y.isfinite()
+
+
+def _through_link(name: str, g: Any, by_before: Any, y: Any, a: Any, rest: Any, b: Any) -> Sequence[Any]:
+    """A transposed link, which runs in reverse, brings what the later steps pass back."""
+    before, (a, rest) = y.tape.record("before", y.dtype, [y]), (each.where(a.isfinite(), 0) for each in (a, rest))
+    by_after = g + link(f"by {name}", a, rest, a * g + by_before).before
+    return [by_after * before.where(before.isfinite(), 0), None, by_after]
+
+
+def vjp(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard: bool = True) -> tuple[Any, Any]:
+    """`formula(*inputs)`, and the cotangents of `inputs` given those of its results. All are pytrees of symbols.
+
+    Without the `guard`, the caller has to discard the cotangents wherever a step is singular.
+    """
+    leaves, structure = pytree.tree_flatten(inputs)
+    tape: Tape = next(each.tape for each in leaves if each is not None)
+    leaves = [each if each is None else tape.record("copy", each.dtype, [each]) for each in leaves]
+    moving = {each.index for each in leaves if each is not None and each.dtype.is_floating_point}
+    start = len(tape.steps)
+    results = formula(*pytree.tree_unflatten(leaves, structure))
+    steps = list(enumerate(tape.steps[start:], start))
+    for index, step in steps:
+        if _moves(step, [each in moving for each in step.operands]):
+            moving.add(index)
+    totals: dict[int, Any] = {}
+    by_befores: dict[int, Any] = {}
+
+    def add(value: Any, cotangent: Any) -> None:
+        if value.index in moving:
+            cotangent = tape.symbol(cotangent, value.dtype)
+            totals[value.index] = totals[value.index] + cotangent if value.index in totals else cotangent
+
+    for result, cotangent in zip(pytree.tree_leaves(results), pytree.tree_leaves(cotangents), strict=True):
+        add(result, cotangent)
+    for index, step in reversed(steps):
+        if index in totals:
+            y, *operands = (Symbol(tape, each, tape.steps[each].dtype) for each in (index, *step.operands))
+            flags = [each in moving for each in step.operands]
+            regular = _regular(step.operation, y, operands, flags) if guard else None
+            terms: Sequence[Any]
+            if step.operation == "before":
+                by_befores[operands[0].index], terms = totals[index], [zero(totals[index])]
+            elif step.operation == "link":
+                terms = _through_link(
+                    step.detail, totals[index], by_befores.get(index, zero(totals[index])), y, *operands
+                )
+            else:
+                terms = _RULES[step.operation](totals[index], y, *operands)
+            for operand, term in zip(operands, terms, strict=True):
+                if term is not None:
+                    add(operand, term if regular is None else torch.where(regular, term, 0))
+    by_leaves = [
+        None if each is None else totals[each.index] if each.index in totals else zero(each) for each in leaves
+    ]
+    return results, pytree.tree_unflatten(by_leaves, structure)
+
+
+def guarded(program: Program) -> Program:
+    """The same values, in a form whose derivatives by autograd, of any order and mode, keep the rule above."""
+    tape = Tape(torch.float64)
+
+    def visit(step: Step, operands: list[tuple[Any, bool]]) -> tuple[Any, bool]:
+        values, moving = [each[0] for each in operands], [each[1] for each in operands]
+        y = tape.record(step.operation, step.dtype, values, step.detail)
+        if step.operation == "argument":
+            return y, step.dtype.is_floating_point and step.detail[0] != "numbers"
+        if step.operation == "floor_divide":  # Autograd refuses it.
+            return tape.record(step.operation, step.dtype, [each.detach() for each in values]), False
+        moves = _moves(step, moving)
+        if moves and step.operation in ("clamp_min", "clamp_max"):  # What a tie passes back depends on torch's version.
+            x, bound = values
+            return bound.where((x < bound if step.operation == "clamp_min" else x > bound) | bound.isnan(), x), True
+        regular = _regular(step.operation, y, values, moving) if moves else None
+        if regular is None:
+            return y, moves
+        harmless = tape.record(step.operation, step.dtype, [each.where(regular, 1) for each in values])
+        return harmless.where(regular, y.detach()), True
+
+    return simplified(tape.program(program.groups, [value for value, _ in program.walk(visit)]))

@@ -1,0 +1,1 @@
+"""Turning a user's own functions into programs."""

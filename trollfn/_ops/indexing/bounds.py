@@ -1,0 +1,108 @@
+"""The ops that turn segments, and a window for each position, into bounds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn._eager import search as tensor_ops
+from trollfn._eager.basics import unexpanded
+from trollfn._eager.segments import ends_of
+from trollfn._ir.monoids import index_dtype
+from trollfn._ir.options import Windows
+from trollfn._ir.program import Program
+from trollfn._ops import reducing
+from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.registration import define_constant
+from trollfn._ops.windows import numbered
+from trollfn._stats import window_bounds
+
+Tensors = Sequence[Tensor]
+
+
+def search(
+    output: Tensor, program: Program, steps: Tensors, queries: Tensors, check: tuple[Program, Tensor] | None = None
+) -> None:
+    """How many `steps` lie before each query. Only the compiled engines make a `check`."""
+    backend, batch = backend_of(output), output.shape[:-1]
+    steps, queries = [each.expand(*batch, -1) for each in steps], [each.expand(output.shape) for each in queries]
+    if backend == "tensor":
+        output.copy_(tensor_ops.search(program, steps, queries))
+    else:
+        engines(backend, "kernels.search").search(output, program, steps, queries, check)
+
+
+def shared_positions(like: Tensor, dtype: torch.dtype) -> Tensor:
+    """Room for one series' worth, as all have the same."""
+    return like.new_empty(like.shape[-1], dtype=dtype).expand(like.shape)
+
+
+def write_shared_positions(output: Tensor, first: int) -> None:
+    row = unexpanded(output)
+    row.copy_(torch.arange(first, first + row.shape[-1], dtype=row.dtype, device=row.device))
+
+
+def _allocate_ends(segments: Tensor, first: int, step: int) -> tuple[Tensor, Tensor]:
+    like = segments[..., first::step]
+    return like.new_empty(like.shape, dtype=torch.int64), like.new_empty(like.shape, dtype=torch.int64)
+
+
+def _write_ends(outputs: Tensors, segments: Tensor, first: int, step: int) -> None:
+    numbers = numbered(segments)
+    dtype = torch.promote_types(numbers.dtype, torch.int32)
+    for output, is_end in zip(outputs, (False, True), strict=True):
+        search(output, window_bounds.segment_search(is_end, dtype), [numbers], [numbers[..., first::step]])
+
+
+def _composite_ends(segments: Tensor, first: int, step: int) -> Tensors:
+    return tuple(each[..., first::step].long() for each in ends_of(segments))
+
+
+def _allocate_windows(window: Tensor, center: bool, closed: str, min_periods: int | None) -> tuple[Tensor, ...]:
+    def own(differs: bool) -> Tensor:
+        return torch.empty_like(window, dtype=torch.int32) if differs else shared_positions(window, torch.int32)
+
+    return own(True), own(center), own(min_periods is None)
+
+
+def _write_windows(outputs: Tensors, window: Tensor, center: bool, closed: str, min_periods: Any) -> None:
+    (low, high, least), length, follows = outputs, window.shape[-1], min_periods is None
+    if length >= 2**31:
+        raise ValueError(f"trollfn: with a tensor of windows, a series must have fewer than 2**31 steps, got {length}")
+    if not center:
+        write_shared_positions(high, 1 + window_bounds.around(1, center, closed)[1])
+    if not follows:
+        unexpanded(least).fill_(min(min_periods, length + 1))
+    reduction = window_bounds.of_positions(center, closed, follows, index_dtype(2 * length))
+    results = [low, *[high] * center, *[least] * follows]
+    reducing.write(results, (reduction,), [window], Windows(0, 0), [length, min_periods or 0])
+
+
+def _composite_windows(window: Tensor, center: bool, closed: str, min_periods: Any) -> Tensors:
+    length, follows = window.shape[-1], min_periods is None
+    reduction = window_bounds.of_positions(center, closed, follows, index_dtype(2 * length))
+    low, *more = reducing.composite([reduction], [window], Windows(0, 0), [length, min_periods or 0])
+    high = (
+        more[0]
+        if center
+        else torch.arange(length, device=window.device) + 1 + window_bounds.around(1, center, closed)[1]
+    )
+    least = more[-1] if follows else torch.full_like(low, min(min_periods, length + 1))
+    return tuple(each.int().expand(window.shape) for each in (low, high, least))
+
+
+# For every so many positions: where its segment starts, and where the next one does.
+segment_ends_op = define_constant(
+    "segment_ends(Tensor segments, SymInt first, SymInt step) -> (Tensor, Tensor)",
+    allocate=_allocate_ends,
+    write=_write_ends,
+    composite=_composite_ends,
+)
+# From int64 windows: low, high and least. A window that is not positive, or is below `min_periods`, is empty.
+position_windows_op = define_constant(
+    "position_windows(Tensor window, bool center, str closed, SymInt? min_periods) -> (Tensor, Tensor, Tensor)",
+    allocate=_allocate_windows,
+    write=_write_windows,
+    composite=_composite_windows,
+)

@@ -1,0 +1,51 @@
+"""Ops of the time between each step and the one before. They refuse times out of order, in the name of `function`."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._eager.basics import is_capturing, widest
+from trollfn._eager.times import elapsed, require_order
+from trollfn._ir.program import Program
+from trollfn._ir.tracer import trace
+from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.registration import define_constant, given
+from trollfn._stats.ewm.times import alpha_of_gap
+
+Formula = Callable[..., Tensor]
+
+
+@functools.cache
+def _traced(formula: Formula, numbers: int) -> Program:
+    wide = torch.float64
+    return trace(lambda gaps, rest: [formula(*gaps, *rest)], wide, gaps=[wide], numbers=[wide] * numbers)
+
+
+def write_of_gaps(
+    formula: Formula,
+    numbers: Sequence[float],
+    output: Tensor,
+    times: Tensor,
+    segments: Tensor | None,
+    function: str,
+    first: int = 0,
+) -> None:
+    """`formula(gap, *numbers)` of each step. `first` is the position of times[0]."""
+    if backend_of(times) == "triton":
+        kernels = engines("triton", "kernels.neighbours")
+        is_wrong = kernels.write_of_gaps(output, _traced(formula, len(numbers)), times, given(segments), numbers)
+        if is_capturing(times) or not is_wrong:
+            return
+    else:
+        output.copy_(formula(elapsed(times, segments), *numbers))
+    require_order(function, times, segments, first)
+
+
+elapsed_alphas_op = define_constant(
+    "elapsed_alphas(Tensor times, Tensor? segments, str function, float halflife) -> Tensor",
+    allocate=lambda times, *rest: torch.empty_like(times, dtype=widest(times.device)),
+    write=lambda *arguments: write_of_gaps(alpha_of_gap, arguments[-1:], *arguments[:-1]),
+    composite=lambda times, segments, function, halflife: alpha_of_gap(elapsed(times, segments), halflife),
+)

@@ -1,0 +1,61 @@
+"""The op that puts interleaved groups end to end, by id. Each keeps its own order."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._eager.basics import is_capturing
+from trollfn._ir.portable import stably_sorted
+from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.registration import define_constant
+
+_MOST_COUNTERS = 2**22  # They stay in a cache, unless one stretch of each series needs more.
+_LEAST_COUNTED = 2**12  # Fewer ids are sorted sooner than their range is read.
+
+
+def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
+    """If the ids lie close together. Finding that out syncs the device."""
+    backend, length = backend_of(ids), ids.shape[-1]
+    if backend == "tensor" or not _LEAST_COUNTED <= length < 2**30 or is_capturing(ids):
+        return False
+    ends = torch.stack(ids.aminmax())
+    least, greatest = ends.tolist()
+    kinds, series, engine = greatest - least + 1, ids.numel() // length, engines(backend, "kernels.counting")
+    if kinds > length:
+        return False
+    most = min(
+        engine.STRETCHES // series, _MOST_COUNTERS // (series * kinds), length // max(kinds, _LEAST_COUNTED // 4)
+    )
+    stretch = -(-length // max(most, 1))
+    counters = ids.new_zeros((*ids.shape[:-1], -(-length // stretch), kinds), dtype=torch.int32)
+    engine.count(counters.flatten(-2), ids, ends[0], stretch)
+    totals = counters.sum(-2, keepdim=True, dtype=torch.int32)
+    stops = totals.cumsum(-1, dtype=torch.int32)
+    starts = (stops - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
+    engine.count(starts.flatten(-2), ids, ends[0], stretch, places)
+    # The ids in order rise by one wherever a kind stops. Scattering them would take several times as long.
+    rises = stops[..., 0, :].long()
+    ordered.zero_()[..., 0] = least
+    ordered.scatter_add_(-1, rises.clamp(max=length - 1), (rises < length).long()).cumsum_(-1)
+    return True
+
+
+def _by_sorting(ids: Tensor, function: str) -> tuple[Tensor, Tensor]:
+    ordered, order = stably_sorted(ids)
+    return order.scatter(-1, order, torch.arange(ids.shape[-1], device=ids.device).expand(ids.shape)), ordered
+
+
+def _write(outputs: Sequence[Tensor], ids: Tensor, function: str) -> None:
+    if not _write_by_counting(outputs[0], outputs[1], ids):
+        for output, result in zip(outputs, _by_sorting(ids, function), strict=True):
+            output.copy_(result)
+
+
+# Of int64 ids: where each step goes, and the ids there.
+group_places_op = define_constant(
+    "group_places(Tensor ids, str function) -> (Tensor, Tensor)",
+    allocate=lambda ids, function: (ids.new_empty(ids.shape), ids.new_empty(ids.shape)),
+    write=_write,
+    composite=_by_sorting,
+)

@@ -1,0 +1,70 @@
+"""A short piece of a stream in one launch, which takes each series a step at a time. Nothing may be watching."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from trollfn._ir.options import Decay, Windows
+from trollfn._ops.backend import backend_of, engines
+from trollfn._ops.continued import RunningReduction
+from trollfn._ops.dispatch_guards import may_skip_dispatch
+from trollfn._ops.ewm import wide_setting
+from trollfn._stats import lowering as reduce_lowering
+from trollfn._stats import sequential
+from trollfn._stats.ewm import lowering
+from trollfn._stats.stream_format import links_of
+
+Tensors = Sequence[Tensor]
+LONGEST = 256  # steps. A longer piece is worth a scan, which also rounds less.
+
+
+def suits(inputs: Tensors, others: Tensors) -> bool:
+    if torch.compiler.is_compiling() or inputs[0].shape[-1] > LONGEST or not inputs[0].numel():
+        return False
+    return may_skip_dispatch([*inputs, *others]) and backend_of(inputs[0]) != "tensor"
+
+
+def _cuts(segments: Tensor | None, x: Tensor) -> list[Tensor]:
+    """The ids start with that of the step before."""
+    return [] if segments is None else [(segments[..., 1:] != segments[..., :-1]).view(torch.uint8).expand(x.shape)]
+
+
+def expanding(
+    running: RunningReduction, inputs: Tensors, carried: Tensors, windows: Windows, dtype: torch.dtype
+) -> list[Tensor] | None:
+    """The results, and what is carried. None for a statistic with no program, or a state in any but the usual form."""
+    x, dtypes = inputs[0], tuple([each.dtype for each in carried])
+    shape, device = (*x.shape[:-1], 1), x.device
+    fits = all(each.shape == shape and each.device == device for each in carried[1:])
+    if not (running.reduction.is_traced and fits and carried[0].ndim == 0 and carried[0].device == device):
+        return None
+    step = sequential.of_reduction(running.reduction, running.saving, dtypes, windows.segments is not None)
+    if step.dtypes[-len(dtypes) :] != dtypes:
+        return None
+    results = [torch.empty_like(x, dtype=dtype) for _ in step.results[len(dtypes) :]]
+    ends = [torch.empty_like(each) for each in carried]
+    # All series count the same steps, and each writes that count.
+    starts, written = ([each[0].expand(shape), *each[1:]] for each in (carried, ends))
+    numbers = [*reduce_lowering.numbers_of(windows), *running.numbers]
+    engines(backend_of(x), "kernels.sequential").walk(
+        step, results, written, [*inputs, *_cuts(windows.segments, x)], starts, numbers
+    )
+    return results + ends
+
+
+def exponential(name: str, series: Tensors, alpha: Tensor | None, links: Tensor, decay: Decay) -> list[Tensor]:
+    """The results, and then the links."""
+    x, numbers = series[0], lowering.numbers_of(decay)
+    inputs = series if alpha is None else [alpha.expand(x.shape), *series]
+    setting = wide_setting(series, alpha, name, decay)._replace(uneven=alpha is not None and not decay.adjust)
+    has_cuts = decay.segments is not None
+    step = sequential.of_chain(
+        lowering.of_values(setting), links_of(name, len(series)), len(inputs), len(numbers), has_cuts
+    )
+    results = [torch.empty_like(x) for _ in step.results[links.shape[-1] :]]
+    ends = torch.empty_like(links, memory_format=torch.contiguous_format)
+    engines(backend_of(x), "kernels.sequential").walk(
+        step, results, [ends], [*inputs, *_cuts(decay.segments, x)], [links], numbers
+    )
+    return [*results, ends]

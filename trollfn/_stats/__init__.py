@@ -1,0 +1,1 @@
+"""Every statistic's formula, written once for all backends."""

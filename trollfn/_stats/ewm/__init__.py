@@ -1,0 +1,1 @@
+"""The exponentially weighted statistics, as linear recurrences."""

@@ -1,0 +1,179 @@
+"""From an exponentially weighted statistic to the chains that engines take."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from trollfn._ir.monoids import Values
+from trollfn._ir.options import Decay
+from trollfn._ir.program import Program, SafeRange
+from trollfn._ir.recurrence_autodiff import derived
+from trollfn._ir.recurrences import WATCHED, InParts, LinearRecurrence, RecurrenceGradient, link, tally
+from trollfn._ir.tracer import trace
+from trollfn._stats.ewm import chunked as parts
+from trollfn._stats.ewm.formulas import Rules, Steps, Weighted
+from trollfn._stats.ewm.gradients import gradients_of, notes_of
+from trollfn._stats.ewm.registry import count_of_outputs, named
+from trollfn._stats.float32_range import any_outside
+
+
+class EwmConfig(NamedTuple):
+    """What a call's chains depend on. Their inputs start with alpha, unless that is a number."""
+
+    name: str
+    series: int
+    real: torch.dtype  # of the arithmetic
+    acc_dtype: torch.dtype  # that a gradient has to fit
+    alpha: torch.dtype | None  # None for a number
+    uneven: bool  # as `Steps` has it
+    flags: tuple[bool | None, ...] = (None,) * 3  # adjust, ignore_na and bias, or None to read one at run time
+    is_watched: bool = False  # whether `Steps.sizes` follow the outputs, for an engine to watch
+    has_float64: bool = True  # whether the device has
+
+    @property
+    def statistic(self) -> Weighted:
+        return named(self.name, self.series, self.acc_dtype)
+
+
+def numbers_of(decay: Decay) -> Rules:
+    return Rules(decay.adjust, decay.ignore_na, decay.bias, decay.min_periods, decay.eps, decay.fill_value, decay.rate)
+
+
+def _traced(setting: EwmConfig, formula: Callable[..., Values], dtypes: Sequence[torch.dtype]) -> Program:
+    """`formula` takes alpha, the other inputs and the rules."""
+
+    def flat(inputs: Values, numbers: Values) -> Values:
+        rules = Rules(*numbers)
+        flags = [rules.adjust != 0, rules.ignore_na != 0, rules.bias != 0]
+        pairs = zip(flags, setting.flags, strict=True)
+        flags = [flag if known is None else torch.full_like(flag, known) for flag, known in pairs]
+        rules = rules._replace(adjust=flags[0], ignore_na=flags[1], bias=flags[2])
+        return formula(None, inputs, rules) if setting.alpha is None else formula(inputs[0], inputs[1:], rules)
+
+    wide = torch.float64 if None in setting.flags else setting.real
+    numbers = Rules(*[setting.real] * len(Rules._fields))._replace(alpha=wide)
+    return trace(flat, setting.real, inputs=[*([setting.alpha] if setting.alpha else []), *dtypes], numbers=numbers)
+
+
+def _forward(setting: EwmConfig, formula: Callable[[Steps, Values], Values], more: int = 0) -> Program:
+    count = setting.statistic.series
+
+    def of_inputs(alpha: Any, inputs: Values, rules: Rules) -> Values:
+        steps = Steps(setting.statistic, inputs, alpha, rules, setting.uneven, setting.acc_dtype, setting.has_float64)
+        return formula(steps, inputs[count:])
+
+    return _traced(setting, of_inputs, [setting.real] * (count + more))
+
+
+@functools.cache
+def _in_parts(setting: EwmConfig) -> InParts | None:
+    statistic, real = setting.statistic, setting.real
+    if not statistic.products or statistic.answers or statistic.more or setting.uneven:
+        return None
+    steps, given = _forward(setting, lambda steps, _: parts.of_step(steps)), parts.given_to_parts(statistic)
+    size = len(steps.results)
+
+    def of_run(inputs: Values) -> Values:
+        return parts.of_run(statistic, [inputs[at : at + size] for at in range(0, len(inputs), size)])
+
+    def fold(run: int) -> Program:
+        return trace(of_run, real, inputs=steps.dtypes * run)
+
+    runs = trace(lambda inputs, _: parts.over_runs(statistic, inputs), real, inputs=fold(1).dtypes, numbers=())
+    wide = [torch.float64] * len(given)
+    combination = trace(lambda inputs, _: parts.over_parts(statistic, inputs), torch.float64, inputs=wide, numbers=())
+    return InParts(steps, fold, runs, combination, given)
+
+
+def _over_parts(setting: EwmConfig) -> LinearRecurrence | None:
+    if setting.name != "mean" or not setting.flags[0]:
+        return None
+    maps = [torch.float64] * (10 if setting.acc_dtype == torch.float64 else 6)
+    return LinearRecurrence(
+        trace(lambda inputs, _: parts.mean_over_parts(inputs), torch.float64, inputs=maps, numbers=())
+    )
+
+
+@functools.cache
+def of_values(setting: EwmConfig) -> LinearRecurrence:
+    """Its inputs are the series, and any more that the statistic takes."""
+
+    def formula(steps: Steps, more: Values) -> Values:
+        return [*steps.answer(more), *(steps.sizes if setting.is_watched else [])]
+
+    program = _forward(setting, formula, setting.statistic.more)
+    return LinearRecurrence(program, in_parts=_in_parts(setting), over_parts=_over_parts(setting))
+
+
+def in_float64(setting: EwmConfig) -> EwmConfig:
+    return setting._replace(real=torch.float64, alpha=setting.alpha and torch.float64, is_watched=False)
+
+
+@functools.cache
+def fallback_of(setting: EwmConfig, outputs: int) -> LinearRecurrence:
+    """It takes the `outputs` of `of_values` as further inputs, and replaces those from the first step out of range on.
+
+    Its margin is wider than rounding, so a step that it finds has surely raised the flag.
+    """
+
+    def formula(steps: Steps, earlier: Values) -> Values:
+        is_outside = any_outside(steps.sizes, SafeRange(WATCHED.least / 4, WATCHED.most * 4))
+        is_lost = tally("out of range", is_outside.to(steps.real)).after > 0
+        return [new.float().where(is_lost, old.float()) for new, old in zip(steps.answer(()), earlier, strict=True)]
+
+    return LinearRecurrence(_forward(in_float64(setting), formula, outputs))
+
+
+@functools.cache
+def derived_gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
+    """By each input of `of_values`, but by alpha only if it `learns`."""
+    alpha, statistic = [setting.alpha] if setting.alpha else [], setting.statistic
+    inputs = [*alpha, *[setting.real] * (statistic.series + statistic.more)]
+    outputs = count_of_outputs(setting.name, setting.series)
+    return derived(of_values(setting), inputs, outputs, range(0 if learns else len(alpha), len(inputs)), setting.real)
+
+
+@functools.cache
+def gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
+    """The outputs are the gradient by each series, and if it `learns`, by alpha at each step. Any sizes are last."""
+    early, structures = bool(setting.statistic.products), []
+
+    def first(steps: Steps, more: Values) -> Values:
+        leaves, structure = pytree.tree_flatten(notes_of(steps, more[0] if early else None, learns))
+        structures.append(structure)
+        return [*leaves, *(steps.sizes if setting.is_watched else [])]
+
+    def second(alpha: Any, inputs: Values, rules: Rules) -> Values:
+        count = structures[0].num_leaves
+        notes, sizes, grad = inputs[:count], inputs[count:] if early else [], None if early else inputs[-1]
+        gradients = gradients_of(
+            setting.statistic, pytree.tree_unflatten(notes, structures[0]), alpha, grad, rules, learns
+        )
+        if early and setting.real != setting.acc_dtype:  # Over a flat stretch a spread decays without end.
+            gradients = [each.where(each.abs() <= torch.finfo(setting.acc_dtype).max, 0) for each in gradients]
+        return [*gradients, *sizes]
+
+    notes = _forward(setting, first, early)
+    backward = _traced(setting, second, [*notes.dtypes, *[setting.real] * (not early)])
+    return RecurrenceGradient(
+        LinearRecurrence(notes, in_parts=_in_parts(setting)),
+        LinearRecurrence(backward, reverse=True, padding=0.0),
+        early,
+    )
+
+
+@functools.cache
+def affine(reverse: bool, has_initial: bool) -> LinearRecurrence:
+    """The plain recurrence. Its inputs are whether a step is the first, a, b, and perhaps the initial value."""
+
+    def formula(inputs: Values, numbers: Values) -> Values:
+        is_first, a, b, *initial = inputs
+        b = torch.where(is_first, a * initial[0] + b, b) if initial else b
+        a = torch.where(is_first, 0, a)
+        return [link("y", a, 1 - a, b).after]
+
+    inputs = [torch.bool, *[torch.float64] * (2 + has_initial)]
+    return LinearRecurrence(trace(formula, torch.float64, inputs=inputs, numbers=()), reverse, padding=0.0)

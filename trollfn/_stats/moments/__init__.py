@@ -1,0 +1,1 @@
+"""Variances, covariances, skew and kurtosis, from power sums about an anchor."""

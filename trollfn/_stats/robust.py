@@ -1,0 +1,175 @@
+"""Statistics that read a whole window: the trimmed mean, the median absolute deviation and Spearman's correlation.
+
+A window is a vector of each series. Tied values share a gradient equally.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from trollfn._ir.intrinsics import is_finite
+from trollfn._ir.monoids import Values
+from trollfn._ir.selections import WholeWindows
+from trollfn._ir.tracer import trace
+from trollfn._ir.vectors import (
+    Column,
+    Vector,
+    at_slot,
+    ends_of_ties,
+    how_many,
+    in_order,
+    in_order_with,
+    masked,
+    slots_of,
+)
+from trollfn._stats.arithmetic import correlation, nan_unless
+from trollfn._stats.means import SHRINK, Extremes, unless_overflowed
+from trollfn._stats.quantiles import Numbers, SelectConfig, answer_of, status_of
+
+
+class _Window(NamedTuple):
+    series: list[Vector]
+    valid: Vector
+    count: Tensor  # type: ignore[assignment]
+    proportion: Tensor
+    takes_infinity: bool
+
+    @property
+    def keys(self) -> Vector:
+        """The first series, ready to be sorted."""
+        return self.series[0].where(self.valid, math.inf)
+
+
+class _Robust(NamedTuple):
+    """`slopes` are the gradient by each slot of its one series, where the value is finite. None for zero."""
+
+    value: Callable[[_Window], Tensor]
+    slopes: Callable[[_Window], Vector] | None = None
+    series: int = 1
+
+
+class _Middle:
+    """What is left of `count` values when the `cut` least and the `cut` greatest are gone."""
+
+    def __init__(self, keys: Vector, count: Tensor, cut: Tensor | None = None) -> None:
+        """Without a `cut`, the one or two that make the median."""
+        last = (count - 1).clamp(min=0)
+        self.keys, self.ordered = keys, in_order(keys)
+        self.first = (last * 0.5).floor() if cut is None else cut
+        self.last, self._most = last - self.first, len(keys) // 2 if cut is None else len(keys) - 1
+        self.size = self.last - self.first + 1
+
+    @property
+    def ends(self) -> tuple[Tensor, Tensor]:
+        return at_slot(self.ordered, self.first, len(self.keys) // 2), at_slot(self.ordered, self.last, self._most)
+
+    @property
+    def mean(self) -> Tensor:
+        is_kept = (slots_of(self.ordered) - 0.5 * (self.first + self.last)).abs() < 0.5 * self.size
+        kept = self.ordered.where(is_kept, 0)
+        mean = unless_overflowed(kept.sum(0) / self.size, (kept * SHRINK).sum(0), self.size)
+        return Extremes(*self.ends).exact_if_equal(mean)
+
+    @property
+    def shares(self) -> Vector:
+        """Each key's part in the mean."""
+        keys, real, (low, high) = self.keys, self.size.dtype, self.ends
+        shares = ((keys > low) & (keys < high)).to(real)
+        for end in (low, high):
+            less, ties = (keys < end).to(real).sum(0), keys.eq(end).to(real).sum(0)
+            kept = (less + ties).minimum(self.last + 1) - less.maximum(self.first)
+            shares = (keys.eq(end).to(real) * (kept / ties)).where(keys.eq(end), shares)
+        return shares * self.size.reciprocal()
+
+
+def _trimmed(window: _Window) -> _Middle:
+    cut = (window.proportion * window.count.to(window.proportion.dtype)).floor()
+    return _Middle(window.keys, window.count, cut.to(window.count.dtype))
+
+
+def _about_median(window: _Window) -> tuple[_Middle, Vector, _Middle]:
+    """The median is never rounded, so the data's level costs no digits."""
+    middle = _Middle(window.keys, window.count)
+    low, high = middle.ends
+    deviations = (window.keys - low) - (0.5 * high - 0.5 * low)
+    return middle, deviations, _Middle(deviations.abs(), window.count)
+
+
+def _median_deviation(window: _Window) -> Tensor:
+    middle, _, distances = _about_median(window)
+    (low, high), (near, far) = middle.ends, distances.ends
+    return nan_unless(is_finite(low) & is_finite(high), 0.5 * near + 0.5 * far)
+
+
+def _median_deviation_slopes(window: _Window) -> Vector:
+    middle, deviations, distances = _about_median(window)
+    direct = distances.shares * deviations.sign()
+    return direct - middle.shares * direct.sum(0)
+
+
+def _standing(ordered: Vector, window: _Window) -> Vector:
+    """Twice each one's average rank, counted from the middle."""
+    (first, last), top = ends_of_ties(ordered), window.count - 1
+    return first + (last.minimum(top) if window.takes_infinity else last) - top
+
+
+def _spearman(window: _Window) -> Tensor:
+    """An infinity ties with the slots that do not count, and then only a NaN beside it tells which is which."""
+    x, y = in_order_with(
+        window.keys, window.series[1].where(window.valid, math.nan if window.takes_infinity else math.inf)
+    )
+    is_early = slots_of(x) < window.count
+    of_x = masked(_standing(x, window), y.eq(y) if window.takes_infinity else is_early, window.count.dtype)
+    xx = (of_x * of_x).sum(0)  # now, since the second sort needs every register
+    y, beside_y = in_order_with(y.where(y.eq(y), math.inf) if window.takes_infinity else y, of_x, are_whole=True)
+    of_y = _standing(y, window)
+    return correlation(xx, masked(of_y, is_early, window.count.dtype, of_y).sum(0), (beside_y * of_y).sum(0))
+
+
+# Exported programs store these names.
+STATISTICS = {
+    "trimmed_mean": _Robust(lambda window: _trimmed(window).mean, lambda window: _trimmed(window).shares),
+    "median_abs_deviation": _Robust(_median_deviation, _median_deviation_slopes),
+    "spearman": _Robust(_spearman, series=2),
+}
+
+
+def _opened(series: list[Vector], numbers: Values, setting: SelectConfig) -> _Window:
+    x, *others = series
+    if setting.propagate:
+        valid = x.eq(x) & others[0].eq(others[0]) if others else x.eq(x)
+    else:
+        valid = (x + others[0] * 0 if others else x).abs() < math.inf  # One comparison does for both.
+    count = how_many(valid, setting.real)
+    return _Window(series, valid, count, Numbers(*numbers).q, setting.propagate)
+
+
+def value_of(name: str, setting: SelectConfig, series: list[Vector], size: Tensor, numbers: Values) -> Values:
+    """`size` is how many of the slots lie in the window. The others hold NaN."""
+    window = _opened(series, numbers, setting)
+    return answer_of(STATISTICS[name].value(window), [window.count, size.to(setting.real)], numbers, setting.propagate)
+
+
+def gradient_of(name: str, setting: SelectConfig, x: Vector, size: Tensor, grad: Tensor, numbers: Values) -> Vector:
+    window, (value, slopes, _) = _opened([x], numbers, setting), STATISTICS[name]
+    assert slopes is not None
+    present, sound = status_of([window.count, size.to(setting.real)], numbers, setting.propagate)
+    return (slopes(window) * grad).where(window.valid & (present & sound & is_finite(value(window))), 0)
+
+
+@functools.cache
+def for_kernels(name: str, setting: SelectConfig, slots: int, pulls: bool, has_least: bool) -> WholeWindows:
+    def value(values: Values, window: Values, grads: Values, numbers: Values) -> Values:
+        size, numbers = window[0], [window[1].to(setting.wide), *numbers[1:]] if has_least else numbers
+        series = [Column(values[start : start + slots]) for start in range(0, len(values), slots)]
+        if pulls:
+            return list(gradient_of(name, setting, series[0], size, grads[0], numbers))
+        return value_of(name, setting, series, size, numbers)
+
+    real, numbers = setting.real, [setting.wide] * len(Numbers._fields)
+    values, window = [real] * slots * STATISTICS[name].series, [setting.index] * (1 + has_least)
+    program = trace(value, real, values=values, window=window, grads=[real] * pulls, numbers=numbers)
+    return WholeWindows(real, setting.index, slots, program)

@@ -1,0 +1,179 @@
+"""What one call knows of the time before its piece."""
+
+from collections.abc import Callable, Sequence
+from math import nan
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from trollfn._eager.basics import widest
+from trollfn._eager.segments import numbers_of
+from trollfn._frontend import checks, decays
+from trollfn._frontend.repeats import Replay
+from trollfn._frontend.series import Series
+from trollfn._ir.options import Decay, Windows
+from trollfn._ops import sequential
+from trollfn._ops.continued import RunningReduction, continue_links_op
+from trollfn._stats.arithmetic import all_finite
+from trollfn._stats.stream_format import links_of
+
+Options = dict[str, Any]
+Tensors = Sequence[Tensor]
+
+
+class Expanding(NamedTuple):
+    """An expanding statistic, whose results have `dtype`.
+
+    summing(): its formulas, which torch.compile could not prepare.
+    op(inputs, carried, windows): its results and then what it carries, for inputs that start with a gap.
+    """
+
+    running: Callable[[], RunningReduction]
+    op: Callable[[Tensors, Tensors, Windows], Tensors]
+    results: int
+    dtype: torch.dtype
+
+
+def after_a_gap(piece: Tensor, fill: float = nan) -> Tensor:
+    """With a missing value in front, to stand for all that came before."""
+    return torch.nn.functional.pad(piece, (1, 0), value=fill if piece.is_floating_point() else 0)
+
+
+def slid_on(steps: Tensor, step: Tensor) -> Tensor:
+    return torch.cat([steps[..., 1:], step], -1).contiguous()
+
+
+def alpha_after_a_gap(series: Series, alpha: Tensor | None, decay: Decay) -> Tensor:
+    if alpha is None:
+        alpha = series.x.new_full((1,) * series.x.ndim, decay.rate, dtype=widest(series.x.device))
+    return after_a_gap(series.along_time(alpha), 1)
+
+
+class History:
+    """The tensors that the last piece left, by name, and those that this one leaves."""
+
+    def __init__(self, stored: dict[str, Tensor] | None) -> None:
+        self.stored = stored
+        self.kept: dict[str, Tensor] = {}
+        self.offers: list[Replay] = []  # from the series and what is stored, to the result and what is kept
+
+    def _recall(self, name: str, like: Tensor, steps: int, fill: float, dtype: torch.dtype | None = None) -> Tensor:
+        """So many `steps` for each series of `like`. A stream starts with `fill` in them."""
+        shape, dtype = (*like.shape[:-1], steps), dtype or like.dtype
+        if self.stored is None:
+            return like.new_full((), fill, dtype=dtype).expand(shape)
+        found = self.stored.get(name)
+        if not isinstance(found, Tensor) or (found.shape, found.dtype, found.device) != (shape, dtype, like.device):
+            allowed = f"a {dtype} tensor of shape {shape} on {like.device}"
+            raise checks.wrong_value("stream", f"to continue with this piece, the state's {name!r}", allowed, found)
+        return found
+
+    def _keep(self, name: str, values: Tensor) -> None:
+        self.kept[name] = values.clone(memory_format=torch.contiguous_format)  # A view would keep the piece.
+
+    def reach(self, series: Series, argument: str, steps: int) -> int:
+        """How many steps to put in front, for a function that looks back so many."""
+        if self.stored is None and not torch.compiler.is_compiling():
+            _require_room(series, argument, steps)
+        return steps
+
+    def extended(self, name: str, piece: Tensor, steps: int, fill: float) -> Tensor:
+        """`piece` after the last `steps` steps that came before it."""
+        whole = torch.cat([self._recall(name, piece, steps, fill), piece], -1)
+        self._keep(name, whole[..., -steps:])
+        return whole
+
+    def slid(self, name: str, step: Tensor, steps: int, fill: float) -> Tensor:
+        """As `extended` by one step, less the oldest. That is what will be kept too, which saves a copy."""
+        self.kept[name] = slid_on(self._recall(name, step, steps, fill), step)
+        return self.kept[name]
+
+    def segments(self, series: Series) -> Tensor | None:
+        """After the last id of the piece before."""
+        return None if series.segments is None else self.extended("segment", series.segments.long(), 1, 0)
+
+    def numbered(self, series: Series, steps: int) -> Tensor:
+        """Segments for so many earlier steps and the piece. Those that no output may cover can all have number 0."""
+        ids, length = self.segments(series), series.x.shape[-1]
+        numbers = series.x.new_ones(length, dtype=torch.int64) if ids is None else 1 + numbers_of(ids)[..., 1:]
+        numbers = torch.cat([self._recall("current", numbers, steps, 0, torch.bool).to(numbers.dtype), numbers], -1)
+        self._keep("current", numbers[..., -steps:] == numbers[..., -1:].clamp(min=1))
+        return numbers
+
+    def since_last_value(self, halved: Tensor, series: Series) -> Tensor:
+        """As `decays.since_last_value`."""
+        padded = [after_a_gap(each) for each in series.tensors]
+        gap = self._recall("gap", series.x, 1, 0, halved.dtype)
+        halved = decays.since_last_value(torch.cat([gap, halved.expand(series.x.shape)], -1), padded)
+        seen = all_finite([each[..., -1:] for each in padded])
+        self._keep("gap", halved[..., -1:].masked_fill(seen, 0))
+        return halved[..., 1:]
+
+    def expanding(self, statistic: Expanding, inputs: Tensors, windows: Windows) -> Tensors:
+        """Any segments start with the last id of the piece before."""
+        names: list[str] = []
+        carried: list[Tensor] = []
+        if self.stored is not None:
+            self._recall("carried 1", inputs[0], 1, 0, torch.int64)
+            names = _carried(len([name for name in self.stored if name.startswith("carried ")]))
+            carried = [self.stored[name] for name in names]
+        outputs: Tensors | None = None
+        if carried and sequential.suits(inputs, carried):
+            outputs = sequential.expanding(statistic.running(), inputs, carried, windows, statistic.dtype)
+        if outputs is None:
+            outputs = statistic.op([after_a_gap(each) for each in inputs], carried, windows)
+            results = [each[..., 1:].to(statistic.dtype) for each in outputs[: statistic.results]]
+            outputs = [*results, *outputs[statistic.results :]]
+        ends = outputs[statistic.results :]
+        self.kept.update(zip(names or _carried(len(ends)), ends, strict=True))
+        return outputs[: statistic.results]
+
+    def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
+        """Likewise."""
+        x, size = series.x, len(links_of(name, len(series.tensors)))
+        links = self._recall("links", x, size, 0, widest(x.device))
+        if series.remainders or (self.stored is not None and "remainders" in self.stored):
+            return self._with_remainders(name, series, alpha, decay, links)
+        *results, self.kept["links"] = _linked(name, series, alpha, decay, links)
+        return results
+
+    def _with_remainders(self, name: str, series: Series, alpha: Tensor | None, decay: Decay, links: Tensor) -> Tensors:
+        """Those of the last values are kept apart from the other links, as a state of floats has none."""
+        x, count = series.x, len(series.tensors)
+        series = series if series.remainders else series.with_zero_remainders()
+        is_stored = self.stored is not None and "remainders" in self.stored
+        earlier = self._recall("remainders", x, count, 0) if is_stored else x.new_zeros((*x.shape[:-1], count))
+        *results, links = _linked(series.exact(name), series, alpha, decay, torch.cat([links, earlier], -1))
+        self._keep("links", links[..., :-count])
+        self._keep("remainders", links[..., -count:])
+        return results
+
+
+Way = Callable[[dict[str, Tensor], Options, History], Any]  # From a piece's series by name, to its result.
+
+
+def _linked(name: str, series: Series, alpha: Tensor | None, decay: Decay, links: Tensor) -> Tensors:
+    """The results, and then the links."""
+    if sequential.suits(series.inputs, [links] if alpha is None else [links, alpha]):
+        return sequential.exponential(name, series.inputs, alpha, links, decay)
+    inputs, alpha = [after_a_gap(each) for each in series.inputs], alpha_after_a_gap(series, alpha, decay)
+    *results, links = continue_links_op(inputs, alpha, links, name, decay)
+    return [*[each[..., 1:].to(series.x.dtype) for each in results], links]
+
+
+def _carried(count: int) -> list[str]:
+    return [f"carried {index:x}" for index in range(count)]
+
+
+def _require_room(series: Series, argument: str, steps: int) -> None:
+    """Reserving memory costs nothing until it is written to, when it would be too late to say why."""
+    count = steps * series.x.shape[:-1].numel() * len(series.tensors)
+    try:
+        series.x.new_empty((2, count))  # A piece is worked on beside its state.
+    except (RuntimeError, TypeError):  # The second is for a size beyond int64.
+        size = f"{count * series.x.element_size() / 2**30:,.1f} GiB"
+        raise ValueError(
+            f"stream: {argument} must be small enough for a state to hold {steps} values of each series,"
+            f" which needs {size} on {series.x.device}, and as much again to work in"
+        ) from None

@@ -1,0 +1,1 @@
+"""The building blocks that kernels for a CPU are written with."""

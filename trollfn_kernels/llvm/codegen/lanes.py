@@ -1,0 +1,84 @@
+"""A task whose lanes each walk along one *stretch* of one series.
+
+Stretches are numbered with the series running fastest, so that where time is the outer axis, a vector's lanes are
+neighbours in memory.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm.codegen import formats
+from trollfn_kernels.llvm.codegen.builder import CACHE_LINE, Kernel, Operand
+from trollfn_kernels.llvm.codegen.functions import Array
+from trollfn_kernels.llvm.codegen.tiles import TileCopy, staging_bytes, tile_copier
+from trollfn_kernels.llvm.codegen.values import Like, Value, where
+from trollfn_kernels.llvm.runtime.launching import TASKS
+
+
+class Lanes:
+    """Stretches start `stretch` apart from `origin` on. Any spare lanes start beyond their series' end.
+
+    Its operands have the kernel's length, unless another is given.
+    """
+
+    def __init__(
+        self, code: Kernel, task: Value, stretch: Value, origin: Like = 0, length: Value | None = None
+    ) -> None:
+        self._length = code.length if length is None else length
+        self._code, self._staging = code, code.reserve(staging_bytes(code.lanes))
+        self._starts = code.array(code.lanes, torch.int64)
+        self._addresses = [code.array(code.lanes, torch.int64) for group in code.groups for _ in group]
+        for lane in code.range(0, code.lanes):
+            number = task * code.lanes + lane
+            self._starts[lane] = number // code.series * stretch + origin
+            rows = [row for group in code.rows(number % code.series) for row in group]
+            for addresses, row in zip(self._addresses, rows, strict=True):
+                addresses[lane] = row.address
+        self.series = (task * code.lanes + code.iota()) % code.series
+        self.starts = code.load(self._starts.address, torch.int64, code.lanes)
+
+    def tile(self, operand: Operand, steps: int) -> Array:
+        code = self._code
+        return code.array(cdiv(steps, code.lanes) * code.lanes, formats.held(operand.dtype), code.lanes)
+
+    def prefetch(self, operands: Sequence[Operand], offset: Value) -> None:
+        """One step's share of memory. With a call at every step of arithmetic, the movers seldom have to wait."""
+        code = self._code
+        for each in operands:
+            size = each.dtype.itemsize
+            lane = offset & where(each.stride.eq(size), code.integer(code.lanes - 1), 0)  # Lanes take turns.
+            address = self._addresses[each.number][lane] + (self._starts[lane] + offset - lane) * each.stride
+            for line in range(0, code.lanes * size, CACHE_LINE):
+                code.prefetch(address + line)
+
+    def _move(
+        self, operand: Operand, tile: Array, offset: Value, steps: Value, shift: Like, padding: float
+    ) -> TileCopy:
+        code = self._code
+        bits = code.constant(padding if operand.dtype.is_floating_point else 0, torch.float64).view(torch.int64)
+        places = tile.address, self._addresses[operand.number].address, self._starts.address, code.integer(shift)
+        return TileCopy(*places, operand.stride, offset, steps, self._length, bits, self._staging)
+
+    def load(self, operands: Sequence[Operand], most: int, offset: Value, steps: Value, padding: float) -> list[Array]:
+        """Tiles of at `most` so many steps. Outside the series, floats are `padding` and integers are 0."""
+        tiles = [self.tile(each, most) for each in operands]
+        for each, tile in zip(operands, tiles, strict=True):
+            move = self._move(each, tile, offset, steps, 0, padding)
+            self._code.call_at(tile_copier(self._code.target, each.dtype, stores=False), *move)
+        return tiles
+
+    def store(
+        self, operands: Sequence[Operand], tiles: Sequence[Array], offset: Value, steps: Value, shift: Like = 0
+    ) -> None:
+        """`shift` bytes on from where the operands lie."""
+        for each, tile in zip(operands, tiles, strict=True):
+            move = self._move(each, tile, offset, steps, shift, 0)
+            self._code.call_at(tile_copier(self._code.target, each.dtype, stores=True), *move)
+
+
+def stretch_for(series: int, length: int, lanes: int, warm_up: int) -> int:
+    """Long beside the steps that a lane takes to `warm_up`, unless lanes would then be idle."""
+    parts = max(1, lanes // series, min(cdiv(TASKS * lanes, series), length // (8 * warm_up + 256)))
+    return min(cdiv(length, parts * lanes) * lanes, length)

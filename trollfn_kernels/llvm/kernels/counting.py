@@ -1,0 +1,48 @@
+"""The counting engine: a stable sort of small integer keys. Each *stretch* of a series has a counter for every key."""
+
+import functools
+from typing import NamedTuple
+
+from torch import Tensor
+
+from trollfn._ir.monoids import Dtypes
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm.codegen.builder import Kernel
+from trollfn_kernels.llvm.runtime import machine
+from trollfn_kernels.llvm.runtime.launching import TASKS, Compiled, compiled, dtypes_of, launch
+
+STRETCHES = TASKS
+
+
+class _Settings(NamedTuple):
+    parts: int
+    stretch: int
+    kinds: int
+
+
+@functools.cache
+def _kernel(target: machine.Target, *groups: Dtypes) -> Compiled:
+    code = Kernel(target, _Settings, groups)
+    parts, stretch, kinds = code.settings
+    for task in code.tasks():
+        places, (ids, least), (counters,) = code.rows(task // parts)
+        start = task % parts * stretch
+        origin = task % parts * kinds - least.load(start)
+        for position in code.range_in_strips(start, (start + stretch).at_most(code.length)):
+            counter = origin + ids.load(position)
+            so_far = counters.load(counter)
+            counters.store(counter, so_far + 1)
+            for each in places:
+                each.store(position, so_far)
+    return compiled(code)[0]
+
+
+def count(counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Tensor | None = None) -> None:
+    """Each id adds 1 to the counter of its stretch and its key, `id - least`. `places` get the counters before that."""
+    groups = [] if places is None else [places], [ids, least.expand(ids.shape)], [counters]
+    kernel, parts = _kernel(machine.host(), *map(dtypes_of, groups)), cdiv(ids.shape[-1], stretch)
+    settings, tensors = (
+        _Settings(parts, stretch, counters.shape[-1] // parts),
+        [each for group in groups for each in group],
+    )
+    launch(kernel, ids.numel() // ids.shape[-1] * parts, settings, tensors)

@@ -1,0 +1,124 @@
+"""The select engine for short windows. Each lane looks at its whole window for every output, with no branch.
+
+For quantiles it keeps the window sorted, and one pass takes out the key that leaves and puts in the one that enters.
+For a rank it only counts.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trollfn._ir.monoids import Dtypes
+from trollfn._ir.program import LAYOUTS
+from trollfn._ir.selections import Quantiles, Ranks
+from trollfn_kernels.llvm.codegen.builder import Kernel
+from trollfn_kernels.llvm.codegen.functions import Array, Variable, Variables
+from trollfn_kernels.llvm.codegen.instructions import written
+from trollfn_kernels.llvm.codegen.lanes import Lanes
+from trollfn_kernels.llvm.codegen.values import Value, where
+from trollfn_kernels.llvm.kernels.sorting import ordered
+from trollfn_kernels.llvm.runtime import machine
+
+LONGEST = 512  # window
+MOST_QS = 8  # in one launch
+CHUNK = 256  # outputs in a tile
+
+
+class Settings(NamedTuple):
+    stretch: int
+    window: int
+    after: int
+    qs: int
+    q_stride: int  # in bytes, from one q's output to the next
+    origin: int
+
+
+class _Chunk:
+    """Output k's window is the `keys` from row k + 1 on, and row k has just left it."""
+
+    def __init__(self, lanes: Lanes, code: Kernel, form: Quantiles | Ranks, offset: Value) -> None:
+        self.code, self.offset, self.window, self._index = code, offset, code.settings.window, form.index
+        self.count = (code.settings.stretch - offset).at_most(CHUNK)
+        first = offset + code.settings.after - self.window
+        (self.keys,) = lanes.load(code.groups[1], LONGEST + CHUNK, first, self.window + self.count, math.nan)
+        for row in code.range(0, self.window + self.count):
+            (self.keys[row],) = written(code, form.key, [self.keys[row]], code.numbers)
+        self._lows = (lanes.starts + first + 1).to(form.index)
+
+    def _counts(self, row: Value) -> Value:
+        return self.keys[row].eq(self.keys[row]).to(self._index)
+
+    def windows(self) -> Iterator[tuple[Value, list[Value]]]:
+        """Each output's row, and its window."""
+        code, length = self.code, self.code.length.to(self._index)
+        count = Variable(code, code.filled(0, self._index))
+        for row in code.range(0, self.window):
+            count.value += self._counts(row)
+        for row in code.range(0, self.count):
+            count.value += self._counts(row + self.window) - self._counts(row)
+            low, high = ((self._lows + each.to(self._index)).clamp(0, length) for each in (row, row + self.window))
+            yield row, [count.value, high - low, code.numbers[0].to(self._index).spread(code.lanes)]
+
+
+def _sortable(key: Value) -> Value:
+    """As an integer, so that the zero that leaves is the one that came in. What does not count goes to the end."""
+    return ordered(where(key < math.inf, key, math.inf).view(LAYOUTS[key.dtype][0]))
+
+
+def _replace(code: Kernel, window: Array, count: Value, old: Value, new: Value) -> None:
+    here, floor = Variable(code, window[0]), Variable(code, new)
+    for slot in code.range(0, count):
+        following = window[slot + 1]
+        kept = where(here.value < old, here.value, following)
+        window[slot] = kept.at_most(floor.value)
+        here.value, floor.value = following, kept.at_least(new)
+
+
+def quantiles_kernel(target: machine.Target, form: Quantiles, groups: list[Dtypes], numbers: int) -> Kernel:
+    """The last of the numbers is the first q, and the other q's follow it."""
+    code = Kernel(target, Settings, groups, numbers=numbers)
+    (output,), settings, infinity = code.groups[0], code.settings, _sortable(code.filled(math.inf, form.real))
+    in_order = code.array(LONGEST + 1, infinity.dtype, code.lanes)
+    slots = Array(code, in_order.address, infinity.dtype)
+    for task in code.tasks():
+        lanes = Lanes(code, task, settings.stretch, settings.origin)
+        results = lanes.tile(output, MOST_QS * CHUNK)
+        for offset in code.long_range(0, settings.stretch, CHUNK):
+            chunk = _Chunk(lanes, code, form, offset)
+            with code.when(offset.eq(0)):
+                in_order[0] = infinity
+                for row in code.range(0, settings.window):
+                    in_order[row + 1] = infinity
+                    _replace(code, in_order, row + 1, infinity, _sortable(chunk.keys[row]))
+            for row, window in chunk.windows():
+                old, new = (_sortable(chunk.keys[each]) for each in (row, row + settings.window))
+                _replace(code, in_order, settings.window, old, new)
+                for q in code.range(0, settings.qs):
+                    its_numbers = code.numbers_with(q)
+                    places = written(code, form.places, window, its_numbers)
+                    last = settings.window.to(form.index)
+                    picks = [slots[each.clamp(0, last) * code.lanes + code.iota(form.index)] for each in places]
+                    values = [ordered(each).view(form.real) for each in picks]
+                    (results[q * CHUNK + row],) = written(code, form.finish, window, values, its_numbers)
+            for q in code.range(0, settings.qs):
+                lanes.store([output], [results.from_row(q * CHUNK)], offset, chunk.count, q * settings.q_stride)
+    return code
+
+
+def ranks_kernel(target: machine.Target, form: Ranks, groups: list[Dtypes], numbers: int) -> Kernel:
+    code = Kernel(target, Settings, groups, numbers=numbers)
+    outputs, settings = code.groups[0], code.settings
+    for task in code.tasks():
+        lanes = Lanes(code, task, settings.stretch, settings.origin)
+        results = lanes.tile(outputs[0], CHUNK)
+        for offset in code.long_range(0, settings.stretch, CHUNK):
+            chunk = _Chunk(lanes, code, form, offset)
+            for row, window in chunk.windows():
+                own = chunk.keys[row + (settings.window - settings.after).clamp(0, settings.window)]
+                standing = Variables(code, [code.filled(0, form.index)] * 2)
+                for other in code.range(row + 1, row + 1 + settings.window):
+                    tests = chunk.keys[other] < own, chunk.keys[other] <= own
+                    standing.values = [where(a, b + 1, b) for a, b in zip(tests, standing.values, strict=True)]
+                (results[row],) = written(code, form.finish, window, standing.values, [own], code.numbers)
+            lanes.store(outputs, [results], offset, chunk.count)
+    return code

@@ -1,0 +1,133 @@
+"""Printing a program as a Triton function, which takes a list for each of its groups and returns a list.
+
+The text is made of this file's table and of numbers. No name that a user chose gets into it.
+"""
+
+import functools
+import hashlib
+import inspect
+import linecache
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from trollfn._ir.program import Program, Step
+from trollfn._ir.simplify import simplified
+from trollfn_kernels.triton.codegen import instructions
+from trollfn_kernels.triton.codegen.static import DTYPES, Jitted
+
+_OPERATORS = {
+    **{
+        "add": "+",
+        "sub": "-",
+        "mul": "*",
+        "div": "/",
+        "lt": "<",
+        "le": "<=",
+        "gt": ">",
+        "ge": ">=",
+        "eq": "==",
+        "ne": "!=",
+    },
+    **{
+        "bitwise_and": "&",
+        "bitwise_or": "|",
+        "bitwise_xor": "^",
+        "bitwise_left_shift": "<<",
+        "bitwise_right_shift": ">>",
+    },
+}
+_OF_TWO = ("minimum", "maximum", "remainder", "floor_divide", "logaddexp", "divide_by", "divide_finite_by", "share_of")
+_TABLE = {
+    **{name: f"{{0}} {operator} {{1}}" for name, operator in _OPERATORS.items()},
+    **{name: f"tl.{name}({{0}})" for name in ("abs", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "floor")},
+    **{name: f"{name}({{0}})" for name in ("expm1", "log1p", "tanh", "sigmoid", "one_over")},
+    **{name: f"{name}({{0}}, {{1}})" for name in _OF_TWO},
+    "neg": "{0} * -1",  # Triton's own is 0 - x, which is not free.
+    "bitwise_not": "~{0}",
+    "pow": "power({0}, {1})",
+    "clamp_min": "tl.maximum({0}, {1}, tl.PropagateNan.ALL)",
+    "clamp_max": "tl.minimum({0}, {1}, tl.PropagateNan.ALL)",
+    "lesser_of": "tl.minimum({0}, {1})",
+    "greater_of": "tl.maximum({0}, {1})",
+    "where": "tl.where({0}, {1}, {2})",
+    "cast": "{0}.to({dtype})",
+    "reinterpret": "{0}.to({dtype}, bitcast=True)",
+}
+_EXACT = _TABLE | {
+    **{name: f"exact_{name}({{0}})" for name in ("sqrt", "floor", "sin")},
+    "div": "exact_div({0}, {1})",
+    "rsqrt": "1 / exact_sqrt({0})",
+    "bitwise_left_shift": "left_shift({0}, {1})",
+    "bitwise_right_shift": "right_shift({0}, {1})",
+}
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return f"tl.{DTYPES[dtype].name.replace('fp', 'float')}"
+
+
+def _source_of(program: Program, exact: bool) -> str:
+    """Without its name."""
+    lines: list[str] = []
+
+    def visit(step: Step, operands: list[str]) -> str:
+        dtype, shape = _name_of(step.dtype), f"{program.groups[0]}[0].shape"
+        if step.operation == "argument":
+            given = f"{step.detail[0]}[{step.detail[1]}]"
+            text = f"tl.full({shape}, {given}, {dtype})" if step.detail[0] == "numbers" else f"{given}.to({dtype})"
+        elif step.operation in ("constant", "zero"):
+            value = f'float("{step.detail or 0}")' if step.dtype.is_floating_point else int(step.detail or 0)
+            text = f"tl.full({shape}, {value}, {dtype})"
+        else:
+            text = (_EXACT if exact else _TABLE)[step.operation].format(*operands, dtype=dtype)
+        name = f"v{len(lines)}"
+        lines.append(f"{name} = {text}")
+        return name
+
+    lines.append(f"return [{', '.join(program.walk(visit))}]")
+    return f"({', '.join(program.groups)}):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _defined(name: str, source: str, scope: dict[str, Any]) -> Any:
+    """Triton finds a function's text through `linecache`, and tells functions apart by name."""
+    text, file, scope = f"def {name}{source}", f"<{name}>", {**scope, "__name__": __name__, "tl": tl}
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    exec(compile(text, file, "exec"), scope)
+    return scope[name]
+
+
+@functools.cache
+def _compiled(source: str) -> Jitted:
+    name = f"formula_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    return triton.jit(_defined(name, source, vars(instructions)))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def conditional(kernel: Any, groups: int) -> Any:
+    """`kernel`, with a flag as one more group of operands after its `groups`. Unless that is set, it returns at once.
+
+    Starting a program for each tile would take nearly as long as the work. So a few programs share the tiles, and the
+    argument `program` is the number of those.
+    """
+    annotations = inspect.get_annotations(kernel.fn)
+    names = [name for name in annotations if name != "return"]
+    declared = [f"{name}: tl.constexpr" if annotations[name] is tl.constexpr else name for name in names]
+    source = f"""({", ".join([*declared[:groups], "condition", *declared[groups:]])}):
+    if tl.load(condition[0][0]) != 0:
+        count, program = program, tl.program_id(0)
+        while program < count:
+            kernel({", ".join(names)})
+            program += tl.num_programs(0)
+"""
+    varying = ["program", *getattr(kernel, "do_not_specialize", ())]  # Triton's interpreter has no such list.
+    return triton.jit(
+        _defined(f"conditional_{kernel.fn.__name__}", source, {"kernel": kernel}), do_not_specialize=varying
+    )
+
+
+def printed(program: Program, exact: bool = False) -> Jitted:
+    """If `exact`, divisions and roots are rounded as IEEE says, and subnormals and any shift count are right."""
+    return _compiled(_source_of(simplified(program, differentiable=False), exact))

@@ -1,0 +1,1 @@
+"""The kernels for a GPU, one file for each algorithm."""

@@ -1,0 +1,152 @@
+"""What the select engines share: their programs, which window an output has, and what becomes of what they find."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from trollfn._ir.selections import Quantiles, Ranks
+from trollfn_kernels.triton.codegen.printing import printed
+from trollfn_kernels.triton.codegen.static import DTYPES, Jitted, Static
+
+GEOMETRY = ["length", "skip", "count", "before", "after", "longest"]  # No kernel is specialised on these.
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Key(Static):
+    """All that an index depends on, so that quantiles and ranks share its kernels."""
+
+    of: Jitted
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Select(Static):
+    """`Quantiles`, printed, or with no `ends`, `Ranks`."""
+
+    key: Key
+    finish: Jitted
+    index: tl.dtype
+    ends: int = 0
+    places: Jitted | None = None
+    pull: Jitted | None = None
+
+
+_key_of = functools.cache(Key)
+
+
+@functools.cache
+def select_of(form: Quantiles | Ranks) -> Select:
+    shared = _key_of(printed(form.key)), printed(form.finish, exact=True), DTYPES[form.index]
+    if isinstance(form, Ranks):
+        return Select(*shared)
+    return Select(*shared, form.ends, printed(form.places), printed(form.pull))
+
+
+class QueryRanges(NamedTuple):
+    """One output for each thread. Threads past the end repeat the last, which spares every read a mask."""
+
+    row: tl.tensor
+    output: tl.tensor
+    is_first: tl.tensor  # of the threads with this output
+    low: tl.tensor
+    high: tl.tensor
+    ranked: tl.tensor  # the position
+    least: tl.tensor
+
+
+@triton.jit
+def flip(bits: tl.tensor) -> tl.tensor:
+    """Float bits as integers of the same order. It is its own inverse."""
+    if bits.dtype == tl.int64:
+        return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
+    else:
+        return bits ^ ((bits >> 31) & 0x7FFFFFFF)
+
+
+@triton.jit
+def ordinal_of(key: tl.tensor) -> tl.tensor:
+    """An integer of the same order, or the greatest for NaN."""
+    if key.dtype == tl.float64:
+        return tl.where(key == key, flip(key.to(tl.int64, bitcast=True)), 0x7FFFFFFFFFFFFFFF)
+    else:
+        return tl.where(key == key, flip(key.to(tl.int32, bitcast=True)), 0x7FFFFFFF)
+
+
+@triton.jit
+def key_of(ordinal: tl.tensor) -> tl.tensor:
+    return flip(ordinal).to(tl.float64 if ordinal.dtype == tl.int64 else tl.float32, bitcast=True)
+
+
+def operand_of(rows: Tensor) -> tuple[Any, ...]:
+    """Of a [series, time] tensor. Its first stride is dressed so that Triton sees nothing to specialise on."""
+    return rows, rows.stride(0) << 2 | 3, rows.stride(1) if rows.shape[1] > 1 else 1
+
+
+@triton.jit
+def address(operand: tl.tuple, row: tl.tensor, position: tl.tensor) -> tl.tensor:
+    return operand[0] + row * (operand[1] >> 2) + position.to(tl.int64) * operand[2]
+
+
+@triton.jit
+def launch_query(
+    limits: tl.tuple,
+    row: tl.tensor,
+    wanted: tl.tensor,
+    writes: tl.tensor,
+    geometry: tl.tuple,
+    numbers: tl.tuple,
+    SELECT: tl.constexpr,
+) -> QueryRanges:
+    """`limits` are none, bounds or queries."""
+    INDEX: tl.constexpr = SELECT.index
+    length, _, count, before, after, longest = geometry
+    output = tl.minimum(wanted, count - 1)
+    given = [tl.load(address(limit, row, output)).to(INDEX) for limit in limits]
+    if len(limits) > 0:
+        low = tl.minimum(tl.maximum(given[0], 0), length)
+        high = tl.minimum(given[1], low + tl.minimum(longest, length - low))
+    else:
+        low, high = tl.minimum(tl.maximum(output - before, 0), length), tl.minimum(output + after + 1, length)
+    high = tl.maximum(high, low)
+    own = given[2] if len(limits) > 2 else output
+    least = given[3] if len(limits) > 3 else tl.full(output.shape, numbers[0], INDEX)
+    return QueryRanges(
+        row, output, (wanted < count) & writes, low, high, tl.maximum(tl.minimum(own, high - 1), 0), least
+    )
+
+
+@triton.jit
+def window_of(asked: QueryRanges, count: tl.tensor) -> tl.tuple:
+    return [count, asked.high - asked.low, asked.least]
+
+
+@triton.jit
+def write(output: tl.tuple, asked: QueryRanges, result: tl.tensor) -> None:
+    tl.store(address(output, asked.row, asked.output), result, asked.is_first)
+
+
+@triton.jit
+def write_shares(
+    outputs: tl.tuple,
+    grad: tl.tuple,
+    asked: QueryRanges,
+    found: tl.tuple,
+    positions: tl.tuple,
+    numbers: tl.tuple,
+    SELECT: tl.constexpr,
+) -> None:
+    """Add the gradient to the one output, in no fixed order. Given two for each end, list its positions and shares.
+
+    `found` is the window, and the values at its two places.
+    """
+    shares = SELECT.pull(found[0], found[1], [tl.load(address(grad, asked.row, asked.output))], numbers)
+    for end in tl.static_range(len(positions)):
+        is_used = asked.is_first & (shares[end] != 0)
+        if len(outputs) == 1:
+            tl.atomic_add(address(outputs[0], asked.row, positions[end]), shares[end], is_used, "relaxed")
+        else:
+            write(outputs[2 * end], asked, tl.where(is_used, positions[end], 0))
+            write(outputs[2 * end + 1], asked, shares[end])

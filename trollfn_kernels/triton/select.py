@@ -1,0 +1,175 @@
+"""Running quantiles and ranks, and the quantiles' gradients, on whichever select engine suits the windows.
+
+Segments come as bounds. The engines launched here take their tensors as [series, time].
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+
+from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.totals import adding_up
+from trollfn._ir.windows import Queries, WindowSpec
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.triton.kernels import bisection, short_windows, wavelet_build, wavelet_query
+from trollfn_kernels.triton.kernels.selecting import Select, operand_of, select_of
+from trollfn_kernels.triton.kernels.sorting import RUN, network_of
+from trollfn_kernels.triton.kernels.wavelet_build import build, sections_for
+from trollfn_kernels.triton.runtime import tuning
+from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, in_pieces
+
+Numbers = Sequence[float]
+# From the outputs, any cotangent and a q to a launch.
+LaunchQuery = Callable[[Group, Group, float], None]
+
+# Triton's hash of a function that reads global constants depends on which of its callees were hashed before.
+# Hashing them all in one order lets the next process find the kernels in the disk cache.
+for _module in (wavelet_build, wavelet_query):
+    for _member in vars(_module).values():
+        if isinstance(_member, triton.JITFunction):
+            hash(_member)
+
+
+class _Geometry(NamedTuple):
+    """The outputs from `skip` to `count` are wanted."""
+
+    length: int
+    skip: int
+    count: int  # type: ignore[assignment]
+    before: int
+    after: int
+    longest: int
+
+
+def _geometry(length: int, spec: WindowSpec | Queries) -> tuple[_Geometry, Group]:
+    """And the limits."""
+    if isinstance(spec, Queries):
+        limits = [each for each in spec[1:] if isinstance(each, Tensor)]
+        return _Geometry(length, 0, spec.low.shape[-1], 0, 0, max(spec.longest, 1)), limits
+    before, after = (max(-length, min(each, length)) for each in (spec.before, spec.after))
+    longest = max(min(before + after + 1, length), 1)
+    return _Geometry(length, min(spec.skip, length - 1), length, before, after, longest), spec.limits
+
+
+def _rows(tensors: Group) -> list[Tensor]:
+    """Those that are written are dense, and so get views."""
+    return [each.reshape(-1, each.shape[-1]) for each in tensors]
+
+
+def _operands(rows: Group) -> tuple[tuple[Any, ...], ...]:
+    return tuple(map(operand_of, rows))
+
+
+def _query_launcher(
+    launch: Callable[..., Any], select: Select, x: Tensor, limits: Group, geometry: _Geometry, numbers: Numbers
+) -> LaunchQuery:
+    def launch_query(outputs: Group, grads: Group, q: float) -> None:
+        operands = _operands(outputs), _operands(grads), operand_of(x), _operands(limits)
+        launch(*operands, *geometry, *map(float, numbers), q, select, **COMPILE_OPTIONS)
+
+    return launch_query
+
+
+def _bisecting(series: int, geometry: _Geometry) -> Callable[..., Any]:
+    group, total = bisection.threads_for(geometry.longest), series * (geometry.count - geometry.skip)
+    threads = max(group, tuning.WARP)
+    launch = bisection.bisection_kernel[(cdiv(total * group, threads),)]
+    return functools.partial(
+        launch,
+        total=total,
+        THREADS=threads,
+        GROUP=group,
+        NET=network_of(RUN.value, torch.int32),
+        num_warps=threads // tuning.WARP,
+    )
+
+
+def _indexing(x: Tensor, select: Select, geometry: _Geometry, with_offsets: bool) -> Callable[..., Any]:
+    sections = sections_for(geometry.length, geometry.longest)
+    blocks = cdiv(geometry.count - geometry.skip, tuning.QUERY_BLOCK)
+    return functools.partial(
+        wavelet_query.query_kernel[(len(x) * blocks,)],
+        index=tuple(each for each in build(x, sections, select.key, with_offsets) if each is not None),
+        per_series=sections.per_series,
+        stride=sections.stride,
+        per_position=1 / sections.stride,
+        levels=sections.levels,
+        blocks=blocks,
+        BLOCK=tuning.QUERY_BLOCK,
+        num_warps=tuning.QUERY_WARPS,
+    )
+
+
+def _select(
+    answer: Callable[[LaunchQuery, Group], None],
+    form: Quantiles | Ranks,
+    x: Tensor,
+    tensors: Group,
+    spec: WindowSpec | Queries,
+    numbers: Numbers,
+    searches: int,
+    with_offsets: bool = False,
+) -> None:
+    """`answer` gets `tensors` a few series at a time, so that any index stays under half the input."""
+    select, (geometry, limits) = select_of(form), _geometry(x.shape[-1], spec)
+    groups = _rows([x]), _rows(tensors), _rows(limits)
+    with torch.cuda.device_of(x):
+        if bisection.suits(searches * (geometry.count - geometry.skip), geometry.longest, geometry.length):
+            launch = _bisecting(len(groups[0][0]), geometry)
+            answer(_query_launcher(launch, select, groups[0][0], groups[2], geometry, numbers), groups[1])
+            return
+        scratch = sections_for(geometry.length, geometry.longest).bytes_per_series / (geometry.length * x.itemsize)
+        for (rows,), own, its_limits in in_pieces(groups, 2.1 * scratch):
+            # One statement, so that an index is gone before the next is built.
+            answer(
+                _query_launcher(
+                    _indexing(rows, select, geometry, with_offsets), select, rows, its_limits, geometry, numbers
+                ),
+                own,
+            )
+
+
+def quantiles(
+    output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers, qs: Numbers
+) -> None:
+    """The output has the q's along a last dimension."""
+
+    if isinstance(spec, WindowSpec) and short_windows.suits(form, x, spec):
+        for q, each in zip(qs, output.unbind(-1), strict=True):
+            short_windows.write(each, form, x, spec, [*numbers, q])
+        return
+
+    def answer(launch_query: LaunchQuery, outputs: Group) -> None:
+        for q, each in zip(qs, outputs, strict=True):
+            launch_query([each], [], q)
+
+    _select(answer, form, x, output.unbind(-1), spec, numbers, len(qs))
+
+
+def quantile_gradient(
+    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers, qs: Numbers
+) -> None:
+    def answer(launch_query: LaunchQuery, tensors: Group) -> None:
+        total, *grads = tensors
+        for q, each in zip(qs, grads, strict=True):
+            if not torch.are_deterministic_algorithms_enabled():
+                launch_query([total], [each], q)
+                continue
+            planes = [each.new_zeros(each.shape, dtype=dtype) for dtype in (torch.int64, total.dtype) * form.ends]
+            launch_query(planes, [each], q)
+            for positions, shares in zip(planes[::2], planes[1::2], strict=True):
+                total.scatter_add_(-1, positions, shares)
+
+    with adding_up([output], form.real) as (total,):
+        _select(answer, form, x, [total, *grad.unbind(-1)], spec, numbers, len(qs), with_offsets=True)
+
+
+def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers) -> None:
+    if isinstance(spec, WindowSpec) and short_windows.suits(form, x, spec):
+        short_windows.write(output, form, x, spec, numbers)
+    else:
+        _select(lambda launch_query, outputs: launch_query(outputs, [], 0.0), form, x, [output], spec, numbers, 1)
