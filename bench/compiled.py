@@ -14,7 +14,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from bench.tables import gpu_rows
-from trollfn._ops import backend
+from trollfn._backends import choice as backend
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),

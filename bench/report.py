@@ -135,6 +135,15 @@ def _ticks(report: Record) -> str:
     return _markdown([["", "time", "over bottleneck"], *rows])
 
 
+def _overhead(report: Record) -> str:
+    times = {row["call"]: row["seconds"] for row in report["rows"]}
+    rows = [
+        [row["call"], f"{row['seconds'] * 1e6:,.0f}", f"{row['seconds'] / times[row['over']]:.1f}"]
+        for row in report["rows"]
+    ]
+    return _markdown([["call", "time", "ratio"], *rows])
+
+
 def _times(times: dict[str, float], scale: float) -> str:
     return _markdown([list(times), [f"{each * scale:,.{0 if each * scale >= 10 else 1}f}" for each in times.values()]])
 
@@ -173,6 +182,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "small": _listed(
             table("small"), {"with": extras} | {name: _time_of(name, 1e6) for name in ("trollfn", "torchrolling")}
         ),
+        "overhead": _overhead(results["overhead"]),
         "startup": _starts(results["startup"], sweeps=True),
         "alpha158": _factors(results["alpha158"]),
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
@@ -180,6 +190,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "cpu large": _on_cpu(cpu, "large", 1e3),
         "cpu cores": f"{_setting(cores)} {cores['threads']} threads.\n\n{_on_cpu(cores, 'large', 1e3)}",
         "cpu small": _on_cpu(cpu, "small", 1e6),
+        "cpu overhead": _overhead(results["overhead_cpu"]),
         "cpu arrays": _on_arrays(cpu),
         "cpu ticks": _ticks(results["ticks_cpu"]),
         "cpu startup": _starts(results["startup_cpu"], sweeps=False),

@@ -21,7 +21,7 @@ _LENGTHS = (*range(1000, 1100), 2000, 4096, 7777, 10_000, 50_000, 123_457)
 def _measure(family: str, name: str, device: str) -> dict[str, Any]:
     start = time.perf_counter()
     from bench.rows import Data, Row  # This imports trollfn.
-    from trollfn._ops.backend import backend_for
+    from trollfn._backends.choice import backend_for
 
     record = {"function": f"{family}_{name}", "import": time.perf_counter() - start}
     series, wait = (2000, torch.cuda.synchronize) if device == "cuda" else (20, lambda: None)

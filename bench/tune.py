@@ -12,7 +12,7 @@ import torch
 from bench.measure import in_parallel, seconds, with_backward
 from bench.rows import Data, Row
 from bench.tables import SHAPES
-from trollfn._frontend import repeats
+from trollfn._runtime import launch_cache
 from trollfn_kernels.triton.runtime import plans
 from trollfn_kernels.triton.runtime.measured import REGISTERS, RUNS
 
@@ -95,7 +95,7 @@ def _time(trial: tuple[str, str, int, int | None, Row]) -> float:
     entries = _TABLES[table][engine]
     usual, entries[words] = entries[words], value
     plans.remembered.cache_clear()
-    repeats.remembered.cache_clear()
+    launch_cache.clear()
     call()
     result = seconds(call, "cuda", 0.03)
     entries[words] = usual

@@ -10,8 +10,8 @@ import torch
 from hypothesis import HealthCheck, settings
 from packaging.version import Version
 
-from trollfn._frontend import repeats
-from trollfn._ops import fallback
+from trollfn._backends import fallback
+from trollfn._runtime import launch_cache
 
 GPU = torch.cuda.is_available()
 HAS_TRITON = any(Version(each.version) >= Version("3.6") for each in importlib.metadata.distributions(name="triton"))
@@ -118,7 +118,7 @@ def _seeded():
 @pytest.fixture(autouse=True)
 def _forgotten_launches():
     """A test may change the tuning."""
-    repeats.remembered.cache_clear()
+    launch_cache.clear()
     if HAS_TRITON:
         from trollfn_kernels.triton.runtime.plans import remembered
 

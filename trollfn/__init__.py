@@ -1,39 +1,39 @@
 """Rolling, expanding and exponentially weighted statistics for PyTorch tensors, as pure functions."""
 
 from trollfn import _torch_names  # noqa: F401  (first, so that its message is the one seen)
+
+# isort: split
+from trollfn import _released  # noqa: F401  (it registers what earlier releases stored)
 from trollfn import testing as testing
-from trollfn._api.apply import rolling_apply, windows
 from trollfn._api.backend import backend
-from trollfn._api.custom import Statistic, expanding_statistic, rolling_statistic
+from trollfn._api.custom import expanding_statistic, rolling_apply, rolling_statistic
 from trollfn._api.deployment import decompositions
 from trollfn._api.ewm import ewm_corr, ewm_cov, ewm_mean, ewm_std, ewm_sum, ewm_var, ewm_zscore
-from trollfn._api.expanding_moments import (
+from trollfn._api.expanding import (
+    expanding_argmax,
+    expanding_argmin,
     expanding_corr,
     expanding_count,
     expanding_cov,
+    expanding_first,
     expanding_kurt,
+    expanding_last,
     expanding_linregress,
+    expanding_max,
+    expanding_max_drawdown,
     expanding_mean,
+    expanding_median,
+    expanding_min,
+    expanding_nunique,
     expanding_prod,
+    expanding_quantile,
+    expanding_rank,
     expanding_sem,
     expanding_skew,
     expanding_std,
     expanding_sum,
     expanding_var,
     expanding_zscore,
-)
-from trollfn._api.expanding_order import (
-    expanding_argmax,
-    expanding_argmin,
-    expanding_first,
-    expanding_last,
-    expanding_max,
-    expanding_max_drawdown,
-    expanding_median,
-    expanding_min,
-    expanding_nunique,
-    expanding_quantile,
-    expanding_rank,
 )
 from trollfn._api.lags import bfill, diff, ffill, pct_change, shift
 from trollfn._api.matrices import (
@@ -44,38 +44,51 @@ from trollfn._api.matrices import (
     rolling_corr_matrix,
     rolling_cov_matrix,
 )
-from trollfn._api.primitives import affine_scan, associative_scan, block_prefix_suffix, chan_merge, rolling_reduce
-from trollfn._api.regression import Fit, FitWithStderr, ewm_ols, expanding_ols, rolling_ols
-from trollfn._api.rolling_moments import (
+from trollfn._api.primitives import (
+    affine_scan,
+    associative_scan,
+    block_prefix_suffix,
+    chan_merge,
+    rolling_reduce,
+    windows,
+)
+from trollfn._api.regression import ewm_ols, expanding_ols, rolling_ols
+from trollfn._api.rolling import (
+    rolling_argmax,
+    rolling_argmin,
+    rolling_corr,
     rolling_count,
+    rolling_cov,
+    rolling_decay_linear,
+    rolling_first,
     rolling_kurt,
+    rolling_last,
+    rolling_linregress,
+    rolling_mad,
+    rolling_max,
+    rolling_max_drawdown,
     rolling_mean,
+    rolling_median,
+    rolling_median_abs_deviation,
+    rolling_min,
+    rolling_nunique,
     rolling_prod,
+    rolling_quantile,
+    rolling_rank,
     rolling_sem,
     rolling_skew,
+    rolling_spearman,
     rolling_stats,
     rolling_std,
     rolling_sum,
+    rolling_trimmed_mean,
     rolling_var,
+    rolling_weighted_mean,
+    rolling_weighted_sum,
     rolling_zscore,
 )
-from trollfn._api.rolling_order import (
-    rolling_argmax,
-    rolling_argmin,
-    rolling_first,
-    rolling_last,
-    rolling_max,
-    rolling_max_drawdown,
-    rolling_median,
-    rolling_min,
-    rolling_nunique,
-    rolling_quantile,
-    rolling_rank,
-)
-from trollfn._api.rolling_pairs import rolling_corr, rolling_cov, rolling_linregress
-from trollfn._api.rolling_robust import rolling_median_abs_deviation, rolling_spearman, rolling_trimmed_mean
-from trollfn._api.rolling_weighted import rolling_decay_linear, rolling_mad, rolling_weighted_mean, rolling_weighted_sum
-from trollfn._frontend.window_calls import Regression
+from trollfn._frontend.custom import Statistic
+from trollfn._frontend.results import Fit, FitWithStderr, Regression
 from trollfn._stats.moments.power_sums import Moments
 from trollfn._streaming.stream import stream
 

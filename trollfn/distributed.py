@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 import trollfn._ops.sharded  # noqa: F401  (it teaches the ops)
 from trollfn._frontend import checks
-from trollfn._frontend.entry import taken_by
+from trollfn._frontend.entry import intercepted_by
 from trollfn._streaming.across_ranks import Ranks
 from trollfn._streaming.calls import checked_capacity
 from trollfn._streaming.exchange import Exchange
@@ -73,7 +73,7 @@ def _on_this_rank(
     shards = [max(0, min(longest, length - rank * longest)) for rank in range(mesh.size())]
     ranks = Ranks(mesh.get_local_rank(), shards, lockstep.gathered)
     arguments, keywords = pytree.tree_map_only(DTensor, _local, (series, kwargs))
-    results = taken_by(Exchange(ranks, capacity), lambda: fn(*arguments, **keywords))
+    results = intercepted_by(Exchange(ranks, capacity), lambda: fn(*arguments, **keywords))
     leaves, structure = pytree.tree_flatten(results)
     pairs = zip(leaves, time_axes(_NAME, "out_dims", out_dims, results), strict=True)
     return structure.unflatten([leaf if axis is None else sharded(leaf, axis) for leaf, axis in pairs])

@@ -61,8 +61,8 @@ def test_folds_over_many_tiles(kernels):
 
 @each_case("rolling_cov", "expanding_corr", "ewm_cov")
 def test_in_many_blocks(case, fast_backend, monkeypatch):
-    monkeypatch.setattr("trollfn._ops.matrices._CPU_SCRATCH", 30_000)
-    monkeypatch.setattr("trollfn._ops.matrices._SCRATCH", 30_000)
+    monkeypatch.setattr("trollfn._ops.pairs._CPU_SCRATCH", 30_000)
+    monkeypatch.setattr("trollfn._ops.pairs._SCRATCH", 30_000)
     x, options = fast_backend.put(gappy(150, 30)), case.options(12, step=5)
     want = pair_by_pair(case, x, **options)
     assert_matches(matrix(case, x, **options), want)
@@ -136,7 +136,7 @@ def test_layouts_dtypes_and_nothing(case, native):
 
 @each_case("rolling_corr", "ewm_cov")
 def test_memory_goes_with_the_outputs(case, compiled_cpu, monkeypatch):
-    monkeypatch.setattr("trollfn._ops.matrices._CPU_SCRATCH", 2**20)
+    monkeypatch.setattr("trollfn._ops.pairs._CPU_SCRATCH", 2**20)
     x = gappy(128, 1000).float()
     assert peak_bytes(lambda: matrix(case, x, **case.options(252, step=21))) < 4 * 48 * 128 * 128 * 4
 

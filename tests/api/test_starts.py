@@ -75,7 +75,7 @@ def totals(x, y):
 
 @pytest.mark.parametrize("nan_policy", ["omit", "propagate"])
 def test_apply_to_several_series(nan_policy, monkeypatch):
-    monkeypatch.setattr("trollfn._api.apply._CHUNK", 100)
+    monkeypatch.setattr("trollfn._frontend.apply.apply._CHUNK", 100)
     x, y, options = gappy(3, 30), gappy(30), {"min_periods": 2, "step": 2, "nan_policy": nan_policy, "fill_value": -7.0}
     got = trollfn.rolling_apply(totals, (x, y), 5, **options)
     for result, series in ((got["product"], x * y), (got["each"][0], x + 0 * y), (got["each"][1], y + 0 * x)):

@@ -31,7 +31,7 @@ def assert_same_in_chunks(monkeypatch):
     def check(work, tolerance=1e-11):
         want = work()
         with monkeypatch.context() as small:
-            small.setattr("trollfn._api.apply._CHUNK", 240)
+            small.setattr("trollfn._frontend.apply.apply._CHUNK", 240)
             got = work()
         torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
 
@@ -117,7 +117,7 @@ def test_compiled(assert_same_in_chunks):
 
 @pytest.mark.slow
 def test_one_graph_for_all_lengths_with_as_many_chunks(monkeypatch):
-    monkeypatch.setattr("trollfn._api.apply._CHUNK", 500)
+    monkeypatch.setattr("trollfn._frontend.apply.apply._CHUNK", 500)
     calls = [(gappy(2, length), torch.randn(WINDOW, dtype=torch.float64)) for length in (120, 130, 141)]
     torch.compiler.reset()
     assert_one_graph(weighted, calls)
@@ -247,7 +247,7 @@ def seeded_noise(shape):
 
 @pytest.mark.parametrize("source", ["default", "generator", "seeded", "counter"])
 def test_a_gradient_has_the_random_numbers_and_state_of_its_result(source, monkeypatch):
-    monkeypatch.setattr("trollfn._api.apply._CHUNK", 240)
+    monkeypatch.setattr("trollfn._frontend.apply.apply._CHUNK", 240)
     x, generator, counter = (1 + torch.rand(2, 40)).requires_grad_(), torch.Generator(), torch.zeros(())
     noise = {
         "default": torch.rand,
@@ -260,7 +260,7 @@ def test_a_gradient_has_the_random_numbers_and_state_of_its_result(source, monke
 
 
 def test_each_chunk_may_take_its_own_branch(monkeypatch):
-    monkeypatch.setattr("trollfn._api.apply._CHUNK", 240)
+    monkeypatch.setattr("trollfn._frontend.apply.apply._CHUNK", 240)
     x, scales = torch.arange(1.0, 61).requires_grad_(), [torch.tensor(each, requires_grad=True) for each in (2.0, 3.0)]
 
     def fn(w):

@@ -10,7 +10,7 @@ import torch
 
 import trollfn
 from tests.support.cases import CASES, assert_matches
-from trollfn._frontend.entry import ENTRIES
+from trollfn._frontend.call import FUNCTIONS
 
 X = torch.randn(3, 8)
 GOOD = {
@@ -84,7 +84,7 @@ def good_arguments(name):
     }, parameters
 
 
-@pytest.mark.parametrize("name", sorted(ENTRIES))
+@pytest.mark.parametrize("name", sorted(FUNCTIONS))
 def test_every_argument_is_checked(name):
     good, parameters = good_arguments(name)
     good |= {"x": [X]} if name.endswith("_ols") else {"adjust": False} if name == "ewm_mean" else {}

@@ -60,7 +60,7 @@ def test_counting_is_a_stable_sort(shape, kinds, backend):
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
 def test_many_ids_are_numbered_by_a_scan(dtype, backend, monkeypatch):
-    monkeypatch.setattr("trollfn._ops.windows._LEAST_SCANNED", 1)
+    monkeypatch.setattr("trollfn._backends.specs._LEAST_SCANNED", 1)
     x, segments = gappy(2, 2 * backend.span + 9), packed(2, 2 * backend.span + 9, mean=40).to(dtype)
     for more in ({}, {"times": arrivals(x.shape[-1])}, {"step": 9}):
         options = {"window": 9, "min_periods": 2, "segments": segments, **more}

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import trollfn
 from tests.support.cases import assert_matches, differentiable, each_case, gappy, gradients
-from trollfn._frontend import repeats
+from trollfn._runtime import launch_cache
 
 
 def std(x, dim=-1):
@@ -24,7 +24,7 @@ def through_the_dispatcher(function, inputs, cotangent):
 def x(native):
     """A square, which `std` has been repeated on along both axes."""
     x = native.put(torch.randn(9, 9, dtype=torch.float64))
-    for dim in (0, -1) * 2:
+    for dim in (0, -1) * 3:
         gradients(lambda x, dim=dim: std(x, dim), [x + 1], x)
     return x.requires_grad_()
 
@@ -53,17 +53,9 @@ def test_a_repeat_checks_and_plans_nothing(case, dim, kernels, monkeypatch):
     (want,) = through_the_dispatcher(call, [x], cotangent)
     for _ in range(2):
         gradients(call, [x * x], y.clone())
-    refused = ["trollfn._frontend.window_calls.prepare", "trollfn._frontend.decays.prepare"]
-    for name in refused + ["trollfn_kernels.triton.runtime.plans.run"] * (case.name != "max"):
+    for name in ("trollfn._frontend.entry.bind", "trollfn_kernels.triton.runtime.plans.run"):
         monkeypatch.setattr(name, lambda *arguments: pytest.fail("it planned again"))
     assert_matches(gradients(call, [x], cotangent)[0], want)
-
-
-def test_a_gradient_that_is_added_to_zeros_is_not_replayed():
-    output, x = torch.empty(3), torch.ones(3)
-    launch = repeats.replays.Recorded(print, [x, output])
-    assert repeats._replay_of_gradients(launch, [output], [x]) is not None
-    assert repeats._replay_of_gradients(launch, [output.zero_()], [x]) is None
 
 
 def test_any_layout_of_the_cotangent(x):
@@ -116,7 +108,7 @@ def test_a_hook_runs_once(x):
 
 def test_a_checkpoint_whose_second_run_is_the_first_repeat(x):
     (want,) = through_the_dispatcher(lambda x: std(x, 0), [x], x.detach())
-    repeats.remembered.cache_clear()
+    launch_cache.clear()
     assert_matches(*gradients(lambda x: checkpoint(std, x, 0, use_reentrant=False), [x], x.detach()), want, 0)
 
 
@@ -139,7 +131,7 @@ def test_the_profiler_sees_the_backward_op(x):
     result = std(x)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         result.sum().backward()
-    assert "trollfn::window_statistic_backward" in {event.name for event in profile.events()}
+    assert "trollfn::reduce_backward" in {event.name for event in profile.events()}
 
 
 def test_threads_get_their_own_gradients(x):

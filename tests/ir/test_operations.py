@@ -12,7 +12,8 @@ from trollfn._ir.intrinsics import MEANINGS
 from trollfn._ir.options import Windows
 from trollfn._ir.program import DTYPES, INTRINSICS, OPERATIONS, TORCH_OPERATIONS
 from trollfn._ir.tracer import trace
-from trollfn._ops.programs import program_op
+from trollfn._ops.monoids import CUSTOM
+from trollfn._ops.reduce import reduce_op
 
 FLOATS, INTEGERS = (torch.float32, torch.float64), (torch.int32, torch.int64)
 # Torch does not round these correctly itself, so a backend may be a few units in the last place away from it.
@@ -55,7 +56,7 @@ def on_backend(backend, formula, *operands):
     )
     program = serialize.write(serialize.StoredStatistic(real, dtypes, (), False, False, None, *programs))
     inputs = [each.to(backend.device) for each in operands]
-    return [each.cpu() for each in program_op(inputs, program, [], real, Windows(0, 0, fill_value=0.0))]
+    return [each.cpu() for each in reduce_op(inputs, [CUSTOM, program], Windows(0, 0, fill_value=0.0))]
 
 
 def applied(name, *operands):

@@ -7,10 +7,10 @@ import torch
 
 import trollfn
 from tests.api.test_custom import OPERATIONS
+from tests.support import ops
 from tests.support.cases import BY_ID, CASES
 from tests.support.processes import run_python
 from trollfn._ir.options import Windows
-from trollfn._ops.select import quantile_op, rank_op
 
 
 def with_gradient(call, *shape, dtype=torch.float32):
@@ -60,8 +60,8 @@ def every_path():
     for count in (2, 200):
         low = torch.arange(count, dtype=torch.int32)
         asked = Windows(49, 0, low=low, high=low + 50, own=low, least=low)
-        with_gradient(lambda x, asked=asked: quantile_op(x, [0.5], "linear", asked), 300)
-        rank_op(torch.zeros(300, dtype=torch.float16), "min", False, True, asked)
+        with_gradient(lambda x, asked=asked: ops.quantiles(x, [0.5], asked), 300)
+        ops.ranks(torch.zeros(300, dtype=torch.float16), asked, "min", False, True)
     trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
     two_ticks(trollfn.ewm_var, torch.zeros(2, 40, 3, dtype=torch.bfloat16), span=9, segments=torch.arange(3))
     trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)

@@ -250,7 +250,7 @@ def test_windows_is_a_view():
 
 
 def test_rolling_apply_works_in_bounded_chunks(monkeypatch):
-    monkeypatch.setattr("trollfn._api.apply._CHUNK", 500)
+    monkeypatch.setattr("trollfn._frontend.apply.apply._CHUNK", 500)
     x, sizes = gappy(3, 200).requires_grad_(), []
 
     def total(windows):

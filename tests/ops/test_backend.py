@@ -8,7 +8,7 @@ import torch
 
 import trollfn
 from tests.support.processes import run_python
-from trollfn._ops import backend as choosing
+from trollfn._backends import choice as choosing
 
 CARD = torch.device("cuda", 0)
 LAUNCHER = """#include <Python.h>
@@ -57,7 +57,7 @@ def test_without_triton_it_warns(hidden, tmp_path):
     (tmp_path / "triton").mkdir()
     (tmp_path / "triton/__init__.py").touch()
     code = (
-        f"import sys, torch, warnings; from trollfn._ops import backend; {hidden};"
+        f"import sys, torch, warnings; from trollfn._backends import choice as backend; {hidden};"
         "warnings.showwarning = lambda message, *rest: print(message); print(backend.backend_for(torch.device('cuda')))"
     )
     assert re.fullmatch(r"trollfn: Triton is not installed .*\ntensor\n", run_python("-c", code, tmp_path))
@@ -99,7 +99,7 @@ def probed(capability, *settings):
 import os, sys, torch, triton, types
 from triton.backends.compiler import GPUTarget
 from triton.runtime.build import compile_module_from_src
-from trollfn._ops.backend import _triton_works
+from trollfn._backends.choice import _triton_works
 os.environ.update(each.split("=", 1) for each in sys.argv[1:])
 torch.cuda.device = torch.device
 triton.runtime.driver.set_active(types.SimpleNamespace(
@@ -169,7 +169,7 @@ def test_tensor_operations_on_the_card(gpu, monkeypatch):
 def test_an_old_triton_is_named(tmp_path):
     (tmp_path / "triton.py").write_text("__version__ = '3.4.0'")
     code = (
-        "import sys, torch, warnings; from trollfn._ops import backend; sys.path[:0] = sys.argv[1:];"
+        "import sys, torch, warnings; from trollfn._backends import choice as backend; sys.path[:0] = sys.argv[1:];"
         "warnings.showwarning = lambda message, *rest: print(message); print(backend.backend_for(torch.device('cuda')))"
     )
     assert re.fullmatch(r".* need Triton 3.6 or newer, got 3.4.0.*\ntensor\n", run_python("-c", code, tmp_path))

@@ -9,11 +9,12 @@ import trollfn
 from tests.stats.test_accuracy import hard_panel
 from tests.support.cases import arrivals, assert_matches, each_case, gappy, gradients, packed, weights_for
 from tests.support.guards import Guards
+from trollfn._backends import compiled
 from trollfn._eager.direct import in_pieces
 from trollfn._eager.windows import Sliding
 from trollfn._ir.direct import Operands
 from trollfn._ir.options import Windows
-from trollfn._ops import direct_loops, direct_statistics
+from trollfn._ops import direct
 from trollfn._stats.direct import nunique
 
 pytestmark = pytest.mark.usefixtures("poisoned")
@@ -38,7 +39,7 @@ def results_and_gradients(case, cotangent, **options):
 @each_case(*NAMES[:3], "pct_change")
 @pytest.mark.parametrize("kind", ["short", "long", "time first", "segments"])
 def test_long_series_in_parts_and_chunks(case, kind, native, monkeypatch):
-    monkeypatch.setattr(direct_loops, "_CPU_CHUNK", 10_000)
+    monkeypatch.setattr(compiled, "_CPU_CHUNK", 10_000)
     size, x, cotangent = 70 if kind == "long" else 11, (gappy(5, 4500) * 16).round(), torch.randn(5, 4500)
     options = case.options(size, **({"segments": packed(5, 4500, mean=40)} if kind == "segments" else {}))
     options |= {"center": True} if kind == "long" and case.family != "lag" else {}
@@ -105,7 +106,7 @@ def test_each_series_may_have_its_own_weights(backend):
 def test_sorting_and_comparing_count_alike(labels, native, monkeypatch):
     x, labels = native.put((gappy(2, 200) * 4).round()), {name: native.put(each) for name, each in labels.items()}
     compared = trollfn.rolling_nunique(x, 30, min_periods=25, **labels)
-    monkeypatch.setattr(direct_statistics, "MOST_COMPARED", 0)
+    monkeypatch.setattr(direct, "MOST_COMPARED", 0)
     assert_matches(trollfn.rolling_nunique(x, 30, min_periods=25, **labels), compared, 0)
 
 

@@ -9,18 +9,16 @@ from tests.support.cases import BY_ID, assert_matches, awkward, gappy, gradients
 from tests.support.guards import Guards
 from trollfn._frontend.checks import UNBOUNDED
 from trollfn._ir.options import Windows
-from trollfn._ops.sorted_windows import whole_op
-from trollfn._ops.statistics import window_op
-from trollfn._ops.weighted import weighted_op
+from trollfn._ops.direct import direct_op
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
 OPS = {
-    "mad": lambda x, windows: window_op(x, None, ["mad"], windows)[0],
-    "nunique": lambda x, windows: window_op(x, None, ["nunique"], windows)[0],
-    "trimmed_mean": lambda x, windows: whole_op([x], "trimmed_mean", 0.25, windows)[0],
-    "median_abs_deviation": lambda x, windows: whole_op([x], "median_abs_deviation", 0.0, windows)[0],
-    "spearman": lambda x, windows: whole_op([x, x.detach().flip(-1)], "spearman", 0.0, windows)[0],
+    "mad": lambda x, windows: direct_op([x], ["mad"], windows)[0],
+    "nunique": lambda x, windows: direct_op([x], ["nunique"], windows)[0],
+    "trimmed_mean": lambda x, windows: direct_op([x], ["trimmed_mean"], windows._replace(parameters=[0.25]))[0],
+    "median_abs_deviation": lambda x, windows: direct_op([x], ["median_abs_deviation"], windows)[0],
+    "spearman": lambda x, windows: direct_op([x, x.detach().flip(-1)], ["spearman"], windows)[0],
 }
 each_op = pytest.mark.parametrize("name", OPS)
 
@@ -115,7 +113,7 @@ def test_weighted_windows_take_a_step_as_queries(name, before, after, step, back
     windows = placed(Windows(before, after, 2, **limits), backend.put)
     options = {"min_periods": 2, "step": step, "center": after > 0, "closed": "left" if after < 0 else "right"}
     check(
-        lambda x, weights: weighted_op(x, weights[None], name == "weighted_mean", windows),
+        lambda x, weights: direct_op([x, weights[None]], [name], windows._replace(acc_dtype=x.dtype))[0],
         lambda x, weights: BY_ID[f"rolling_{name}"].expected(x, weights=weights, window=len(weights), **options),
         [x, weights],
         backend.put,

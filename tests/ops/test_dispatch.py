@@ -8,9 +8,9 @@ from torch.overrides import TorchFunctionMode
 import trollfn
 from tests.support.cases import assert_matches, gappy
 from tests.support.processes import run_python
-from trollfn._ops import dispatch_guards
+from trollfn._runtime import guards
 
-OP = "trollfn::window_statistics"
+OP = "trollfn::reduce"
 
 
 def mean(x):
@@ -20,7 +20,7 @@ def mean(x):
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_a_plain_call_takes_the_shortcut(mode, native):
     with mode():
-        assert dispatch_guards.is_unobserved([native.put(gappy(9))])
+        assert not guards.may_be_differentiated([native.put(gappy(9))])
 
 
 def test_the_profiler_sees_the_op():
@@ -39,7 +39,7 @@ def test_a_function_mode_sees_the_op():
 
     with Watcher():
         mean(gappy(9))
-    assert torch.ops.trollfn.window_statistics.default in seen
+    assert torch.ops.trollfn.reduce.default in seen
 
 
 def test_a_subclass_is_kept():
@@ -51,7 +51,7 @@ def test_a_subclass_is_kept():
 
 def test_a_tracer_sees_the_op():
     graph = make_fx(mean)(gappy(9)).graph
-    assert torch.ops.trollfn.window_statistics.default in {node.target for node in graph.nodes}
+    assert torch.ops.trollfn.reduce.default in {node.target for node in graph.nodes}
 
 
 def test_a_lazily_negated_view_is_resolved(backend):

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import trollfn
+from tests.support import ops
 from tests.support.cases import BY_ID, assert_matches, awkward, check_against_oracle, each_case, gappy, gradients
 from trollfn._ir.options import Windows
-from trollfn._ops.select import quantile_op, rank_op
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -127,7 +127,7 @@ def check_queries(x, windows, backend, qs=(0.5, 0.9)):
     there = put(windows, backend)
 
     def got(x):
-        return quantile_op(x, list(qs), "linear", there)
+        return ops.quantiles(x, list(qs), there)
 
     def want(x):
         return torch.stack([by_loop(linear(q), x, windows) for q in qs], -1)
@@ -136,7 +136,7 @@ def check_queries(x, windows, backend, qs=(0.5, 0.9)):
     cotangent = torch.randn_like(expected)
     assert_matches(got(backend.put(x)), expected, 1e-5)
     assert_matches(*gradients(got, [backend.put(x)], cotangent), *gradients(want, [x], cotangent), 1e-5)
-    assert_matches(rank_op(backend.put(x), "average", True, False, there), by_loop(average_rank, x, windows), 0)
+    assert_matches(ops.ranks(backend.put(x), there), by_loop(average_rank, x, windows), 0)
 
 
 def tied(*shape, dtype=torch.float32):
@@ -173,7 +173,7 @@ def test_queries_under_transforms(count, fast_backend):
 
     def call(x, low=there.low, high=there.high, own=there.own, least=there.least):
         its = there._replace(low=low, high=high, own=own, least=least)
-        return quantile_op(x, [0.4], "linear", its)[..., 0] + rank_op(x, "average", True, False, its)
+        return ops.quantiles(x, [0.4], its)[..., 0] + ops.ranks(x, its)
 
     def loop(x):
         return by_loop(linear(0.4), x, windows) + by_loop(average_rank, x.detach(), windows)

@@ -1,6 +1,6 @@
 """What users stored with the second release keeps working: its new ops, and stream states of format 2.
 
-`python -m tests.released.test_second_release` wrote the files, at that release with torch 2.13. They are never written again.
+Running this module wrote the files, at that release with torch 2.13. They are never written again.
 """
 
 import pytest
@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 import trollfn
 from tests.released import DATA
-from tests.released.test_first_release import X, Y, results_and_gradients, save, schemas
+from tests.released.test_first_release import X, Y, results_and_gradients, save, schemas, stored
 from tests.support.cases import needs_torch
 
 PROGRAM = DATA / "exported_2.pt2"
@@ -83,7 +83,7 @@ def record():
 
 def test_every_op_keeps_its_schema(record):
     assert len(record["schemas"]) == 59
-    assert record["schemas"].items() <= schemas().items()
+    assert stored(record["schemas"]).items() <= schemas().items()
 
 
 @needs_torch("2.13", "to read this archive")

@@ -10,7 +10,7 @@ from torch.utils import _pytree as pytree
 import trollfn
 from tests.stats.test_accuracy import bits, in_float64
 from tests.support.cases import each_case, gradients
-from trollfn._ops import fallback
+from trollfn._backends import fallback
 
 SCALES = (1e-35, 1e-25, 1e-17, 1e-9, 1, 1e9, 1e13, 1e25, 1e35)
 OF_SCALE = ("mean", "var", "std", "sem", "zscore", "skew", "kurt", "cov", "corr", *trollfn.Regression._fields)

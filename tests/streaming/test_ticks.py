@@ -9,6 +9,7 @@ from tests.streaming.test_stream import check, step, streamed, streams
 from tests.support.cases import BY_ID, arrivals, assert_matches, awkward, each_case, gappy, packed
 from tests.support.guards import Guards
 from trollfn._ops import sequential
+from trollfn._runtime import recorder
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -56,7 +57,7 @@ def test_a_tick_is_one_launch_inside_its_memory(case, at_end, compiled_cpu, monk
     state = step(case, both[..., :40], None, case.options(20))[1]
     guards = Guards(at_end)
     state = {key: {name: guards.copy(each) for name, each in part.items()} for key, part in state.items()}
-    monkeypatch.setattr("trollfn._replays.record", launches.append)
+    monkeypatch.setattr(recorder, "launch", lambda run, tensors: launches.append(run(tensors)))
     with guards.on_every_allocation():
         got = step(case, guards.copy(both[..., 40:]), state, case.options(20))[0]
     assert len(launches) == 1

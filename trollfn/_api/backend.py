@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
+from trollfn._backends.choice import BackendName, backend_for
 from trollfn._frontend import checks
-from trollfn._ops.backend import Backend, backend_for
 
 
-def backend(x: Tensor) -> Backend:
+def backend(x: Tensor) -> BackendName:
     """Which backend computes the statistics of `x`: Triton kernels, kernels that LLVM compiles, or tensor operations.
 
     By default "triton" for a CUDA tensor, "llvm" for a CPU tensor, and "tensor" for any other. The environment

@@ -77,3 +77,7 @@ def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK, on_others: int
         count = min(rows, size - start)
         chunk = [each if each.shape[axis] == 1 else each.narrow(axis, start, count) for each in tensors]
         yield from in_chunks(chunk, on_cpu, on_others)
+
+
+def given(*tensors: Tensor | None) -> list[Tensor]:
+    return [each for each in tensors if each is not None]

@@ -1,13 +1,13 @@
 """Which positions each output covers. The formulas ask only these classes, and so serve them all."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from trollfn._eager import scans
-from trollfn._eager.basics import is_capturing, shifted, taken
+from trollfn._eager.basics import CPU_CHUNK, in_chunks, is_capturing, shifted, taken, unexpanded
 from trollfn._eager.scans import Leaves, Merge
 from trollfn._eager.segments import ends_of
 from trollfn._ir.options import Windows
@@ -137,3 +137,31 @@ def extent_of(windows: Windows) -> Extent:
     if windows.segments is None:
         return Sliding(windows.before, windows.after)
     return within_segments(windows.before, windows.after, windows.segments)
+
+
+def compact(windows: Windows) -> Windows:
+    """Without the repeats of its tensors, so that limits that many series share are worked on once."""
+    if windows.segments is None and windows.low is None:
+        return windows
+    limits = {name: each for name, each in windows._asdict().items() if isinstance(each, Tensor)}
+    return windows._replace(**{name: unexpanded(each) for name, each in limits.items()})  # type: ignore[arg-type]
+
+
+def covered_by(x: Tensor, windows: Windows) -> Extent | QueryRanges:
+    return extent_of(windows) if windows.own is None else query_ranges_of(x, windows).tightened()
+
+
+def with_covered(
+    tensors: Sequence[Tensor], windows: Windows, on_cpu: int = CPU_CHUNK
+) -> Iterator[tuple[Sequence[Tensor], Extent | QueryRanges]]:
+    """A few series of the tensors at a time, and what their outputs cover. The first is as long as the series."""
+    covered = covered_by(tensors[0], compact(windows))
+    if isinstance(covered, Sliding):
+        yield from ((chunk, covered) for chunk in in_chunks(tensors, on_cpu))
+        return
+    if isinstance(covered, Ranges) and covered.low.is_cpu:  # It costs no sync, and short segments then take less work.
+        covered = covered.tightened()
+    limits = {name: each for name, each in covered._asdict().items() if isinstance(each, Tensor)}
+    for chunk in in_chunks([*tensors, *limits.values()], on_cpu):
+        own: dict[str, Any] = dict(zip(limits, chunk[len(tensors) :], strict=True))
+        yield chunk[: len(tensors)], covered._replace(**own)

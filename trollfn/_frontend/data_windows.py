@@ -13,34 +13,9 @@ from trollfn._ir.monoids import index_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.records import compilable
 from trollfn._ops.indexing.bounds import position_windows_op, segment_ends_op
-from trollfn._ops.indexing.times import asked_windows_op, time_windows_op, varying_time_windows_op
+from trollfn._ops.indexing.times import time_bounds_op
 
 Closed = Literal["right", "left", "both", "neither"]
-
-
-@compilable
-class Labels(NamedTuple):
-    """The tensors of a rolling call that say where its values and its outputs lie, as they were given."""
-
-    times: Tensor | None = None
-    segments: Tensor | None = None
-    groups: Tensor | None = None
-    at: Tensor | None = None
-    at_groups: Tensor | None = None
-
-    def require_compatible(self, function: str, step: int) -> None:
-        if self.at_groups is not None and (self.at is None or self.groups is None):
-            raise ValueError(f"{function}: at_groups gives each query's group. Pass at and groups too")
-        if self.at is None:
-            return
-        if self.times is None:
-            raise ValueError(f"{function}: at needs times. To ask at positions, pass torch.arange(length) as those")
-        if step != 1:
-            raise ValueError(f"{function}: at excludes step. Pass only the queries that you want, as at[::{step}]")
-        if self.segments is not None:
-            raise ValueError(f"{function}: at excludes segments. Pass them as groups, and each query's as at_groups")
-        if self.groups is not None and self.at_groups is None:
-            raise ValueError(f"{function}: with groups, at needs at_groups, the id that each query asks about")
 
 
 def checked_windows(function: str, window: Tensor, has_times: bool) -> Tensor:
@@ -56,7 +31,7 @@ def checked_windows(function: str, window: Tensor, has_times: bool) -> Tensor:
     return window.detach().to(widest(window.device) if window.is_floating_point() else torch.int64)
 
 
-def checked_queries(function: str, at: object, times: Tensor) -> Tensor:
+def _checked_queries(function: str, at: object, times: Tensor) -> Tensor:
     """In the dtype that the times will have."""
     queries, times = checks.times(function, at, "at"), checks.real_tensor(function, "times", times)
     if times.is_floating_point():
@@ -97,7 +72,7 @@ def every_so_many(series: Series, windows: Windows, step: int) -> Windows:
 
 
 @compilable
-class Span(NamedTuple):
+class DataWindows(NamedTuple):
     """`window` is a number in the units of `times`, or a tensor. With `follows`, min_periods is each one's window."""
 
     window: Any
@@ -196,16 +171,14 @@ class Span(NamedTuple):
         """`first` is the position that a message gives the first time."""
         window, rest, aligned = self.window, (self.center, self.closed), self._aligned(series)
         varies = torch.compiler.is_compiling() and isinstance(window, float) and _varies(window)
-        if not (aligned or first):
-            if not varies:
-                return time_windows_op(*series.clocks(), function, window, *rest)  # type: ignore[no-any-return]
-            window = torch.ones((1,) * series.x.ndim, dtype=torch.float64, device="cpu") * window
-            return varying_time_windows_op(*series.clocks(), window, function, *rest)  # type: ignore[no-any-return]
-        if varies:
+        host_window = None
+        if varies and aligned:
             aligned["window"] = series.x.new_ones((1,) * series.x.ndim, dtype=widest(series.x.device)) * window
-        tensors = [aligned.get(name) for name in ("at", "at_groups", "window")]
-        number = 0 if "window" in aligned else window
-        return asked_windows_op(*series.clocks(), *tensors, function, first, number, *rest)  # type: ignore[no-any-return]
+        elif varies:  # As a factor a number stays symbolic, so one graph serves all its values.
+            host_window = torch.ones((), dtype=torch.float64, device="cpu") * window
+        tensors = [*[aligned.get(name) for name in ("at", "at_groups", "window")], host_window]
+        number = 0 if varies or "window" in aligned else window
+        return time_bounds_op(*series.clocks(), *tensors, function, first, number, *rest)  # type: ignore[no-any-return]
 
     def covering(self, function: str, series: Series, windows: Windows, first: int, step: int) -> Windows:
         """Only queries keep to `first` and `step`."""
@@ -226,3 +199,25 @@ class Span(NamedTuple):
             low, high = _within_segments(series, low, high, first, step)
         own = _positions(series, first, step)
         return windows._replace(low=low, high=high, own=own, least=least if self.follows else None, skip=0)
+
+
+def of_options(function: str, options: dict[str, Any], step: int) -> DataWindows:
+    """Checks all that a rolling call says of where its windows lie, but for the window itself."""
+    closed: Any = checks.choice(function, "closed", options["closed"], ("right", "left", "both", "neither"))
+    center = checks.flag(function, "center", options["center"])
+    times, at, at_groups, groups = options.get("times"), options.get("at"), options.get("at_groups"), options["groups"]
+    if at_groups is not None and (at is None or groups is None):
+        raise ValueError(f"{function}: at_groups gives each query's group. Pass at and groups too")
+    if at is None:
+        return DataWindows(None, center, closed, times)
+    if times is None:
+        raise ValueError(f"{function}: at needs times. To ask at positions, pass torch.arange(length) as those")
+    if step != 1:
+        raise ValueError(f"{function}: at excludes step. Pass only the queries that you want, as at[::{step}]")
+    if options["segments"] is not None:
+        raise ValueError(f"{function}: at excludes segments. Pass them as groups, and each query's as at_groups")
+    if groups is not None and at_groups is None:
+        raise ValueError(f"{function}: with groups, at needs at_groups, the id that each query asks about")
+    queries = _checked_queries(function, at, times)
+    at_groups = None if at_groups is None else checks.segments(function, at_groups, "at_groups").long()
+    return DataWindows(None, center, closed, times, queries, at_groups, False, at.dtype)

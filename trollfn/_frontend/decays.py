@@ -1,4 +1,4 @@
-"""What the exponentially weighted functions share: their decay, and the call to the op."""
+"""Evaluates the exponentially weighted statistics: checks their decay, and calls the op `recurrence`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,19 +9,18 @@ from torch import Tensor
 
 from trollfn._eager.basics import shifted, widest
 from trollfn._frontend import bad_times, checks
-from trollfn._frontend.series import Series, as_a_step, name_of, prepare, use_of
+from trollfn._frontend.call import Call
+from trollfn._frontend.groups import segments_or_groups
+from trollfn._frontend.series import Series, as_a_step, prepare
 from trollfn._ir.options import Decay
-from trollfn._ir.records import compilable
-from trollfn._ops.ewm import ewm_op
-from trollfn._ops.ewm_joint import ewm_joint_op
+from trollfn._ops.affine import affine
 from trollfn._ops.indexing.gaps import elapsed_alphas_op
 from trollfn._ops.indexing.times import elapsed_op
-from trollfn._ops.primitives import affine_op
+from trollfn._ops.recurrence import recurrence_op
 from trollfn._stats.arithmetic import all_finite
+from trollfn._stats.ewm.formulas import STATISTICS
 from trollfn._stats.ewm.registry import FROM_INITIAL, FROM_PLAIN_MEAN
 from trollfn._stats.ewm.times import HALVINGS, alpha_of
-
-Rate = float | Tensor | None
 
 
 class _Form(NamedTuple):
@@ -71,11 +70,6 @@ def saves_up_gaps(decay: Decay) -> bool:
     return not decay.adjust and not decay.ignore_na
 
 
-def with_times(decay: Decay) -> Decay:
-    """Saved-up gaps are in alpha already."""
-    return decay if decay.adjust else decay._replace(ignore_na=True)
-
-
 def halvings(elapsed: Tensor, halflife: Tensor | float) -> Tensor:
     if not isinstance(halflife, Tensor):
         return elapsed / halflife
@@ -93,8 +87,7 @@ def since_last_value(steps: Tensor, series: Sequence[Tensor]) -> Tensor:
     """Each step's halvings, with those of the missing values just before it."""
     missing = ~all_finite(series)
     capped = steps.clamp(max=HALVINGS[1]).expand(missing.shape)
-    total: Tensor = affine_op(capped, shifted(missing, 1).to(steps.dtype), None, False)
-    return total
+    return affine(shifted(missing, 1).to(steps.dtype), capped)
 
 
 def alpha_after(halved: Tensor, halflife: Tensor | float) -> Tensor:
@@ -112,94 +105,94 @@ def _timed_alphas(function: str, series: Series, halflife: Tensor | float, decay
     return alpha_after(halved, halflife)
 
 
-@compilable
-class Stated(NamedTuple):
-    """The one argument that a call to `function` states its decay with."""
-
-    function: str
-    form: str
-    value: float | Tensor
-
-    def checked(
-        self, named: dict[str, Tensor], decay: Decay, dim: int, acc_dtype: torch.dtype | None, times: Tensor | None
-    ) -> tuple[Series, Any, Decay]:
-        """With the rate, a number or an aligned tensor: the half-life if there are times, or else alpha."""
-        function, form, value = self
-        adjust = checks.flag(function, "adjust", decay.adjust)
-        if function == "ewm_sum" and not adjust:
-            raise checks.wrong_value(function, "adjust", "True, because unadjusted weights define only a mean", False)
-        parameters = {form: value} if isinstance(value, Tensor) and value.ndim else None
-        use = use_of(name_of(function))
-        series = prepare(function, named, dim, acc_dtype, parameters, times, decay.segments, use=use)
-        if times is not None and form != "halflife":
-            raise ValueError(f"{function}: with times, the decay must be a halflife in their units, got {form}")
-        convert = _FORMS[form].to_alpha if times is None else lambda halflife: halflife
-        rate = _converted(function, form, value, convert, series.x.device)
-        decay = Decay(
-            min_periods=max(checks.integer(function, "min_periods", decay.min_periods, 0), 1),
-            adjust=adjust,
-            ignore_na=checks.flag(function, "ignore_na", decay.ignore_na),
-            fill_value=checks.fill(function, decay.fill_value, series.dtype),
-            segments=series.segments,
-            bias=checks.flag(function, "bias", decay.bias),
-            eps=checks.epsilon(function, decay.eps),
-            acc_dtype=series.acc_dtype,
-            rate=0.0 if isinstance(rate, Tensor) or times is not None else rate,
-        )
-        rate = series.aligned(rate) if isinstance(rate, Tensor) else rate
-        if times is not None and series.times is not None:
-            coarse = bad_times.too_coarse(function, "times", series.times, times.dtype, "halflife", rate)
-            bad = bad_times.either(coarse, bad_times.out_of_order(series.times, series.segments))
-            series = series if bad is None else series.but(bad_times=bad)
-        return series, rate, decay
-
-    def for_ops(
-        self, named: dict[str, Tensor], decay: Decay, dim: int, acc_dtype: torch.dtype | None, times: Tensor | None
-    ) -> tuple[Series, Tensor | None, Decay]:
-        """With alpha, unless that is the number in the decay."""
-        series, rate, decay = self.checked(named, decay, dim, acc_dtype, times)
-        if times is not None:
-            rate, decay = _timed_alphas(self.function, series, rate, decay), with_times(decay)
-        return series, rate if isinstance(rate, Tensor) else None, decay
-
-    def statistic(
-        self, named: dict[str, Tensor], decay: Decay, dim: int, acc_dtype: torch.dtype | None, times: Tensor | None
-    ) -> Tensor:
-        series, alpha, decay = self.for_ops(named, decay, dim, acc_dtype, times)
-        name = name_of(self.function)
-        if series.remainders:
-            return series.restored(joint(name, series, alpha, decay)[0])
-        return series.restored(ewm_op(series.x, series.y, alpha, name, decay))
+def stated_form(call: Call) -> str:
+    """The one argument that the call states its decay with."""
+    forms = [form for form in _FORMS if call.options[form] is not None]
+    if len(forms) != 1:
+        got = " and ".join(forms) or "none"
+        raise ValueError(f"{call.function.name}: exactly one of alpha, com, span and halflife must be given, got {got}")
+    return forms[0]
 
 
-def joint(name: str, series: Series, alpha: Tensor | None, decay: Decay) -> list[Tensor]:
-    inputs = series.inputs if alpha is None else [alpha.expand(series.x.shape), *series.inputs]
-    return ewm_joint_op(inputs, series.exact(name), alpha is not None, decay)  # type: ignore[no-any-return]
+def _checked_decay(call: Call, series: Series) -> Decay:
+    name, options = call.function.name, call.options
+    adjust = checks.flag(name, "adjust", options["adjust"])
+    if call.function.statistic == "sum" and not adjust:
+        raise checks.wrong_value(name, "adjust", "True, because unadjusted weights define only a mean", False)
+    return Decay(
+        min_periods=max(checks.integer(name, "min_periods", options["min_periods"], 0), 1),
+        adjust=adjust,
+        ignore_na=checks.flag(name, "ignore_na", options["ignore_na"]),
+        fill_value=checks.fill(name, options["fill_value"], series.dtype),
+        segments=series.segments,
+        bias=checks.flag(name, "bias", options.get("bias", False)),
+        eps=checks.epsilon(name, options.get("eps", 0.0)),
+        acc_dtype=series.acc_dtype,
+    )
 
 
-def require_a_start(initial: object, adjust: bool, min_periods: int, times: Tensor | None) -> None:
+def prepared(call: Call) -> tuple[Series, Tensor | None, Decay]:
+    """The series, the alphas and the op's options. If alpha is one number, that is in the options instead."""
+    name, options, form = call.function.name, call.options, stated_form(call)
+    value, times, segments = (
+        options[form],
+        options["times"],
+        segments_or_groups(name, options["segments"], options["groups"]),
+    )
+    parameters = {form: value} if isinstance(value, Tensor) and value.ndim else None
+    series = prepare(
+        name, call.series, options["dim"], options["acc_dtype"], parameters, times, segments, use=call.function.use
+    )
+    if times is not None and form != "halflife":
+        raise ValueError(f"{name}: with times, the decay must be a halflife in their units, got {form}")
+    # With times, the rate stays a half-life until the gaps between them are known.
+    rate = _converted(name, form, value, _FORMS[form].to_alpha if times is None else lambda life: life, series.x.device)
+    rate, decay = series.aligned(rate) if isinstance(rate, Tensor) else rate, _checked_decay(call, series)
+    if series.times is not None:
+        coarse = bad_times.too_coarse(name, "times", series.times, times.dtype, "halflife", rate)
+        series = series.but(bad_times=bad_times.either(coarse, bad_times.out_of_order(series.times, series.segments)))
+    if call.past is not None:
+        series, rate, decay = call.past.alphas(call, series, rate, decay)
+    elif times is not None:
+        rate = _timed_alphas(name, series, rate, decay)
+    if times is not None and not decay.adjust:  # The gaps that missing values leave are in alpha already.
+        decay = decay._replace(ignore_na=True)
+    return (
+        (series, rate, decay._replace(has_alpha=True))
+        if isinstance(rate, Tensor)
+        else (series, None, decay._replace(rate=rate))
+    )
+
+
+def recurrence(call: Call, series: Series, name: str, alpha: Tensor | None, decay: Decay) -> Sequence[Tensor]:
+    """The results of the op, before they are restored to the caller's layout."""
+    if call.past is not None:
+        return call.past.recurrence(series, name, alpha, decay)
+    if alpha is not None and series.exact(name) not in STATISTICS:  # Only the closed forms let alpha broadcast.
+        alpha = alpha.expand(series.x.shape)
+    return recurrence_op(series.inputs if alpha is None else [*series.inputs, alpha], [series.exact(name)], decay)
+
+
+def _require_a_start(name: str, options: dict[str, Any]) -> None:
+    if isinstance(options["initial"], str):
+        if options["initial"] != "mean":
+            raise checks.wrong_type(name, "initial", "a number, a tensor or 'mean'", options["initial"])
+        if not checks.integer(name, "min_periods", options["min_periods"], 0):
+            raise checks.wrong_value(name, "min_periods", "how many values initial='mean' is the mean of", 0)
+    if checks.flag(name, "adjust", options["adjust"]):
+        raise checks.wrong_value(name, "adjust", "False with initial, which has no weight of its own", True)
+    if options["times"] is not None:
+        raise checks.wrong_value(name, "times", "None with initial, which has no time of its own", options["times"])
+
+
+def statistic(call: Call) -> Tensor:
+    name, initial = call.function.statistic, call.options.get("initial")
+    if initial is not None:
+        _require_a_start(call.function.name, call.options)
+    series, alpha, decay = prepared(call)
     if isinstance(initial, str):
-        if initial != "mean":
-            raise checks.wrong_type("ewm_mean", "initial", "a number, a tensor or 'mean'", initial)
-        if not checks.integer("ewm_mean", "min_periods", min_periods, 0):
-            raise checks.wrong_value("ewm_mean", "min_periods", "how many values initial='mean' is the mean of", 0)
-    if checks.flag("ewm_mean", "adjust", adjust):
-        raise checks.wrong_value("ewm_mean", "adjust", "False with initial, which has no weight of its own", True)
-    if times is not None:
-        raise checks.wrong_value("ewm_mean", "times", "None with initial, which has no time of its own", times)
-
-
-def started(initial: object, series: Series) -> tuple[str, Series]:
-    """The statistic's name, and its inputs."""
-    if isinstance(initial, str):
-        return FROM_PLAIN_MEAN, series
-    return FROM_INITIAL, series.but(tensors=[series.x, as_a_step("ewm_mean", initial, series).expand(series.x.shape)])
-
-
-def stated(function: str, alpha: Rate, com: Rate, span: Rate, halflife: Rate) -> Stated:
-    rates = (("alpha", alpha), ("com", com), ("span", span), ("halflife", halflife))
-    given = [Stated(function, form, value) for form, value in rates if value is not None]
-    if len(given) != 1:
-        got = " and ".join(each.form for each in given) or "none"
-        raise ValueError(f"{function}: exactly one of alpha, com, span and halflife must be given, got {got}")
-    return given[0]
+        name = FROM_PLAIN_MEAN
+    elif initial is not None:
+        start = as_a_step(call.function.name, initial, series).expand(series.x.shape)
+        name, series = FROM_INITIAL, series.but(tensors=[series.x, start])
+    return series.restored(recurrence(call, series, name, alpha, decay)[0])

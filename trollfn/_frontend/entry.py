@@ -1,75 +1,105 @@
-"""The way into every public function that works along time. Inside `stream`, the stream takes the call."""
+"""The decorator `public`, which adds a function to the table and is the way into every call of it."""
 
 import functools
+import inspect
 import threading
+import typing
 from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from trollfn._frontend import repeats
-from trollfn._ir.records import compilable
+from trollfn._frontend.call import FUNCTIONS, PRIMITIVE, Call, Function, bind
 from trollfn._ops.exporters import is_tracing, while_tracing
+from trollfn._runtime.launch_cache import cached
 
-Arguments = ParamSpec("Arguments")
+Declared = TypeVar("Declared", bound=Callable[..., Any])
 Result = TypeVar("Result")
 
 
-@compilable
-class Entry(NamedTuple):
-    """A public function as it is written, and its parameters."""
+class Interceptor(Protocol):
+    """A stream is one: it runs each call of the user's function with that call's own state."""
 
-    name: str
-    function: Callable[..., Any]
-    parameters: tuple[str, ...]
-    positional: int
-    defaults: dict[str, Any]
+    def run(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
 
 
-class Taker(Protocol):
-    def take(self, entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
-
-
-ENTRIES: dict[str, Entry] = {}
 _THREAD = threading.local()  # torch.compile can follow this, and not a context variable.
 
 
-def taken_by(taker: Taker | None, work: Callable[[], Result]) -> Result:
-    """`work()`, with each of its calls going to `taker`."""
-    outer = getattr(_THREAD, "taker", None)
-    _THREAD.taker = taker
+def intercepted_by(interceptor: Interceptor | None, work: Callable[[], Result]) -> Result:
+    """`work()`, with each of its public calls on this thread going to `interceptor`."""
+    outer = getattr(_THREAD, "interceptor", None)
+    _THREAD.interceptor = interceptor
     try:
         return work()
     finally:
-        _THREAD.taker = outer
+        _THREAD.interceptor = outer
 
 
 def is_streaming() -> bool:
-    return getattr(_THREAD, "taker", None) is not None
+    return getattr(_THREAD, "interceptor", None) is not None
 
 
-def _entry_of(function: Any) -> Entry:
-    code, last = function.__code__, function.__defaults__ or ()
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = dict(zip(parameters[code.co_argcount - len(last) :], last, strict=False))
-    return Entry(function.__name__, function, parameters, code.co_argcount, defaults | (function.__kwdefaults__ or {}))
+def _full_signature(declared: Callable[..., Any]) -> inspect.Signature:
+    """With `**options: Unpack[...]` spelled out, from the `TypedDict` in `_api.options`."""
+    signature = inspect.signature(declared)
+    *own, last = signature.parameters.values()
+    if last.kind is not last.VAR_KEYWORD:
+        return signature
+    for name, hint in typing.get_args(last.annotation)[0].__annotations__.items():
+        annotation, default = typing.get_args(hint)
+        own.append(inspect.Parameter(name, last.KEYWORD_ONLY, default=default, annotation=annotation))
+    return signature.replace(parameters=own)
 
 
-def along_time(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    ENTRIES[function.__name__] = entry = _entry_of(function)
-    series = 2 if entry.parameters[:2] == ("x", "y") else 1
+def _binder(name: str, parameters: list[inspect.Parameter], defaults: dict[str, Any]) -> Any:
+    """A function of these parameters that gives them back as a dict, so that Python itself binds a call."""
+    texts = [f"{each.name}=defaults[{each.name!r}]" if each.name in defaults else each.name for each in parameters]
+    texts.insert(sum(each.kind is not each.KEYWORD_ONLY for each in parameters), "*")
+    items = ", ".join(f"{each.name!r}: {each.name}" for each in parameters)
+    scope = {"defaults": defaults, "__name__": __name__}
+    exec(f"def {name}({', '.join(texts)}): return {{{items}}}", scope)
+    return scope[name]
 
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        taker = getattr(_THREAD, "taker", None)
-        if taker is not None:
-            return taken_by(None, lambda: taker.take(entry, arguments, keywords))
-        x = arguments[:series]
-        options = repeats.key_of((*arguments[series:], *keywords.values())) if repeats.are_plain(x) else None
-        if options is None and is_tracing():
-            return while_tracing(entry.name, lambda: function(*arguments, **keywords))
-        if options is None:
-            return function(*arguments, **keywords)
-        key, dim = (function, options, *keywords), keywords.get("dim", -1)
-        return repeats.result_of(key, x, dim, lambda: function(*arguments, **keywords))
 
-    # torch.compile counts its recompiles for each code object, so each function needs its own.
-    call.__code__ = call.__code__.replace(co_name=function.__name__)
-    return functools.wraps(function)(call)
+def _evaluated(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    function = FUNCTIONS[name]
+    if is_tracing():
+        return while_tracing(name, lambda: function.evaluate(bind(function, arguments, keywords)))
+    return function.evaluate(bind(function, arguments, keywords))
+
+
+def public(
+    family: str, evaluate: Callable[[Call], Any] | None = None, statistic: str = "", **row: Any
+) -> Callable[[Declared], Declared]:
+    """The arguments are fields of `Function`. Only a primitive has a body of its own, and no `evaluate`."""
+
+    def decorate(declared: Any) -> Any:
+        name, signature = declared.__name__, _full_signature(declared)
+        parameters = list(signature.parameters.values())
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        series = [each for each in signature.parameters if each in ("x", "y", "sample_weights") and family != PRIMITIVE]
+        FUNCTIONS[name] = Function(
+            name,
+            family,
+            evaluate or (lambda call: declared(**call.options)),
+            statistic,
+            declared,
+            signature,
+            tuple(signature.parameters),
+            _binder(name, parameters, defaults),
+            defaults,
+            tuple(series),
+            **row,
+        )
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            interceptor = getattr(_THREAD, "interceptor", None)
+            if interceptor is None:
+                return cached(_evaluated, name, arguments, keywords)
+            return intercepted_by(None, lambda: interceptor.run(FUNCTIONS[name], arguments, keywords))
+
+        # torch.compile counts its recompiles for each code object, so each function needs its own.
+        call.__code__ = call.__code__.replace(co_name=name)
+        functools.update_wrapper(call, declared).__signature__ = signature  # type: ignore[attr-defined]
+        return call
+
+    return decorate

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from trollfn._frontend import checks, repeats
+from trollfn._frontend import checks
+from trollfn._runtime.guards import is_plain
 
 _INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 _SIGN = -(2**63)
@@ -25,28 +26,27 @@ COMPARISONS = frozenset(
 DIFFERENCES = frozenset(
     ["var", "std", "sem", "zscore", "skew", "kurt", "cov", "corr", "linregress", "ols", "mad", "median_abs_deviation"]
 )
-SUMS = ("rolling_sum", "expanding_sum")
+LAG_DIFFERENCES = ("diff", "pct_change")
 
 
-def result_dtype(function: str, dtype: object, x: Tensor) -> torch.dtype:
+def check_dtype(function: str, statistic: str, dtype: object, x: Tensor) -> None:
     if not isinstance(dtype, torch.dtype):
         raise checks.wrong_type(function, "dtype", "None or a torch.dtype", dtype)
     if dtype in checks.FLOATS:
-        return dtype
+        return
     if dtype not in _INTEGERS:
         raise checks.wrong_value(function, "dtype", "float16, bfloat16, float32, float64 or an integer dtype", dtype)
-    if x.is_floating_point() or function == "pct_change":
+    if x.is_floating_point() or statistic == "pct_change":
         reason = "x is of floats" if x.is_floating_point() else "a ratio is no integer"
         raise checks.wrong_value(function, "dtype", f"a float dtype, as {reason}", dtype)
-    if function == "diff" or function in SUMS:
+    if statistic in ("diff", "sum"):
         if dtype != torch.int64:
-            result = "difference" if function == "diff" else "sum"
+            result = "difference" if statistic == "diff" else "sum"
             raise checks.wrong_value(function, "dtype", f"torch.int64 or a float dtype, to hold a {result}", dtype)
     elif x.dtype != torch.bool:
         given, wanted = torch.iinfo(x.dtype), torch.iinfo(dtype)
         if wanted.min > given.min or wanted.max < given.max:
             raise checks.wrong_value(function, "dtype", f"wide enough for every {x.dtype}", dtype)
-    return dtype
 
 
 def is_64_bit(x: Tensor) -> bool:
@@ -58,10 +58,10 @@ def may_be_rounded(x: Tensor) -> bool:
     """As `is_64_bit`, but with a look at the values where that costs no sync and changes no graph."""
     if not is_64_bit(x):
         return False
-    if not (x.is_cpu and x.dtype == torch.int64 and x.numel() and repeats.are_plain([x])):
+    if torch.compiler.is_compiling() or not (x.is_cpu and x.dtype == torch.int64 and x.numel() and is_plain([x])):
         return True
     least, greatest = x.aminmax()
-    return max(-int(least), int(greatest)) > 2**53
+    return bool((least < -(2**53)) | (greatest > 2**53))
 
 
 def remainder(x: Tensor) -> Tensor:

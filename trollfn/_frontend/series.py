@@ -12,7 +12,6 @@ from trollfn._frontend import checks, integers, labels
 from trollfn._frontend.groups import Groups, put_in_order
 from trollfn._ops.indexing.order_keys import order_keys_op
 from trollfn._stats.moments.large_integers import EXACT
-from trollfn._stats.regression.least_squares import MODELS
 
 Use = Literal["compared", "subtracted"] | None
 
@@ -124,11 +123,6 @@ class Series:
         return result if axis == -1 else result.movedim(-1, axis)
 
 
-def name_of(function: str) -> str:
-    """Of a public function's statistic."""
-    return function.removesuffix("_matrix").split("_", 1)[-1]
-
-
 def one_or_several(function: str, x: object) -> dict[str, Tensor]:
     if not isinstance(x, (tuple, list)):
         return {"x": checks.real_tensor(function, "x", x)}
@@ -177,8 +171,8 @@ def without_weights(named: dict[str, Tensor]) -> list[Tensor]:
 
 
 def has_remainders(named: dict[str, Tensor], acc_dtype: torch.dtype | None) -> bool:
-    """Whether series that will be subtracted need them. The arguments have not been checked yet."""
-    rounded = [each for each in without_weights(named) if isinstance(each, Tensor) and integers.may_be_rounded(each)]
+    """Whether series that will be subtracted need them."""
+    rounded = [each for each in without_weights(named) if integers.may_be_rounded(each)]
     return bool(rounded) and acc_dtype != torch.float32 and widest(rounded[0].device) == torch.float64
 
 
@@ -186,7 +180,7 @@ def use_of(name: str) -> Use:
     """What the statistic of this name does with its values, as far as that matters for 64-bit integers."""
     if name in integers.COMPARISONS:
         return "compared"
-    return "subtracted" if name in integers.DIFFERENCES or name in MODELS else None
+    return "subtracted" if name in integers.DIFFERENCES else None
 
 
 def default_result_dtype(named: dict[str, Tensor]) -> torch.dtype:
@@ -234,17 +228,17 @@ def prepare(
     queries: dict[str, Tensor] | None = None,
     use: Use = None,
 ) -> Series:
-    """The `named` series, checked and broadcast, with their labels. `dtype` is the result's, if the caller names it.
+    """The `named` series, broadcast, with their labels. `dtype` is the result's, if the caller names it.
 
     `parameters` only take part in broadcasting. So do `queries`, which stand for the batch shapes of `at` and
     `at_groups`. If the values will only be "compared", 64-bit integers become floats in exactly the same order. If
     they will be "subtracted", they come with remainders.
     """
-    tensors = [checks.real_tensor(function, name, value) for name, value in named.items()]
+    tensors = list(named.values())
     if dtype is None:
         dtype = default_result_dtype(named)
         working = _working_dtype(tensors, dtype)
-    elif integers.result_dtype(function, dtype, tensors[0]).is_floating_point:
+    elif dtype.is_floating_point:
         working = _working_dtype(tensors, torch.promote_types(float_dtype(*tensors), dtype))
     elif "sample_weights" in named:
         remedy = "For an exact weighted sum, multiply x by integer weights first"

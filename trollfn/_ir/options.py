@@ -1,10 +1,8 @@
-"""The records that carry a call's checked options from the public function to the engines.
-
-An op's schema spells out the fields that it needs under the same names, and the rest keep their defaults.
-"""
+"""The records that carry a call's checked options into an op. `_ops.schemas` spells each out as an op's arguments."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,18 +12,20 @@ from trollfn._ir.records import compilable
 
 @compilable
 class Windows(NamedTuple):
-    """What each output of a rolling or expanding call covers, and what it needs to have an answer.
+    """Which positions each output of a rolling or expanding call covers, and when it has an answer.
 
-    Output t covers [t - before, t + after], within its own run of equal `segments`. If `low` and `high` are given it
+    Output t covers [t - before, t + after], within its own run of equal `segments`. If `low` and `high` are given, it
     covers [low[t], high[t]) instead. All three are as long as the series, and their batch dimensions broadcast.
 
-    With `own` the outputs are *queries*, as many as `own`, `low`, `high` and any `least` have steps. Query q covers
-    [low[q], high[q]), which may be any stretch of the series, in any order, of at most before + after + 1 positions.
-    Its own position is own[q], and least[q] takes the place of `min_periods`. If there is a `stride`, they are
-    just every so many outputs of the same call without queries, from the first on.
+    With `own`, the outputs are queries, one for each entry of `own`, `low`, `high` and any `least`. Query q covers
+    [low[q], high[q]), which may lie anywhere and holds at most before + after + 1 positions. Its current position is
+    own[q], and least[q] takes the place of `min_periods`. A `stride` says that the queries are simply every so many
+    outputs of the same call without queries, from the first on.
 
-    An absent output that is an integer gets `fill_value + eps`, since one float cannot hold every int64.
-    Nobody reads the outputs before position `skip`. That is a hint for the engines, and no op's schema has it.
+    fill_value, eps: an absent output that is an integer gets their sum, since one float cannot hold every int64.
+    skip: nobody reads the outputs before this position. It is only a hint, so the dispatcher drops it.
+    has_weights: the first input is the sample weights.
+    parameters, sizes: any further floats and integers that the statistic takes, such as the quantiles.
     """
 
     before: int
@@ -43,11 +43,18 @@ class Windows(NamedTuple):
     own: Tensor | None = None
     least: Tensor | None = None
     stride: int = 0
+    has_weights: bool = False
+    parameters: Sequence[float] = ()
+    sizes: Sequence[int] = ()
 
 
 @compilable
 class Decay(NamedTuple):
-    """How an exponentially weighted call weighs the past. `rate` is alpha, unless the call has a tensor of those."""
+    """How an exponentially weighted call weighs the past.
+
+    has_alpha: the last input is alpha, which broadcasts against the series. Otherwise alpha is the number `rate`.
+    sizes: any further integers that the statistic takes.
+    """
 
     min_periods: int
     adjust: bool
@@ -58,3 +65,21 @@ class Decay(NamedTuple):
     eps: float = 0.0
     acc_dtype: torch.dtype = torch.float64
     rate: float = 0.0
+    has_alpha: bool = False
+    sizes: Sequence[int] = ()
+
+
+@compilable
+class Lag(NamedTuple):
+    """How far a series is shifted, and the `dtype` of the result. `fill_value` and `eps` are as in `Windows`."""
+
+    periods: int
+    dtype: torch.dtype
+    fill_value: float = math.nan
+    eps: float = 0.0
+    segments: Tensor | None = None
+
+
+def as_two_floats(integer: int) -> dict[str, Any]:
+    """The fields of a record that stand for an integer fill value."""
+    return {"fill_value": float(integer - integer % 2**11), "eps": float(integer % 2**11)}

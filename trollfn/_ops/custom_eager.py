@@ -1,16 +1,15 @@
 """What stands in for the ops where a user's statistic has no program: plain tensor operations, which autograd sees."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from trollfn._backends.eager import reduce_differentiably
 from trollfn._eager.basics import taken
 from trollfn._ir.custom.tracing import Functions
 from trollfn._ir.options import Windows
-from trollfn._ops import reducing
-from trollfn._ops.continued import RunningReduction
+from trollfn._ops.carrying import RunningReduction
 from trollfn._stats.custom_eager import EagerStatistic
 from trollfn._stats.lowering import ReduceConfig, monoid_of, numbers_of, of_values
 from trollfn._stats.stream_format import UNTRACED, Saving
@@ -26,9 +25,8 @@ class Reducer:
         self.running = RunningReduction(reduction, Saving(UNTRACED, definition, reduction, propagate))
         self.outputs = untraced.outputs
 
-    def whole(self, series: Sequence[Tensor], windows: Windows, dtype: torch.dtype) -> Any:
+    def whole(self, series: Sequence[Tensor], windows: Windows) -> Sequence[Tensor]:
         if series[0].numel() == 0:
             like = series[0] if windows.own is None else taken(series[0], windows.own)
-            return self.outputs.filled([like.to(dtype, copy=True) for _ in self.outputs.is_tensor])
-        outputs = reducing.composite([self.running.reduction], series, windows, numbers_of(windows))
-        return self.outputs.filled([each.to(dtype) for each in outputs])
+            return [like.clone() for is_tensor in self.outputs.is_tensor if is_tensor]
+        return reduce_differentiably([self.running.reduction], series, windows, numbers_of(windows))

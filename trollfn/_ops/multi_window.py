@@ -1,59 +1,51 @@
-"""The op behind a built-in statistic at several windows. They lie along a last dimension, outermost in memory.
+"""How the op `reduce` works out statistics at several windows. The names are `[MULTI_WINDOW, *statistics]`.
 
-Each is a launch of its own. One kernel for all would read the input once, but arithmetic makes it the slower.
+`sizes` holds `before`, `after` and `min_periods` for each window in turn. The windows lie along a last dimension of
+each output, but outermost in memory. Each window is a launch of its own: one kernel for all would read the input once,
+but its arithmetic makes it the slower.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import functools
 
 import torch
-from torch import Tensor
 
 from trollfn._ir.options import Windows
-from trollfn._ops import statistics
-from trollfn._ops.registration import Call, Op, define
+from trollfn._ops import monoids
+from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, write_sum
 
-SWEPT = ("before", "after", "min_periods")  # the fields of `Windows` that have a list
-
-
-def _each(*arguments: Any) -> list[Windows]:
-    *lists, common = arguments
-    return [common._replace(**dict(zip(SWEPT, values, strict=True))) for values in zip(*lists, strict=True)]
+MULTI_WINDOW = "windows"  # Exported programs store this.
 
 
-def _allocate(x: Tensor, y: Tensor | None, names: Sequence[str], *rest: Any) -> list[Tensor]:
+def _each(windows: Windows) -> list[Windows]:
+    triples = zip(windows.sizes[::3], windows.sizes[1::3], windows.sizes[2::3], strict=True)
+    return [
+        windows._replace(before=before, after=after, min_periods=least, sizes=()) for before, after, least in triples
+    ]
+
+
+def _allocate(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
+    x, dtypes = inputs[0], monoids.output_dtypes(inputs, names[1:], windows)
     order = (x.ndim, *sorted(range(x.ndim), key=lambda axis: -(x.stride()[axis] or x.numel())))
-    shape, dtypes = (*x.shape, len(rest[0])), [statistics.dtype_of(name, x) for name in names]
+    shape = (*x.shape, len(windows.sizes) // 3)
     return [torch.empty_permuted(shape, order, dtype=dtype, device=x.device) for dtype in dtypes]
 
 
-def _write(outputs: list[Tensor], x: Tensor, y: Tensor | None, names: Sequence[str], *rest: Any) -> None:
-    for index, windows in enumerate(_each(*rest)):
-        statistics.write([each[..., index] for each in outputs], x, y, names, windows)
+def _write(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    for index, each in enumerate(_each(windows)):
+        monoids.write([output[..., index] for output in outputs], inputs, names[1:], each)
 
 
-def _composite(x: Tensor, y: Tensor | None, names: Sequence[str], *rest: Any) -> list[Tensor]:
-    results = [statistics.composite(x, y, names, windows) for windows in _each(*rest)]
+def _composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
+    results = [monoids.composite(inputs, names[1:], each) for each in _each(windows)]
     return [torch.stack(each, -1) for each in zip(*results, strict=True)]
 
 
-def _backward(grads: Sequence[Tensor | None], call: Call) -> list[Any]:
-    x, y, names, *rest = call.arguments
-    totals: list[Any] = []
-    for index, windows in enumerate(_each(*rest)):
-        own = [None if each is None else each[..., index] for each in grads]
-        parts = statistics.backward(own, call._replace(arguments=(x, y, names, windows)))
-        totals = [a + b for a, b in zip(totals, parts, strict=True)] if totals else parts
-    return totals
+def _write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
+    def write_one(index: int, each: Windows, targets: Optionals) -> None:
+        own = [None if grad is None else grad[..., index] for grad in grads]
+        monoids.write_gradient(targets, own, inputs, names[1:], each)
+
+    write_sum(gradients, [functools.partial(write_one, *pair) for pair in enumerate(_each(windows))])
 
 
-sweep_op: Op = define(
-    "window_sweep(Tensor x, Tensor? y, Tensor? segments, str[] names, SymInt[] befores, SymInt[] afters,"
-    f" SymInt[] leasts, {statistics.OPTIONS}) -> Tensor[]",
-    record=Windows,
-    allocate=_allocate,
-    write=_write,
-    composite=_composite,
-    backward=_backward,
-    shortcut=True,
-)
+IMPLEMENTATION = Implementation(_allocate, _write, _composite, _write_gradient)

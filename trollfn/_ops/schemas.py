@@ -1,57 +1,96 @@
 """An op's arguments in their two forms.
 
-The dispatcher has them *flat*, as the schema lists them. trollfn's own functions have them *packed*: those that are
-fields of the op's record are gathered in one, which comes last.
+trollfn's own code passes them *packed*, as `(inputs, names, options)`: a list of tensors, the names of the statistics,
+and a record from `_ir.options`. The dispatcher takes them *flat*, with each field of the record spelled out.
 """
 
-from collections.abc import Sequence
+import math
+import typing
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+
+_TYPES = {Tensor | None: "Tensor?", int: "SymInt", bool: "bool", torch.dtype: "ScalarType", Sequence[int]: "SymInt[]"}
+_HINTS = ("skip",)  # Fields that no schema has.
 
 
 class Schema:
-    """Its tensors come first. Only the very first argument may be a list of them."""
+    """For an op whose arguments are the same in both forms."""
 
-    def __init__(self, text: str, record: Any = None) -> None:
-        parameters, returns = text.split("->")
-        declared = [each.split() for each in parameters.strip().partition("(")[2][:-1].split(",")]
-        names, fields = [name for _, name in declared], record._fields if record else ()
-        self.text, self.arity, self.is_single = text, len(names), returns.strip() == "Tensor"
-        self.starts_with_list = declared[0][0] == "Tensor[]"
-        self.others = sum(not kind.startswith("Tensor") for kind, _ in declared)  # how many are no tensors
-        self._record = record
-        self._own = [at for at, name in enumerate(names) if name not in fields]
-        self._fields = {name: at for at, name in enumerate(names) if name in fields}
-        own = [name for name in names if name not in fields]
-        self._sources = [[*own, *fields].index(name) for name in names]
-        self._tensor_sources = self._sources[: -self.others]
+    def __init__(self, text: str) -> None:
+        self.text, self.is_single = text, text.endswith("-> Tensor")
 
     def packed(self, flat: Sequence[Any]) -> Sequence[Any]:
-        if self._record is None:
-            return flat
-        return [*[flat[at] for at in self._own], self._record(**{name: flat[at] for name, at in self._fields.items()})]
+        return flat
 
     def flat(self, packed: Sequence[Any]) -> Sequence[Any]:
-        if self._record is None:
-            return packed
-        values = [*packed[:-1], *packed[-1]]
-        return [values[at] for at in self._sources]
+        return packed
 
-    def spread(self, flat: Sequence[Any]) -> Sequence[Any]:
-        """With each tensor of a list as an argument of its own, which is how autograd wants them."""
-        return [*flat[0], *flat[1:]] if self.starts_with_list else flat
 
-    def gathered(self, spread: Sequence[Any]) -> Sequence[Any]:
-        count = len(spread) - self.arity + 1
-        return [list(spread[:count]), *spread[count:]] if self.starts_with_list else spread
+class RecordSchema(Schema):
+    """For `name(inputs, names, options, *more) -> Tensor[]`. `more` is the text of any further arguments.
 
-    def tensors(self, flat: Sequence[Any]) -> list[Tensor]:
-        return [each for each in self.spread(flat)[: -self.others] if each is not None]
+    All the record's floats travel in the one list `numbers`. AOTInductor cannot store a NaN or an infinity, so the list
+    holds the sign of such a number, or 0 for NaN, and `is_finite` says which those are.
+    """
 
-    def tensors_in_packed(self, packed: Sequence[Any]) -> list[Tensor]:
-        """For an op that has a record."""
-        if self.starts_with_list:
-            return self.tensors(self.flat(packed))
-        values = (*packed[:-1], *packed[-1])
-        return [values[at] for at in self._tensor_sources if values[at] is not None]
+    def __init__(self, name: str, record: Any, more: str = "") -> None:
+        kinds = {field: kind for field, kind in typing.get_type_hints(record).items() if field not in _HINTS}
+        spelled = [field for field in kinds if kinds[field] in _TYPES]
+        floats = [field for field in kinds if kinds[field] is float]
+        self._record, self._spelled, self._floats = record, spelled, floats
+        self._has_parameters = "parameters" in kinds
+        fields = "".join(f"{_TYPES[kinds[field]]} {field}, " for field in spelled)
+        super().__init__(
+            f"{name}(Tensor[] inputs, str[] names, {fields}float[] numbers, bool[] is_finite{more}) -> Tensor[]"
+        )
+
+    def flat(self, packed: Sequence[Any]) -> Sequence[Any]:
+        inputs, names, options, *more = packed
+        floats = [getattr(options, field) for field in self._floats]
+        floats += options.parameters if self._has_parameters else ()
+        is_finite = [bool(-math.inf < each < math.inf) for each in floats]
+        numbers = [each if flag else _sign(each) for each, flag in zip(floats, is_finite, strict=True)]
+        return inputs, names, *[getattr(options, field) for field in self._spelled], numbers, is_finite, *more
+
+    def packed(self, flat: Sequence[Any]) -> Sequence[Any]:
+        inputs, names, *rest = flat
+        numbers, is_finite, *more = rest[len(self._spelled) :]
+        floats = [
+            each if flag else each * math.inf if each else math.nan
+            for each, flag in zip(numbers, is_finite, strict=True)
+        ]
+        fields = dict(zip(self._spelled, rest, strict=False)) | dict(zip(self._floats, floats, strict=False))
+        if self._has_parameters:
+            fields["parameters"] = floats[len(self._floats) :]
+        return inputs, names, self._record(**fields), *more
+
+
+def _sign(number: float) -> float:
+    return 1.0 if number > 0 else -1.0 if number < 0 else 0.0
+
+
+def tensors_in(arguments: Sequence[Any]) -> list[Tensor]:
+    """The tensors among the arguments, and in any list or record among them."""
+    found = []
+    for each in arguments:
+        if isinstance(each, (list, tuple)):
+            found += [item for item in each if isinstance(item, Tensor)]
+        elif isinstance(each, Tensor):
+            found.append(each)
+    return found
+
+
+def with_tensors(arguments: Sequence[Any], tensors: Iterable[Tensor]) -> list[Any]:
+    """The arguments, with other tensors in the places of `tensors_in(arguments)`."""
+    remaining = iter(tensors)
+
+    def replaced(each: Any) -> Any:
+        if isinstance(each, (list, tuple)):
+            items = [next(remaining) if isinstance(item, Tensor) else item for item in each]
+            return type(each)(*items) if hasattr(each, "_fields") else items
+        return next(remaining) if isinstance(each, Tensor) else each
+
+    return [replaced(each) for each in arguments]

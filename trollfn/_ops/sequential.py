@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._ir.options import Decay, Windows
-from trollfn._ops.backend import backend_of, engines
-from trollfn._ops.continued import RunningReduction
-from trollfn._ops.dispatch_guards import may_skip_dispatch
-from trollfn._ops.ewm import wide_setting
+from trollfn._ops.carrying import RunningReduction
+from trollfn._ops.links import split
+from trollfn._runtime.guards import may_be_differentiated
 from trollfn._stats import lowering as reduce_lowering
 from trollfn._stats import sequential
 from trollfn._stats.ewm import lowering
@@ -22,7 +22,7 @@ LONGEST = 256  # steps. A longer piece is worth a scan, which also rounds less.
 def suits(inputs: Tensors, others: Tensors) -> bool:
     if torch.compiler.is_compiling() or inputs[0].shape[-1] > LONGEST or not inputs[0].numel():
         return False
-    return may_skip_dispatch([*inputs, *others]) and backend_of(inputs[0]) != "tensor"
+    return not may_be_differentiated([*inputs, *others]) and backend_of(inputs[0]) != "tensor"
 
 
 def _cuts(segments: Tensor | None, x: Tensor) -> list[Tensor]:
@@ -47,24 +47,26 @@ def expanding(
     # All series count the same steps, and each writes that count.
     starts, written = ([each[0].expand(shape), *each[1:]] for each in (carried, ends))
     numbers = [*reduce_lowering.numbers_of(windows), *running.numbers]
-    engines(backend_of(x), "kernels.sequential").walk(
+    kernels_for(x, "kernels.sequential").walk(
         step, results, written, [*inputs, *_cuts(windows.segments, x)], starts, numbers
     )
     return results + ends
 
 
-def exponential(name: str, series: Tensors, alpha: Tensor | None, links: Tensor, decay: Decay) -> list[Tensor]:
-    """The results, and then the links."""
-    x, numbers = series[0], lowering.numbers_of(decay)
+def exponential(given: Tensors, name: str, decay: Decay, links: Tensor) -> list[Tensor]:
+    """The results, and then the links. `given` are the inputs of the op `recurrence`."""
+    (series, alpha), x, numbers = split(given, decay), given[0], lowering.numbers_of(decay)
     inputs = series if alpha is None else [alpha.expand(x.shape), *series]
-    setting = wide_setting(series, alpha, name, decay)._replace(uneven=alpha is not None and not decay.adjust)
+    setting = lowering.in_the_widest_float(series, alpha, name, decay)._replace(
+        uneven=alpha is not None and not decay.adjust
+    )
     has_cuts = decay.segments is not None
     step = sequential.of_chain(
         lowering.of_values(setting), links_of(name, len(series)), len(inputs), len(numbers), has_cuts
     )
     results = [torch.empty_like(x) for _ in step.results[links.shape[-1] :]]
     ends = torch.empty_like(links, memory_format=torch.contiguous_format)
-    engines(backend_of(x), "kernels.sequential").walk(
+    kernels_for(x, "kernels.sequential").walk(
         step, results, [ends], [*inputs, *_cuts(decay.segments, x)], [links], numbers
     )
     return [*results, ends]

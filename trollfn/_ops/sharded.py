@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from torch.utils import _pytree as pytree
 
 from trollfn._ops import registration
+from trollfn._ops.pairs import PAIRS
 
 
 def _splits(tensors: Sequence[Tensor], mesh_dims: int, axes: int) -> list[Shard | None]:
@@ -44,7 +45,8 @@ def _placements(tensor: Tensor, first: Tensor, splits: Sequence[Shard | None], b
 def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> Any:
     tensors = [each for each in pytree.tree_leaves(arguments) if isinstance(each, Tensor)]
     mesh = next(each.device_mesh for each in tensors if isinstance(each, DTensor))
-    splits = _splits(tensors, mesh.ndim, registration.FUSED_OPS[op])
+    is_matrix = isinstance(arguments[1], list) and arguments[1][0] == PAIRS  # Its series are mixed along two axes.
+    splits = _splits(tensors, mesh.ndim, 2 if is_matrix else 1)
 
     def local(tensor: Tensor) -> Tensor:
         tensor = tensor.detach()  # Otherwise torch 2.11 detaches in place, which its DTensor cannot.

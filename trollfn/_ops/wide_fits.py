@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._eager.basics import in_chunks, is_capturing
+from trollfn._backends.eager import recording_gradients
+from trollfn._eager.basics import given, in_chunks, is_capturing
 from trollfn._ir.options import Windows
-from trollfn._ops.lists import Optionals, Tensors
-from trollfn._ops.registration import given, recording_gradients
+from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, or_scratch, or_zeros
 from trollfn._stats.regression.wide_fits import fitted, for_pairs, paired
 
 _PAIR_STEPS = 2**21  # in a stretch, unless a window is longer
@@ -21,8 +21,10 @@ _CARRYING = 8  # A stretch that carries on is tensor operations, which hold so m
 
 
 class Wide(NamedTuple):
-    """The inputs start with so many that are `shared`. `options` are a `Windows` or a `Decay`.
+    """One call of a wide fit.
 
+    shared: how many of the first inputs all pairs share, or if it is negative, of the last.
+    options: a `Windows` or a `Decay`.
     whole(pairs, options): the outputs of `PAIRWISE`.
     continued(pairs, carried, options): the same and what it carries, for pairs that start with a gap.
     reach: how far a window reaches back and ahead. None if that is the whole past.
@@ -75,7 +77,7 @@ def _pairs(wide: Wide, inputs: Tensors, labels: dict[str, Tensor]) -> tuple[Tens
     """And their options."""
     options = for_pairs(wide.options._replace(**labels), inputs[0].device)
     propagate = getattr(options, "propagate", False)
-    return paired(wide.name, inputs[wide.shared :], inputs[: wide.shared], propagate), options
+    return paired(wide.name, inputs, wide.shared, propagate), options
 
 
 def _fitted(wide: Wide, pairwise: Tensors, differentiable: bool) -> Tensors:
@@ -83,9 +85,9 @@ def _fitted(wide: Wide, pairwise: Tensors, differentiable: bool) -> Tensors:
     return fitted(pairwise, wide.name, options.eps, options.fill_value, options.acc_dtype, differentiable)
 
 
-def composite(wide: Wide, inputs: Tensors) -> Tensors:
+def _composite(wide: Wide, inputs: Tensors) -> Tensors:
     pairwise = wide.whole(*_pairs(wide, inputs, _labels(wide.options)))
-    return [each.to(inputs[-1].dtype) for each in _fitted(wide, pairwise, True)]
+    return [each.to(inputs[0].dtype) for each in _fitted(wide, pairwise, True)]
 
 
 def _results(
@@ -119,7 +121,7 @@ def _chunks(wide: Wide, inputs: Tensors, others: Tensors) -> Iterator[tuple[Wide
         yield wide._replace(options=options), chunk[: len(inputs)], chunk[len(inputs) : edge]
 
 
-def write(outputs: Tensors, wide: Wide, inputs: Tensors) -> None:
+def _write(outputs: Tensors, wide: Wide, inputs: Tensors) -> None:
     for part, series, targets in _chunks(wide, inputs, outputs):
         carried: Tensors = ()
         for stretch in _stretches(part, series):
@@ -153,9 +155,21 @@ def _add_gradients(totals: Tensors, wide: Wide, inputs: Tensors, grads: Tensors)
         by_carried = [next(found) if each.requires_grad else None for each in start]
 
 
-def write_gradients(gradients: Tensors, wide: Wide, grads: Tensors, inputs: Tensors) -> None:
+def _write_gradients(gradients: Tensors, wide: Wide, grads: Tensors, inputs: Tensors) -> None:
     for part, series, others in _chunks(wide, inputs, [*gradients, *grads]):
         totals = [torch.zeros_like(each, dtype=wide.options.acc_dtype) for each in series]
         _add_gradients(totals, part, series, others[len(inputs) :])
         for gradient, total in zip(others, totals, strict=False):
             gradient.copy_(total)
+
+
+def implementation(allocate: Callable[..., Tensors], wide: Callable[[Tensors, Names, Any], Wide]) -> Implementation:
+    def write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, options: Any) -> None:
+        _write_gradients(or_scratch(gradients, inputs), wide(inputs, names, options), or_zeros(grads), inputs)
+
+    return Implementation(
+        allocate,
+        lambda outputs, inputs, *rest: _write(outputs, wide(inputs, *rest), inputs),
+        lambda inputs, *rest: _composite(wide(inputs, *rest), inputs),
+        write_gradient,
+    )

@@ -48,4 +48,5 @@ def definition_of(formulas: StoredStatistic) -> Definition:
         return _replayed(formulas.finish, state.fields[0], state=state.fields, captured=state.captured)
 
     monoid = Monoid(lift, merge, None if riding else formulas.empty, formulas.commutes, exact=True)
-    return Definition(monoid, finish, series=count, usable=all_finite if formulas.skips_missing else None)
+    usable = all_finite if formulas.skips_missing else None
+    return Definition(monoid, finish, series=count, usable=usable, outputs=len(formulas.finish.results))

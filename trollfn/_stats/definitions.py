@@ -80,7 +80,7 @@ class Definition(NamedTuple):
     takes_nothing: `finish` is right for a window of no values. Otherwise that is NaN.
     counts: the state's first field, and its view's, is `count`. Otherwise one is kept beside it.
     is_ieee: NaN spreads to the result by itself, and `empty` is an identity for ±inf too.
-    outputs: how many cotangents a `Polynomial` takes.
+    outputs: how many `finish` gives.
     float32_range: outside it, a window is computed in float64. None if float32 is always safe.
     quicker: another definition with the same values, for when no derivative is wanted.
     """

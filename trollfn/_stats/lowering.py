@@ -4,6 +4,7 @@ The rules that all statistics share are here: which positions count, and which o
 """
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -162,7 +163,8 @@ def grouped(definitions: Sequence[Definition], setting: ReduceConfig) -> tuple[t
     for index, each in enumerate(definitions):
         groups.setdefault(each._replace(finish=None, gradient=None, quicker=None), []).append(index)  # type: ignore[arg-type]
     reductions = tuple(of_values([definitions[index] for index in group], setting) for group in groups.values())
-    return reductions, [index for group in groups.values() for index in group]
+    starts = list(itertools.accumulate([each.outputs for each in definitions], initial=0))
+    return reductions, [at for group in groups.values() for index in group for at in range(*starts[index : index + 2])]
 
 
 def _passes(window: _Window) -> Tensor:

@@ -5,7 +5,7 @@ import functools
 import torch
 
 from trollfn._stats import decay_linear, drawdown, extrema, means, sums
-from trollfn._stats.definitions import Definition
+from trollfn._stats.definitions import Definition, Gradient
 from trollfn._stats.moments import covariance, sample_weights, skew_kurt, variance
 from trollfn._stats.moments.large_integers import with_remainders, without_remainders
 from trollfn._stats.regression import least_squares
@@ -53,8 +53,8 @@ WEIGHTED = {
 
 
 @functools.cache
-def joint_named(name: str, inputs: int, has_weights: bool, acc_dtype: torch.dtype) -> Definition:
-    """A statistic under sample weights, a fit, or a statistic of large integers."""
+def definitions_of(name: str, inputs: int, has_weights: bool, acc_dtype: torch.dtype) -> tuple[Definition, ...]:
+    """What a statistic of so many inputs is made of. There is one definition, or else one for each output."""
     plain, series = without_remainders(name, inputs - has_weights)
     if plain in least_squares.MODELS or plain == least_squares.PAIRWISE:
         definitions = [least_squares.over_windows(plain, series + has_weights, has_weights, acc_dtype)]
@@ -62,4 +62,8 @@ def joint_named(name: str, inputs: int, has_weights: bool, acc_dtype: torch.dtyp
         definitions = [WEIGHTED[plain]]
     else:
         definitions = [STATISTICS[each] for each in (REGRESSION if plain == "linregress" else [plain])]
-    return definitions[0] if plain == name else with_remainders(definitions, series, has_weights)
+    return tuple(definitions) if plain == name else (with_remainders(definitions, series, has_weights),)
+
+
+# These are counts or positions. They are at least float32, and their gradient is 0.
+COUNTS = frozenset(["nunique", "rank", *(name for name, each in STATISTICS.items() if each.gradient is Gradient.ZERO)])

@@ -8,10 +8,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
+from trollfn._eager.basics import widest
 from trollfn._ir.intrinsics import is_finite
-from trollfn._ir.monoids import Values
+from trollfn._ir.monoids import Values, index_dtype
+from trollfn._ir.options import Windows
 from trollfn._ir.selections import WholeWindows
 from trollfn._ir.tracer import trace
 from trollfn._ir.vectors import (
@@ -173,3 +176,16 @@ def for_kernels(name: str, setting: SelectConfig, slots: int, pulls: bool, has_l
     values, window = [real] * slots * STATISTICS[name].series, [setting.index] * (1 + has_least)
     program = trace(value, real, values=values, window=window, grads=[real] * pulls, numbers=numbers)
     return WholeWindows(real, setting.index, slots, program)
+
+
+def config_for(x: Tensor, windows: Windows) -> SelectConfig:
+    return SelectConfig(windows.propagate, windows.acc_dtype, index_dtype(x.shape[-1]), widest(x.device))
+
+
+def numbers_of(windows: Windows) -> Numbers:
+    """The one parameter is the trimmed mean's proportion."""
+    return Numbers(windows.min_periods, windows.fill_value, windows.parameters[0] if windows.parameters else 0.0)
+
+
+def scalars_for(x: Tensor, windows: Windows) -> list[Tensor]:
+    return [torch.full((), each, dtype=widest(x.device), device=x.device) for each in numbers_of(windows)]

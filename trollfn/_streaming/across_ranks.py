@@ -16,8 +16,8 @@ from trollfn._eager.recurrence import Recurrences
 from trollfn._eager.segments import cuts_of
 from trollfn._ir.options import Decay, Windows
 from trollfn._ir.program import Step
-from trollfn._ops.continued import RunningReduction, formulas_of, so_far
-from trollfn._ops.ewm import affine, wide_setting
+from trollfn._ops.affine import affine
+from trollfn._ops.carrying import RunningReduction, formulas_of, so_far
 from trollfn._stats.ewm import lowering
 
 
@@ -99,5 +99,5 @@ class _Recurrences(Recurrences):
 
 def exponential(ranks: Ranks, name: str, inputs: Sequence[Tensor], decay: Decay) -> Sequence[Tensor]:
     """The inputs are alpha and the series. There is an exchange for each link, since it may depend on the last."""
-    chain = lowering.of_values(wide_setting(inputs[1:], inputs[0], name, decay))
+    chain = lowering.of_values(lowering.in_the_widest_float(inputs[1:], inputs[0], name, decay))
     return [each.expand_as(inputs[1]) for each in _Recurrences(ranks, inputs[1], decay).outputs(chain, inputs)]

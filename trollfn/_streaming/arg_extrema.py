@@ -9,6 +9,7 @@ from torch import Tensor
 
 from trollfn._eager.basics import widest
 from trollfn._frontend import integers
+from trollfn._frontend.call import Call
 from trollfn._frontend.series import Series
 from trollfn._streaming.history import History
 
@@ -19,11 +20,12 @@ _UNSIGNED = "unsigned"  # A state has this entry if its integers stand for uint6
 def _with_floats(stored: dict[str, Tensor], dtype: torch.dtype, name: str) -> dict[str, Tensor]:
     value = integers.from_int64(stored[_VALUE], dtype).to(widest(stored[_VALUE].device))
     others = {entry: each for entry, each in stored.items() if entry != _UNSIGNED}
-    return {**others, _VALUE: value, _KEY: -value if name.startswith("argmin") else value}
+    return {**others, _VALUE: value, _KEY: -value if name == "argmin" else value}
 
 
-def exact_values(name: str, x: Tensor, series: Series, history: History) -> Tensor | None:
-    """The piece `x` as int64 with time last, or None if it is to be compared as floats."""
+def exact_values(call: Call, series: Series, history: History) -> Tensor | None:
+    """The chunk as int64 with time last, or None if it is to be compared as floats."""
+    x, name = call.series["x"], call.function.statistic
     if history.stored is not None:
         held = history.stored.get(_VALUE)
         if not isinstance(held, Tensor) or held.is_floating_point():

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from trollfn._eager.segments import numbers_of
 from trollfn._frontend import decays
-from trollfn._frontend.entry import Entry
+from trollfn._frontend.call import Function, bind
 from trollfn._frontend.series import Series
 from trollfn._ir.options import Decay, Windows
 from trollfn._stats.arithmetic import all_finite
@@ -21,8 +21,11 @@ class Exchange(History):
         super().__init__(None)
         self.ranks, self.capacity = ranks, capacity
 
-    def take(self, entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        return calls.checked(entry, calls.by_name(entry, arguments, keywords), self.capacity).advance(self)
+    def run(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        calls.require_streaming(function)
+        call = bind(function, arguments, keywords)
+        calls.require_possible(call, self.capacity)
+        return calls.advance(call, self.capacity, self)
 
     def reach(self, series: Series, argument: str, steps: int) -> int:
         return min(steps, sum(self.ranks.lengths) + 2)
@@ -53,5 +56,8 @@ class Exchange(History):
         return [each[..., 1:].to(statistic.dtype) for each in outputs]
 
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
-        inputs = [alpha_after_a_gap(series, alpha, decay), *[after_a_gap(each) for each in series.tensors]]
-        return [each[..., 1:].to(series.x.dtype) for each in across_ranks.exponential(self.ranks, name, inputs, decay)]
+        inputs = [alpha_after_a_gap(series, alpha, decay), *[after_a_gap(each) for each in series.inputs]]
+        return [
+            each[..., 1:].to(series.x.dtype)
+            for each in across_ranks.exponential(self.ranks, series.exact(name), inputs, decay)
+        ]

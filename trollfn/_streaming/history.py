@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import nan
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,28 +10,26 @@ from torch import Tensor
 from trollfn._eager.basics import widest
 from trollfn._eager.segments import numbers_of
 from trollfn._frontend import checks, decays
-from trollfn._frontend.repeats import Replay
 from trollfn._frontend.series import Series
 from trollfn._ir.options import Decay, Windows
 from trollfn._ops import sequential
-from trollfn._ops.continued import RunningReduction, continue_links_op
+from trollfn._ops.carrying import RunningReduction
+from trollfn._ops.continued import continue_recurrence_op
 from trollfn._stats.arithmetic import all_finite
 from trollfn._stats.stream_format import links_of
 
-Options = dict[str, Any]
 Tensors = Sequence[Tensor]
 
 
 class Expanding(NamedTuple):
     """An expanding statistic, whose results have `dtype`.
 
-    summing(): its formulas, which torch.compile could not prepare.
-    op(inputs, carried, windows): its results and then what it carries, for inputs that start with a gap.
+    running(): its formulas, which torch.compile could not prepare.
+    op(inputs, carried): its results and then its state, for inputs that start with a gap.
     """
 
     running: Callable[[], RunningReduction]
-    op: Callable[[Tensors, Tensors, Windows], Tensors]
-    results: int
+    op: Callable[[Tensors, Tensors], Tensors]
     dtype: torch.dtype
 
 
@@ -56,7 +54,6 @@ class History:
     def __init__(self, stored: dict[str, Tensor] | None) -> None:
         self.stored = stored
         self.kept: dict[str, Tensor] = {}
-        self.offers: list[Replay] = []  # from the series and what is stored, to the result and what is kept
 
     def _recall(self, name: str, like: Tensor, steps: int, fill: float, dtype: torch.dtype | None = None) -> Tensor:
         """So many `steps` for each series of `like`. A stream starts with `fill` in them."""
@@ -121,13 +118,13 @@ class History:
         outputs: Tensors | None = None
         if carried and sequential.suits(inputs, carried):
             outputs = sequential.expanding(statistic.running(), inputs, carried, windows, statistic.dtype)
+        is_padded = outputs is None
         if outputs is None:
-            outputs = statistic.op([after_a_gap(each) for each in inputs], carried, windows)
-            results = [each[..., 1:].to(statistic.dtype) for each in outputs[: statistic.results]]
-            outputs = [*results, *outputs[statistic.results :]]
-        ends = outputs[statistic.results :]
-        self.kept.update(zip(names or _carried(len(ends)), ends, strict=True))
-        return outputs[: statistic.results]
+            outputs = statistic.op([after_a_gap(each) for each in inputs], carried)
+        # The state starts with the number of steps so far, which is the first output that has no dimension.
+        count = [each.ndim for each in outputs].index(0)
+        self.kept.update(zip(names or _carried(len(outputs) - count), outputs[count:], strict=True))
+        return [each[..., 1:].to(statistic.dtype) if is_padded else each for each in outputs[:count]]
 
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
         """Likewise."""
@@ -150,15 +147,13 @@ class History:
         return results
 
 
-Way = Callable[[dict[str, Tensor], Options, History], Any]  # From a piece's series by name, to its result.
-
-
 def _linked(name: str, series: Series, alpha: Tensor | None, decay: Decay, links: Tensor) -> Tensors:
     """The results, and then the links."""
-    if sequential.suits(series.inputs, [links] if alpha is None else [links, alpha]):
-        return sequential.exponential(name, series.inputs, alpha, links, decay)
-    inputs, alpha = [after_a_gap(each) for each in series.inputs], alpha_after_a_gap(series, alpha, decay)
-    *results, links = continue_links_op(inputs, alpha, links, name, decay)
+    alphas = [] if alpha is None else [alpha]
+    if sequential.suits(series.inputs, [links, *alphas]):
+        return sequential.exponential([*series.inputs, *alphas], name, decay, links)
+    inputs = [*[after_a_gap(each) for each in series.inputs], alpha_after_a_gap(series, alpha, decay)]
+    *results, links = continue_recurrence_op(inputs, [name], decay._replace(has_alpha=True), [links])
     return [*[each[..., 1:].to(series.x.dtype) for each in results], links]
 
 

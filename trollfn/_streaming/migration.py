@@ -10,23 +10,18 @@ from torch import Tensor
 from trollfn._frontend import checks
 from trollfn._frontend.series import default_result_dtype, without_weights
 
-State = dict[str, dict[str, Tensor]]
-
 
 def has_only_integers(series: dict[str, Tensor]) -> bool:
     return not any(each.is_floating_point() for each in without_weights(series))
 
 
-def widened(state: State, key: str, series: dict[str, Tensor]) -> State | None:
-    """`state`, with the entry that this call has under a narrower dtype moved to `key`. None if it has none."""
+def widened(entry: dict[str, Tensor], old_key: str, key: str, series: dict[str, Tensor]) -> dict[str, Tensor] | None:
+    """The entry for `key`, if `old_key` is the same call with a narrower dtype."""
     dtype = default_result_dtype(series)
-    call = key.removesuffix(f"{dtype}")
-    for narrower in checks.FLOATS:
-        old_key = f"{call}{narrower}"
-        if old_key in state and torch.promote_types(narrower, dtype) == dtype:
-            entry = {name: _at_least(each, dtype) for name, each in state[old_key].items()}
-            return {**{name: each for name, each in state.items() if name != old_key}, key: entry}
-    return None
+    narrower = [each for each in checks.FLOATS if torch.promote_types(each, dtype) == dtype]
+    if old_key not in [key.removesuffix(f"{dtype}") + f"{each}" for each in narrower]:
+        return None
+    return {name: _at_least(each, dtype) for name, each in entry.items()}
 
 
 def _at_least(stored: Tensor, dtype: torch.dtype) -> Tensor:

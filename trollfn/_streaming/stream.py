@@ -1,74 +1,81 @@
-"""A series that arrives in pieces."""
+"""`stream`: runs a function on one chunk of its series, and gives each of its calls their own part of the state."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from trollfn._api import custom
-from trollfn._frontend import checks
-from trollfn._frontend.entry import ENTRIES, Entry, taken_by
+from torch import Tensor
+
+from trollfn._frontend import checks, custom
+from trollfn._frontend.call import FUNCTIONS, ONE_OR_SEVERAL, Function, bind
+from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
+from trollfn._runtime.launch_cache import cached
 from trollfn._streaming import calls, migration
-from trollfn._streaming.migration import State as State
+from trollfn._streaming.history import History
 
 Result = TypeVar("Result")
+Entry = dict[str, Tensor]
+State = dict[str, Entry]
 
-_OF_ONE_CALL = "format 1: "
 
-
-def _of_call(number: int) -> str:
-    return f"format 2, call {number}: "
+def _advanced(
+    name: str, given: Any, capacity: int | None, prefix: str, found: str | None, entry: Entry | None, is_migrating: bool
+) -> tuple[Any, str, Entry]:
+    """The call's result, and its key and entry in the next state. `found` is the key that `entry` is stored under."""
+    call = bind(FUNCTIONS[name], *given)
+    key = f"{prefix}: {calls.description(call, capacity)}"
+    calls.require_possible(call, capacity)
+    if found is not None and found != key:
+        # Floats may change their dtype only after a call on integers has, since they may be that call's result.
+        may_migrate = entry is not None and (is_migrating or migration.has_only_integers(call.series))
+        entry = migration.widened(entry or {}, found, key, call.series) if may_migrate else None
+        if entry is None:
+            raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {found!r}")
+    history = History(entry)
+    return calls.advance(call, capacity, history), key, history.kept
 
 
 class _Tick:
-    """Gives each call of one piece its own part of the state."""
+    """Intercepts the calls of one chunk. A key of the state starts with a prefix that says which call it is for."""
 
     def __init__(self, stored: State | None, capacity: int | None) -> None:
-        self.stored, self.capacity = stored, capacity
-        self.kept: State = {}
-        self.is_migrating = False
+        self._stored, self._capacity = stored, capacity
+        self._unused = {f"{key}".partition(": ")[0]: key for key in stored or {}}
+        self._kept: State = {}
+        self._is_migrating = False
 
-    def _migrate(self, stored: State, key: str, call: calls.Call) -> State:
-        """Floats may change their dtype only after a call on integers has, since they may be that call's result."""
-        if not (self.is_migrating or migration.has_only_integers(call.series)):
-            return stored
-        widened = migration.widened(stored, key, call.series)
-        self.is_migrating = self.is_migrating or widened is not None
-        return stored if widened is None else widened
-
-    def advance(self, call: calls.Call, prefix: str) -> Any:
-        key = prefix + call.description
-        if self.stored is not None and key not in self.stored:
-            self.stored = self._migrate(self.stored, key, call)
-        if self.stored is not None and key not in self.stored:
-            found = [each for each in self.stored if each.startswith(prefix)] or list(self.stored)[-1:] or ["no call"]
-            raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {found[0]!r}")
-        result, self.kept[key] = call.after(None if self.stored is None else self.stored[key])
+    def run(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any], prefix: str = "") -> Any:
+        calls.require_streaming(function)
+        prefix, found, entry = prefix or f"format 2, call {len(self._kept)}", None, None
+        if self._stored is not None:
+            is_stored = prefix in self._unused
+            found = self._unused.pop(prefix) if is_stored else ["no call", *self._stored][-1]
+            entry = self._stored[found] if is_stored else None
+        options = self._capacity, prefix, found, entry, self._is_migrating
+        result, key, kept = cached(_advanced, function.name, (arguments, keywords), *options)
+        self._kept[key], self._is_migrating = kept, self._is_migrating or found not in (None, key)
         return result
 
-    def take(self, entry: Entry, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        call = calls.checked(entry, calls.by_name(entry, arguments, keywords), self.capacity)
-        return self.advance(call, _of_call(len(self.kept)))
-
     def state(self) -> State:
-        for key in self.stored or {}:
-            if key not in self.kept:
-                raise ValueError(f"stream: state must be from the same calls, got one more, {key!r}")
-        return self.kept
+        for key in self._unused.values():
+            raise ValueError(f"stream: state must be from the same calls, got one more, {key!r}")
+        return self._kept
 
 
-def with_chunks(entry: Entry, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
-    series = [name for name in entry.parameters if name in ("x", "y")]
+def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments of one of trollfn's own functions, with the chunks as its series."""
+    series = [name for name in function.series_names if name != "sample_weights"]
     if (
-        "statistic" in entry.parameters
+        function.statistic == "statistic"
         and "statistic" not in given
         and chunks
         and isinstance(chunks[0], custom.Statistic)
     ):
         given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
-    if len(chunks) > 1 and ("statistic" in entry.parameters or entry.name == "rolling_apply"):
+    if len(chunks) > 1 and function.x_is == ONE_OR_SEVERAL:
         chunks = (chunks,)
     if len(chunks) > len(series) or any(name in given for name in series[: len(chunks)]):
-        raise TypeError(f"stream: {entry.name} takes {' and '.join(series)} as chunks, and the rest by keyword")
+        raise TypeError(f"stream: {function.name} takes {' and '.join(series)} as chunks, and the rest by keyword")
     return {**given, **dict(zip(series[: len(chunks)], chunks, strict=True))}
 
 
@@ -101,9 +108,15 @@ def _stream(
     if state is not None and not (isinstance(state, dict) and all(isinstance(each, dict) for each in state.values())):
         raise checks.wrong_type("stream", "state", "None, or a state that stream returned", state)
     tick = _Tick(state, calls.checked_capacity("stream", capacity))
-    entry = ENTRIES.get(getattr(fn, "__name__", ""))
-    if entry is None or getattr(fn, "__wrapped__", None) is not entry.function:
-        return taken_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
-    calls.require_streaming(entry.name)
-    call = calls.checked(entry, with_chunks(entry, chunks, kwargs), tick.capacity)
-    return taken_by(None, lambda: tick.advance(call, _OF_ONE_CALL)), tick.state()
+    name = getattr(fn, "__name__", "")
+    if name not in FUNCTIONS or getattr(fn, "__wrapped__", None) is not FUNCTIONS[name].declared:
+        return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
+    function = FUNCTIONS[name]
+    calls.require_streaming(function)
+    keywords = with_chunks(function, chunks, kwargs)
+    for keyword in keywords:
+        checks.choice("stream", f"each keyword for {name}", keyword, function.parameters)
+    for parameter in function.parameters:
+        if parameter not in keywords and parameter not in function.defaults:
+            raise TypeError(f"stream: {name} needs the argument {parameter}")
+    return intercepted_by(None, lambda: tick.run(function, (), keywords, "format 1")), tick.state()

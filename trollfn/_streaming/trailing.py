@@ -1,6 +1,6 @@
-"""A piece of a function that looks back a bounded way: the function itself, with those steps put in front."""
+"""Streams a function that looks back a bounded way: it runs on the chunk, with the remembered steps put in front."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from math import inf, nan
 from typing import Any
 
@@ -8,35 +8,31 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._frontend import bad_times, checks, integers, repeats, window_arguments
-from trollfn._frontend.data_windows import Closed, Span, checked_windows
-from trollfn._frontend.entry import Entry
-from trollfn._frontend.series import Series, name_of, prepare, use_of
+from trollfn._frontend import bad_times, checks, data_windows, integers, window_arguments
+from trollfn._frontend.call import Call
+from trollfn._frontend.data_windows import DataWindows, checked_windows
+from trollfn._frontend.series import Series, prepare, use_of
 from trollfn._ops.indexing.times import overfull_op
-from trollfn._streaming.history import History, Options, slid_on
-
-# These tell a missing value from the time before the series began.
-_COUNTS_POSITIONS = ("rolling_count", "rolling_stats", "shift", "diff", "pct_change")
+from trollfn._streaming.history import History
 
 
-def _reads_integers(function: str, options: Options) -> bool:
-    stats = options.get("stats")
-    names = stats if isinstance(stats, (list, tuple)) else [name_of(function)]
+def _reads_integers(call: Call) -> bool:
+    """Whether it compares or subtracts 64-bit integers before it rounds them."""
+    stats = call.options.get("stats")
+    names = stats if isinstance(stats, (list, tuple)) else [call.function.statistic]
     return any(isinstance(name, str) and use_of(name) is not None for name in names)
 
 
-def _exact(
-    function: str, named: dict[str, Tensor], options: Options, series: Series, history: History, steps: int
-) -> dict[str, Tensor]:
+def _exact(call: Call, series: Series, history: History, steps: int) -> dict[str, Tensor]:
     """The remembered steps and the piece as integers, for each series of integers where floats would change the result.
 
     A state that has only floats, from an earlier release or an earlier piece of floats, carries on with those.
     """
     wholes, is_integer_result = {}, not series.dtype.is_floating_point
-    for name, x in named.items():
+    for name, x in call.series.items():
         if x.is_floating_point() or name == "sample_weights":
             continue
-        gains = function in ("diff", "pct_change") or (integers.is_64_bit(x) and _reads_integers(function, options))
+        gains = call.function.statistic in integers.LAG_DIFFERENCES or (integers.is_64_bit(x) and _reads_integers(call))
         if is_integer_result or (gains and (history.stored is None or f"exact {name}" in history.stored)):
             wide = series.aligned(integers.widened(x)).expand(series.x.shape)
             whole = history.extended(f"exact {name}", wide.long(), steps, 0)
@@ -80,12 +76,12 @@ def _durations(function: str, window: Any) -> list[float]:
     return [checks.duration(function, "window", each) for each in windows]
 
 
-def _needed(function: str, window: Any, closed: Closed, whole: Series, capacity: int) -> Tensor:
+def _needed(function: str, window: Any, closed: Any, whole: Series, capacity: int) -> Tensor:
     """How many values each window of the piece holds. `whole` has time last, and the remembered steps in front."""
     if whole.times is None:
         return window[..., capacity + 1 :] + int(closed == "both") - int(closed == "neither")  # type: ignore[no-any-return]
     window = window if isinstance(window, Tensor) else max(_durations(function, window), default=1)
-    low = Span(window, False, closed, whole.times).time_bounds(function, whole, -capacity - 1)[0]
+    low = DataWindows(window, False, closed, whole.times).time_bounds(function, whole, -capacity - 1)[0]
     position = torch.arange(capacity + 1, low.shape[-1], device=low.device)
     return position - low[..., capacity + 1 :] + int(closed in ("right", "both"))
 
@@ -96,39 +92,10 @@ def _spoilt(result: Tensor, unanswered: Tensor) -> Tensor:
     return result.long().masked_fill(unanswered, torch.iinfo(result.dtype).min).to(result.dtype)
 
 
-def _called(entry: Entry, arguments: Options, names: list[str]) -> Any:
-    """By a replay, if all but the series of those `names` are plain."""
-    series: list[Any] = [arguments.get(name) for name in names]
-    if repeats.may_repeat(series):
-        rest = repeats.key_of(
-            tuple([value for name, value in arguments.items() if name not in names and name != "step"])
-        )
-        if rest is not None:
-            key = entry.name, rest, arguments.get("step"), *arguments
-            return repeats.repeated(repeats.slot_for(key, series), series, lambda: [entry.function(**arguments)])[0]
-    return entry.function(**arguments)
-
-
-def _as_a_replay(entry: Entry, arguments: Options, names: list[str]) -> repeats.Replay:
-    """Of a plain tick, whose series need no preparing."""
-    rest = {name: value for name, value in arguments.items() if name not in names}
-    slot: list[Any] = []
-
-    def tick(inputs: Sequence[Tensor]) -> list[Tensor]:
-        wholes = [slid_on(inputs[len(names) + index], inputs[index]) for index in range(len(names))]
-        (result,) = repeats.repeated(
-            slot, wholes, lambda: [entry.function(**rest, **dict(zip(names, wholes, strict=True)))]
-        )
-        return [result[..., -1:].clone(), *wholes]
-
-    return tick
-
-
-def trailing(
-    entry: Entry, argument: str, steps: int, named: dict[str, Tensor], options: Options, history: History
-) -> Any:
+def trailing(call: Call, evaluate: Callable[[Call], Any], argument: str, steps: int, history: History) -> Any:
     """The function looks no further back than `steps`, which is what its `argument` says."""
-    function, labels = entry.name, (options.get("times"), options["segments"])
+    function, named, options = call.function.name, call.series, call.options
+    labels = options.get("times"), options["segments"]
     window: Any = options.get("window")
     has_windows = isinstance(window, Tensor)
     window = checked_windows(function, window, labels[0] is not None) if has_windows else window
@@ -140,17 +107,15 @@ def trailing(
         """Any tensor that a statistic captures broadcasts against the caller's layout."""
         return tensor if axis == -1 else tensor[(None,) * (series.x.ndim - tensor.ndim)].movedim(-1, axis)
 
-    exact = _exact(function, named, options, series, history, steps)
-    counts_positions = function in _COUNTS_POSITIONS or options.get("nan_policy") == "propagate" or bool(exact)
+    exact = _exact(call, series, history, steps)
+    counts_positions = call.function.counts_positions or options.get("nan_policy") == "propagate" or bool(exact)
     is_numbered = counts_positions or series.segments is not None or series.times is not None
     slides = series.x.shape[-1] == 1 and options.get("closed") == "right" and not (is_numbered or has_windows)
     floats = list(zip(named, series.tensors, strict=True)) if series.x.is_floating_point() else []
     extended = history.slid if slides else history.extended
     wholes = {name: as_given(extended(name, each, steps, nan)) for name, each in floats}
-    given = wholes | {name: as_given(each) for name, each in exact.items()}
-    changed: Options = {name: each for name, each in given.items() if name in options}
-    if isinstance(options["x"], (list, tuple)):
-        changed["x"] = [each for name, each in given.items() if name.startswith("x")]
+    wholes |= {name: as_given(each) for name, each in exact.items()}
+    changed: dict[str, Any] = {"dim": axis}
     unanswered = times = segments = None
     if is_numbered:
         segments = history.numbered(series, steps)
@@ -167,19 +132,12 @@ def trailing(
     if has_windows or times is not None:
         longer = series.x.new_empty(()).expand(*series.x.shape[:-1], steps + series.x.shape[-1])
         whole = Series([longer], series.x.ndim - 1, series.dtype, series.acc_dtype, times, segments)
-        needed = _needed(
-            function, window, window_arguments.checked_closed(function, options["closed"]), whole, steps - 1
-        )
+        needed = _needed(function, window, data_windows.of_options(function, options, 1).closed, whole, steps - 1)
         overfull = overfull_op(needed, function, steps - 1)
         unanswered = bad_times.either(unanswered, overfull) if bad_times.may_not_raise(overfull) else None
     length = series.x.shape[-1]
     changed |= {"step": window_arguments.From(steps - slides)} if "step" in options and length else {}
-    arguments = {**options, **changed, "dim": axis}
-    results = _called(entry, arguments, list(wholes))
-    if slides and isinstance(results, Tensor) and history.stored is not None and not torch.compiler.is_compiling():
-        are_prepared = all(a is b for a, b in zip(named.values(), series.tensors, strict=True))
-        if are_prepared and list(history.stored) == list(named) and series.x.dtype == series.dtype:
-            history.offers.append(_as_a_replay(entry, arguments, list(named)))
+    results = evaluate(call._replace(series=wholes).with_options(**changed))
 
     def restored(result: Tensor) -> Tensor:
         result = result.narrow(axis, result.shape[axis] - length, length).clone()

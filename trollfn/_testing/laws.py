@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._api import custom
-from trollfn._frontend.series import prepare
+from trollfn._frontend import custom
+from trollfn._frontend.series import one_or_several, prepare
 from trollfn._ir.custom.tracing import InvalidStatistic, empty_numbers, flattened
 from trollfn._ir.program import as_constant
 from trollfn._stats.arithmetic import all_finite
@@ -112,7 +112,8 @@ def assert_lawful(statistic: custom.Statistic, x: Tensor | Sequence[Tensor], *, 
     The message holds a small counterexample. The laws are tried in float64, on every few consecutive values that are
     not missing. A statistic that breaks one gives results that depend on the window's size and on the device.
     """
-    series = prepare("assert_lawful", custom.named_series("assert_lawful", statistic, x), dim)
+    custom.checked("assert_lawful", statistic)
+    series = prepare("assert_lawful", one_or_several("assert_lawful", x), dim)
     values = [each.detach().double() for each in series.tensors]
     if not (all_finite(values).sum(-1) >= 3).any():
         raise ValueError("assert_lawful: x must have a series with at least three values that are not missing")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from trollfn._ir.monoids import Backward, Derived, Reduction, Scattered, TwoPasses
 from trollfn._ir.totals import adding_up
-from trollfn._ir.windows import Folds, Queries, WindowSpec
+from trollfn._ir.windows import Folds, WindowSpec
 from trollfn_kernels.llvm.kernels.folds import fold_stretches
 from trollfn_kernels.llvm.kernels.range_adjoint import pull_ranges
 from trollfn_kernels.llvm.kernels.ranges import reduce_ranges
@@ -43,28 +43,28 @@ def write_folds(planes: Group, reduction: Reduction, inputs: Group, folds: Folds
     fold_stretches(reduction, folds, planes, inputs, numbers[: reduction.numbers])
 
 
-def _as_cover(queries: Queries) -> WindowSpec:
+def _reaching_anywhere(queries: WindowSpec) -> WindowSpec:
     anywhere = 2**62
     return WindowSpec(anywhere, 0, queries.places)
 
 
 def answer(
-    outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Numbers, sides: Group = ()
+    outputs: Group, reduction: Reduction, inputs: Group, queries: WindowSpec, numbers: Numbers, sides: Group = ()
 ) -> None:
     reduce_ranges(
-        reduction, outputs, inputs, [*queries.sides, *sides], _as_cover(queries), numbers[: reduction.numbers]
+        reduction, outputs, inputs, [*queries.sides, *sides], _reaching_anywhere(queries), numbers[: reduction.numbers]
     )
 
 
 def add_answers_gradients(
-    totals: Group, form: Derived | Scattered, grads: Group, inputs: Group, queries: Queries, numbers: Numbers
+    totals: Group, form: Derived | Scattered, grads: Group, inputs: Group, queries: WindowSpec, numbers: Numbers
 ) -> None:
     if isinstance(form, Scattered):
         positions = torch.empty_like(grads[0], dtype=form.positions.index)
         answer([positions], form.positions, inputs, queries, numbers)
-        scatter_add(totals[0], positions, grads[0], _as_cover(queries))
+        scatter_add(totals[0], positions, grads[0], _reaching_anywhere(queries))
     else:
-        pull_ranges(form.reduction, totals, inputs, grads, queries.sides, _as_cover(queries), numbers)
+        pull_ranges(form.reduction, totals, inputs, grads, queries.sides, _reaching_anywhere(queries), numbers)
 
 
 def _two_passes(

@@ -9,7 +9,7 @@ from torch import Tensor
 from trollfn._ir.monoids import Dtypes
 from trollfn._ir.selections import Quantiles, Ranks
 from trollfn._ir.totals import adding_up
-from trollfn._ir.windows import Queries, WindowSpec
+from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm.codegen.lanes import stretch_for
 from trollfn_kernels.llvm.kernels import red_black, select_queries, select_sections, short_windows
@@ -27,14 +27,14 @@ FEW = 8  # Queries that read each value at most so many times are not worth an i
 def _kernels(target: machine.Target, form: Quantiles | Ranks, numbers: int, *dtypes: Dtypes) -> list[Compiled]:
     """For any windows, and unless it has bounds or is a gradient, for short ones."""
     groups, pulls = list(dtypes), len(dtypes[0]) == 2
+    is_general_enough = pulls or bool(dtypes[2])
     if isinstance(form, Ranks):
-        general, short = select_sections.ranks_kernel(target, form, groups, numbers), short_windows.ranks_kernel
+        general = select_sections.ranks_kernel(target, form, groups, numbers)
+        short = [] if is_general_enough else [short_windows.ranks_kernel(target, form, groups, numbers)]
     else:
-        general, short = (
-            select_sections.quantiles_kernel(target, form, groups, numbers, pulls),
-            short_windows.quantiles_kernel,
-        )  # type: ignore[assignment]
-    return compiled(general) if pulls or dtypes[2] else compiled(general, short(target, form, groups, numbers))  # type: ignore[arg-type]
+        general = select_sections.quantiles_kernel(target, form, groups, numbers, pulls)
+        short = [] if is_general_enough else [short_windows.quantiles_kernel(target, form, groups, numbers)]
+    return compiled(general, *short)
 
 
 @functools.cache
@@ -48,18 +48,16 @@ def _query_kernels(
 
 
 def _select_queries(
-    form: Quantiles | Ranks, first: Group, x: Tensor, queries: Queries, numbers: Numbers, qs: Numbers, q_stride: int
+    form: Quantiles | Ranks, first: Group, x: Tensor, queries: WindowSpec, numbers: Numbers, qs: Numbers, q_stride: int
 ) -> None:
-    length, count, longest = x.shape[-1], queries.low.shape[-1], max(queries.longest, 1)
+    length, count, longest = x.shape[-1], queries.limits[0].shape[-1], max(queries.longest, 1)
     selector = Bisection if count * longest * len(qs) <= FEW * length else Wavelet
     stretch = length if 3 * longest > length else max(SECTION, 2 * longest)
     parts, capacity = cdiv(length, stretch), min(stretch + longest, length)
-    low = queries.low[
-        tuple(slice(None if stride else 1) for stride in queries.low.stride()[:-1])
-    ]  # Filed once if shared.
+    low = queries.limits[0]
+    low = low[tuple(slice(None if stride else 1) for stride in low.stride()[:-1])]  # Shared queries are filed once.
     filed = [scratch(low.numel() // count * n, torch.int64).view(*low.shape[:-1], n) for n in (count, parts + 1)]
-    limits = [each for each in queries[1:] if isinstance(each, Tensor)]
-    groups = first, [x], limits, [each.expand(*x.shape[:-1], -1) for each in filed]
+    groups = first, [x], queries.limits, [each.expand(*x.shape[:-1], -1) for each in filed]
     filing, answering = _query_kernels(machine.host(), form, selector, len(numbers) + 1, *map(dtypes_of, groups))
     launch(filing, low.numel() // count, select_queries.Filing(parts, stretch), [*filed, low], effort=4)
     tensors, spare = [each for group in groups for each in group], selector.scratch_bytes(form, capacity)
@@ -73,12 +71,12 @@ def _select(
     form: Quantiles | Ranks,
     first: Group,
     x: Tensor,
-    spec: WindowSpec | Queries,
+    spec: WindowSpec,
     numbers: Numbers,
     qs: Numbers,
     q_stride: int,
 ) -> None:
-    if isinstance(spec, Queries):
+    if spec.has_queries:
         _select_queries(form, first, x, spec, numbers, qs, q_stride)
         return
     target, groups, length = machine.host(), (first, [x], spec.limits), x.shape[-1]
@@ -100,9 +98,7 @@ def _select(
         launch(general, tasks, wanted, tensors, (), [*numbers, *qs], effort=32, spare=more)
 
 
-def quantiles(
-    output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers, qs: Numbers
-) -> None:
+def quantiles(output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers) -> None:
     """The output has the q's along a last dimension."""
     for start in range(0, len(qs), short_windows.MOST_QS):
         some = qs[start : start + short_windows.MOST_QS]
@@ -110,11 +106,11 @@ def quantiles(
 
 
 def quantile_gradient(
-    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers, qs: Numbers
+    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers
 ) -> None:
     with adding_up([output], form.real) as (total,):
         _select(form, [total, grad.select(-1, 0)], x, spec, numbers, qs, grad.stride(-1) * grad.itemsize)
 
 
-def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers) -> None:
+def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
     _select(form, [output], x, spec, numbers, [0.0], 0)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from trollfn._ir.monoids import Backward, Derived, Reduction, Scattered, TwoPasses
 from trollfn._ir.totals import adding_up
-from trollfn._ir.windows import Folds, Queries, WindowSpec
+from trollfn._ir.windows import Folds, WindowSpec
 from trollfn_kernels.triton.codegen.formulas import adjoint_of, formula_of
 from trollfn_kernels.triton.codegen.printing import printed
 from trollfn_kernels.triton.codegen.static import Formulas, in_segments, together
@@ -60,15 +60,20 @@ def write_folds(planes: Group, reduction: Reduction, inputs: Group, folds: Folds
 
 
 def answer(
-    outputs: Group, reduction: Reduction, inputs: Group, queries: Queries, numbers: Sequence[float], sides: Group = ()
+    outputs: Group,
+    reduction: Reduction,
+    inputs: Group,
+    queries: WindowSpec,
+    numbers: Sequence[float],
+    sides: Group = (),
 ) -> None:
     plan = functools.partial(answer_queries, formula_of(reduction), queries.longest)
-    settings = (answer_queries, reduction, queries.longest, queries.own.shape)
+    settings = (answer_queries, reduction, queries.longest, queries.limits[0].shape)
     plans.run(plan, (inputs, outputs, [*queries.sides, *sides], queries.places), settings, numbers)
 
 
 def add_answers_gradients(
-    totals: Group, form: Derived | Scattered, grads: Group, inputs: Group, queries: Queries, numbers: Sequence[float]
+    totals: Group, form: Derived | Scattered, grads: Group, inputs: Group, queries: WindowSpec, numbers: Sequence[float]
 ) -> None:
     if isinstance(form, Scattered):
         positions = torch.empty_like(grads[0], dtype=form.positions.index)
@@ -81,7 +86,7 @@ def add_answers_gradients(
         pull_outputs = printed(reduction.program("pull_outputs"), reduction.monoid.exact)
         return pull_queries(adjoint_of(reduction), pull_outputs, queries.longest, *groups)
 
-    settings = (pull_queries, reduction, queries.longest, queries.own.shape)
+    settings = (pull_queries, reduction, queries.longest, queries.limits[0].shape)
     plans.run(plan, (inputs, totals, grads, queries.sides, queries.places), settings, numbers)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from trollfn._ir.selections import Quantiles, Ranks
 from trollfn._ir.totals import adding_up
-from trollfn._ir.windows import Queries, WindowSpec
+from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.kernels import bisection, short_windows, wavelet_build, wavelet_query
 from trollfn_kernels.triton.kernels.selecting import Select, operand_of, select_of
@@ -45,11 +45,10 @@ class _Geometry(NamedTuple):
     longest: int
 
 
-def _geometry(length: int, spec: WindowSpec | Queries) -> tuple[_Geometry, Group]:
+def _geometry(length: int, spec: WindowSpec) -> tuple[_Geometry, Group]:
     """And the limits."""
-    if isinstance(spec, Queries):
-        limits = [each for each in spec[1:] if isinstance(each, Tensor)]
-        return _Geometry(length, 0, spec.low.shape[-1], 0, 0, max(spec.longest, 1)), limits
+    if spec.has_queries:
+        return _Geometry(length, 0, spec.limits[0].shape[-1], 0, 0, max(spec.longest, 1)), spec.limits
     before, after = (max(-length, min(each, length)) for each in (spec.before, spec.after))
     longest = max(min(before + after + 1, length), 1)
     return _Geometry(length, min(spec.skip, length - 1), length, before, after, longest), spec.limits
@@ -109,7 +108,7 @@ def _select(
     form: Quantiles | Ranks,
     x: Tensor,
     tensors: Group,
-    spec: WindowSpec | Queries,
+    spec: WindowSpec,
     numbers: Numbers,
     searches: int,
     with_offsets: bool = False,
@@ -133,12 +132,10 @@ def _select(
             )
 
 
-def quantiles(
-    output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers, qs: Numbers
-) -> None:
+def quantiles(output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers) -> None:
     """The output has the q's along a last dimension."""
 
-    if isinstance(spec, WindowSpec) and short_windows.suits(form, x, spec):
+    if not spec.has_queries and short_windows.suits(form, x, spec):
         for q, each in zip(qs, output.unbind(-1), strict=True):
             short_windows.write(each, form, x, spec, [*numbers, q])
         return
@@ -151,7 +148,7 @@ def quantiles(
 
 
 def quantile_gradient(
-    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers, qs: Numbers
+    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers
 ) -> None:
     def answer(launch_query: LaunchQuery, tensors: Group) -> None:
         total, *grads = tensors
@@ -168,8 +165,8 @@ def quantile_gradient(
         _select(answer, form, x, [total, *grad.unbind(-1)], spec, numbers, len(qs), with_offsets=True)
 
 
-def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec | Queries, numbers: Numbers) -> None:
-    if isinstance(spec, WindowSpec) and short_windows.suits(form, x, spec):
+def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
+    if not spec.has_queries and short_windows.suits(form, x, spec):
         short_windows.write(output, form, x, spec, numbers)
     else:
         _select(lambda launch_query, outputs: launch_query(outputs, [], 0.0), form, x, [output], spec, numbers, 1)

@@ -6,16 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._backends.eager import reduce_differentiably
+from trollfn._backends.interface import backend_for_tensor
+from trollfn._backends.specs import numbered
 from trollfn._eager import search as tensor_ops
 from trollfn._eager.basics import unexpanded
 from trollfn._eager.segments import ends_of
 from trollfn._ir.monoids import index_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.program import Program
-from trollfn._ops import reducing
-from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import define_constant
-from trollfn._ops.windows import numbered
 from trollfn._stats import window_bounds
 
 Tensors = Sequence[Tensor]
@@ -30,7 +31,7 @@ def search(
     if backend == "tensor":
         output.copy_(tensor_ops.search(program, steps, queries))
     else:
-        engines(backend, "kernels.search").search(output, program, steps, queries, check)
+        kernels_for(output, "kernels.search").search(output, program, steps, queries, check)
 
 
 def shared_positions(like: Tensor, dtype: torch.dtype) -> Tensor:
@@ -76,13 +77,13 @@ def _write_windows(outputs: Tensors, window: Tensor, center: bool, closed: str, 
         unexpanded(least).fill_(min(min_periods, length + 1))
     reduction = window_bounds.of_positions(center, closed, follows, index_dtype(2 * length))
     results = [low, *[high] * center, *[least] * follows]
-    reducing.write(results, (reduction,), [window], Windows(0, 0), [length, min_periods or 0])
+    backend_for_tensor(window).reduce(results, (reduction,), [window], Windows(0, 0), [length, min_periods or 0])
 
 
 def _composite_windows(window: Tensor, center: bool, closed: str, min_periods: Any) -> Tensors:
     length, follows = window.shape[-1], min_periods is None
     reduction = window_bounds.of_positions(center, closed, follows, index_dtype(2 * length))
-    low, *more = reducing.composite([reduction], [window], Windows(0, 0), [length, min_periods or 0])
+    low, *more = reduce_differentiably([reduction], [window], Windows(0, 0), [length, min_periods or 0])
     high = (
         more[0]
         if center

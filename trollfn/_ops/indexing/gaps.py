@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from trollfn._eager.basics import is_capturing, widest
+from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._eager.basics import given, is_capturing, widest
 from trollfn._eager.times import elapsed, require_order
 from trollfn._ir.program import Program
 from trollfn._ir.tracer import trace
-from trollfn._ops.backend import backend_of, engines
-from trollfn._ops.registration import define_constant, given
+from trollfn._ops.registration import define_constant
 from trollfn._stats.ewm.times import alpha_of_gap
 
 Formula = Callable[..., Tensor]
@@ -34,7 +34,7 @@ def write_of_gaps(
 ) -> None:
     """`formula(gap, *numbers)` of each step. `first` is the position of times[0]."""
     if backend_of(times) == "triton":
-        kernels = engines("triton", "kernels.neighbours")
+        kernels = kernels_for(times, "kernels.neighbours")
         is_wrong = kernels.write_of_gaps(output, _traced(formula, len(numbers)), times, given(segments), numbers)
         if is_capturing(times) or not is_wrong:
             return

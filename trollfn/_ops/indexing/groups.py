@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._eager.basics import is_capturing
 from trollfn._ir.portable import stably_sorted
-from trollfn._ops.backend import backend_of, engines
 from trollfn._ops.registration import define_constant
 
 _MOST_COUNTERS = 2**22  # They stay in a cache, unless one stretch of each series needs more.
@@ -21,7 +21,7 @@ def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
         return False
     ends = torch.stack(ids.aminmax())
     least, greatest = ends.tolist()
-    kinds, series, engine = greatest - least + 1, ids.numel() // length, engines(backend, "kernels.counting")
+    kinds, series, engine = greatest - least + 1, ids.numel() // length, kernels_for(ids, "kernels.counting")
     if kinds > length:
         return False
     most = min(

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._backends.choice import backend_of
+from trollfn._backends.specs import numbered
 from trollfn._eager import times as tensor_ops
-from trollfn._eager.basics import is_capturing, unexpanded, widest
+from trollfn._eager.basics import given, is_capturing, unexpanded, widest
 from trollfn._eager.search import search as tensor_search
 from trollfn._eager.segments import numbers_of
 from trollfn._ir.program import Program
-from trollfn._ops.backend import backend_of
 from trollfn._ops.indexing.bounds import search, shared_positions, write_shared_positions
-from trollfn._ops.registration import Op, define_constant, given
-from trollfn._ops.windows import numbered
+from trollfn._ops.registration import define_constant
 from trollfn._stats.window_bounds import Edge, disorder, time_search
 
 
@@ -97,25 +97,27 @@ def _dtypes(steps: Sequence[Tensor]) -> tuple[torch.dtype, ...]:
     return tuple(torch.promote_types(each.dtype, torch.int32) for each in steps)
 
 
-def _define(text: str, question: Callable[..., _BoundsSearch]) -> Op:
-    return define_constant(
-        f"{text} -> (Tensor, Tensor)",
-        allocate=lambda *arguments: question(*arguments).allocate(),
-        write=lambda outputs, *arguments: question(*arguments).write(outputs),
-        composite=lambda *arguments: question(*arguments).composite(),
-    )
-
-
-def _plain(times: Tensor, segments: Tensor | None, function: str, *period: Any) -> _BoundsSearch:
-    return _BoundsSearch(given(times, segments), (), _Period(*period), function)
-
-
-def _asked(
+def _search(
     times: Tensor, segments: Tensor | None, at: Tensor | None, at_ids: Tensor | None, *rest: Any
 ) -> _BoundsSearch:
-    windows, function, first, window, center, closed = rest
+    windows, _, function, first, window, center, closed = rest
     period = _Period(window if windows is None else windows, center, closed)
     return _BoundsSearch(given(times, segments), given(at, at_ids), period, function, first)
+
+
+def _write_bounds(outputs: Sequence[Tensor], *arguments: Any) -> None:
+    search, host_window = _search(*arguments), arguments[5]
+    if host_window is not None:  # vmap may have repeated it.
+        search = search._replace(period=search.period._replace(window=host_window.flatten()[0].item()))
+    search.write(outputs)
+
+
+def _composite_bounds(*arguments: Any) -> tuple[Tensor, Tensor]:
+    search, times, host_window = _search(*arguments), arguments[0], arguments[5]
+    if host_window is not None:
+        window = host_window.flatten()[0].to(times.device)[(None,) * times.ndim]
+        search = search._replace(period=search.period._replace(window=window))
+    return search.composite()
 
 
 def _write_elapsed(output: Tensor, times: Tensor, segments: Tensor | None, function: str, first: int) -> None:
@@ -131,26 +133,14 @@ def _write_overfull(output: Tensor, needed: Tensor, function: str, capacity: int
         )
 
 
-time_windows_op = _define(
-    "time_windows(Tensor times, Tensor? segments, str function, Scalar window, bool center, str closed)", _plain
-)
-# A number that an op takes is a constant of a compiled graph. Here the window is a tensor of one value, on the CPU.
-varying_time_windows_op = define_constant(
-    "varying_time_windows(Tensor times, Tensor? segments, Tensor window, str function, bool center, str closed)"
-    " -> (Tensor, Tensor)",
-    allocate=lambda times, segments, window, function, *rest: _plain(times, segments, function, 1, *rest).allocate(),
-    write=lambda outputs, times, segments, window, function, *rest: _plain(
-        times, segments, function, window.flatten()[0].item(), *rest
-    ).write(outputs),
-    composite=lambda times, segments, window, function, *rest: _plain(
-        times, segments, function, window.to(times.device), *rest
-    ).composite(),
-)
-# For queries `at` some times, or for `windows` that differ and take the place of `window`. Their batches broadcast.
-asked_windows_op = _define(
-    "asked_time_windows(Tensor times, Tensor? segments, Tensor? at, Tensor? at_ids, Tensor? windows, str function,"
-    " int first, Scalar window, bool center, str closed)",
-    _asked,
+# Each output's [low, high). The window is one of three arguments: `windows`, which broadcast against the outputs;
+# `host_window`, one number on the CPU, which a compiled graph can vary; or else `window`, a constant of the graph.
+time_bounds_op = define_constant(
+    "time_bounds(Tensor times, Tensor? segments, Tensor? at, Tensor? at_ids, Tensor? windows, Tensor? host_window,"
+    " str function, int first, Scalar window, bool center, str closed) -> (Tensor, Tensor)",
+    allocate=lambda *arguments: _search(*arguments).allocate(),
+    write=_write_bounds,
+    composite=_composite_bounds,
 )
 elapsed_op = define_constant(
     "elapsed(Tensor times, Tensor? segments, str function, int first) -> Tensor",

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from trollfn._eager.basics import widest
 from trollfn._ir.monoids import Values
 from trollfn._ir.options import Decay
 from trollfn._ir.program import Program, SafeRange
@@ -36,6 +38,15 @@ class EwmConfig(NamedTuple):
     @property
     def statistic(self) -> Weighted:
         return named(self.name, self.series, self.acc_dtype)
+
+
+def in_the_widest_float(series: Values, alpha: Tensor | None, name: str, decay: Decay) -> EwmConfig:
+    """A float32 decay close to 1 is a noticeably different decay, so only a GPU's kernels use a narrower float."""
+    real, flags = widest(series[0].device), (decay.adjust, decay.ignore_na, decay.bias)
+    # With a decay for each step, the newest value can weigh far less than the one before.
+    is_uneven = not decay.adjust and alpha is not None and bool(alpha.shape[-1] > 1)
+    dtype = None if alpha is None else real
+    return EwmConfig(name, len(series), real, decay.acc_dtype, dtype, is_uneven, flags, False, real == torch.float64)
 
 
 def numbers_of(decay: Decay) -> Rules:

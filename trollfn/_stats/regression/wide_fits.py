@@ -35,13 +35,21 @@ def pairwise_name(name: str) -> str:
     return EXACT + PAIRWISE if name.startswith(EXACT) else PAIRWISE
 
 
-def paired(name: str, series: Sequence[Tensor], shared: Sequence[Tensor], propagate: bool) -> list[Tensor]:
-    """The `shared` tensors, and then each pair's two sides. The pairs lie along a new dimension, just before time."""
+def paired(name: str, inputs: Sequence[Tensor], shared: int, propagate: bool) -> list[Tensor]:
+    """The inputs of `pairwise_name(name)`. The pairs lie along a new dimension, just before time.
+
+    All pairs share so many of the first inputs, or if `shared` is negative, of the last. Those keep their places.
+    """
+    start, stop = max(shared, 0), len(inputs) + min(shared, 0)
+    series = inputs[start:stop]
     both, count = torch.stack(list(series), -2).to(widest(series[0].device)), without_remainders(name, len(series))[1]
     both = both if propagate else both.where(is_finite(both).all(-2, keepdim=True), math.nan)
     places = torch.tril_indices(count, count, device=both.device)
     sides = [both.index_select(-2, each + first) for first in range(0, len(series), count) for each in places]
-    return [*(each.unsqueeze(-2).expand_as(sides[0]) for each in shared), *sides]
+    first, last = (
+        [each.unsqueeze(-2).expand_as(sides[0]) for each in part] for part in (inputs[:start], inputs[stop:])
+    )
+    return [*first, *sides, *last]
 
 
 def _equations(pairwise: Sequence[Tensor]) -> Equations:

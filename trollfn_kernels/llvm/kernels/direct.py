@@ -8,7 +8,7 @@ import torch
 
 from trollfn._ir.direct import DirectForm, Operands, Pass, Use
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.reach import Reach
+from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm.codegen.builder import Kernel, Row
 from trollfn_kernels.llvm.codegen.functions import Array, Variables
@@ -175,24 +175,24 @@ def _kernel(target: machine.Target, form: DirectForm, numbers: int, *groups: Dty
     return compiled(code)[0]
 
 
-def run(form: DirectForm, outputs: Group, operands: Operands, reach: Reach, numbers: Sequence[float]) -> None:
+def run(form: DirectForm, outputs: Group, operands: Operands, spec: WindowSpec, numbers: Sequence[float]) -> None:
     (values, sides, weights, by_weights, by_values), target = operands, machine.host()
     batch, length, count = values[0].shape[:-1], values[0].shape[-1], (outputs or sides)[0].shape[-1]
-    before, after = (each if weights else min(each, length) for each in (reach.before, reach.after))
-    slots = length if reach.has_queries and not weights else max(before + after + 1, 0)
+    before, after = (each if weights else min(each, length) for each in (spec.before, spec.after))
+    slots = length if spec.has_queries and not weights else max(before + after + 1, 0)
     # Any two queries may overlap, so one task adds to all of a series' values.
     stretch = count if by_values else min(count, max(STRETCH, 8 * slots * len(by_weights)))
-    parts, staged = cdiv(count, stretch), 0 if reach.has_queries else stretch + slots + 2 * target.lanes
+    parts, staged = cdiv(count, stretch), 0 if spec.has_queries else stretch + slots + 2 * target.lanes
     partial = [each.new_empty((*batch, parts * slots)) for each in by_weights]
-    groups = (outputs, partial, by_values, values, sides, weights, reach.limits)
+    groups = (outputs, partial, by_values, values, sides, weights, spec.limits)
     tensors = [each for group in groups for each in group]
     launch(
         _kernel(target, form, len(numbers), *map(dtypes_of, groups)),
         batch.numel() * parts,
-        _Settings(parts, stretch, before, after, slots, reach.skip, length, count, staged),
+        _Settings(parts, stretch, before, after, slots, spec.skip, length, count, staged),
         tensors,
         numbers=numbers,
-        effort=(1 + reach.longest / 8) * count / tensors[0].shape[-1],
+        effort=(1 + spec.longest / 8) * count / tensors[0].shape[-1],
         spare=staged * _Stage.bytes_of_position(form) + len(partial) * slots * target.lanes * form.real.itemsize,
     )
     for total, each in zip(by_weights, partial, strict=True):

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.reach import Reach
 from trollfn._ir.selections import WholeWindows
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import WindowSpec
@@ -85,30 +84,30 @@ def _kernel(target: machine.Target, form: WholeWindows, numbers: int, *groups: D
 
 
 def _run(
-    form: WholeWindows, output: Tensor, inputs: Group, grads: Group, reach: Reach, numbers: Sequence[float]
+    form: WholeWindows, output: Tensor, inputs: Group, grads: Group, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
     groups, length, count = (
-        ([output], inputs, grads, reach.limits),
+        ([output], inputs, grads, spec.limits),
         inputs[0].shape[-1],
         (grads or [output])[0].shape[-1],
     )
     kernel = _kernel(machine.host(), form, len(numbers), *map(dtypes_of, groups))
-    if reach.has_queries:  # Any two may overlap, so one task adds up a whole series' gradient.
+    if spec.has_queries:  # Any two may overlap, so one task adds up a whole series' gradient.
         stretch = count if grads else STRETCH
     else:
-        stretch = red_black.stretch_for(length, WindowSpec(reach.before, reach.after), STRETCH)
+        stretch = red_black.stretch_for(length, WindowSpec(spec.before, spec.after), STRETCH)
     parts, tensors = cdiv(count, stretch), [each for group in groups for each in group]
     for turn, tasks in red_black.turns(output.shape[:-1].numel(), parts):
-        settings = _Settings(parts, stretch, turn, reach.before, reach.after, reach.skip, length, count)
+        settings = _Settings(parts, stretch, turn, spec.before, spec.after, spec.skip, length, count)
         launch(kernel, tasks, settings, tensors, (), numbers, effort=form.slots * count / output.shape[-1])
 
 
-def write(output: Tensor, form: WholeWindows, inputs: Group, reach: Reach, numbers: Sequence[float]) -> None:
-    _run(form, output, inputs, (), reach, numbers)
+def write(output: Tensor, form: WholeWindows, inputs: Group, spec: WindowSpec, numbers: Sequence[float]) -> None:
+    _run(form, output, inputs, (), spec, numbers)
 
 
 def write_gradient(
-    output: Tensor, form: WholeWindows, grad: Tensor, x: Tensor, reach: Reach, numbers: Sequence[float]
+    output: Tensor, form: WholeWindows, grad: Tensor, x: Tensor, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
     with adding_up([output], form.real) as (total,):
-        _run(form, total, [x], [grad], reach, numbers)
+        _run(form, total, [x], [grad], spec, numbers)

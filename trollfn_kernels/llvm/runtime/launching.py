@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import torch
 
-from trollfn import _replays as replays
 from trollfn._ir.monoids import Dtypes
+from trollfn._runtime import recorder
 from trollfn_kernels.layouts import Strides, fewest_axes
 from trollfn_kernels.llvm.codegen.builder import Kernel
 from trollfn_kernels.llvm.runtime import machine, memory, threads
@@ -74,7 +74,8 @@ class _Launch(NamedTuple):
     cost: int  # in elements of a cheap statistic
     spare: int
 
-    def run(self, tensors: Group) -> None:
+    def run(self, tensors: Group) -> bool:
+        """Gives whether the kernel raised its flag."""
         # The counter of tasks and the flag come first. A launch may leave out a last buffer that it does not use.
         addresses = (ctypes.c_int64 * (len(tensors) + 3))(0, 0, *[each.data_ptr() for each in tensors])
         if self.most_threads <= 1 and self.cost < LONG:
@@ -82,8 +83,7 @@ class _Launch(NamedTuple):
             self.kernel.call(self.layout, self.settings, addresses, own.data_ptr())
         else:
             self._run_on_threads(tensors, addresses)
-        if addresses[1]:
-            FLAG.set(True)
+        return bool(addresses[1])
 
     def _run_on_threads(self, tensors: Group, addresses: "ctypes.Array[ctypes.c_int64]") -> None:
         kernel, layout, settings, most_threads, cost, spare = self
@@ -120,5 +120,5 @@ def launch(
     words = struct.pack(f"{2 + len(settings)}q{len(numbers)}d", tasks, kernel.scratch_bytes, *settings, *numbers)
     elements = int(first.numel() * effort)
     run = _Launch(kernel, layout, words, min(tasks, elements // WORTH_A_THREAD), elements * kernel.weight, spare).run
-    replays.record(replays.Recorded(run, [*tensors, *buffers]))
-    run([*tensors, *buffers])
+    if recorder.launch(run, [*tensors, *buffers]):
+        FLAG.set(True)

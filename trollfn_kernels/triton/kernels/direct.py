@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from trollfn._ir.direct import DirectForm, Operands, Pass, Use
-from trollfn._ir.reach import Reach
+from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.codegen import tiles
 from trollfn_kernels.triton.codegen.printing import printed
@@ -352,29 +352,29 @@ def _printed_passes(form: DirectForm) -> PrintedPasses:
     return PrintedPasses(tuple(_printed(each, form.padding) for each in form.each), printed(form.finish))
 
 
-def _run_length(form: DirectForm, reach: Reach) -> int:
-    if reach.limits:
+def _run_length(form: DirectForm, spec: WindowSpec) -> int:
+    if spec.limits:
         return 1
     fields = max(2 * len(each.lift.results) + len(each.prepare.results) + len(each.terms.results) for each in form.each)
-    most = 16 if reach.longest >= LONG and len(form.each) == 1 else 8
+    most = 16 if spec.longest >= LONG and len(form.each) == 1 else 8
     return min(most, tuning.run_for("window", fields * form.real.itemsize // 4))
 
 
-def run(form: DirectForm, outputs: Group, operands: Operands, reach: Reach, numbers: Sequence[float]) -> None:
+def run(form: DirectForm, outputs: Group, operands: Operands, spec: WindowSpec, numbers: Sequence[float]) -> None:
     values, sides, weights, by_weights, by_values = operands
     x, length, count = values[0], values[0].shape[-1], (outputs or sides)[0].shape[-1]
     slots = weights[0].shape[-1] if weights else length
-    tile = tuning.tile_for((outputs or by_values)[0], form.real, _run_length(form, reach), index=form.index)
-    part_tiles, skipped = max(WALK, cdiv(8 * slots * len(by_weights), tile.span)), reach.skip // tile.span
+    tile = tuning.tile_for((outputs or by_values)[0], form.real, _run_length(form, spec), index=form.index)
+    part_tiles, skipped = max(WALK, cdiv(8 * slots * len(by_weights), tile.span)), spec.skip // tile.span
     parts = cdiv(cdiv(count, tile.span) - skipped, part_tiles)
     partial = [torch.zeros_like(scratch_like(x, form.real, parts * slots), device=x.device) for _ in by_weights]
 
     def plan(*groups: Group) -> Plan:
-        ends = (reach.before, reach.after) if weights else clipped(reach.before, reach.after, length)
+        ends = (spec.before, spec.after) if weights else clipped(spec.before, spec.after, length)
         arguments = part_tiles, skipped, *ends, slots, length, count, _printed_passes(form)
         yield Launch(passes_kernel, tile, parts, groups, arguments, len(numbers))
 
-    groups = outputs, by_values, partial, values, sides, weights, reach.limits
-    plans.run(plan, groups, (form, reach.numbers, length, count, slots), numbers)
+    groups = outputs, by_values, partial, values, sides, weights, spec.limits
+    plans.run(plan, groups, (form, spec.numbers, length, count, slots), numbers)
     for total, each in zip(by_weights, partial, strict=True):
         total += each.unflatten(-1, (parts, slots)).sum(-2)

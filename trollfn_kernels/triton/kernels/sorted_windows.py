@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from trollfn._ir.reach import Reach
 from trollfn._ir.selections import WholeWindows
 from trollfn._ir.totals import adding_up
+from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.codegen import registers, tiles
 from trollfn_kernels.triton.codegen.printing import printed
@@ -84,26 +84,26 @@ def _whole_of(form: WholeWindows) -> Whole:
 
 
 def _run(
-    form: WholeWindows, output: Tensor, inputs: Group, grads: Group, reach: Reach, numbers: Sequence[float]
+    form: WholeWindows, output: Tensor, inputs: Group, grads: Group, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
     length, count = inputs[0].shape[-1], (grads or [output])[0].shape[-1]
 
     def plan(*groups: Group) -> Plan:
         tile = tuning.ranges_tile(groups[0][0], form.slots + 4, form.index)
         part_length = 2 * tuning.RANGE_WALK * tile.span
-        arguments = part_length, reach.skip, *clipped(reach.before, reach.after, length), length, count, _whole_of(form)
+        arguments = part_length, spec.skip, *clipped(spec.before, spec.after, length), length, count, _whole_of(form)
         most = None if grads else tuning.whole_registers(len(inputs) * form.slots * form.real.itemsize // 4)
-        yield Launch(whole_kernel, tile, cdiv(count - reach.skip, part_length), groups, arguments, len(numbers), most)
+        yield Launch(whole_kernel, tile, cdiv(count - spec.skip, part_length), groups, arguments, len(numbers), most)
 
-    plans.run(plan, ([output], inputs, grads, reach.limits), (form, reach.numbers, length, count), numbers)
+    plans.run(plan, ([output], inputs, grads, spec.limits), (form, spec.numbers, length, count), numbers)
 
 
-def write(output: Tensor, form: WholeWindows, inputs: Group, reach: Reach, numbers: Sequence[float]) -> None:
-    _run(form, output, inputs, (), reach, numbers)
+def write(output: Tensor, form: WholeWindows, inputs: Group, spec: WindowSpec, numbers: Sequence[float]) -> None:
+    _run(form, output, inputs, (), spec, numbers)
 
 
 def write_gradient(
-    output: Tensor, form: WholeWindows, grad: Tensor, x: Tensor, reach: Reach, numbers: Sequence[float]
+    output: Tensor, form: WholeWindows, grad: Tensor, x: Tensor, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
     with adding_up([output], form.real) as (total,):
-        _run(form, total, [x], [grad], reach, numbers)
+        _run(form, total, [x], [grad], spec, numbers)

@@ -108,6 +108,12 @@ def _results(
 
 
 @triton.jit
+def _watch(flags: tl.tuple, run: tl.tuple, FORMULAS: tl.constexpr, INDEX: tl.constexpr) -> None:
+    FORMULA: tl.constexpr = FORMULAS.each[INDEX]
+    watch_run(flags, run, FORMULA)
+
+
+@triton.jit
 def _answer(
     runs: tl.tuple,
     operands: tl.tuple,
@@ -200,7 +206,7 @@ def window_kernel(
     # The outputs' own steps are all the steps, unless some tiles are skipped.
     every_step = runs[3] if skipped is None else runs[0] + runs[1] + runs[2]
     for index in tl.static_range(len(FORMULAS.each)):
-        watch_run(flags, every_step, tl.constexpr(FORMULAS.each[index]))
+        _watch(flags, every_step, FORMULAS, index)
         _answer(runs, [outputs, middles], place, part, parts, lanes, length, numbers, FORMULAS, index, AHEAD, TILE)
 
 

@@ -12,7 +12,7 @@ import torch
 import triton
 from torch import Tensor
 
-from trollfn import _replays as replays
+from trollfn._runtime import recorder
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.codegen.printing import conditional
 from trollfn_kernels.triton.codegen.static import Tile
@@ -197,10 +197,9 @@ def run(plan: Callable[..., Plan], groups: Sequence[Group], settings: Hashable, 
     tensors = [tensor for group in groups for tensor in group] + ([flag.tensor] if flag else [])
     is_conditional = flag is not None and flag.is_condition
     first, device = tensors[0], tensors[0].get_device()
-    described = tuple([(each.stride(), each.dtype, each.data_ptr() % _ALIGNMENT) for each in tensors])
+    described = (*[(each.stride(), each.dtype) for each in tensors], *recorder.alignments(tensors))
     steps = remembered(device, first.shape, tuple(map(len, groups)), described, settings, is_conditional)
     if not steps:
         with torch.cuda.device(device):
             steps[:] = _steps(plan, groups, tensors, is_conditional)
-    replays.record(replays.Recorded(functools.partial(_carry_out, steps, encoded), tensors))
-    _carry_out(steps, encoded, tensors)
+    recorder.launch(functools.partial(_carry_out, steps, encoded), tensors)

@@ -1,0 +1,1 @@
+"""The interface that the ops run on, and its two implementations: tensor operations and compiled kernels."""

@@ -1,0 +1,229 @@
+"""The `Backend` of compiled kernels: Triton's on a GPU and LLVM's on a CPU, which have the same entry points.
+
+It turns an op's `Windows` into the kernels' `WindowSpec`, and leaves to `eager` the few cases that have no kernel.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn._backends import eager, fallback, queries, specs
+from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._eager.basics import in_chunks, unexpanded
+from trollfn._eager.segments import cuts_of
+from trollfn._ir.direct import Formula, Operands, passes_of
+from trollfn._ir.monoids import Backward, Derived, Reduction, TwoPasses, index_dtype
+from trollfn._ir.options import Decay, Windows
+from trollfn._ir.recurrences import RecurrenceGradient
+from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.windows import WindowSpec
+from trollfn._stats import robust
+from trollfn._stats.direct import Differentiable
+from trollfn._stats.ewm import lowering as ewm
+from trollfn._stats.ewm.lowering import EwmConfig
+from trollfn._stats.float32_range import Fallback
+
+Tensors = Sequence[Tensor]
+Numbers = Sequence[float]
+
+MOST_SORTED = 64  # positions in a window. A sorting network's code grows faster than its window does.
+_CPU_CHUNK = 2**20  # elements: enough for many threads
+_traced = functools.cache(passes_of)
+
+
+def _has_synced(windows: Windows) -> bool:
+    """A call with times has waited for the device already, to check them."""
+    return windows.low is not None and windows.own is None
+
+
+def _must_avoid_atomics(x: Tensor) -> bool:
+    """A GPU's threads add in any order, which rounds differently each time."""
+    return backend_of(x) == "triton" and torch.are_deterministic_algorithms_enabled()
+
+
+def reduce(
+    outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, windows: Windows, numbers: Numbers
+) -> None:
+    if windows.own is not None:
+        launch = queries.launcher(inputs, windows, numbers)
+    else:
+        kernels, spec = kernels_for(inputs[0], "reduce"), specs.for_reductions(inputs[0], windows)
+
+        def launch(outputs: Tensors, reductions: tuple[Reduction, ...], sides: Tensors, /) -> None:
+            kernels.write(outputs, reductions, inputs, spec, numbers, sides)
+
+    fallback.write(launch, outputs, reductions, _has_synced(windows))
+
+
+def reduce_gradient(
+    outputs: Tensors, forms: Sequence[Backward], grads: Tensors, inputs: Tensors, windows: Windows, numbers: Numbers
+) -> None:
+    x, is_derived = inputs[0], isinstance(forms[0], Derived)
+    grads, windows = queries.without_a_stride(grads, x, windows)
+    if windows.own is not None:
+        spec = specs.of_queries(x, windows)
+    else:
+        spec = (specs.tightest if is_derived and backend_of(x) == "llvm" else specs.for_reductions)(x, windows)
+    if is_derived and len(spec.limits) > 1 and _must_avoid_atomics(x):
+        eager.reduce_gradient(outputs, forms, grads, inputs, windows, numbers)
+    elif spec.has_queries:  # This gradient cannot raise the flag where only its own terms leave float32's range.
+        queries.write_gradient(outputs, queries.suited_gradient(forms[-1], windows), grads, inputs, spec, numbers)
+    else:
+        transposed = specs.for_reductions(x, windows, transposed=True) if isinstance(forms[0], TwoPasses) else spec
+        write = kernels_for(x, "reduce").write_gradients
+        launches = [functools.partial(write, outputs, each, grads, inputs, spec, transposed, numbers) for each in forms]
+        fallback.run(x, launches, may_sync=_has_synced(windows))
+
+
+def recurrence_config(series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> EwmConfig:
+    wide, real = ewm.in_the_widest_float(series, alpha, name, decay), decay.acc_dtype
+    if backend_of(series[0]) != "triton":
+        return wide
+    # The usual options have kernels of their own, with a fifth less to do. All others share theirs.
+    flags = (True, False, None) if decay.adjust and not decay.ignore_na else (None,) * 3
+    config = wide._replace(
+        real=real, alpha=None if alpha is None else torch.promote_types(alpha.dtype, real), flags=flags
+    )
+    way = fallback.fallback_for(series[0], real) if config.statistic.products else None
+    return ewm.in_float64(config) if way is Fallback.ALWAYS else config._replace(is_watched=way is not None)
+
+
+def _cuts(x: Tensor, decay: Decay) -> list[Tensor]:
+    if decay.segments is None:
+        return []
+    segments = unexpanded(decay.segments)
+    if backend_of(x) != "triton":
+        return [cuts_of(segments).view(torch.uint8).expand(x.shape)]
+    cuts = torch.empty_like(segments, dtype=torch.uint8)
+    kernels_for(x, "kernels.neighbours").write_cuts(cuts, segments)
+    return [cuts.expand(x.shape)]
+
+
+def recurrence(outputs: Tensors, config: EwmConfig, series: Tensors, alpha: Tensor | None, decay: Decay) -> None:
+    x, write = series[0], kernels_for(series[0], "recurrence").write
+    inputs = series if alpha is None else [alpha.expand(x.shape), *series]
+    launch = functools.partial(write, outputs, cuts=_cuts(x, decay), numbers=ewm.numbers_of(decay))
+    launches = [functools.partial(launch, ewm.of_values(config), inputs, real=config.real)]
+    if config.is_watched:
+        again = ewm.fallback_of(config, len(outputs))
+        launches.append(functools.partial(launch, again, [*inputs, *outputs], real=torch.float64))
+    fallback.run(x, launches)
+
+
+def recurrence_gradient(
+    outputs: Tensors,
+    form: Callable[[EwmConfig], RecurrenceGradient],
+    config: EwmConfig,
+    groups: tuple[Tensors, Tensors, Tensors],
+    decay: Decay,
+) -> None:
+    like, (grads, shared, series) = outputs[0], groups
+    inputs = grads, [each.expand(like.shape) for each in shared], series, _cuts(like, decay)
+    write, numbers = kernels_for(like, "recurrence").write_gradients, ewm.numbers_of(decay)
+    configs = [config, ewm.in_float64(config)] if config.is_watched else [config]
+    fallback.run(like, [functools.partial(write, outputs, form(each), *inputs, each.real, numbers) for each in configs])
+
+
+def quantiles(output: Tensor, form: Quantiles, x: Tensor, windows: Windows, numbers: Numbers) -> None:
+    kernels_for(x, "select").quantiles(output, form, x, specs.for_selection(x, windows), numbers, windows.parameters)
+
+
+def quantile_gradient(
+    output: Tensor, form: Quantiles, grad: Tensor, x: Tensor, windows: Windows, numbers: Numbers
+) -> None:
+    spec = specs.for_selection(x, windows)
+    kernels_for(x, "select").quantile_gradient(output, form, grad, x, spec, numbers, windows.parameters)
+
+
+def ranks(output: Tensor, form: Ranks, x: Tensor, windows: Windows, numbers: Numbers) -> None:
+    kernels_for(x, "select").ranks(output, form, x, specs.for_selection(x, windows), numbers)
+
+
+def _direct_form(formula: Formula, operands: Operands, spec: WindowSpec, real: torch.dtype, padding: float) -> Any:
+    values = tuple([real if each.is_floating_point() else each.dtype for each in operands.values])
+    index = index_dtype(max(each.shape[-1] for each in (*operands.values, *operands.weights, *spec.limits)))
+    return _traced(formula, real, index, values, (real,) * len(operands.sides), spec.has_least, padding)
+
+
+def launch_direct(
+    formula: Formula,
+    outputs: Tensors,
+    operands: Operands,
+    spec: WindowSpec,
+    windows: Windows,
+    padding: float = math.nan,
+) -> None:
+    x, form = operands.values[0], _direct_form(formula, operands, spec, windows.acc_dtype, padding)
+    operands = operands._replace(weights=[each.to(form.real).expand(*x.shape[:-1], -1) for each in operands.weights])
+    kernels_for(x, "kernels.direct").run(form, outputs, operands, spec, (windows.min_periods, windows.fill_value))
+
+
+def with_spec(tensors: Tensors, spec: WindowSpec) -> Iterator[tuple[Tensors, WindowSpec]]:
+    """On a CPU, a few series at a time, which bounds the scratch between two launches."""
+    for chunk in in_chunks([*tensors, *spec.limits], _CPU_CHUNK, tensors[0].numel()):
+        yield chunk[: len(tensors)], spec.within(chunk[len(tensors) :])
+
+
+def direct(
+    output: Tensor, formula: Formula, x: Tensor, weights: Tensors, windows: Windows, sides: Tensors = ()
+) -> None:
+    launch_direct(formula, [output], Operands([x], sides, weights), specs.for_whole_windows(x, windows), windows)
+
+
+def _gather(output: Tensor, statistic: Differentiable, operands: Operands, spec: WindowSpec, windows: Windows) -> None:
+    """One launch leaves coefficients at each output, and another adds up those of the windows that hold an input."""
+    (x,), real = operands.values, windows.acc_dtype
+    count = len(_direct_form(statistic.coefficients, operands, spec, real, math.nan).finish.results)
+    planes = [torch.empty_like(x, dtype=real) for _ in range(count)]
+    launch_direct(statistic.coefficients, planes, operands, spec, windows)
+    transposed = Operands(planes, [x], [each.flip(-1) for each in operands.weights])
+    launch_direct(statistic.gathered, [output], transposed, specs.transposed_of(spec), windows, padding=0.0)
+
+
+def direct_gradient(
+    outputs: Tensors, statistic: Differentiable, grad: Tensor, x: Tensor, weights: Tensors, windows: Windows
+) -> None:
+    if windows.own is not None and _must_avoid_atomics(x):
+        eager.direct_gradient(outputs, statistic, grad, x, weights, windows)
+        return
+    real, count = windows.acc_dtype, len(weights)
+    by_weights = [x.new_zeros((*x.shape[:-1], each.shape[-1]), dtype=real) for each in outputs[1:]]
+    tensors = [outputs[0], x, grad, *weights, *by_weights]
+    for (chunk, series, cotangent, *rest), spec in with_spec(tensors, specs.for_whole_windows(x, windows)):
+        operands = Operands([series], [cotangent], rest[:count], rest[count:])
+        if spec.has_queries:
+            total = chunk.zero_() if chunk.dtype == real else torch.zeros_like(chunk, dtype=real)
+            launch_direct(statistic.scattered, [], operands._replace(by_values=[total]), spec, windows)
+            chunk.copy_(total)
+        else:
+            _gather(chunk, statistic, operands, spec, windows)
+    for output, total in zip(outputs[1:], by_weights, strict=True):
+        output.copy_(total.sum_to_size(output.shape))
+
+
+def _sorting_form(name: str, x: Tensor, windows: Windows, spec: WindowSpec, is_gradient: bool) -> Any:
+    """None if the windows are too long for a kernel."""
+    slots = max(spec.longest, 1)
+    slots += -slots % (4 if slots <= 32 else 8)  # Windows of about one size share a kernel.
+    config = robust.config_for(x, windows)
+    return robust.for_kernels(name, config, slots, is_gradient, spec.has_least) if slots <= MOST_SORTED else None
+
+
+def sorted_windows(output: Tensor, name: str, inputs: Tensors, windows: Windows) -> None:
+    x, spec = inputs[0], specs.for_whole_windows(inputs[0], windows)
+    if (form := _sorting_form(name, x, windows, spec, False)) is None:
+        eager.sorted_windows(output, name, inputs, windows)
+    else:
+        kernels_for(x, "kernels.sorted_windows").write(output, form, inputs, spec, robust.numbers_of(windows))
+
+
+def sorted_windows_gradient(output: Tensor, name: str, grad: Tensor, x: Tensor, windows: Windows) -> None:
+    spec = specs.for_whole_windows(x, windows)
+    if _must_avoid_atomics(x) or (form := _sorting_form(name, x, windows, spec, True)) is None:
+        eager.sorted_windows_gradient(output, name, grad, x, windows)
+    else:
+        kernels_for(x, "kernels.sorted_windows").write_gradient(output, form, grad, x, spec, robust.numbers_of(windows))

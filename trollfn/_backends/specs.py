@@ -1,0 +1,90 @@
+"""Turns an op's `Windows` into the `WindowSpec` that suits each kind of kernel."""
+
+import torch
+from torch import Tensor
+
+from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._eager.basics import unexpanded
+from trollfn._eager.segments import numbers_of
+from trollfn._eager.sorted_windows import slots_for
+from trollfn._eager.windows import Extent, Ranges, compact, extent_of, query_ranges_of, within_segments
+from trollfn._ir.monoids import index_dtype
+from trollfn._ir.options import Windows
+from trollfn._ir.windows import WindowSpec
+from trollfn._stats.window_bounds import numbering
+
+_LEAST_SCANNED = 2**20  # Fewer ids are not worth compiling a kernel for.
+
+
+def of_queries(x: Tensor, windows: Windows, is_tight: bool = False) -> WindowSpec:
+    """If `is_tight`, it finds the longest query, which may sync the device."""
+    ranges = query_ranges_of(x, compact(windows))
+    _, longest, *tensors = ranges.tightened() if is_tight else ranges
+    limits = [each.expand(*x.shape[:-1], ranges.own.shape[-1]) for each in tensors if each is not None]
+    return WindowSpec(windows.before, windows.after, limits, 0, longest)
+
+
+def _with_bounds(x: Tensor, extent: Extent, skip: int) -> WindowSpec:
+    bounds = [extent.low.expand(x.shape), extent.high.expand(x.shape)] if isinstance(extent, Ranges) else ()
+    return WindowSpec(extent.before, extent.after, bounds, skip)
+
+
+def tightest(x: Tensor, windows: Windows) -> WindowSpec:
+    """With bounds for any times or segments, and the least `before` and `after` that hold. It reads the bounds."""
+    extent = extent_of(compact(windows))
+    if isinstance(extent, Ranges) and windows.segments is not None:
+        extent = extent.tightened()
+    return _with_bounds(x, extent, windows.skip)
+
+
+def numbered(segments: Tensor) -> Tensor:
+    """The number of each position's segment, counted from 0."""
+    length, is_small = segments.shape[-1], segments.numel() < _LEAST_SCANNED
+    if is_small or backend_of(segments) == "tensor" or segments.dtype not in (torch.int32, torch.int64):
+        return numbers_of(segments)
+    numbers = torch.empty_like(segments, dtype=torch.int16 if length < 2**15 else index_dtype(length))
+    reduction = numbering(segments.dtype, index_dtype(length))
+    kernels_for(segments, "reduce").write([numbers], (reduction,), [segments], WindowSpec(length, 0), ())
+    return numbers
+
+
+def for_reductions(x: Tensor, windows: Windows, transposed: bool = False) -> WindowSpec:
+    """If `transposed`, it says which outputs cover each input, as a gradient needs."""
+    windows = compact(windows)
+    before, after, segments = windows.before, windows.after, windows.segments
+    if windows.low is not None and windows.high is not None:
+        ranges = Ranges(before, after, windows.low, windows.high)
+    elif segments is not None and (min(before, after) != 0):
+        ranges = within_segments(before, after, segments)
+    else:
+        before, after = (after, before) if transposed else (before, after)
+        if segments is None:
+            return WindowSpec(before, after, (), windows.skip)
+        # A window that ends at its own position can find its segment as the one with the greatest number.
+        numbers = numbered(segments)
+        numbers = numbers if after == 0 else numbers[..., -1:] - numbers
+        return WindowSpec(before, after, [numbers.expand(x.shape)], windows.skip)
+    return _with_bounds(x, ranges.transposed() if transposed else ranges, windows.skip)
+
+
+def for_selection(x: Tensor, windows: Windows) -> WindowSpec:
+    """Segments become bounds. Only a CPU looks for the longest segment, since a GPU would have to sync."""
+    if windows.own is not None:
+        return of_queries(x, windows, is_tight=True)
+    if backend_of(x) == "llvm":
+        return tightest(x, windows)
+    return _with_bounds(x, extent_of(compact(windows)), windows.skip)
+
+
+def for_whole_windows(x: Tensor, windows: Windows) -> WindowSpec:
+    """With `longest`. Finding that syncs the device if there are times or queries."""
+    if windows.own is not None:
+        return of_queries(x, windows, is_tight=True)
+    extent = extent_of(compact(windows))
+    return _with_bounds(x, extent, windows.skip)._replace(longest=slots_for(extent, x.shape[-1]))
+
+
+def transposed_of(spec: WindowSpec) -> WindowSpec:
+    """For each position, the outputs that cover it. `spec` has no queries."""
+    bounds = Ranges(spec.before, spec.after, *map(unexpanded, spec.limits)).transposed()[2:] if spec.limits else ()
+    return WindowSpec(spec.after, spec.before, [each.expand(spec.limits[0].shape) for each in bounds], 0, spec.longest)

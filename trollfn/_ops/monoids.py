@@ -1,0 +1,152 @@
+"""How the op `reduce` works out statistics that have a mergeable state: the built-in ones, and a user's own.
+
+A built-in statistic's name is a key of `_stats.registry`. A user's has the names `[CUSTOM, text]`, where the text is
+that of `_ir.serialize`. Its inputs are the series and then the captured tensors, and its numbers are the `parameters`.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from trollfn._backends import eager, queries
+from trollfn._backends.fallback import fallback_for
+from trollfn._backends.interface import backend_for_tensor
+from trollfn._eager.basics import is_capturing
+from trollfn._ir import serialize
+from trollfn._ir.custom.undefined import with_undefined_as_nan
+from trollfn._ir.monoids import Reduction, index_dtype
+from trollfn._ir.options import Windows
+from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, new_output, or_scratch, or_zeros, write_sum
+from trollfn._stats import lowering
+from trollfn._stats.custom import definition_of, numbers_in
+from trollfn._stats.definitions import Definition, Gradient
+from trollfn._stats.lowering import NUMBERS, ReduceConfig
+from trollfn._stats.means import MEAN, SHORT_MEAN, longest_split
+from trollfn._stats.moments.large_integers import EXACT, without_remainders
+from trollfn._stats.registry import definitions_of
+
+CUSTOM = "custom"  # Exported programs store this.
+
+_grouped = functools.lru_cache(maxsize=1024)(lowering.grouped)
+_gradients_of = functools.lru_cache(maxsize=1024)(lowering.gradients_of)
+
+
+class _Custom(NamedTuple):
+    stored: serialize.StoredStatistic
+    definition: Definition
+    numbers: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _loaded(text: str) -> _Custom:
+    stored = serialize.read(text)
+    if stored.skips_missing:  # A combine's integer results have no NaN, so one that divides them is never fused.
+        stored = with_undefined_as_nan(stored)
+    return _Custom(stored, definition_of(stored), numbers_in(stored))
+
+
+def _custom(inputs: Tensors, text: str, windows: Windows) -> _Custom:
+    """Checks that the text fits the other arguments, since all of them may come from a file."""
+    custom = _loaded(text)
+    floats = [dtype.is_floating_point for dtype in custom.stored.series + custom.stored.captured]
+    if floats != [each.is_floating_point() for each in inputs] or len(windows.parameters) < custom.numbers:
+        raise ValueError("trollfn: the program of a statistic is malformed: it does not fit its inputs and numbers")
+    if any(each.shape != inputs[0].shape for each in inputs[1:]):
+        raise ValueError("trollfn: the inputs of a statistic's program must have one shape")
+    return custom
+
+
+def definitions_for(inputs: Tensors, names: Names, windows: Windows) -> tuple[Definition, ...]:
+    if names[0] == CUSTOM:
+        return (_custom(inputs, names[1], windows).definition,)
+    options = len(inputs), windows.has_weights, windows.acc_dtype
+    return tuple([each for name in names for each in definitions_of(name, *options)])
+
+
+def config_for(inputs: Tensors, names: Names, windows: Windows, is_composite: bool = False) -> ReduceConfig:
+    x, real, index = inputs[0], windows.acc_dtype, index_dtype(inputs[0].shape[-1])
+    if names[0] == CUSTOM:
+        stored, _, numbers = _loaded(names[1])
+        return ReduceConfig(stored.series + stored.captured, stored.real, index, windows.propagate, NUMBERS + numbers)
+    is_folded = not is_composite and len(inputs) <= 2 and queries.is_folded(x, windows)
+    fallback = fallback_for(x, real, is_composite, is_folded)
+    return ReduceConfig(lowering.inputs_of(inputs, real), real, index, windows.propagate, fallback=fallback)
+
+
+def numbers_for(config: ReduceConfig, windows: Windows) -> Sequence[float]:
+    return [*lowering.numbers_of(windows), *windows.parameters][: config.numbers]
+
+
+def reductions_for(inputs: Tensors, names: Names, windows: Windows) -> tuple[Reduction, ...]:
+    return _grouped(definitions_for(inputs, names, windows), config_for(inputs, names, windows))[0]
+
+
+def output_dtypes(inputs: Tensors, names: Names, windows: Windows) -> list[torch.dtype]:
+    dtype = next((each.dtype for each in inputs if each.is_floating_point()), inputs[0].dtype)
+    if names[0] == CUSTOM:
+        results = _custom(inputs, names[1], windows).stored.finish.dtypes
+        return [dtype if each.is_floating_point and dtype.is_floating_point else each for each in results]
+    of_counts, definitions = torch.promote_types(dtype, torch.float32), definitions_for(inputs, names, windows)
+    return [of_counts if each.gradient is Gradient.ZERO else dtype for each in definitions for _ in range(each.outputs)]
+
+
+def allocate(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
+    return [new_output(inputs[windows.has_weights], windows, each) for each in output_dtypes(inputs, names, windows)]
+
+
+def write(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    # Nothing differentiates these outputs, so a definition with the same values and no derivatives will do.
+    is_short = min(windows.before + windows.after + 1, inputs[0].shape[-1]) <= longest_split(windows.acc_dtype)
+    definitions = definitions_for(inputs, names, windows)
+    quickest = tuple([SHORT_MEAN if each is MEAN and is_short else each.quicker or each for each in definitions])
+    config = config_for(inputs, names, windows)
+    reductions, order = _grouped(quickest, config)
+    outputs, numbers = [outputs[index] for index in order], numbers_for(config, windows)
+    backend_for_tensor(inputs[0]).reduce(outputs, reductions, inputs, windows, numbers)
+
+
+def composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
+    config = config_for(inputs, names, windows, is_composite=True)
+    reductions, order = _grouped(definitions_for(inputs, names, windows), config)
+    results = eager.reduce_differentiably(reductions, inputs, windows, numbers_for(config, windows))
+    return [results[order.index(index)].to(each) for index, each in enumerate(output_dtypes(inputs, names, windows))]
+
+
+def write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
+    if names[0].startswith(EXACT):
+        _write_exact_gradient(gradients, grads, inputs, names, windows)
+        return
+    config, backend = config_for(inputs, names, windows), backend_for_tensor(inputs[0])
+    is_float = [each.is_floating_point for each in output_dtypes(inputs, names, windows)]
+    are_scattered = windows.own is not None and not windows.stride
+
+    def write_one(definition: Definition, cotangents: Tensors, targets: Optionals) -> None:
+        forms, numbers = _gradients_of(definition, config, are_scattered), numbers_for(config, windows)
+        backend.reduce_gradient(or_scratch(targets, inputs), forms, cotangents, inputs, windows, numbers)
+
+    writers, start = [], 0
+    for definition in definitions_for(inputs, names, windows):
+        own = [grads[at] for at in range(start, start + definition.outputs) if is_float[at]]
+        start += definition.outputs
+        if definition.gradient is not Gradient.ZERO and any(each is not None for each in own):
+            writers.append(functools.partial(write_one, definition, or_zeros(own)))
+    write_sum(gradients, writers)
+
+
+def _write_exact_gradient(
+    gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows
+) -> None:
+    """The closed forms know no remainders, but most integers have none. A remainder's own gradient is never wanted."""
+    plain, series = without_remainders(names[0], len(inputs) - windows.has_weights)
+    if not (is_capturing(inputs[0]) or any(each.any() for each in inputs[-series:])):
+        write_gradient(gradients[:-series], grads, inputs[:-series], [plain], windows)
+        return
+    config = config_for(inputs, names, windows, is_composite=True)
+    forms = _gradients_of(definitions_for(inputs, names, windows)[0], config, True)
+    outputs, numbers = or_scratch(gradients, inputs), numbers_for(config, windows)
+    eager.reduce_gradient(outputs, forms, or_zeros(grads), inputs, windows, numbers)
+
+
+IMPLEMENTATION = Implementation(allocate, write, composite, write_gradient)

@@ -1,0 +1,1 @@
+"""What every layer needs at run time: the launch cache, and knowing when torch's dispatcher can be bypassed."""

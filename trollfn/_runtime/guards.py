@@ -1,0 +1,69 @@
+"""Decides whether a call can bypass torch's dispatcher, which takes a third of a small call's time."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch._C import _dispatch_keys, _dispatch_tls_local_include_set
+from torch._C import _dispatch_tls_is_dispatch_key_excluded as is_excluded
+from torch._C._functorch import TransformType, get_interpreter_stack
+from torch.autograd import forward_ad, profiler
+from torch.overrides import has_torch_function
+
+from trollfn._runtime.recorder import ACTIVE
+
+
+def _keys(names: str) -> int:
+    return functools.reduce(
+        operator.or_, [torch.DispatchKeySet(getattr(torch.DispatchKey, each)).raw_repr() for each in names.split()]
+    )
+
+
+_PLAIN_KEYS = _keys("CPU CUDA AutogradCPU AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect")
+_TRANSFORM_KEYS = _PLAIN_KEYS | _keys(
+    "FuncTorchBatched FuncTorchGradWrapper FuncTorchDynamicLayerFrontMode FuncTorchDynamicLayerBackMode"
+)
+_FUSED = TransformType.Vmap, TransformType.Grad
+AUTOGRAD = torch.DispatchKey.AutogradFunctionality
+
+
+def _has_only(allowed: int, tensors: Sequence[Tensor]) -> bool:
+    if has_torch_function(tensors) and ACTIVE.get() is None:  # The launch cache's mode does not count.
+        return False
+    keys = _dispatch_tls_local_include_set().raw_repr()
+    for each in tensors:
+        keys |= _dispatch_keys(each).raw_repr()
+    return not (keys & ~allowed or forward_ad._current_level >= 0 or profiler._is_profiler_enabled)
+
+
+def is_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether no transform, mode, subclass, tracer or profiler is active. Reverse-mode autograd may be.
+
+    torch.compile cannot follow this function, so callers ask `torch.compiler.is_compiling` first.
+    """
+    return _has_only(_PLAIN_KEYS, tensors)
+
+
+def are_vmap_and_grad() -> bool:
+    """Whether every active transform is one of those. The others, such as `jvp`, need an op's composite."""
+    return forward_ad._current_level < 0 and all(each.key() in _FUSED for each in get_interpreter_stack() or ())
+
+
+def is_only_transformed(tensors: Sequence[Tensor]) -> bool:
+    """As `is_plain`, but for `vmap` or `torch.func.grad`, of which at least one is active."""
+    return _has_only(_TRANSFORM_KEYS, tensors) and torch._C._are_functorch_transforms_active() and are_vmap_and_grad()
+
+
+def needs_grad(tensors: Sequence[Tensor]) -> bool:
+    """Whether reverse-mode autograd would record an op on `tensors`."""
+    for each in tensors:
+        if each.requires_grad:
+            return torch.is_grad_enabled() and not is_excluded(AUTOGRAD)
+    return False
+
+
+def may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
+    """If not, a kernel may run on `tensors` with no op around it."""
+    return torch.compiler.is_compiling() or needs_grad(tensors) or not is_plain(tensors)
