@@ -28,6 +28,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [unpack_typeddict]
             separate_signature: true
             show_root_toc_entry: false
             show_signature_annotations: true

@@ -1,4 +1,4 @@
-"""What the engines of every backend work out from shapes and strides. Time is the last axis."""
+"""Shape and stride arithmetic that the kernels of every backend share. Time is the last axis."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,10 @@ def cdiv(numerator: int, denominator: int) -> int:
 
 
 def fewest_axes(batch: Sequence[int], strides: Sequence[Strides]) -> tuple[list[int], list[int]]:
-    """The fewest batch axes that describe all tensors, innermost first by the first tensor's layout.
+    """Merges the batch axes into the fewest that still describe all the tensors.
 
-    Returns their sizes, and the axis whose stride each has.
+    Returns the merged axes' sizes and, for each, the original axis whose stride it has. They are ordered innermost
+    first by the first tensor's layout.
     """
     sizes: list[int] = []
     kept: list[int] = []

@@ -167,7 +167,6 @@ def test_float32_gradients_by_weights_at_a_high_level(case, fast_backend):
 EVERY_FIT = [Joint(family, "ols", series) for family in ("rolling", "expanding", "ewm") for series in (4, 8)]
 
 
-@pytest.mark.longest
 @pytest.mark.slow
 @each_of(EVERY_FIT)
 def test_float32_prices_at_a_high_level(case, fast_backend):

@@ -85,8 +85,8 @@ def every_path():
     ("target", "calls"),
     [
         ("sm_80", "every_path"),
-        pytest.param("sm_80", "every_formula", marks=pytest.mark.longest),
-        pytest.param("gfx942", "every_path", marks=pytest.mark.longest),
+        ("sm_80", "every_formula"),
+        ("gfx942", "every_path"),
     ],
 )
 def test_compiles(target, calls):

@@ -134,7 +134,6 @@ def test_no_result_depends_on_the_number_of_threads(call, shape, threads):
     assert_matches(answers(CALLS[call], x, cotangent), alone, 0)
 
 
-@pytest.mark.longest
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ELSEWHERE)
 def test_every_engine_compiles_to_vectors_for_other_systems(name):
@@ -191,7 +190,6 @@ def test_elementary_functions_over_their_whole_range(name, dtype):
     torch.testing.assert_close(got, want, rtol=4 * info.eps, atol=info.tiny, equal_nan=True)
 
 
-@pytest.mark.longest
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2**31 + 4096,), (2**15 + 1, 2**16)], ids=["one series", "many"])
 def test_more_than_two_billion_elements(shape, threads):

@@ -78,8 +78,7 @@ def in_onnx_runtime(program):
 
 
 def marks_of(family):
-    is_among_longest = family in ("shape", "product", "fit", "primitives", "selections", "pairs")
-    return [pytest.mark.slow] * (family not in ("own", "lags")) + [pytest.mark.longest] * is_among_longest
+    return [pytest.mark.slow] * (family not in ("own", "lags"))
 
 
 @pytest.mark.parametrize("family", [pytest.param(name, marks=marks_of(name)) for name in FAMILIES])

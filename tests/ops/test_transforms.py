@@ -218,7 +218,6 @@ def test_gradcheck(name):
     assert gradgradcheck(function, (both,), check_fwd_over_rev=True, check_batched_grad=True, fast_mode=True)
 
 
-@pytest.mark.longest
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["rolling_std", "rolling_max", "ewm_var", "rolling_median", "affine_scan", "learned decay"]

@@ -1,1 +1,1 @@
-"""The reference backend. It uses tensor operations, so it runs on any device and has every derivative."""
+"""The reference backend. It uses plain tensor operations, so it runs on any device and supports every derivative."""

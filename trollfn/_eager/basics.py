@@ -1,4 +1,4 @@
-"""Small helpers that the tensor-op formulas share."""
+"""Small tensor helpers that the eager algorithms share. Time is always the last dimension."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 NAN, INF = math.nan, math.inf
-CPU_CHUNK = 2**18  # elements: fewer fit the cache better, and more spread Python's cost further
+CPU_CHUNK = 2**18  # in elements. Smaller chunks fit the cache better, and larger ones amortise Python's overhead.
 
 
 def widest(device: torch.device) -> torch.dtype:
@@ -19,49 +19,55 @@ def as_number(flags: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def is_capturing(x: Tensor) -> bool:
-    """Whether a CUDA graph is being recorded, when no value can be read."""
+    """Returns whether a CUDA graph is being captured, during which the host cannot read tensor values."""
     return x.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def unexpanded(x: Tensor) -> Tensor:
-    """Without the repeats that vmap or `expand` gave its batch dimensions."""
+    """Shrinks to size 1 each batch dimension that vmap or `expand` has broadcast."""
     return x[tuple(slice(1 if stride == 0 else None) for stride in x.stride()[:-1])]
 
 
 def taken(x: Tensor, positions: Tensor) -> Tensor:
-    """x at `positions` in time. Their batch dimensions broadcast."""
+    """Gathers `x` at `positions` along time. The batch dimensions of the two broadcast."""
     batch = torch.broadcast_tensors(x[..., :1], positions[..., :1])[0].shape[:-1]
     return x.expand(*batch, -1).gather(-1, positions.long().expand(*batch, -1))
 
 
 def padded(x: Tensor, front: int, back: int, fill: float = 0) -> Tensor:
-    """With more steps at each end, or fewer. Unlike `pad`, it does not round a large integer."""
+    """Pads both ends of time, or trims them for negative counts. Unlike `pad`, it never rounds an integer fill."""
     if x.is_floating_point() or abs(fill) < 2**53:
         return torch.nn.functional.pad(x, (front, back), value=fill)
     return padded(x, front, back).where(padded(torch.ones_like(x, dtype=torch.bool), front, back), fill)
 
 
 def shifted(x: Tensor, periods: int, fill: float = 0) -> Tensor:
-    """x[t - periods], and `fill` off the ends."""
+    """Returns x[t - periods], with `fill` where that lies outside the series."""
     length = x.shape[-1]
     periods = max(-length, min(periods, length))
     return padded(x, periods, -periods, fill)
 
 
 def ratio(numerator: Tensor, denominator: Tensor) -> tuple[Tensor, Tensor]:
-    """The quotient and where it is defined, for a denominator that is never negative. Finite derivatives everywhere."""
+    """Returns the quotient and a mask of where it is defined. Its derivatives are finite everywhere.
+
+    The denominator must not be negative.
+    """
     defined = denominator > 0
     return numerator / denominator.where(defined, 1), defined
 
 
 def outputs_per_chunk(budget: int, values_each: int, outputs: int) -> int:
-    """All of them in an export whose batch is dynamic, which a loop over chunks would fix."""
+    """Returns how many outputs fit in `budget` values.
+
+    An export with a dynamic batch size takes all the outputs at once, because a loop over chunks would fix that size.
+    """
     is_open = torch.compiler.is_exporting() and isinstance(values_each, torch.SymInt)
     return max(1, outputs if is_open else budget // max(1, values_each))
 
 
 def in_chunks(tensors: Sequence[Tensor], on_cpu: int = CPU_CHUNK, on_others: int = 2**24) -> Iterator[Sequence[Tensor]]:
-    """Slices of whole series, few enough that a formula's temporaries stay in a CPU's cache or a card's memory.
+    """Yields batches of whole series, small enough that a formula's temporaries fit a CPU's cache or a GPU's memory.
 
     The first tensor has the full shape, and the others broadcast against it.
     """

@@ -1,4 +1,4 @@
-"""The pass engine: the formula runs on some windows at a time, whose positions lie along a new first dimension."""
+"""Evaluates direct statistics on a few windows at a time, with each window's positions along a new first dimension."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,7 @@ def _window(held: GatheredWindows, operands: Operands, windows: Windows, real: t
 def in_pieces(
     formula: Formula, operands: Operands, covered: Covered, windows: Windows, real: torch.dtype
 ) -> Iterator[tuple[slice, Values]]:
-    """Which outputs each piece has, and their results."""
+    """Yields, for each chunk of windows, the slice of outputs that it covers and the formula's results."""
 
     def widened(tensors: Values) -> list[Tensor]:
         return [each.to(real) if each.is_floating_point() else each for each in tensors]

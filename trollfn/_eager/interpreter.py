@@ -1,4 +1,4 @@
-"""Running a program: each step is one operation on whole tensors."""
+"""Interprets a program by running each step as one operation on whole tensors."""
 
 import dataclasses
 import functools
@@ -17,9 +17,10 @@ from trollfn._ir.simplify import simplified
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
-    """For floats, torch's own gives NaN on a CPU if the quotient overflows, and in ONNX it rounds the quotient.
+    """Computes `torch.remainder` safely for large quotients.
 
-    Taking out large multiples of `b` first is exact, and keeps every quotient in range.
+    For floats, torch's version gives NaN on a CPU if the quotient overflows, and in ONNX it rounds the quotient.
+    Removing large multiples of `b` first is exact, and keeps every quotient in range.
     """
     if not a.is_floating_point():
         return torch.remainder(a, b)
@@ -40,7 +41,7 @@ _TABLE: dict[str, Callable[..., Tensor]] = {
 
 @functools.lru_cache(maxsize=4096)
 def _prepared(program: Program, differentiable: bool) -> tuple[Program, list[list[int]]]:
-    """And for each step, the values that it is the last to use."""
+    """Returns the program to run and, for each step, the values that can be freed after it."""
     # In float64 a link has no use for its `rest`.
     steps = [step._replace(operands=step.operands[::2]) if step.operation == "link" else step for step in program.steps]
     program = dataclasses.replace(program, steps=tuple(steps))
@@ -57,7 +58,7 @@ def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 class Interpreter:
-    """Runs the programs of one call, whose run-time `numbers` it holds. Results broadcast against the arguments.
+    """Runs the programs of one call and holds its run-time scalars. Results broadcast against the arguments.
 
     If it is `differentiable`, autograd gets every derivative right, at a few times the cost.
     """
@@ -81,7 +82,7 @@ class Interpreter:
         raise NotImplementedError(step.operation)
 
     def __call__(self, program: Program, *groups: Sequence[Tensor]) -> list[Tensor]:
-        """`groups` are all but the numbers."""
+        """Runs `program`. `groups` holds all its argument groups except the run-time scalars."""
         program, spent = _prepared(program, self.differentiable)
         given = dict(zip(program.groups, groups, strict=False))
         values: list[Any] = []

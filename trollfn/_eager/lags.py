@@ -1,4 +1,4 @@
-"""A series against itself some steps earlier, in tensor operations."""
+"""Computes shifts, differences and other functions of a series and its lagged values with tensor operations."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def sources(x: Tensor, segments: Tensor | None, periods: int) -> tuple[Tensor, Tensor]:
-    """The position that each output reads, held at the ends; and whether it needed no holding."""
+    """Returns the position that each output reads, clamped to its segment, and whether it was already in range."""
     source = torch.arange(x.shape[-1], device=x.device) - periods
     if segments is None:
         held = source.clamp(0, x.shape[-1] - 1)
@@ -26,7 +26,7 @@ def sources(x: Tensor, segments: Tensor | None, periods: int) -> tuple[Tensor, T
 
 
 def of_integers(x: Tensor, segments: Tensor | None, kind: str, periods: int, fill: float, dtype: torch.dtype) -> Tensor:
-    """x is of int64, or for a float result also of uint64."""
+    """Computes a lag function without rounding its inputs. `x` is int64, or may be uint64 if the result is a float."""
     source, present = sources(x, segments, periods)
     now = x.long()
     value = then = taken(now, source)
@@ -46,7 +46,7 @@ def of_integers(x: Tensor, segments: Tensor | None, kind: str, periods: int, fil
 
 
 def slices(length: int, periods: int) -> tuple[slice, slice, slice, slice]:
-    """The outputs that are present, what they read, the absent ones, and the edge that is nearest to those."""
+    """Returns four slices: the outputs that have a source, those sources, the other outputs, and their nearest edge."""
     lag = min(abs(periods), length)
     if periods < 0:
         return slice(length - lag), slice(lag, None), slice(length - lag, None), slice(-1, None)
@@ -54,7 +54,7 @@ def slices(length: int, periods: int) -> tuple[slice, slice, slice, slice]:
 
 
 def lagged(formula: Callable[..., Values], series: Values, periods: int, number: float) -> Tensor:
-    """The lag engine."""
+    """Evaluates `formula` on the series and on their copies shifted by `periods` in each direction."""
     now = [widened(each) for each in series]
     earlier, later = ([shifted(each, lag) for each in now] for lag in (periods, -periods))
     exist = [sources(now[0], None, lag)[1] for lag in (periods, -periods)]
@@ -62,12 +62,12 @@ def lagged(formula: Callable[..., Values], series: Values, periods: int, number:
 
 
 def add_to_edge(gradient: Tensor, grad: Tensor, x: Tensor, periods: int) -> None:
-    """What a clamped shift has beyond a shift's gradient."""
+    """Turns a shift's gradient into a clamped shift's, by adding the clamped outputs' cotangents at the edge."""
     *_, absent, edge = slices(x.shape[-1], periods)
     gradient[..., edge] += widened(grad[..., absent]).sum(-1, keepdim=True).where(x[..., edge] == x[..., edge], 0)
 
 
 def pull_back_to_edges(grad: Tensor, x: Tensor, segments: Tensor, periods: int) -> Tensor:
-    """The gradient of a shift that is clamped in each segment."""
+    """Returns the gradient of a shift that is clamped within each segment."""
     grad, source = widened(grad), sources(x, segments, periods)[0]
     return torch.zeros_like(grad).scatter_add_(-1, source.expand_as(grad), grad).where(x == x, 0)

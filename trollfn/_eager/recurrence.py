@@ -1,4 +1,4 @@
-"""The recurrence engine: each link of a chain is one scan of whole tensors."""
+"""Evaluates a linear recurrence by running each of its links as one scan over whole tensors."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,9 +13,9 @@ from trollfn._ir.recurrences import LinearRecurrence, RecurrenceGradient
 
 
 class Recurrences(Interpreter):
-    """`affine(a, b)` scans a link. Nothing passes between a position in `cuts` and the one before it.
+    """An interpreter that also runs links, using `affine(a, b)` as the scan. Links restart at each position in `cuts`.
 
-    A link named in `carried` takes its value at position 0 from there, and leaves its last in that place.
+    A link named in `carried` takes its value at position 0 from that dict, and stores its last value back in it.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Recurrences(Interpreter):
     def gradients(
         self, both: RecurrenceGradient, shared: Sequence[Tensor], series: Sequence[Tensor], grads: Sequence[Tensor]
     ) -> Sequence[Tensor]:
-        """The inputs of both chains start with those that are `shared`."""
+        """Runs the two recurrences of a gradient. The inputs of each start with the `shared` tensors."""
         early, late = (grads, ()) if both.cotangent_is_early else ((), grads)
         notes = [each.expand_as(grads[0]) for each in self.outputs(both.first, [*shared, *series, *early])]
         return self.outputs(both.second, [*shared, *notes, *late])

@@ -1,7 +1,8 @@
-"""The window, scan and range engines. They keep older before newer, whether or not a merge commutes.
+"""Reduces a monoid over windows, prefixes and ranges. Older values always merge on the left, even if `merge` commutes.
 
-A window is a suffix of one *run* of steps, some loose steps, whole runs, and a prefix of the output's own run. Steps
-enter a run one by one, in all runs at once. That takes fewer passes than merging, which is left for the whole runs.
+The series is cut into short blocks, called *runs*. A window consists of a suffix of one run, some loose positions,
+whole runs, and a prefix of the output's own run. Values are pushed one at a time, in all runs at once. Pushing takes
+fewer tensor operations than merging, so merging is kept for the whole runs.
 """
 
 from collections.abc import Sequence
@@ -16,11 +17,11 @@ from trollfn._eager.scans import Leaves
 from trollfn._eager.windows import Extent, QueryRanges, Sliding
 from trollfn._ir.monoids import Reduction, Scattered, TwoPasses, is_centred
 
-_RUN = 16  # Longer runs would cost digits.
+_RUN = 16  # Longer runs would lose precision.
 
 
 class ReductionRunner:
-    """A reduction's formulas on tensors: its programs, or if it could not be traced, the functions themselves."""
+    """Runs a reduction's formulas on tensors, as programs or, if it could not be traced, as Python functions."""
 
     def __init__(self, reduction: Reduction, interpreter: Interpreter) -> None:
         self.reduction, self.interpreter = reduction, interpreter
@@ -39,7 +40,7 @@ class ReductionRunner:
         return self("read", inputs, [inside, position])
 
     def states(self, item: Leaves, like: Tensor) -> Leaves:
-        """Each position's own."""
+        """Returns the state of each position on its own."""
         return [each.expand_as(like) for each in self("alone", item)]
 
     def empty(self) -> Leaves:
@@ -47,7 +48,7 @@ class ReductionRunner:
         return [self.interpreter.constant(value, dtype) for value, dtype in pairs]
 
     def running(self, state: Leaves, items: Sequence[Leaves], push: str) -> list[Leaves]:
-        """`state` after each of `items` in turn."""
+        """Pushes `items` into `state` one at a time, and returns the state after each."""
         if items and self.reduction.has("start"):
             first = [self.interpreter.constant(0, each.dtype) for each in items[0]]
             for valid, *values in reversed(items):
@@ -63,7 +64,7 @@ class ReductionRunner:
 
 
 class _Runs:
-    """The layout [step of the run, ..., run], in which the output at position t has the slot t + `lead`."""
+    """Converts to and from the layout [step within run, ..., run], in which output t occupies slot t + `lead`."""
 
     def __init__(self, length: int, lead: int, window: int) -> None:
         self.length, self.lead = length, lead
@@ -71,7 +72,7 @@ class _Runs:
         self.count = -(-(length + lead) // self.size)
 
     def of(self, x: Tensor, front: int, margin: int = 0) -> Tensor:
-        """`x` from slot `front` on, after a `margin` of more runs. The rest is zeros."""
+        """Lays out `x` starting at slot `front`, after `margin` extra runs. The other slots are zero."""
         front, runs = front + margin * self.size, margin + self.count
         x = padded(x.expand(*x.shape[:-1], self.length), front, runs * self.size - front - self.length)
         return torch.unflatten(x, -1, (runs, self.size)).movedim(-1, 0).contiguous()
@@ -87,7 +88,7 @@ def _stacked(states: Sequence[Leaves], like: Tensor) -> Leaves:
 def _sliding(
     formulas: ReductionRunner, item: Leaves, at_output: Sequence[Leaves], like: Tensor, extent: Sliding
 ) -> Leaves:
-    """`at_output` are the groups that a finish reads beside the state."""
+    """Reduces fixed-size windows. `at_output` holds the argument groups that `finish` reads besides the state."""
     length, reduction = like.shape[-1], formulas.reduction
     before, after = min(extent.before, length), min(extent.after, length)
     if before + after < 0:
@@ -100,7 +101,7 @@ def _sliding(
     column = like.new_empty(()).expand(*like.shape[:-1], runs.count)
 
     def items(start: int, stop: int) -> list[Leaves]:
-        """Those that lie so many steps from the start of each run."""
+        """Returns the items at offsets `start` to `stop` from the beginning of each run."""
         places = [divmod(margin * runs.size + offset, runs.size) for offset in range(start, stop)]
         return [[each[step][..., run : run + runs.count] for each in columns] for run, step in places]
 

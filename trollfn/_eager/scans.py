@@ -1,4 +1,4 @@
-"""Scans, and the sliding windows that are made of two of them.
+"""Associative scans, and the sliding-window and range reductions that are built from them.
 
 Elements are lists of tensors with time last. A `Combine` takes the earlier elements first.
 """
@@ -56,7 +56,7 @@ def flipped(leaves: Leaves) -> Leaves:
 
 
 def scan(combine: Combine, leaves: Leaves) -> Leaves:
-    """Every prefix, combined: in linear work, by scanning the pairs and then filling in between them."""
+    """Returns the inclusive scan. It takes linear work, by scanning adjacent pairs and then filling in between them."""
     if combine in ("min", "max") and torch.compiler.is_exporting():  # ONNX has no running extreme.
         combine = merge_of(combine)
     if isinstance(combine, str):
@@ -73,7 +73,10 @@ def scan(combine: Combine, leaves: Leaves) -> Leaves:
 
 
 def _scan_by_doubling(merge: Merge, leaves: Leaves) -> Leaves:
-    """More work, but its graph depends only on the length's bit count, where halving depends on every bit."""
+    """Computes a Hillis-Steele scan, for use under torch.compile.
+
+    It does more work, but its graph depends only on the length's bit count, whereas halving depends on every bit.
+    """
     position = torch.arange(leaves[0].shape[-1], device=leaves[0].device)
     distance = 1
     while distance < leaves[0].shape[-1]:
@@ -89,7 +92,7 @@ def _suffix_scan(combine: Combine, leaves: Leaves) -> Leaves:
 
 
 def _in_blocks(leaves: Leaves, block: int, zeros: bool) -> Leaves:
-    """[..., blocks, block], filled up with zeros or with the last element."""
+    """Reshapes time to [..., blocks, block], padding with zeros or with the last element."""
     length = leaves[0].shape[-1]
     blocks = (length + block - 1) // block
     if torch.compiler.is_compiling():
@@ -126,7 +129,7 @@ def block_prefix_suffix(combine: Combine, leaves: Leaves, block: int) -> tuple[L
 
 
 def trailing(combine: Combine, leaves: Leaves, window: int) -> Leaves:
-    """Each window that ends at a position, combined: a block's suffix with the next block's prefix."""
+    """Reduces the window that ends at each position, by combining a block's suffix with the next block's prefix."""
     length = leaves[0].shape[-1]
     if window >= length:
         return scan(combine, leaves)
@@ -144,10 +147,10 @@ def trailing(combine: Combine, leaves: Leaves, window: int) -> Leaves:
 def over_ranges(
     merge: Merge, leaves: Leaves, low: Tensor, high: Tensor, longest: int, empty: Sequence[float]
 ) -> Leaves:
-    """Each [low, high) of at most `longest` positions, merged in order. Neither bound may move back.
+    """Merges each range [low, high) of at most `longest` positions, in order. Neither bound may decrease.
 
-    A range is some whole pairs, and perhaps one more position at each end. The sum of its first and last pair tells
-    it from the other ranges' pairs, so those are a smaller problem of the same kind.
+    A range consists of whole pairs of positions, and perhaps one more position at each end. The sum of the indices of
+    its first and last pair identifies its range of pairs, so those ranges form a smaller problem of the same kind.
     """
     length = leaves[0].shape[-1]
     leaves = [padded(leaf, 0, 2 - length % 2, nothing) for leaf, nothing in zip(leaves, empty, strict=True)]
@@ -170,7 +173,7 @@ def over_ranges(
 def over_any_ranges(
     merge: Merge, leaves: Leaves, low: Tensor, high: Tensor, longest: int, empty: Sequence[float]
 ) -> Leaves:
-    """As `over_ranges`, for any number of ranges in any order. Each climbs a tree of pairs from both its ends."""
+    """Like `over_ranges`, for any number of ranges in any order. Each climbs a binary tree from both of its ends."""
     length = leaves[0].shape[-1]
     leaves = [padded(leaf, 0, 2 - length % 2, nothing) for leaf, nothing in zip(leaves, empty, strict=True)]
 
@@ -186,7 +189,7 @@ def over_any_ranges(
 
 
 def window_count(flags: Tensor, before: int, after: int) -> Tensor:
-    """How many of [t - before, t + after] are set. Integers are exact, so here a difference of sums is safe."""
+    """Counts the flags set in [t - before, t + after]. Integers are exact, so subtracting cumulative sums is safe."""
     length = flags.shape[-1]
     before, after = min(before, length), min(after, length)
     padded = torch.nn.functional.pad(flags, (before + 1, max(after, 0)))
@@ -211,12 +214,12 @@ def _compose_unless_cut(first: Leaves, second: Leaves) -> Leaves:
 
 
 def restarting_affine(a: Tensor, b: Tensor, cuts: Tensor) -> Tensor:
-    """`affine`, started afresh at each cut. A factor of 0 there would still let NaN and infinity through."""
+    """Like `affine`, but restarts at each cut. A factor of 0 there would still let NaN and infinity through."""
     return scan(_compose_unless_cut, [a.expand_as(b), b, cuts.expand_as(b)])[1]
 
 
 def affine_in_place(a: Tensor, b: Tensor) -> None:
-    """`affine` into b, several times faster, for when nothing has to be differentiated."""
+    """Computes `affine` in place in `b`. It is several times faster, but is not differentiable."""
     if b.shape[-1] > 1:
         odd_a, odd_b = a[..., 1::2], b[..., 1::2]
         pairs = odd_b.addcmul(odd_a, b[..., :-1:2])  # Dense, so that each round touches half the memory of the last.

@@ -1,4 +1,4 @@
-"""The search engine: how many steps of a series a program says lie before each query."""
+"""A binary search that counts the time steps before each query, using a program as the comparison."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Series packed end to end: a new one starts wherever the id changes."""
+"""Helpers for segments, which are series packed end to end. A new segment starts wherever the id changes."""
 
 import torch
 from torch import Tensor
@@ -12,12 +12,12 @@ def cuts_of(segments: Tensor) -> Tensor:
 
 
 def numbers_of(segments: Tensor) -> Tensor:
-    """0, 1, 2, ... in place of the ids, which need not increase and may come back."""
+    """Numbers the segments 0, 1, 2, ... The original ids need not increase, and may recur."""
     return cuts_of(segments).cumsum(-1, dtype=torch.int32 if segments.shape[-1] < 2**30 else torch.int64)
 
 
 def ends_of(segments: Tensor) -> tuple[Tensor, Tensor]:
-    """Where each position's series starts, and where the next one does."""
+    """Returns, for each position, the start of its segment and the start of the next."""
     numbers = numbers_of(segments).contiguous()
     narrow = numbers.dtype == torch.int32
     start = searchsorted(numbers, numbers, False, narrow)

@@ -1,4 +1,4 @@
-"""Quantiles and ranks of windows, in O(log window) each, through a wavelet tree.
+"""Computes quantiles and ranks of windows with a wavelet tree, in O(log window) time per window.
 
 The series is cut into overlapping sections, so that every window lies in one, and each section's values are
 replaced by their ranks. Level by level, from the top bit, the ranks are partitioned stably by that bit. A window
@@ -25,7 +25,7 @@ def _levels(size: int) -> int:
 
 
 class _Sections:
-    """A window belongs to the last section that starts at or before it."""
+    """The sorted, overlapping sections of a series. A window belongs to the last one that starts at or before it."""
 
     def __init__(self, keys: Tensor, extent: Covered, numbers: Numbers) -> None:
         length, position = keys.shape[-1], torch.arange(keys.shape[-1], device=keys.device)
@@ -36,7 +36,7 @@ class _Sections:
         self.window = [extent.tally(keys == keys), high - low, least]
         longest = extent.longest if isinstance(extent, QueryRanges) else extent.before + extent.after + 1
         longest = max(min(longest, length), 1)
-        if is_asked and low.shape[-1] * longest < length:  # So few that each has a section of its own.
+        if is_asked and low.shape[-1] * longest < length:  # With so few queries, each gets its own section.
             self.levels, starts, section = _levels(longest), low, position[: low.shape[-1]]
         else:
             self.levels = _levels(min(3 * longest, length))
@@ -52,7 +52,7 @@ class _Sections:
         self.low, self.high = ((end - self.start).clamp(0, size) for end in (low, high))
 
     def _at(self, table: Tensor, slots: Tensor) -> Tensor:
-        """From [..., section, slot], for several searches of every window, side by side along the last dimension."""
+        """Gathers from a [..., section, slot] table. `slots` concatenates several searches of every window."""
         firsts = (self.section * table.shape[-1])[..., None, :]
         return taken(table.flatten(-2), (slots.unflatten(-1, (-1, firsts.shape[-1])) + firsts).flatten(-2))
 
@@ -70,7 +70,7 @@ class _Sections:
         half = size // 2  # The ranks are a permutation, so each bit is set in exactly half of them.
 
         def landing(zeros: Tensor, ones: Tensor, up: Tensor) -> Tensor:
-            """A slot's place one level down, from the bits before it. On a CPU this vectorises, unlike `where`."""
+            """Returns a slot's index one level down, from the bits before it. Unlike `where`, it vectorises on CPUs."""
             return zeros.addcmul(up, ones + half - zeros)
 
         for level in reversed(range(self.levels)):
@@ -87,13 +87,13 @@ class _Sections:
         return leaf, below, high - low
 
     def positions_of(self, ks: Sequence[Tensor]) -> list[Tensor]:
-        """Where each window's k-th smallest value is, for each k."""
+        """Returns, for each k, the position of each window's k-th smallest value."""
         k = torch.cat(list(ks), -1).to(self.slot_dtype)
         offsets = self._at(self.offsets, self.descend(len(ks), lambda _, counted: k >= counted)[0])
         return [(each + self.start).clamp(max=self.length - 1) for each in offsets.chunk(len(ks), -1)]
 
     def standing(self, values: Tensor) -> list[Tensor]:
-        """How many of each window's values are less than its entry in `values`, and how many are no greater."""
+        """Counts each window's values that are less than its entry in `values`, and those that are no greater."""
 
         def is_counted(rank: Tensor, *_: Tensor) -> Tensor:
             first, second = self._at(self.sorted, rank).chunk(2, -1)
@@ -110,7 +110,7 @@ def _keys(form: Quantiles | Ranks, x: Tensor) -> Tensor:
 def _selections(
     form: Quantiles, x: Tensor, extent: Covered, numbers: Numbers, qs: Numbers, differentiable: bool
 ) -> Iterator[tuple[Interpreter, list[Tensor], list[Tensor]]]:
-    """For each q: what runs its programs, the windows, and the positions of the two values that it lies between."""
+    """Yields, for each q, an interpreter, the "window" arguments, and the positions of the two selected values."""
     sections, ends = _Sections(_keys(form, x), extent, numbers), form.ends
     runners = [Interpreter(x.device, [*numbers, q], differentiable) for q in qs]
     positions = sections.positions_of([k for run in runners for k in run(form.places, sections.window)[:ends]])
@@ -121,7 +121,7 @@ def _selections(
 def quantiles(
     form: Quantiles, x: Tensor, extent: Covered, numbers: Numbers, qs: Numbers, differentiable: bool
 ) -> list[Tensor]:
-    x = x.to(form.real)  # A gradient adds up there.
+    x = x.to(form.real)  # The gradient then accumulates in this dtype.
     return [
         run(form.finish, window, [x.gather(-1, each) for each in positions])[0]
         for run, window, positions in _selections(form, x, extent, numbers, qs, differentiable)

@@ -1,4 +1,4 @@
-"""The whole-window engine: the values of some windows at a time, along a new first dimension."""
+"""Gathers the values of a few windows at a time along a new first dimension, for formulas that need a whole window."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,7 @@
-"""What times say about positions. They are int64, uint64 or float64, and integers are never rounded."""
+"""Checks timestamps and measures the distances between them.
+
+Times are int64, uint64 or float64, and integer times are never rounded.
+"""
 
 import math
 from fractions import Fraction
@@ -14,12 +17,12 @@ _LONGEST = 2**63 - 1
 
 
 def signed(times: Tensor) -> Tensor:
-    """With the same order and differences. Torch has few operations on uint64."""
+    """Maps uint64 times to int64 with the same order and differences, because torch has few operations on uint64."""
     return times.long() ^ (-_LONGEST - 1) if times.dtype == torch.uint64 else times
 
 
 def out_of_order(times: Tensor, segments: Tensor | None) -> Tensor:
-    """Which steps are earlier than the one before them in their segment, or are not finite."""
+    """Returns a mask of the times that are not finite, or are earlier than the previous time in their segment."""
     keys = signed(times)
     wrong = keys[..., 1:] < keys[..., :-1]
     if segments is not None:
@@ -42,7 +45,10 @@ def too_coarse(times: Tensor, spans: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def require_order(function: str, times: Tensor, segments: Tensor | None, first: int = 0) -> None:
-    """Syncs the device, so it comes after any other work has been queued. `first` is the position of times[0]."""
+    """Raises `ValueError` if any time is out of order. `first` is the position of times[0], for the message.
+
+    This synchronises the device, so call it after all other work has been queued.
+    """
     if is_capturing(times):
         return
     wrong = out_of_order(times, segments)
@@ -57,7 +63,7 @@ def require_order(function: str, times: Tensor, segments: Tensor | None, first: 
 
 
 def elapsed(times: Tensor, segments: Tensor | None) -> Tensor:
-    """The time since the step before, as a float. 0 at the start of a series."""
+    """Returns the time since the previous step as a float, which is 0 at the start of a series."""
     gaps = torch.nn.functional.pad(signed(times).diff(), (1, 0)).to(widest(times.device))
     if not times.is_floating_point():
         gaps = gaps % 2.0**64  # A difference of integers can wrap round.
@@ -65,7 +71,10 @@ def elapsed(times: Tensor, segments: Tensor | None) -> Tensor:
 
 
 def reach_of(window: float | Tensor, halved: bool, closed: bool, times: Tensor) -> Tensor:
-    """How far a window's end lies from its time. Among integers, the furthest that is inside, as a uint64's bits."""
+    """Returns the distance in time from an output to the edge of its window.
+
+    For integer times, this is the largest distance inside the window, as the bits of a uint64.
+    """
     if not isinstance(window, Tensor):
         span = Fraction(window) / (1 + halved)
         if times.is_floating_point():

@@ -1,4 +1,8 @@
-"""Which positions each output covers. The formulas ask only these classes, and so serve them all."""
+"""Describes which positions each output covers: fixed-size windows, per-output bounds, or arbitrary queries.
+
+The eager algorithms use only the methods of these classes, so they work for every kind of window. The method `tally`
+counts the flags that are set in each window.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -32,7 +36,7 @@ class Sliding(NamedTuple):
         return scans.window_count(flags, self.before, self.after)
 
     def transposed(self) -> "Sliding":
-        """For each position, the outputs that cover it."""
+        """Returns the transposed windows, which hold for each position the outputs that cover it."""
         return Sliding(self.after, self.before)
 
     def bounds(self, position: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,12 +45,12 @@ class Sliding(NamedTuple):
         return low, (position + min(self.after, length) + 1).clamp(0, length)
 
     def lagged(self, values: Tensor, back: int) -> Tensor:
-        """values[t - back] where output t covers that, and 0 elsewhere. `back` is from -after to before."""
+        """Returns values[t - back] where output t covers it, and 0 elsewhere. `back` is from -after to before."""
         return shifted(values, back)
 
 
 class Ranges(NamedTuple):
-    """Output t covers [low[t], high[t]). Neither end ever moves back, nor further from t than `before` and `after`."""
+    """Output t covers [low[t], high[t]). The bounds never decrease, and stay within `before` and `after` of t."""
 
     before: int
     after: int
@@ -75,7 +79,7 @@ class Ranges(NamedTuple):
         return shifted(values, back).masked_fill((source < self.low) | (source >= self.high), 0)
 
     def tightened(self) -> "Ranges":
-        """With the least `before` and `after` that hold, where the bounds can be read. That syncs the device."""
+        """Shrinks `before` and `after` to fit the bounds, if those can be read. Reading them syncs the device."""
         if torch.compiler.is_compiling() or is_capturing(self.low):
             return self
         position = torch.arange(self.low.shape[-1], device=self.low.device)
@@ -86,7 +90,7 @@ class Ranges(NamedTuple):
 
 
 class QueryRanges(NamedTuple):
-    """The queries of `Windows`, of a series of `length` steps. No range has more than `longest`."""
+    """The queries of a `Windows`, on a series of `length` steps. No range has more than `longest` positions."""
 
     length: int
     longest: int
@@ -106,7 +110,7 @@ class QueryRanges(NamedTuple):
         return self.low.long(), self.high.long()
 
     def tightened(self) -> "QueryRanges":
-        """With the least `longest` that holds, where the bounds can be read. That syncs the device."""
+        """Shrinks `longest` to fit the bounds, if those can be read. Reading them syncs the device."""
         if torch.compiler.is_compiling() or is_capturing(self.low) or self.longest < self.length:
             return self
         return self._replace(longest=int(torch.func.debug_unwrap(self.high - self.low).max()))
@@ -131,7 +135,10 @@ def within_segments(before: int, after: int, segments: Tensor) -> Ranges:
 
 
 def extent_of(windows: Windows) -> Extent:
-    """`low` and `high` come from times, and already keep to any segments. Only they may sync a device."""
+    """Converts `windows` to an `Extent`. Only windows with `low` and `high` may sync the device.
+
+    Those bounds come from times, and already respect any segments.
+    """
     if windows.low is not None and windows.high is not None:
         return Ranges(windows.before, windows.after, windows.low, windows.high).tightened()
     if windows.segments is None:
@@ -140,7 +147,7 @@ def extent_of(windows: Windows) -> Extent:
 
 
 def compact(windows: Windows) -> Windows:
-    """Without the repeats of its tensors, so that limits that many series share are worked on once."""
+    """Undoes the broadcasting of the tensors in `windows`, so that limits shared by many series are processed once."""
     if windows.segments is None and windows.low is None:
         return windows
     limits = {name: each for name, each in windows._asdict().items() if isinstance(each, Tensor)}
@@ -154,7 +161,7 @@ def covered_by(x: Tensor, windows: Windows) -> Extent | QueryRanges:
 def with_covered(
     tensors: Sequence[Tensor], windows: Windows, on_cpu: int = CPU_CHUNK
 ) -> Iterator[tuple[Sequence[Tensor], Extent | QueryRanges]]:
-    """A few series of the tensors at a time, and what their outputs cover. The first is as long as the series."""
+    """Yields a few series of `tensors` at a time, with their windows. The first tensor is as long as the series."""
     covered = covered_by(tensors[0], compact(windows))
     if isinstance(covered, Sliding):
         yield from ((chunk, covered) for chunk in in_chunks(tensors, on_cpu))

@@ -1,4 +1,7 @@
-"""Argument checks. Each takes the public function's name for its message, and returns the value to use."""
+"""Checks the arguments of the public functions.
+
+Each check takes the function's name for its error message, and returns the value to use.
+"""
 
 import datetime
 import math
@@ -12,7 +15,7 @@ from torch import Tensor
 from trollfn._eager.basics import widest
 
 FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-# Longer than any series, and small enough that sums of a few such numbers fit in an op's int64.
+# This exceeds any series' length, but a sum of a few such numbers still fits in an op's int64.
 UNBOUNDED = 2**60
 # The most entries in a list of windows, quantiles or the like. Each costs work and a result the size of the series.
 MOST_LISTED = 100_000
@@ -34,7 +37,7 @@ def wrong_value(function: str, argument: str, allowed: str, value: object, remed
 
 
 def _remedy_for_a_period(argument: str, value: object) -> str:
-    """For what pandas would take as a span of time."""
+    """Returns advice for a value that pandas would accept as a time span, and "" for any other value."""
     is_period = isinstance(value, (str, datetime.timedelta)) or type(value).__name__ == "timedelta64"
     if not is_period or argument not in ("window", "halflife"):
         return ""
@@ -45,14 +48,17 @@ def _remedy_for_a_period(argument: str, value: object) -> str:
 
 
 def is_integer(value: object) -> bool:
-    """NumPy calls a timedelta64 integral too, but reading it as one would drop its unit."""
+    """Returns whether `value` is an integer.
+
+    NumPy calls timedelta64 integral, but reading it so would drop its unit.
+    """
     if isinstance(value, int):
         return not isinstance(value, bool)
     return isinstance(value, numbers.Integral) and hasattr(value, "__index__")
 
 
 def integer(function: str, argument: str, value: Any, least: int | None = None) -> int:
-    """Any size is allowed, and those beyond `UNBOUNDED` behave as it does."""
+    """Checks an integer argument. Any size is allowed, and magnitudes beyond `UNBOUNDED` are clamped to it."""
     if type(value) is not int and not isinstance(value, torch.SymInt):
         if not is_integer(value):
             allowed = "an integer" if least is None else f"an integer of at least {least}"
@@ -92,12 +98,12 @@ def choice(function: str, argument: str, value: object, allowed: Sequence[str]) 
 
 
 def is_too_long(values: Any) -> bool:
-    """A range is cut first, since its length may be more than `len` can return."""
+    """Returns whether there are over `MOST_LISTED` values. A range is sliced first, since `len` could overflow."""
     return len(values[: MOST_LISTED + 1] if isinstance(values, range) else values) > MOST_LISTED
 
 
 def listed(function: str, argument: str, values: Any) -> Any:
-    """A list, tuple, range or NumPy vector. This check comes before anything reads its entries."""
+    """Checks the length of a list, tuple, range or NumPy vector. Call this before anything reads the entries."""
     if is_too_long(values):
         remedy = "Split it over several calls"
         if argument == "window":
@@ -138,7 +144,7 @@ def times_as_given(function: str, value: object, argument: str) -> Tensor:
 
 
 def times(function: str, value: object, argument: str = "times") -> Tensor:
-    """As int64, uint64 or float64, which hold every other dtype's values."""
+    """Returns the times as int64, uint64 or float64, which between them hold the values of every other dtype."""
     given = times_as_given(function, value, argument)
     if given.is_floating_point():
         return given.detach().to(widest(given.device))
@@ -153,7 +159,7 @@ def segments(function: str, value: object, argument: str = "segments") -> Tensor
 
 
 def duration(function: str, argument: str, value: Any) -> float:
-    """A span of time. An integer stays one, since a float would round nanoseconds."""
+    """Checks a positive time span. An integer stays an integer, since a float would round nanoseconds."""
     is_whole = is_integer(value) or isinstance(value, torch.SymInt)
     if is_whole:
         span: Any = value if isinstance(value, (int, torch.SymInt)) else int(value)
@@ -167,7 +173,7 @@ def duration(function: str, argument: str, value: Any) -> float:
 
 
 def axis(function: str, dim: object, ndim: int, of: str = "x", argument: str = "dim") -> int:
-    """Counted from the front."""
+    """Checks `dim`, and returns it as a non-negative index."""
     index = integer(function, argument, dim)
     if ndim == 0:
         raise ValueError(f"{function}: {of} must have at least one dimension, got a scalar")
@@ -191,7 +197,7 @@ def epsilon(function: str, value: object, argument: str = "eps") -> float:
 
 
 def accumulator(function: str, acc_dtype: object, dtype: torch.dtype) -> torch.dtype:
-    """Never narrower than float32, nor than the data."""
+    """Returns the dtype to accumulate in, which is never narrower than float32 or than the data."""
     if acc_dtype is not None and acc_dtype is not torch.float32 and acc_dtype is not torch.float64:
         error = wrong_value if isinstance(acc_dtype, torch.dtype) else wrong_type
         raise error(function, "acc_dtype", "None, torch.float32 or torch.float64", acc_dtype)
@@ -206,7 +212,7 @@ def _remedy_for_missing_axes(name: str, given: Tensor, series: Tensor) -> str:
 
 
 def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
-    """The shape that the tensors broadcast to. They must share a device."""
+    """Returns the shape that the tensors broadcast to, and checks that they share a device."""
     (first_name, first), *others = tensors.items()
     shape: Sequence[int] = first.shape
     for name, other in others:

@@ -1,4 +1,7 @@
-"""Windows that depend on data: on times, on queries, or on a tensor of windows. Each becomes bounds."""
+"""Computes the bounds of windows that depend on data: on times, on queries, or on a tensor of window sizes.
+
+A *query* is an entry of `at`: a time at which the caller wants an output.
+"""
 
 import math
 from typing import Any, Literal, NamedTuple
@@ -19,7 +22,7 @@ Closed = Literal["right", "left", "both", "neither"]
 
 
 def checked_windows(function: str, window: Tensor, has_times: bool) -> Tensor:
-    """As int64, or with times perhaps as floats."""
+    """Checks a tensor of window sizes, and returns it as int64. With times, it may hold floats instead."""
     window = checks.real_tensor(function, "window", window)
     if window.dtype == torch.bool or (window.is_floating_point() and not has_times):
         allowed = (
@@ -32,7 +35,7 @@ def checked_windows(function: str, window: Tensor, has_times: bool) -> Tensor:
 
 
 def _checked_queries(function: str, at: object, times: Tensor) -> Tensor:
-    """In the dtype that the times will have."""
+    """Checks the query times `at`, and returns them in the dtype that `times` will be converted to."""
     queries, times = checks.times(function, at, "at"), checks.real_tensor(function, "times", times)
     if times.is_floating_point():
         return queries.to(widest(queries.device))
@@ -62,7 +65,7 @@ def _within_segments(series: Series, low: Tensor, high: Tensor, first: int, step
 
 
 def every_so_many(series: Series, windows: Windows, step: int) -> Windows:
-    """Of the outputs of a call that has no queries."""
+    """Returns `windows` restricted to every `step`-th output. The call must have no queries."""
     own, length = _positions(series, 0, step), series.x.shape[-1]
     if windows.low is not None and windows.high is not None:
         return windows._replace(low=windows.low[..., ::step], high=windows.high[..., ::step], own=own)
@@ -73,7 +76,11 @@ def every_so_many(series: Series, windows: Windows, step: int) -> Windows:
 
 @compilable
 class DataWindows(NamedTuple):
-    """`window` is a number in the units of `times`, or a tensor. With `follows`, min_periods is each one's window."""
+    """The arguments of a call whose window bounds depend on data.
+
+    `window` is a number in the units of `times`, or a tensor. With `follows`, each output's min_periods equals its own
+    window size.
+    """
 
     window: Any
     center: bool
@@ -88,7 +95,7 @@ class DataWindows(NamedTuple):
         return self.at is not None or isinstance(self.window, Tensor)
 
     def holds_own(self) -> bool:
-        """Whether every window is sure to hold a position."""
+        """Returns whether every window is sure to contain at least one position."""
         return not self.is_queried() and (self.center or self.closed in ("right", "both"))
 
     def _per_output(self) -> dict[str, Tensor]:
@@ -96,18 +103,21 @@ class DataWindows(NamedTuple):
         return {name: each for name, each in named.items() if isinstance(each, Tensor)}
 
     def _laid_out(self, axis: int, ndim: int) -> dict[str, Tensor]:
-        """A tensor of windows is no label, so it broadcasts as any tensor does."""
+        """Lays out the per-output tensors. A tensor of windows is not a label, so it broadcasts as any tensor does."""
         tensors = self._per_output().items()
         return {name: each if name == "window" else labels.along_axis(each, axis, ndim) for name, each in tensors}
 
     def _asked(self, series: Series) -> dict[str, Tensor]:
-        """The queries and any windows, of one shape, with time last."""
+        """Returns the queries and any tensor of windows, broadcast to one shape, with time last."""
         tensors = self._laid_out(series.axis, series.x.ndim)
         asked = torch.broadcast_tensors(*[series.with_time_last(each.to(series.x.device)) for each in tensors.values()])
         return dict(zip(tensors, asked, strict=True))
 
     def shapes(self, function: str, others: list[Any], dim: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """What has to broadcast against the series: any windows, and any queries, which do so in all but time."""
+        """Returns the windows and the queries that must broadcast against the series.
+
+        Queries need not match in time.
+        """
         tensors = {name: each for name, each in self._per_output().items() if each.ndim}
         if self.at is None or not tensors:
             return tensors, {}
@@ -126,7 +136,7 @@ class DataWindows(NamedTuple):
         return windows, queries
 
     def _aligned(self, series: Series) -> dict[str, Tensor]:
-        """With an entry for each output, and for at least one."""
+        """Returns the per-output tensors with time last. They have an entry for each output, and at least one."""
         if self.at is None:
             tensors = self._per_output().items()
             return {name: series.along_time(series.aligned(each.to(series.x.device))) for name, each in tensors}
@@ -136,7 +146,7 @@ class DataWindows(NamedTuple):
         return asked
 
     def too_coarse(self, function: str, series: Series) -> Tensor | None:
-        """Refuses times and queries whose floats lie further apart than the window. See `bad_times`."""
+        """Rejects times and queries whose neighbouring floats lie further apart than the window. See `bad_times`."""
         if self.times is None or series.times is None or not self.times.is_floating_point():
             return None
         aligned, of_queries = self._aligned(series), None
@@ -150,7 +160,7 @@ class DataWindows(NamedTuple):
         return bad_times.either(of_times, of_queries)
 
     def prepared(self, function: str, series: Series, windows: Windows, first: int, step: int) -> Series:
-        """With what it takes to restore a result."""
+        """Returns `series` with the masks and the query count that are needed to restore a result."""
         if series.times is not None:
             bad = bad_times.either(
                 self.too_coarse(function, series), bad_times.out_of_order(series.times, series.segments)
@@ -158,7 +168,7 @@ class DataWindows(NamedTuple):
             series = series if bad is None else series.but(bad_times=bad)
         if self.at is not None:
             series = series.but(queries=self._asked(series)["at"].shape[-1])
-            if series.x.shape[-1] == 0:  # A query needs a position of its own, though its window is empty.
+            if series.x.shape[-1] == 0:  # A query needs a position to refer to, even if its window is empty.
                 series = series.but(tensors=[torch.nn.functional.pad(each, (0, 1)) for each in series.tensors])
         is_nan_anyway = (
             isinstance(windows.fill_value, float) and math.isnan(windows.fill_value) and windows.min_periods > 0
@@ -168,20 +178,20 @@ class DataWindows(NamedTuple):
         return series.but(undefined=~(self._aligned(series)["window"][..., first::step] > 0))
 
     def time_bounds(self, function: str, series: Series, first: int = 0) -> tuple[Tensor, Tensor]:
-        """`first` is the position that a message gives the first time."""
+        """Returns each output's [low, high) bounds. Error messages give the first time the position `first`."""
         window, rest, aligned = self.window, (self.center, self.closed), self._aligned(series)
         varies = torch.compiler.is_compiling() and isinstance(window, float) and _varies(window)
         host_window = None
         if varies and aligned:
             aligned["window"] = series.x.new_ones((1,) * series.x.ndim, dtype=widest(series.x.device)) * window
-        elif varies:  # As a factor a number stays symbolic, so one graph serves all its values.
+        elif varies:  # Multiplying by the number keeps it symbolic, so one graph serves all its values.
             host_window = torch.ones((), dtype=torch.float64, device="cpu") * window
         tensors = [*[aligned.get(name) for name in ("at", "at_groups", "window")], host_window]
         number = 0 if varies or "window" in aligned else window
         return time_bounds_op(*series.clocks(), *tensors, function, first, number, *rest)  # type: ignore[no-any-return]
 
     def covering(self, function: str, series: Series, windows: Windows, first: int, step: int) -> Windows:
-        """Only queries keep to `first` and `step`."""
+        """Returns `windows` with each output's bounds. `first` and `step` apply only if the windows are queried."""
         if series.x.shape[-1] == 0 and self.is_queried():
             return windows
         windows, least = windows._replace(segments=None), None
@@ -202,7 +212,7 @@ class DataWindows(NamedTuple):
 
 
 def of_options(function: str, options: dict[str, Any], step: int) -> DataWindows:
-    """Checks all that a rolling call says of where its windows lie, but for the window itself."""
+    """Checks the options of a rolling call that place its windows, except for `window` itself."""
     closed: Any = checks.choice(function, "closed", options["closed"], ("right", "left", "both", "neither"))
     center = checks.flag(function, "center", options["center"])
     times, at, at_groups, groups = options.get("times"), options.get("at"), options.get("at_groups"), options["groups"]

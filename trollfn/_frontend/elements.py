@@ -1,4 +1,4 @@
-"""The pytree of tensors that a scan primitive takes, and how its `combine` runs."""
+"""Flattens the pytree of tensors that a scan primitive takes, and runs the user's `combine` on its leaves."""
 
 from collections.abc import Callable
 from typing import Any, Generic, Literal, TypeVar
@@ -23,7 +23,7 @@ Combine = Callable[[Tree, Tree], Tree] | Literal["sum", "min", "max"]
 
 
 class Elements(Generic[Tree]):
-    """A pytree of tensors, as the scans want it: a list, with time last."""
+    """A pytree of tensors in the form that the scans take: a flat list of leaves, with time last."""
 
     def __init__(self, function: str, combine: Combine[Tree], elems: Tree, dim: int) -> None:
         self._function = function
@@ -47,7 +47,7 @@ class Elements(Generic[Tree]):
         return self._combine if isinstance(self._combine, str) else self._merge
 
     def _moves(self, leaves: Leaves) -> list[tuple[list[int], list[int]]]:
-        """For each leaf, where its time dimensions are here and for the user. In blocks there are two."""
+        """Returns each leaf's time dimensions in our layout and in the user's. A leaf split into blocks has two."""
         count = leaves[0].ndim - self.leaves[0].ndim + 1
         return [(list(range(-count, 0)), list(range(axis, axis + count))) for axis in self._axes]
 
@@ -60,11 +60,11 @@ class Elements(Generic[Tree]):
         return pytree.tree_unflatten([None if each is None else rest.pop(0) for each in self._all], self._structure)
 
     def result(self, leaves: Leaves) -> Any:
-        """Never the input itself, which a scan of one element would be."""
+        """Returns the result pytree. A leaf that is the input itself, as after a scan of one element, is cloned."""
         return self.tree([new.clone() if new is old else new for new, old in zip(leaves, self.leaves, strict=True)])
 
     def fused(self, windows: Windows, newer_first: bool = False) -> Tree | None:
-        """Each of `windows` combined by the kernels, unless there are none, or they cannot run this combine."""
+        """Reduces each window with a kernel. Returns None if there are no kernels, or they cannot run `combine`."""
         first, floats = self.leaves[0], [each.dtype for each in self.leaves if each.is_floating_point()]
         dtype = floats[0] if floats else torch.float32
         alike = [each.shape == first.shape and each.device == first.device for each in self.leaves]

@@ -1,4 +1,4 @@
-"""The argument `dtype`, and results that stay integers. Those are worked on as int64."""
+"""Handles the `dtype` argument and integer inputs. Results that stay integers are computed as int64."""
 
 import torch
 from torch import Tensor
@@ -22,7 +22,7 @@ COMPARISONS = frozenset(
         "argmax_newest",
     ]
 )
-# These depend only on differences, which `remainder` keeps exact.
+# These statistics depend only on differences, which `remainder` keeps exact.
 DIFFERENCES = frozenset(
     ["var", "std", "sem", "zscore", "skew", "kurt", "cov", "corr", "linregress", "ols", "mad", "median_abs_deviation"]
 )
@@ -55,7 +55,7 @@ def is_64_bit(x: Tensor) -> bool:
 
 
 def may_be_rounded(x: Tensor) -> bool:
-    """As `is_64_bit`, but with a look at the values where that costs no sync and changes no graph."""
+    """Works like `is_64_bit`, but also checks the values when that needs no device sync and changes no graph."""
     if not is_64_bit(x):
         return False
     if torch.compiler.is_compiling() or not (x.is_cpu and x.dtype == torch.int64 and x.numel() and is_plain([x])):
@@ -65,7 +65,7 @@ def may_be_rounded(x: Tensor) -> bool:
 
 
 def remainder(x: Tensor) -> Tensor:
-    """What a cast to float64 takes off each value."""
+    """Returns what each value loses to rounding when it is cast to float64."""
     if not is_64_bit(x):
         return x.new_zeros((), dtype=torch.float64).expand(x.shape)
     low = x.long() % 2**11  # Float64 holds the other 53 bits.
@@ -77,7 +77,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def as_int64(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """For a result of `dtype`, in the same order. So for uint64, less 2^63."""
+    """Encodes `x` as order-preserving int64 for a result of `dtype`. For uint64, that subtracts 2^63."""
     return x.long() ^ _SIGN if dtype == torch.uint64 else x.long()
 
 
@@ -86,12 +86,12 @@ def from_int64(result: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def least(dtype: torch.dtype) -> int:
-    """The least value of `dtype`, in the form of `as_int64`. It stands for NaN where nothing can raise."""
+    """Returns the least value of `dtype`, encoded as by `as_int64`. It stands for NaN where no error can be raised."""
     return _SIGN if dtype == torch.uint64 else torch.iinfo(dtype).min
 
 
 def fill(function: str, value: object, dtype: torch.dtype, can_be_absent: bool) -> int:
-    """In the form of `as_int64`."""
+    """Checks the fill value of an integer result, and returns it encoded as by `as_int64`."""
     if isinstance(value, float) and (value != value or not can_be_absent):
         if can_be_absent:
             raise checks.wrong_value(

@@ -1,7 +1,7 @@
-"""How labels line up with the series. The labels are `times`, `segments`, `groups`, `at` and `at_groups`.
+"""Aligns labels with the series. The labels are `times`, `segments`, `groups`, `at` and `at_groups`.
 
-A label describes values that are already there. So unlike a second series, it never makes a dimension of the series
-larger, and one with a single dimension lies along time, wherever that is.
+A label describes values that already exist. So, unlike a second series, it never enlarges a dimension of the series. A
+one-dimensional label lies along the time dimension, wherever that is.
 """
 
 from collections.abc import Sequence
@@ -12,14 +12,17 @@ from trollfn._frontend import checks
 
 
 def along_axis(label: Tensor, axis: int, ndim: int) -> Tensor:
-    """A label in the form that broadcasts against a series of `ndim` dimensions, whose time lies along `axis`."""
+    """Reshapes a label to broadcast against a series that has `ndim` dimensions and its time along `axis`."""
     return label[(slice(None), *[None] * (ndim - 1 - axis))] if label.ndim == 1 and axis != ndim - 1 else label
 
 
 def laid_along_time(
     function: str, labels: dict[str, Tensor], shape: Sequence[int], axis: int, ndim: int
 ) -> dict[str, Tensor]:
-    """Labels of the steps of a series of `shape`. Together they have `ndim` dimensions, and `axis` counts those."""
+    """Checks per-step labels against a series of `shape`, and lays them along its time dimension.
+
+    The series and the labels broadcast to `ndim` dimensions, and `axis` is an index into those.
+    """
     back = ndim - axis
     length = shape[-back] if back <= len(shape) else 1
     for name, label in labels.items():
@@ -32,7 +35,7 @@ def laid_along_time(
 
 
 def require_no_growth(function: str, labels: dict[str, Tensor], shape: Sequence[int]) -> None:
-    """Labels may have more dimensions than a series of `shape`, in front. They may not enlarge one that it has."""
+    """Raises if a label would enlarge a dimension of a series of `shape`. Extra leading dimensions are allowed."""
     for name, label in labels.items():
         for back in range(1, min(label.ndim, len(shape)) + 1):
             if shape[-back] == 1 and label.shape[-back] != 1:

@@ -1,4 +1,4 @@
-"""Turning a call's tensors into an op's, and the op's result back."""
+"""Converts a call's tensors to the layout and dtype that ops take, and converts an op's result back."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -18,22 +18,22 @@ Use = Literal["compared", "subtracted"] | None
 
 @dataclasses.dataclass
 class Series:
-    """A call's series: of one dtype and one shape, with time last. Nothing is copied but to cast.
+    """A call's input series, brought to one dtype and one shape, with time last. They are copied only for a cast.
 
-    They are floats, unless a result is to be of integers.
+    They are floats, unless the result is to have an integer dtype.
     """
 
     tensors: list[Tensor]
-    axis: int  # where time was
-    dtype: torch.dtype  # of a result
+    axis: int  # the time dimension in the caller's layout
+    dtype: torch.dtype  # the result's dtype
     acc_dtype: torch.dtype
-    times: Tensor | None = None  # These two are as long as the series, and broadcast against it.
+    times: Tensor | None = None  # Times and segments are as long as the series, and broadcast against it.
     segments: Tensor | None = None
-    places: Tensor | None = None  # With groups, where each step has gone.
-    queries: int | None = None  # With `at`, how many outputs there are. They are in the caller's order.
-    undefined: Tensor | None = None  # outputs whose window is not positive, where an op would not give NaN
-    bad_times: Tensor | None = None  # The series whose times would be an error, in a call where nothing can raise.
-    remainders: Sequence[Tensor] = ()  # what rounding took off each series, if one is of large integers
+    places: Tensor | None = None  # With groups, this is each step's position after sorting.
+    queries: int | None = None  # With `at`, this is the number of outputs. They are in the caller's order.
+    undefined: Tensor | None = None  # This marks outputs whose window is not positive, if the op would not give NaN.
+    bad_times: Tensor | None = None  # This marks series with invalid times, in a call that cannot raise.
+    remainders: Sequence[Tensor] = ()  # With large integers, these hold what each series lost to rounding.
 
     @property
     def x(self) -> Tensor:
@@ -54,18 +54,21 @@ class Series:
         return self.but(remainders=[torch.zeros_like(each) for each in self.tensors])
 
     def exact(self, name: str) -> str:
-        """The name of a statistic that takes any remainders after its other inputs."""
+        """Returns the name of the statistic's variant that takes remainders, if there are any, or else `name`."""
         return EXACT + name if self.remainders else name
 
     def less_the_last(self) -> Tensor:
-        """`x`, for a statistic of differences that takes no remainders. Large integers are brought near 0."""
+        """Returns `x` for a statistic of differences that takes no remainders.
+
+        Large integers are brought near 0 by subtracting the last value of their series.
+        """
         if not self.remainders:
             return self.x
         last = self.x[..., -1:]
         return (self.x - last.where(last.abs() > 2.0**53, 0)) + self.remainders[0]
 
     def aligned(self, parameter: Tensor) -> Tensor:
-        """A tensor that broadcast against the series, still doing so."""
+        """Rearranges a tensor that broadcasts against the caller's series, so that it broadcasts against `x`."""
         return self._in_order(self.with_time_last(parameter))
 
     def with_time_last(self, tensor: Tensor) -> Tensor:
@@ -75,31 +78,34 @@ class Series:
         return tensor if self.places is None or tensor.shape[-1] == 1 else put_in_order(tensor, self.places)
 
     def grouped(self, function: str, groups: Groups, ids: Tensor, given: Sequence[Tensor]) -> "Series":
-        """`ids` are those of `groups`, laid out to broadcast. `given` are the series before they were broadcast."""
+        """Returns the series sorted by group, with the groups as its segments.
+
+        `ids` are the ids of `groups`, laid out to broadcast. `given` are the series before they were broadcast.
+        """
         places, segments = groups.sorted(function, self.along_time(self.aligned(ids)))
         series = self.but(places=places, segments=segments)
         return series.but(tensors=[series.aligned(each.to(self.x.dtype)).expand(self.x.shape) for each in given])
 
     def along_time(self, aligned: Tensor) -> Tensor:
-        """With an entry for every step."""
+        """Expands an aligned tensor so that it has an entry for every step."""
         length = self.x.shape[-1]
         return aligned if aligned.shape[-1] == length else aligned.expand(*aligned.shape[:-1], length)
 
     def clocks(self) -> tuple[Tensor, Tensor | None]:
-        """The times and any segments, of one shape."""
+        """Returns the times and any segments, broadcast to one shape."""
         assert self.times is not None
         return (self.times, None) if self.segments is None else torch.broadcast_tensors(self.times, self.segments)
 
     def within_reach(self, step: int) -> int:
-        """The same outputs, by a step whose product with a stride cannot overflow."""
+        """Returns a step that selects the same outputs as `step`, but whose product with a stride cannot overflow."""
         return step if step < 2**20 else min(step, self.x.shape[-1] + 1)
 
     def changes_outputs(self) -> bool:
-        """Whether `as_asked` has anything to do, apart from a step."""
+        """Returns whether `as_asked` has anything to do, apart from applying a step."""
         return not (self.places is None and self.queries is None and self.undefined is None and self.bad_times is None)
 
     def as_asked(self, result: Tensor, step: int = 1) -> Tensor:
-        """The outputs that the caller wants, in its order. Time stays last."""
+        """Returns the outputs that the caller asked for, in the caller's order. Time stays last."""
         if self.undefined is not None and result.is_floating_point():
             result = result.masked_fill(self.undefined, NAN)
         if self.bad_times is not None:
@@ -133,7 +139,7 @@ def one_or_several(function: str, x: object) -> dict[str, Tensor]:
 
 
 def as_tensor(function: str, argument: str, value: object, like: Tensor, dtype: torch.dtype) -> Tensor:
-    """Of floats, from a number or a tensor."""
+    """Converts a number or a tensor to a floating-point tensor."""
     if not isinstance(value, Tensor):
         return like.new_ones((), dtype=dtype) * checks.number(function, argument, value, "a number or a tensor")
     value = checks.real_tensor(function, argument, value)
@@ -142,7 +148,7 @@ def as_tensor(function: str, argument: str, value: object, like: Tensor, dtype: 
 
 
 def as_a_step(function: str, initial: object, series: Series) -> Tensor:
-    """A value for each series, which broadcasts against them."""
+    """Converts `initial` to one time step that holds a value for each series, and broadcasts against them."""
     value, shape = as_tensor(function, "initial", initial, series.x, series.acc_dtype), series.x.shape[:-1]
     step = series.x.new_empty(()).expand(shape)
     if tuple(checks.common_shape(function, {"a step": step, "initial": value})) != shape:
@@ -155,7 +161,10 @@ def time_last(x: Tensor, axis: int) -> Tensor:
 
 
 def float_dtype(*tensors: Tensor) -> torch.dtype:
-    """The dtype of a result. Floats decide it if there are any. Float32 would round integers of 32 or 64 bits."""
+    """Returns the result's dtype. Float inputs decide it if there are any.
+
+    Otherwise integers of 32 or 64 bits give float64 where the device has it, since float32 would round them.
+    """
     dtype = None
     for each in tensors:
         if each.is_floating_point():
@@ -171,13 +180,13 @@ def without_weights(named: dict[str, Tensor]) -> list[Tensor]:
 
 
 def has_remainders(named: dict[str, Tensor], acc_dtype: torch.dtype | None) -> bool:
-    """Whether series that will be subtracted need them."""
+    """Returns whether series that will be subtracted need remainders to stay exact."""
     rounded = [each for each in without_weights(named) if integers.may_be_rounded(each)]
     return bool(rounded) and acc_dtype != torch.float32 and widest(rounded[0].device) == torch.float64
 
 
 def use_of(name: str) -> Use:
-    """What the statistic of this name does with its values, as far as that matters for 64-bit integers."""
+    """Returns whether the named statistic only compares or only subtracts values, which matters for 64-bit integers."""
     if name in integers.COMPARISONS:
         return "compared"
     return "subtracted" if name in integers.DIFFERENCES else None
@@ -190,7 +199,7 @@ def default_result_dtype(named: dict[str, Tensor]) -> torch.dtype:
 
 
 def _working_dtype(tensors: list[Tensor], dtype: torch.dtype) -> torch.dtype:
-    """Wide enough for any integers among the tensors: rounding would make ties, and lose small differences."""
+    """Widens `dtype` for any integer tensors, since rounding them would create ties and lose small differences."""
     for each in tensors:
         if not each.is_floating_point():
             dtype = torch.promote_types(dtype, widest(each.device) if each.element_size() > 2 else torch.float32)
@@ -228,11 +237,11 @@ def prepare(
     queries: dict[str, Tensor] | None = None,
     use: Use = None,
 ) -> Series:
-    """The `named` series, broadcast, with their labels. `dtype` is the result's, if the caller names it.
+    """Broadcasts the `named` series with their labels into a `Series`. `dtype` is the result's, if the caller set it.
 
     `parameters` only take part in broadcasting. So do `queries`, which stand for the batch shapes of `at` and
-    `at_groups`. If the values will only be "compared", 64-bit integers become floats in exactly the same order. If
-    they will be "subtracted", they come with remainders.
+    `at_groups`. If `use` is "compared", 64-bit integers become floats that have exactly the same order. If it is
+    "subtracted", they come with remainders.
     """
     tensors = list(named.values())
     if dtype is None:

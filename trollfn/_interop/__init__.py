@@ -1,1 +1,1 @@
-"""The same functions for NumPy arrays."""
+"""Wraps the public functions so that they take and return NumPy arrays."""

@@ -1,4 +1,4 @@
-"""Datetimes and timedeltas as counts of one unit, which is how tensors hold them."""
+"""Converts datetimes and timedeltas to counts of one common unit, which is how tensors hold them."""
 
 import datetime
 from typing import Any
@@ -13,7 +13,7 @@ _DURATION = "a timedelta, such as numpy.timedelta64(5, 'm'), to give its unit"
 
 
 def _as_times(value: Any) -> Array:
-    """Python's and pandas' own objects become NumPy's. `to_numpy` keeps the nanoseconds that a cast would drop."""
+    """Converts Python and pandas time objects to NumPy's. `to_numpy` keeps the nanoseconds that a cast would drop."""
     array = as_array(value)
     if array.dtype != object or not all(isinstance(each, (datetime.date, datetime.timedelta)) for each in array.flat):
         return array
@@ -46,7 +46,10 @@ def _counted(function: str, argument: str, array: Array, unit: np.dtype[Any]) ->
 
 
 def _duration(function: str, argument: str, value: Any, unit: np.dtype[Any]) -> Any:
-    """In whole units if it is whole, since a float would round nanoseconds."""
+    """Returns a duration as a count of `unit`.
+
+    A whole count stays an integer, since a float would round nanoseconds.
+    """
     if isinstance(value, (list, tuple)) and argument == "window":
         return [_duration(function, argument, each, unit) for each in value]
     span = _as_times(value)
@@ -61,9 +64,9 @@ def _duration(function: str, argument: str, value: Any, unit: np.dtype[Any]) -> 
 
 
 def in_one_unit(function: str, given: dict[str, Any], is_streamed: bool) -> dict[str, Any]:
-    """Those of a call's arguments that speak of time, if `times` has a unit.
+    """Converts a call's time arguments to counts of one unit. Returns no arguments if `times` has no unit.
 
-    A stream's state holds times too, so there the unit must not depend on the piece.
+    A stream's state holds times too, so in a stream the unit must not depend on the chunk.
     """
     clocks = {name: _as_times(given[name]) for name in ("times", "at") if given.get(name) is not None}
     if "times" not in clocks or clocks["times"].dtype.kind not in "mM":

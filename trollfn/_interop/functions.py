@@ -1,4 +1,4 @@
-"""A function of tensors as one of arrays. An argument's name says how it is converted."""
+"""Wraps each function of tensors as a function of NumPy arrays. An argument's name decides how it is converted."""
 
 import inspect
 import re
@@ -27,12 +27,12 @@ def _number_or_tensor(function: str, argument: str, value: Any) -> Any:
         return value
     array = as_array(value)
     if array.dtype.kind not in "biuf" and not array.ndim:
-        return value  # The function says what is wrong with it.
+        return value  # The wrapped function will report what is wrong with it.
     return as_tensor(function, argument, array) if array.ndim else array.item()
 
 
 def _window(function: str, argument: str, value: Any) -> Any:
-    """A list is several windows, and an array has one for each position."""
+    """Converts `window`. A list means several windows, and an array gives one window for each position."""
     return value if isinstance(value, (list, tuple, range)) else _number_or_tensor(function, argument, value)
 
 
@@ -52,7 +52,7 @@ _CONVERSIONS: dict[str, Callable[[str, str, Any], Any]] = {
 
 
 def _as_tensors(row: table.Function, x: Any) -> Any:
-    """The argument `x`, which for a fit is several."""
+    """Converts the argument `x`, which for a regression is a list of arrays."""
     name = row.name
     if row.x_is != table.REGRESSORS:
         return as_tensor(name, "x", x)
@@ -72,7 +72,7 @@ def _series(row: table.Function, x: Any, dtype: torch.dtype | None) -> Arguments
 
 
 def _with_exact_integers(row: table.Function, given: Arguments) -> Arguments:
-    """The series of a function that compares or subtracts. 64-bit integers stay as they are, and give float64."""
+    """Converts the series of a function that compares or subtracts. 64-bit integers are kept, and give float64."""
     series = {each: given[each] for each in ("x", "y") if given.get(each) is not None}
     series = {each: as_tensor(row.name, each, x) if each == "y" else _as_tensors(row, x) for each, x in series.items()}
     if all(each.is_floating_point() for each in pytree.tree_leaves(series)):
@@ -81,7 +81,7 @@ def _with_exact_integers(row: table.Function, given: Arguments) -> Arguments:
 
 
 def _numbered_groups(given: Arguments) -> Arguments:
-    """Names, such as ticker symbols, as ids."""
+    """Replaces group names, such as ticker symbols, with integer ids."""
     named = {name: as_array(given[name]) for name in ("groups", "at_groups") if given.get(name) is not None}
     if not any(each.dtype.kind in "OSTU" for each in named.values()):
         return {}
@@ -143,7 +143,7 @@ FUNCTIONS = {name: _on_arrays(row) for name, row in sorted(table.FUNCTIONS.items
 def stream(fn: Function, /, *chunks: Any, state: Any = None, capacity: int | None = None, **kwargs: Any) -> Any:
     """`trollfn.stream`, for a function of arrays that is made of `trollfn.numpy` calls. The state holds arrays."""
     state, name = tensors_in("stream", "state", state), getattr(fn, "__name__", "")
-    if FUNCTIONS.get(name) is fn:  # Its state is then the same as that of the function of tensors.
+    if FUNCTIONS.get(name) is fn:  # The state is then the same as the tensor function's.
         row, fn = table.FUNCTIONS[name], getattr(trollfn, name)
         chunks, kwargs = (), _for_tensors(row, with_chunks(row, chunks, kwargs), True)
     return _result_of(lambda: trollfn.stream(fn, *chunks, state=state, capacity=capacity, **kwargs))

@@ -1,4 +1,4 @@
-"""The signature of a function of arrays, from that of the function of tensors. `numpy.pyi` is written from these."""
+"""Derives a NumPy function's signature from the tensor function's. `numpy.pyi` is generated from these signatures."""
 
 import inspect
 import re

@@ -1,4 +1,4 @@
-"""Arrays as tensors, and back, in the same memory where torch allows it."""
+"""Converts NumPy arrays to tensors and back, sharing memory where torch allows it."""
 
 from types import SimpleNamespace
 from typing import Any
@@ -22,7 +22,10 @@ def as_array(value: Any) -> Array:
 
 
 def _writable(array: Array) -> Array:
-    """torch warns of read-only memory, which every pandas Series has. No function writes to its input."""
+    """Returns a view of `array` that is marked as writable.
+
+    Torch warns about read-only memory, which every pandas Series has. This is safe, as no function writes to its input.
+    """
     interface = {**array.__array_interface__, "data": (array.__array_interface__["data"][0], False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, keeps_alive=array))
 

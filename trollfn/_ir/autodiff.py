@@ -1,7 +1,7 @@
-"""Reverse-mode derivatives of traced formulas, and the guards that keep them finite.
+"""Reverse-mode differentiation of traced formulas, with guards that keep the derivatives finite.
 
-A step that is *singular* at some position passes nothing back there: one whose result is not finite, or a root of 0.
-Without that, the 0 that an unused value gets would meet an infinite slope and turn into NaN.
+A step is *singular* where its result is not finite or it takes the root of 0, and it passes back no cotangent there.
+Otherwise the zero cotangent of an unused value would be multiplied by an infinite slope and become NaN.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,8 +30,8 @@ def _by_count(g: Any, y: Any, x: Any, count: Any) -> tuple[Any, Any]:
     return g * one_over(count), -g * y * one_over(count)
 
 
-# For each operation: from the cotangent g, the result y and the operands, the operands' cotangents.
-# Products run from g outward, since a slope alone can leave the range where its product with g does not.
+# Each VJP rule takes the cotangent g, the result y and the operands, and returns the operands' cotangents.
+# Products start from g, because a slope alone can overflow or underflow where its product with g does not.
 _PIECEWISE_LINEAR: dict[str, Callable[..., Sequence[Any]]] = {
     "copy": lambda g, y, x: [g],
     "tidied": lambda g, y, rough, tidy: [g, None],
@@ -73,12 +73,12 @@ _QUOTIENTS = ("div", "share_of", "divide_by", "divide_finite_by")
 
 
 def _moves(step: Step, moving: Sequence[bool]) -> bool:
-    """Whether a step has a derivative, given which of its operands have."""
+    """Returns whether a step has a derivative, given which of its operands have one."""
     return step.dtype.is_floating_point and step.operation not in _FLAT and any(moving)
 
 
 def _regular(operation: str, y: Any, operands: Sequence[Any], moving: Sequence[bool]) -> Any:
-    """Where a step is not singular, or None for everywhere."""
+    """Returns a mask of where a step is not singular, or None if it never is."""
     if operation not in _CURVED:
         return None
     if operation == "mul" and not all(moving):  # It is linear, so an infinite result still has a slope.
@@ -94,14 +94,14 @@ def _regular(operation: str, y: Any, operands: Sequence[Any], moving: Sequence[b
 
 
 def _through_link(name: str, g: Any, by_before: Any, y: Any, a: Any, rest: Any, b: Any) -> Sequence[Any]:
-    """A transposed link, which runs in reverse, brings what the later steps pass back."""
+    """The VJP of a link. A transposed link, which runs backward in time, accumulates the later cotangents."""
     before, (a, rest) = y.tape.record("before", y.dtype, [y]), (each.where(a.isfinite(), 0) for each in (a, rest))
     by_after = g + link(f"by {name}", a, rest, a * g + by_before).before
     return [by_after * before.where(before.isfinite(), 0), None, by_after]
 
 
 def vjp(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard: bool = True) -> tuple[Any, Any]:
-    """`formula(*inputs)`, and the cotangents of `inputs` given those of its results. All are pytrees of symbols.
+    """Returns `formula(*inputs)` and the inputs' cotangents, given the results'. All are pytrees of symbols.
 
     Without the `guard`, the caller has to discard the cotangents wherever a step is singular.
     """
@@ -149,7 +149,7 @@ def vjp(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard: bool =
 
 
 def guarded(program: Program) -> Program:
-    """The same values, in a form whose derivatives by autograd, of any order and mode, keep the rule above."""
+    """Rewrites `program`, keeping its values, so that autograd in any mode and to any order skips singular steps."""
     tape = Tape(torch.float64)
 
     def visit(step: Step, operands: list[tuple[Any, bool]]) -> tuple[Any, bool]:

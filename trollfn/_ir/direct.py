@@ -1,6 +1,7 @@
-"""A formula that adds up terms over its window, once or several times, and how it is cut into programs.
+"""Traces direct statistics, which sum terms over each window one or more times instead of merging states.
 
-The formula is ordinary code on a `Window`, and each of its calls to that is one *pass* over the window's positions.
+The formula is ordinary code that takes a `Window`. Each method call on the window is one *pass* over its positions, and
+each pass is split into programs.
 """
 
 import dataclasses
@@ -23,25 +24,25 @@ _OF_AN_OUTPUT = ("window", "sides", "totals", "numbers")
 
 
 class Use(enum.Enum):
-    """What becomes of a pass's terms."""
+    """How the terms of a pass are reduced or accumulated."""
 
     SUM = enum.auto()
-    COUNT = enum.auto()  # a sum, whose first term is 0 or 1 by the values alone
+    COUNT = enum.auto()  # a sum, whose first term is 0 or 1 and depends only on the values
     GREATEST = enum.auto()
     TO_VALUES = enum.auto()
     TO_WEIGHTS = enum.auto()
 
 
 class Window(NamedTuple):
-    """The first three vary along the window, and the others belong to its output.
+    """The argument of a direct formula. The first three fields vary along the window, and the rest are per output.
 
-    Positions outside the window may be read too. They hold padding, whose terms have to be 0.
+    A kernel may also read positions outside the window. They hold padding, for which every term must be 0.
     """
 
     values: Values
     position: Tensor
     weight: Tensor
-    sides: Values  # series that have a step for each output, and 0 beyond the last
+    sides: Values  # series with one value per output, which read as 0 past the last output
     low: Tensor
     size: Tensor
     min_periods: Tensor
@@ -55,15 +56,15 @@ class Window(NamedTuple):
         return self.run(Use.COUNT, [flag, *terms])
 
     def greatest(self, term: Tensor) -> Tensor:
-        """It is never negative."""
+        """Returns the maximum of `term` over the window, which is never negative."""
         return self.run(Use.GREATEST, [term])[0]
 
     def add_to_values(self, term: Tensor) -> None:
-        """Each position's term joins a total for that position, of all the windows that hold it."""
+        """Adds each term to a total for its position, which sums over all the windows that cover that position."""
         self.run(Use.TO_VALUES, [term])
 
     def add_to_weights(self, term: Tensor) -> None:
-        """Each position's term joins a total for its weight."""
+        """Adds each term to a total for the weight that its position uses."""
         self.run(Use.TO_WEIGHTS, [term])
 
 
@@ -71,9 +72,10 @@ Formula = Callable[[Window], Values]
 
 
 class Operands(NamedTuple):
-    """The tensors behind a `Window`, and the totals that it adds to. There is at most one of each of the last three.
+    """The tensors behind a `Window`, and the totals that it adds to.
 
-    The first weight is for the position `before` an output's own.
+    The last three fields hold at most one tensor each. The first weight applies to the position that lies `before`
+    steps earlier than the output.
     """
 
     values: Values
@@ -84,11 +86,11 @@ class Operands(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """What needs working out only once for a position or for an output is apart from the terms.
+    """One pass as three programs, so that work needed only once per position or per output is out of the inner loop.
 
-    lift(values, [position]): an item.
-    prepare([low, size, any least], sides, the totals of earlier passes, numbers): what is known of an output.
-    terms(item, any weight, what is known)
+    lift(values, [position]): returns the per-position values, called the item.
+    prepare([low, size, any least], sides, the totals of earlier passes, numbers): returns the per-output values.
+    terms(item, any weight, per-output values): returns the terms to reduce.
     """
 
     use: Use
@@ -99,7 +101,10 @@ class Pass(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class DirectForm:
-    """`finish` takes what `prepare` does, and gives the outputs. The padding of integers is 0."""
+    """A traced direct statistic. `finish` takes the same arguments as `Pass.prepare` and returns the outputs.
+
+    Float inputs are padded with `padding`, and integer inputs with 0.
+    """
 
     real: torch.dtype
     index: torch.dtype
@@ -109,7 +114,7 @@ class DirectForm:
 
 
 def _hoisted(program: Program, groups: tuple[str, ...], name: str) -> tuple[Program, Program]:
-    """The part that needs only `groups`, and the rest, which has that part's results as the group `name`."""
+    """Splits `program` into the part that depends only on `groups`, and the rest, which reads it as group `name`."""
     sources: list[set[str]] = []
     for step in program.steps:
         own = {step.detail[0]} if step.operation == "argument" else set()

@@ -1,6 +1,7 @@
-"""What the built-in formulas use beside torch's functions. Each takes symbols or tensors.
+"""Operations that the built-in formulas use in addition to torch's. Each accepts symbols or tensors.
 
-An intrinsic's body is its meaning. A backend may have a quicker way, under the conditions that the docstring gives.
+The body of an intrinsic is its reference implementation. A backend may substitute a faster one, within the accuracy and
+the preconditions that the docstring states.
 """
 
 import functools
@@ -32,53 +33,53 @@ def _intrinsic(meaning: Callable[Parameters, Tensor]) -> Callable[Parameters, Te
 
 @_intrinsic
 def one_over(count: Tensor) -> Tensor:
-    """To two ulps, of something positive whose square is in range."""
+    """Returns 1 / count to two ulps. `count` must be positive, and its square must be in the dtype's range."""
     return count.reciprocal()
 
 
 @_intrinsic
 def divide_by(x: Tensor, count: Tensor) -> Tensor:
-    """By what `one_over` takes. A whole quotient comes out whole."""
+    """Returns x / count, for a `count` that `one_over` accepts. A quotient that is a whole number is exact."""
     return x / count
 
 
 @_intrinsic
 def divide_finite_by(x: Tensor, count: Tensor) -> Tensor:
-    """As `divide_by`, where an infinity may give NaN."""
+    """Like `divide_by`, except that an infinite `x` may give NaN."""
     return x / count
 
 
 @_intrinsic
 def share_of(part: Tensor, total: Tensor) -> Tensor:
-    """To two ulps, and exactly 1 if they are equal."""
+    """Returns part / total to two ulps, and exactly 1 if the two are equal."""
     return part / total
 
 
 @_intrinsic
 def tidied(rough: Tensor, tidy: Tensor) -> Tensor:
-    """`tidy`, with the derivatives of `rough`, from which it differs by rounding."""
+    """Returns the value of `tidy` with the derivatives of `rough`. The two must differ only by rounding."""
     return rough + (tidy - rough).detach()
 
 
 @_intrinsic
 def lesser_of(a: Tensor, b: Tensor) -> Tensor:
-    """Where a NaN may give either."""
+    """Returns the minimum. If one operand is NaN, the result may be either operand."""
     return a.minimum(b)
 
 
 @_intrinsic
 def greater_of(a: Tensor, b: Tensor) -> Tensor:
-    """Likewise."""
+    """Returns the maximum. If one operand is NaN, the result may be either operand."""
     return a.maximum(b)
 
 
 def zero(like: Tensor) -> Tensor:
-    """For a term that does not apply. In a program it drops out, with every product that it is in."""
+    """Returns a symbolic zero for a term that does not apply. Simplification removes it and any product with it."""
     return like.tape.record("zero", like.dtype) if isinstance(like, Symbol) else torch.zeros_like(like)
 
 
 def is_zero(x: Tensor) -> bool:
-    """Whether `zero` made this symbol."""
+    """Returns whether `x` is a symbol that `zero` made."""
     return isinstance(x, Symbol) and x.tape.steps[x.index].operation == "zero"
 
 
@@ -95,4 +96,4 @@ def shifted_bits(x: Tensor, left: int) -> Tensor:
 
 
 def is_finite(x: Tensor) -> Tensor:
-    return x.isfinite() if isinstance(x, Symbol) else x.abs() < math.inf  # Half the passes of `Tensor.isfinite`.
+    return x.isfinite() if isinstance(x, Symbol) else x.abs() < math.inf  # Half the work of `Tensor.isfinite`.

@@ -1,4 +1,4 @@
-"""What the window, range and scan engines compute: a mergeable summary, and how it becomes outputs."""
+"""Defines what the window, range and scan kernels compute: a monoid, and the reduction that turns it into outputs."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -19,23 +19,24 @@ Dtypes = tuple[torch.dtype, ...]
 
 @compilable
 class Monoid(NamedTuple):
-    """A summary of consecutive values. Its *state* is a pytree of tensors, usually a named tuple.
+    """An associative summary of consecutive values. Its *state* is a pytree of tensors, usually a named tuple.
 
-    lift(*values): the state of one position, from a value of each series.
-    merge(old, new): the state of two neighbouring stretches. It is associative.
-    empty: the state of nothing, in numbers. Without it, `_statistics.counted` keeps empty states from `merge`.
-    commutes: the order of a merge matters only to rounding.
-    placed: the position is one more series, after the others.
-    exact: its divisions and roots are rounded as IEEE says, though a backend may have quicker ones.
-    view(state): what finishing formulas get in place of the state.
+    lift(*values): returns the state of one position, given one value of each series.
+    merge(old, new): combines the states of two adjacent ranges. It must be associative.
+    empty: the identity of `merge`, as Python scalars. Without it, `_stats.counted` keeps empty states out of `merge`.
+    commutes: whether swapping the arguments of `merge` changes only the rounding.
+    placed: whether the position is passed as an extra series, after the others.
+    exact: whether divisions and roots must round as IEEE specifies, even if a backend has faster ones.
+    view(state): returns what the finishing formulas receive in place of the state.
 
-    The rest are hints, which buy speed or accuracy. A *run* is a few values that go into a state one by one.
+    The other fields are optional hints that improve speed or accuracy. A *run* is a few consecutive values that are
+    added to a state one at a time.
 
-    push(state, valid, *values): merges in one newer position, if it is valid. `push_front` does so with an older.
-    start(state, *values): readies a state for a run. It gets the run's first valid values, or else zeros.
-    push_centred: a dearer push, which every other step of a run uses.
-    fold(items): the state of a whole run, from its (valid, *values).
-    view_of_both(old, new): the view of their merge, where `new` holds no more than a run.
+    push(state, valid, *values): adds one newer position, if it is valid. `push_front` adds an older one.
+    start(state, *values): prepares a state for a run. It receives the run's first valid values, or else zeros.
+    push_centred: a more expensive `push`, used at every other step of a run.
+    fold(items): returns the state of a whole run, given (valid, *values) for each position.
+    view_of_both(old, new): returns the view of `merge(old, new)`, where `new` covers at most one run.
     """
 
     lift: Callable[..., Any]
@@ -54,10 +55,10 @@ class Monoid(NamedTuple):
 
 
 class Place(NamedTuple):
-    """What a finish knows beside the view."""
+    """The arguments that a `finish` function receives in addition to the view of the state."""
 
-    own: Values  # the series at the output's position, and the position too if the summary is placed
-    sides: Values  # further operands there, which no state takes in
+    own: Values  # the series at the output's position, and the position too if the monoid is `placed`
+    sides: Values  # side inputs: extra operands at that position, which do not enter the state
     position: Tensor
     numbers: Values
 
@@ -68,27 +69,30 @@ def choose(condition: Tensor, a: Any, b: Any) -> Any:
 
 
 def index_dtype(length: int) -> torch.dtype:
-    """For positions, with room to add a window to them. A symbolic length may be any."""
+    """Returns a dtype for positions, with room to add a window size. A symbolic length always gets int64."""
     return torch.int32 if type(length) is int and length < 2**29 else torch.int64
 
 
 def is_centred(step: int) -> bool:
-    """Which steps of a run use `push_centred`. Every other one does, as after a gap any may hold the first value."""
+    """Returns whether this step of a run uses `push_centred`.
+
+    Every other step does, because after a gap the first valid value may come at any step.
+    """
     return step > 0 and (step == 1 or step % 2 == 0)
 
 
 class Reduction:
-    """A summary of inputs of given dtypes, as formulas on flat lists. They take tensors, or become programs.
+    """A monoid specialised to input dtypes, as formulas on flat lists that run on tensors or trace into programs.
 
-    An *item* is what one position gives a state: whether it is valid, and then its values. Every formula's last
-    argument is the call's run-time numbers, of dtype `real`.
+    An *item* is what one position contributes to a state: a validity flag followed by its values. The last argument of
+    every formula is `numbers`, the call's run-time scalars, of dtype `real`.
 
-    admits(inside, values): whether a position is valid. Outside the series its floats hold `padding`.
-    finish(view, place): the outputs. If None, they are the state's fields.
-    watched: an engine raises the call's flag if it reads a finite, nonzero input outside this range.
-    fallback: what has to run if it has. Its sides are this reduction's outputs, which it rewrites.
-    still: how many of the first fields have no derivative.
-    sample: any state, for its structure and dtypes. By default `lift` is traced for one.
+    admits(inside, values): returns whether a position is valid. Outside the series, float values equal `padding`.
+    finish(view, place): returns the outputs. If it is None, the outputs are the state's fields.
+    watched: a kernel sets the call's flag if it reads a finite, nonzero input outside this range.
+    fallback: the reduction to run if that flag is set. It takes this one's outputs as side inputs and rewrites them.
+    still: the number of leading fields that have no derivative. The other float fields are called *moving*.
+    sample: an example state, which gives the structure and dtypes. By default it comes from tracing `lift`.
     """
 
     def __init__(
@@ -133,7 +137,7 @@ class Reduction:
 
     @property
     def moving_fields(self) -> list[int]:
-        """Those that have a derivative."""
+        """The indices of the fields that have a derivative."""
         return [at for at, dtype in enumerate(self.fields) if at >= self.still and dtype.is_floating_point]
 
     @property
@@ -143,7 +147,7 @@ class Reduction:
 
     @property
     def of_states(self) -> "Reduction":
-        """The same merge, from stored states to stored states."""
+        """A reduction with the same merge, whose inputs and outputs are both stored states."""
         if self._of_states is None:
             own = self.monoid
             monoid = Monoid(lambda *fields: self.tree(fields), own.merge, own.empty, own.commutes, exact=own.exact)
@@ -152,9 +156,10 @@ class Reduction:
         return self._of_states
 
     def of_folds(self, has_older: bool) -> "Reduction":
-        """The same outputs from stored states.
+        """Returns a reduction that computes the same outputs from stored states.
 
-        Its sides are any one older state, the series, the position, and then this reduction's own.
+        Its side inputs are one older state if `has_older`, the series, the position, and then this reduction's side
+        inputs.
         """
         older = self.fields * has_older
         edge = len(older) + len(self.inputs)
@@ -169,7 +174,7 @@ class Reduction:
         return Reduction(monoid, self.fields, self.real, self.index, finish=finish, **more)
 
     def with_least_beside(self) -> "Reduction":
-        """With one more side in front, which takes the place of the first number."""
+        """Returns a copy in which a new first side input, a per-query `min_periods`, replaces the first scalar."""
 
         def finish(view: Any, place: Place) -> Values:
             assert self._finish is not None
@@ -193,7 +198,7 @@ class Reduction:
         return [each.to(dtype) for each, dtype in zip(pytree.tree_leaves(state), self.fields, strict=True)]
 
     def read(self, values: Values, where: Values, numbers: Values) -> list[Tensor]:
-        """The item. `where` is whether the position lies inside the series, and the position."""
+        """Returns a position's item. `where` holds whether the position is inside the series, and the position."""
         inside, position = where
         return [self._admits(inside, values), *values, *([position] if self.monoid.placed else [])]
 
@@ -222,12 +227,12 @@ class Reduction:
         return self._flat(self.monoid.push_centred(self.tree(state), *item))
 
     def start(self, state: Values, item: Values, numbers: Values) -> list[Tensor]:
-        """The item's validity is not looked at."""
+        """Applies the monoid's `start` hint, ignoring the item's validity flag."""
         assert self.monoid.start is not None
         return self._flat(self.monoid.start(self.tree(state), *item[1:]))
 
     def fold(self, items: Values, numbers: Values) -> list[Tensor]:
-        """Of a run's items, end to end."""
+        """Returns the state of a run, given its items concatenated into one list."""
         assert self.monoid.fold is not None
         size = 1 + len(self._values)
         return self._flat(self.monoid.fold([items[at : at + size] for at in range(0, len(items), size)]))
@@ -238,7 +243,7 @@ class Reduction:
         return list(self._finish(view, Place(own, sides, position, numbers)))
 
     def finish(self, state: Values, own: Values, sides: Values, where: Values, numbers: Values) -> list[Tensor]:
-        """`where` holds the output's position."""
+        """Returns the outputs for a state. `where` holds the output's position."""
         if self._finish is None:
             return list(state)
         view = self.tree(state) if self.monoid.view is None else self.monoid.view(self.tree(state))
@@ -247,13 +252,13 @@ class Reduction:
     def finish_both(
         self, old: Values, new: Values, own: Values, sides: Values, where: Values, numbers: Values
     ) -> list[Tensor]:
-        """`finish` of their merge, where `new` holds no more than a run."""
+        """Returns `finish` of the merge of `old` and `new`, where `new` covers at most one run."""
         if self._finish is None or self.monoid.view_of_both is None:
             return self.finish(self.merge(old, new, numbers), own, sides, where, numbers)
         view = self.monoid.view_of_both(self.tree(old), self.tree(new))
         return self._outputs(view, own, sides, where[0], numbers)
 
-    # The derivatives take and give the cotangents of the moving fields and inputs, and of the float outputs.
+    # The `pull_` methods are VJPs. Only the moving fields and inputs, and the float outputs, have cotangents.
 
     def _moving(self, fields: Values) -> list[Tensor]:
         return [fields[at] for at in self.moving_fields]
@@ -263,12 +268,12 @@ class Reduction:
         return [by_item[1 + at] for at in self.moving_inputs]
 
     def pull_merge(self, old: Values, new: Values, cotangents: Values, numbers: Values) -> list[Tensor]:
-        """Those of `old`, and then those of `new`."""
+        """Returns the cotangents of `old`, followed by those of `new`."""
         by_old, by_new = vjp(lambda a, b: self._moving(self.merge(a, b, numbers)), [old, new], cotangents)[1]
         return self._moving(by_old) + self._moving(by_new)
 
     def pull_finish(self, state: Values, cotangents: Values, numbers: Values) -> list[Tensor]:
-        """For a finish that looks at the state alone."""
+        """Returns the cotangents of the state, for a `finish` that reads only the state."""
         if self._finish is None:
             return list(cotangents)
 
@@ -282,7 +287,7 @@ class Reduction:
     def pull_outputs(
         self, state: Values, own: Values, sides: Values, where: Values, cotangents: Values, numbers: Values
     ) -> list[Tensor]:
-        """For any finish: those of the state, and then those of the output's own values."""
+        """Returns the cotangents of the state and then those of `own`. It works for any `finish`."""
 
         def floats(fields: Values, values: Values) -> list[Tensor]:
             outputs = self.finish(fields, values, sides, where, numbers)
@@ -292,7 +297,7 @@ class Reduction:
         return self._moving(by_state) + [by_own[at] for at in self.moving_inputs]
 
     def program(self, formula: str, run: int = 0) -> Program:
-        """One of the formulas above, traced. `run` is how many items `fold` gets."""
+        """Traces and caches the method named `formula`. `run` is the number of items that `fold` receives."""
         if (formula, run) not in self._programs:
             groups = self._groups(formula, run) | {"numbers": [self.real] * self.numbers}
             self._programs[formula, run] = trace(getattr(self, formula), self.real, **groups)
@@ -319,23 +324,26 @@ class Reduction:
 
 
 class Derived(NamedTuple):
-    """The engines differentiate the statistic's own reduction."""
+    """A backward rule in which the kernels differentiate the statistic's forward reduction."""
 
     reduction: Reduction
 
 
 class Scattered(NamedTuple):
-    """Each cotangent goes to the position that `positions` outputs, unless that is negative."""
+    """A backward rule that adds each cotangent at the position that `positions` outputs, unless that is negative."""
 
     positions: Reduction
 
 
 class TwoPasses(NamedTuple):
-    """`first` runs over the windows, and `second` over each position's holders: the outputs that cover it.
+    """A backward rule made of two reductions: `first` over the windows, and `second` over the transposed windows.
 
-    `first` has the cotangent as its side. Its outputs are the inputs of `second`, and any more of them follow the
-    series as the sides of that. If it gives `divisors` instead, it has no side and one output of halves and whole
-    numbers, none larger than its count, and the inputs of `second` are the cotangent and those.
+    The transposed window of a position is the set of outputs whose windows cover it. `first` has the cotangent as its
+    side input. Its leading outputs are the inputs of `second`, whose side inputs are the series and then any remaining
+    outputs.
+
+    If `divisors` is set, `first` has no side input and one output, whose values are multiples of 1/2 no larger than its
+    count. The inputs of `second` are then the cotangent and that output.
     """
 
     first: Reduction

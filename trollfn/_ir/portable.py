@@ -1,4 +1,4 @@
-"""Operations that ONNX lacks. Each is torch's own, but in an export, where simpler ones stand in for it."""
+"""Operations that ONNX lacks. Each calls torch's version, except in an export, where it uses simpler operations."""
 
 import math
 
@@ -15,7 +15,7 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 
 def stably_sorted(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Along time, and the positions."""
+    """Sorts `x` stably along time. Returns the sorted values and their original positions."""
     if not torch.compiler.is_exporting():
         return x.sort(stable=True, dim=-1)
     keys, order = (x.where(x == x, math.inf) if x.is_floating_point() else x).sort(-1)  # ONNX cannot order NaN.
@@ -37,7 +37,10 @@ def searchsorted(ordered: Tensor, values: Tensor, right: bool, out_int32: bool) 
 
 
 def reinterpreted(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """A float's bits as an integer, or the reverse. An export keeps only the exponent, as no formula reads more."""
+    """Views a float's bits as an integer, or the reverse.
+
+    An export keeps only the exponent bits, because no formula reads the others.
+    """
     x = x.detach()
     if not torch.compiler.is_exporting():
         return x.view(dtype)

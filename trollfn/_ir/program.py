@@ -1,4 +1,8 @@
-"""The program form: a list of typed, elementwise steps with no branch. A backend is a table of its operations."""
+"""Defines `Program`, a branch-free list of typed elementwise operations, much like a jaxpr.
+
+A *step* is one instruction of a program, and a *group* is a named list of its arguments. The group "numbers" holds the
+call's run-time scalars. A backend runs programs by giving a table with an implementation of each operation.
+"""
 
 import dataclasses
 import math
@@ -19,7 +23,7 @@ LAYOUTS = {torch.float32: (torch.int32, 23, 127), torch.float64: (torch.int64, 5
 
 
 class Signature(NamedTuple):
-    """An operation takes `arity` operands of one dtype, among `dtypes`. It gives that dtype, unless it `compares`."""
+    """An operation takes `arity` operands of one dtype from `dtypes`. It returns that dtype, or bool if `compares`."""
 
     arity: int
     dtypes: tuple[torch.dtype, ...]
@@ -30,7 +34,7 @@ def _each(names: str, signature: Signature) -> dict[str, Signature]:
     return dict.fromkeys(names.split(), signature)
 
 
-# These mean what torch's functions of the same names do, in their derivatives too.
+# These operations have the same values and derivatives as torch's functions of the same names.
 TORCH_OPERATIONS = {
     **_each("neg abs", Signature(1, DTYPES[1:])),
     **_each("add sub mul floor_divide remainder minimum maximum clamp_min clamp_max", Signature(2, DTYPES[1:])),
@@ -42,7 +46,7 @@ TORCH_OPERATIONS = {
     **_each("bitwise_left_shift bitwise_right_shift", Signature(2, _INTEGERS)),
     **_each("detach", Signature(1, DTYPES)),
 }
-# `intrinsics` says what these mean.
+# These operations are defined in `intrinsics.py`.
 INTRINSICS = {
     **_each("one_over", Signature(1, _FLOATS)),
     **_each("divide_by divide_finite_by share_of tidied lesser_of greater_of", Signature(2, _FLOATS)),
@@ -51,13 +55,13 @@ OPERATIONS = TORCH_OPERATIONS | INTRINSICS
 
 
 class Step(NamedTuple):
-    """One value, from those of earlier steps. Beside `OPERATIONS` there are:
+    """One instruction, which computes a value from earlier steps. Its operation is in `OPERATIONS` or is one of these:
 
     argument: `detail` is a group and an index in it. The value given there is cast to `dtype`.
     constant: `detail` is its value.
     zero: a 0 whose product with anything is 0, even with NaN. It lets terms that do not apply drop out.
     where, cast, reinterpret: as `torch.where`, `Tensor.to` and `Tensor.view(dtype)`.
-    link, tally, before: the recurrences of `chains`. They alone are not elementwise.
+    link, tally, before: the scans in `recurrences.py`, which are the only steps that are not elementwise.
     """
 
     operation: str
@@ -79,12 +83,12 @@ class Program:
         return tuple(self.steps[index].dtype for index in self.results)
 
     def reads(self, group: str) -> dict[int, torch.dtype]:
-        """The arguments of `group` that it uses, each with the widest dtype that it wants them in."""
+        """Maps the index of each argument of `group` that the program uses to the widest dtype it is read in."""
         arguments = [step for step in self.steps if step.operation == "argument" and step.detail[0] == group]
         return {step.detail[1]: step.dtype for step in sorted(arguments, key=lambda step: DTYPES.index(step.dtype))}
 
     def walk(self, visit: Callable[[Step, list[Value]], Value]) -> list[Value]:
-        """The results, where `visit` gives a step's value from its operands'."""
+        """Evaluates the steps in order, each with `visit(step, operand_values)`, and returns the results."""
         values: list[Value] = []
         for step in self.steps:
             values.append(visit(step, [values[index] for index in step.operands]))
@@ -99,13 +103,13 @@ class SafeRange(NamedTuple):
 
     @property
     def doubled_bits(self) -> tuple[int, int]:
-        """The bits of each end as a float32, shifted left by one so that the sign drops out."""
+        """Returns the float32 bits of each bound, shifted left by one so that the sign drops out."""
         least, most = struct.unpack("2I", struct.pack("2f", self.least, self.most))
         return 2 * least, 2 * most
 
 
 def needed(steps: Sequence[Step], roots: Iterable[int]) -> list[int]:
-    """The steps that `roots` depend on, and themselves, in order."""
+    """Returns the sorted indices of `roots` and of all the steps that they depend on."""
     wanted = set(roots)
     for index in reversed(range(len(steps))):
         if index in wanted:
@@ -114,7 +118,7 @@ def needed(steps: Sequence[Step], roots: Iterable[int]) -> list[int]:
 
 
 def as_constant(value: float, dtype: torch.dtype) -> float:
-    """`value` as `dtype` holds it. For an integer dtype, an infinity stands for the end of its range."""
+    """Converts `value` to the Python type for `dtype`. For integers, an infinity becomes the dtype's min or max."""
     if dtype.is_floating_point:
         return float(value)
     if dtype == torch.bool:

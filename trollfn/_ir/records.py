@@ -1,4 +1,4 @@
-"""Named tuples that torch.compile can follow. Before torch 2.11 it sees none of their properties, either."""
+"""Makes named tuples traceable by torch.compile. Before torch 2.11 it still cannot see their properties."""
 
 from typing import Any, TypeVar
 
@@ -6,7 +6,7 @@ Record = TypeVar("Record", bound=type)
 
 
 def compilable(record: Record) -> Record:
-    """With the same `_replace` and `_asdict`, in code that torch 2.8 does not refuse to enter."""
+    """Gives a named tuple class equivalents of `_replace` and `_asdict` that torch 2.8 can compile."""
     fields = record._fields  # type: ignore[attr-defined]
     places = {name: place for place, name in enumerate(fields)}
 

@@ -1,6 +1,7 @@
-"""Deriving a chain's gradient. One pass writes down every link, and a second runs their transposes in reverse.
+"""Derives the gradient of a linear recurrence.
 
-An engine may also write down the links at a few steps only, and work out the rest again from those.
+One pass saves every link, and a second runs their transposes in reverse. A kernel may instead save the links only at
+checkpoints, and recompute the time steps between them.
 """
 
 import functools
@@ -17,7 +18,10 @@ from trollfn._ir.tracer import Tape
 
 
 def _rewritten(program: Program, tape: Tape, notes: dict[str, Any]) -> list[Any]:
-    """Its results. A link that has its value before each step among the `notes` is then elementwise."""
+    """Replays `program` on `tape` and returns its results.
+
+    A link becomes elementwise if `notes` holds its value before each time step.
+    """
     befores: dict[int, Any] = {}
 
     def visit(step: Step, operands: list[Any]) -> Any:
@@ -38,7 +42,7 @@ def _links_of(program: Program) -> dict[int, Step]:
 
 
 def _links_before(program: Program, *first: Step) -> Program:
-    """The values of the `first` steps, and then each link's value before the step."""
+    """Returns a program whose results are the `first` steps and then each link's value before the time step."""
     more = [*first, *(Step("before", step.dtype, (index,)) for index, step in _links_of(program).items())]
     results = tuple(range(len(program.steps), len(program.steps) + len(more)))
     return simplified(Program(program.groups, (*program.steps, *more), results))
@@ -46,9 +50,10 @@ def _links_before(program: Program, *first: Step) -> Program:
 
 @functools.cache
 def resumable(chain: LinearRecurrence, real: torch.dtype) -> tuple[LinearRecurrence, Program]:
-    """A chain that gives each link's value before each step, and an elementwise program that goes on from those.
+    """Returns a recurrence that outputs each link's value before each time step, and a program that resumes from those.
 
-    That takes them as one more group, "links". It gives the results of `chain`, and then the links after the step.
+    The program is elementwise and takes those values as an extra group, "links". It returns the results of `chain`,
+    followed by the links' values after the time step.
     """
     program, links, tape = chain.program, _links_of(chain.program), Tape(real)
     befores = dict(zip(levels(program), tape.arguments("links", [each.dtype for each in links.values()]), strict=True))
@@ -60,9 +65,10 @@ def resumable(chain: LinearRecurrence, real: torch.dtype) -> tuple[LinearRecurre
 def derived(
     chain: LinearRecurrence, inputs: Sequence[torch.dtype], count: int, wanted: Sequence[int], real: torch.dtype
 ) -> RecurrenceGradient:
-    """By the `wanted` ones of its `inputs`. Both chains start with all of those.
+    """Derives the gradient of `chain` with respect to the `wanted` inputs. Both recurrences take all of `inputs` first.
 
-    It has `count` outputs. Any further results are watched, and follow the gradients too.
+    The first `count` results of `chain` are its outputs. Any others are range-checked against `WATCHED`, and are also
+    returned after the gradients.
     """
     program, tape = chain.program, Tape(real)
     notes = _links_before(program, Step("constant", torch.int32, detail=1))  # The 1 tells a step from the padding.

@@ -1,7 +1,8 @@
-"""What the recurrence engine computes: elementwise code around *links*, each a recurrence along time.
+"""Defines what the recurrence kernels compute: elementwise code around first-order linear recurrences along time.
 
-Every link starts from 0 and has a name, by which a stream carries its last value. In a program that runs in
-reverse, "before" a step means later in time.
+A *link* is one recurrence y = a y + b, and a *tally* is a cumulative sum, which counts as a link too. Every link starts
+from 0 and has a name, under which a stream saves its last value. In a program that runs in reverse, "before" a time
+step means later in time.
 """
 
 import dataclasses
@@ -13,13 +14,13 @@ from torch import Tensor
 from trollfn._ir.program import Program, SafeRange, Step, needed
 
 LINKS = ("link", "tally")
-# A chain may have more results than a call has outputs. An engine that works in float32 raises the call's flag if one
-# of those is neither 0 nor in this range.
+# A recurrence may have more results than the call has outputs. A float32 kernel sets the call's flag if one of the
+# extra results is neither 0 nor in this range.
 WATCHED = SafeRange(2.0**-43, 2.0**125)
 
 
 class Link(NamedTuple):
-    """The values before and after each step."""
+    """The values of a link before and after each time step."""
 
     before: Tensor
     after: Tensor
@@ -32,17 +33,17 @@ def _recorded(operation: str, name: str, *operands: Any) -> Link:
 
 
 def link(name: str, a: Tensor, rest: Tensor, b: Tensor) -> Link:
-    """y = a y + b. `rest` is 1 - a, given apart because an `a` close to 1 has lost the digits that matter."""
+    """Records y = a y + b. `rest` is 1 - a, passed separately because an `a` near 1 has lost the digits that matter."""
     return _recorded("link", name, a, rest, b)
 
 
 def tally(name: str, b: Tensor) -> Link:
-    """y = y + b, which has no derivative."""
+    """Records the cumulative sum y = y + b, which has no derivative."""
     return _recorded("tally", name, b)
 
 
 def after_step(step: Step, before: Any, operands: Sequence[Any]) -> Any:
-    """A link's or a tally's next value, for code that takes one step at a time."""
+    """Returns the next value of a link or a tally, for code that advances one time step at a time."""
     return (before if step.operation == "tally" else operands[0] * before) + operands[-1]
 
 
@@ -53,7 +54,7 @@ def is_always(flag: Any) -> bool:
 
 
 def levels(program: Program) -> dict[str, int]:
-    """For each link, in order: how long a chain of other links it needs the results of."""
+    """Maps each link's name, in order, to its level: the length of the longest path of links that it depends on."""
     found: dict[str, int] = {}
 
     def depth(step: Step, operands: list[int]) -> int:
@@ -68,10 +69,11 @@ def levels(program: Program) -> dict[str, int]:
 
 
 def staged(program: Program) -> list[Program]:
-    """The elementwise code before each link and after the last, as programs of the groups "known" and "numbers".
+    """Splits `program` into elementwise stages, one before each link and one after the last.
 
-    The first knows the inputs. Each but the last gives its link's a, rest and b, and then what later stages need.
-    The next knows the link's values before and after the step, and then the same.
+    Each stage takes the groups "known" and "numbers". For the first stage, "known" holds the inputs. Every stage but
+    the last returns its link's a, rest and b, followed by the values that later stages need. For the next stage,
+    "known" holds that link's values before and after the time step, followed by those same values.
     """
     steps, stages = program.steps, []
     links = [index for index, step in enumerate(steps) if step.operation in LINKS]
@@ -105,15 +107,16 @@ def staged(program: Program) -> list[Program]:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class InParts:
-    """A way to find where each part of a long series starts in two passes, however many levels its chain has.
+    """Recurrences that find the initial state of each part of a long series in two passes, for any number of levels.
 
-    The first pass serves the links of level 0. The second summarises each part, as if nothing came before it:
-    steps: a chain over the steps, with the chain's inputs.
-    fold(run): from all the results of `steps` in a run of that length, end to end, to the inputs of `runs`.
-    runs: a chain over the runs. It has the remaining links, and one more.
+    The first pass handles the links of level 0. The second summarises each part as if nothing came before it.
 
-    combination: a chain over the parts, whose results are where its links end. `given` names each of its inputs:
-        a link, and its "factor" or "offset" over the part, or its "end", or its "start".
+    steps: a recurrence over the time steps, with the same inputs as the original.
+    fold(run): a program from the concatenated results of `steps` over `run` time steps to the inputs of `runs`.
+    runs: a recurrence over those runs. It has the remaining links, and one more.
+    combination: a recurrence over the parts, whose results are the final values of its links.
+    given: names each input of `combination` by a link and one of "factor" or "offset" (over the part), "end" or
+        "start".
     """
 
     steps: Program
@@ -125,11 +128,11 @@ class InParts:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LinearRecurrence:
-    """A program of the groups "inputs" and "numbers". Off the ends of the series, float inputs hold `padding`.
+    """A program with links, over the groups "inputs" and "numbers". Outside the series, float inputs hold `padding`.
 
-    over_parts: a way to find where each part of a long series starts in one pass, in which tallies start at 0 and
-        other links at 1. It takes each link's factor over a part, and then each one's offset, and gives where each
-        really ends. The first link is a tally, and so its factor is 0 just where the part has a cut.
+    `over_parts` finds the initial state of each part of a long series after a single pass, in which tallies start at 0
+    and other links at 1. It takes each link's factor over a part, then each link's offset, and returns each link's true
+    final value. The first link is a tally, so its factor is 0 exactly where the part contains a segment boundary.
     """
 
     program: Program
@@ -140,9 +143,10 @@ class LinearRecurrence:
 
 
 class RecurrenceGradient(NamedTuple):
-    """A gradient. `second` takes the outputs of `first` in place of the series. Those that are integers fit a byte.
+    """A gradient as two recurrences. `second` takes the outputs of `first` in place of the series.
 
-    The cotangents are the last inputs of one of the two.
+    Integer outputs of `first` fit in a byte. The cotangents are the last inputs of `first` if `cotangent_is_early`, and
+    otherwise of `second`.
     """
 
     first: LinearRecurrence

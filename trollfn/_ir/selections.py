@@ -1,7 +1,8 @@
-"""What the engines that read a window's values compute: something of those at some ranks, of one's rank, or of all.
+"""Defines what the selection kernels compute: quantiles, ranks, and functions of all the values in a window.
 
-A *window* is how many values count, how many positions there are, and the least that it needs: a query's own, or else
-the first number, which is whole and fits an index. The last group of every program is the numbers.
+The argument group *window* holds the number of valid values, the number of positions, and the minimum count. That
+minimum is the query's own if it has one, and otherwise the first run-time scalar, a whole number that fits the index
+dtype. The last group of every program is the run-time scalars.
 """
 
 import dataclasses
@@ -13,12 +14,12 @@ from trollfn._ir.program import Program
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Quantiles:
-    """The numbers end with q.
+    """The programs that compute a quantile. The last run-time scalar is q.
 
-    key([x]): what is sorted, which is NaN for a value that does not count.
-    places(window): two ranks, from 0. The second is the first or the next.
-    finish(window, the values at those ranks): the output.
-    pull(window, the values at those ranks, [cotangent]): the gradient by each of the two.
+    key([x]): returns the sort key, which is NaN for a value that does not count.
+    places(window): returns two zero-based ranks. The second equals the first or is one greater.
+    finish(window, the values at those ranks): returns the output.
+    pull(window, the values at those ranks, [cotangent]): returns the gradient with respect to each of the two values.
     """
 
     real: torch.dtype
@@ -30,13 +31,13 @@ class Quantiles:
 
     @property
     def ends(self) -> int:
-        """How many of the two ranks have to be looked for."""
+        """The number of distinct ranks that a kernel has to select, which is 1 or 2."""
         return len(set(self.places.results))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Ranks:
-    """A window ranks the value at the output's own position, or its newest if it ends before that.
+    """The programs that rank the value at the output's position, or the window's newest value if it ends earlier.
 
     finish(window, [how many values are less, how many are no greater], [the ranked key]): the output.
     """
@@ -49,9 +50,10 @@ class Ranks:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class WholeWindows:
-    """For windows of at most so many `slots`. Those beyond a window's end hold NaN.
+    """A program over all the values of a window of at most `slots` positions. Slots past the window's end hold NaN.
 
-    program(each series' slots, [its size, any least], any cotangent): the output, or the gradient by each slot of one.
+    The program takes the slots of each series, [the window's size, an optional minimum count], and an optional
+    cotangent. It returns the output, or the gradient with respect to each slot of one series.
     """
 
     real: torch.dtype

@@ -1,7 +1,7 @@
-"""A user's formulas as text, which is how they travel in an op's arguments and in exported programs.
+"""Serializes a user's traced formulas as JSON text, so that they can be op arguments and be saved in exported programs.
 
-So the text is a stored format, described in docs/architecture.md, and it may come from any file. Reading it checks
-every step against the table of operations. Nothing but numbers and the table's own names gets any further.
+The text is therefore a stored format, described in docs/architecture.md, and it may come from an untrusted file. The
+reader checks every step against the table of operations, and lets through only numbers and names from that table.
 """
 
 import json
@@ -18,7 +18,7 @@ _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
 
 class StoredStatistic(NamedTuple):
-    """A mergeable statistic. Each program also reads the groups "captured", of inputs, and "numbers"."""
+    """The programs of a user's monoid. Each also reads the groups "captured" (tensors) and "numbers" (scalars)."""
 
     real: torch.dtype
     series: tuple[torch.dtype, ...]

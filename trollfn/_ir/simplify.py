@@ -1,4 +1,4 @@
-"""Shortening a program. Its results stay as they are, but for the sign of a zero."""
+"""Simplifies programs. The results do not change, except possibly in the sign of a zero."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ def _constant(step: Step) -> float | None:
 
 
 def _shorter(step: Step, steps: Sequence[Step], differentiable: bool) -> Step | int:
-    """A simpler step with the same value, or the earlier one that has it."""
+    """Returns a simpler step with the same value, or the index of an earlier step that has that value."""
     name, operands = step.operation, step.operands
     if not operands:
         return step
@@ -44,9 +44,9 @@ def _shorter(step: Step, steps: Sequence[Step], differentiable: bool) -> Step | 
 
 
 def simplified(program: Program, differentiable: bool = True) -> Program:
-    """With constants folded, each value computed once, and none in vain.
+    """Applies constant folding, common subexpression elimination and dead code elimination.
 
-    Unless it has to stay `differentiable`, the steps that only steer derivatives go too.
+    If `differentiable` is false, it also removes the steps that affect only derivatives.
     """
     steps: list[Step] = []
     known: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Where the engines of every backend add a gradient up."""
+"""Provides the buffers in which the kernels of every backend accumulate gradients."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,10 @@ from torch import Tensor
 
 @contextlib.contextmanager
 def adding_up(outputs: Sequence[Tensor], real: torch.dtype) -> Iterator[Sequence[Tensor]]:
-    """Zeros: each output itself, if that is wide enough."""
+    """Yields a zeroed accumulator for each output, and copies it to the output on exit.
+
+    An output that is at least as wide as `real` serves as its own accumulator.
+    """
     totals = [
         each.zero_() if each.itemsize >= real.itemsize else torch.zeros_like(each, dtype=real) for each in outputs
     ]

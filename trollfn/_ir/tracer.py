@@ -1,6 +1,6 @@
-"""Tracing. A `Symbol` stands in for a tensor, and writes what is done to it on a `Tape`.
+"""Traces a Python formula into a `Program`. A `Symbol` stands in for a tensor and records operations on a `Tape`.
 
-This is plain Python with no tensor in it, so it takes microseconds, and torch.compile can follow it.
+Tracing is plain Python and creates no tensors, so it takes microseconds, and torch.compile can follow it.
 """
 
 import contextlib
@@ -17,15 +17,15 @@ from trollfn._ir.simplify import simplified
 
 
 class Unfusable(Exception):
-    """A formula asks for something that no program has, which the message names."""
+    """Raised when a formula uses something that a program cannot express. The message names it."""
 
 
 class Branch(Exception):
-    """A formula asks for a value, which a symbol does not have."""
+    """Raised when a formula needs the concrete value of a symbol, as an `if` does."""
 
 
 class Tape:
-    """`real` is the dtype that a Python float has, where no other float decides."""
+    """Records the steps of a trace. `real` is the dtype of a Python float when no float symbol determines one."""
 
     def __init__(self, real: torch.dtype) -> None:
         self.real = real
@@ -42,15 +42,15 @@ class Tape:
         return self.record("constant", dtype, detail=as_constant(value, dtype))
 
     def number(self, value: float, dtype: torch.dtype) -> Any:
-        """A number that the formula mentions."""
+        """Returns the symbol for a Python scalar that appears in the formula."""
         return self.constant(value, dtype)
 
     def tensor(self, value: Tensor) -> Any:
-        """A tensor that the formula mentions."""
+        """Handles a tensor that the formula captures. Only the tape for user functions supports that."""
         raise Unfusable("a captured tensor")
 
     def unknown(self, name: str) -> Any:
-        """The result of an operation that no program has."""
+        """Handles an operation that a program cannot express. A subclass may return a placeholder and go on."""
         raise Unfusable(name)
 
     def symbol(self, value: Any, dtype: torch.dtype | None = None) -> Any:
@@ -67,7 +67,7 @@ class Tape:
         return self.record("cast", dtype, [value])
 
     def promoted(self, values: Sequence[Any]) -> torch.dtype:
-        """As in torch, a number decides only if it is of a higher kind than every symbol."""
+        """Returns the common dtype. As in torch, a scalar matters only if its kind is higher than every symbol's."""
         dtype = DTYPES[max([0] + [DTYPES.index(each.dtype) for each in values if isinstance(each, Symbol)])]
         for each in values:
             if isinstance(each, (Symbol, bool)):
@@ -115,12 +115,15 @@ class Tape:
 
 
 def tracing() -> contextlib.AbstractContextManager[Any]:
-    """Lets torch's functions reach a symbol. A tensor subclass or a compiled graph may have turned that off."""
+    """Enables `__torch_function__` for symbols. A tensor subclass or a compiled graph may have disabled it."""
     return contextlib.nullcontext() if torch.compiler.is_dynamo_compiling() else torch._C._EnableTorchFunction()
 
 
 def trace(formula: Callable[..., Sequence[Any]], real: torch.dtype, **groups: Sequence[torch.dtype]) -> Program:
-    """`formula` takes a list of values for each group, of these dtypes, and returns a list."""
+    """Traces `formula` into a simplified program.
+
+    `groups` gives the dtypes of each group of arguments. `formula` takes one list per group and returns a list.
+    """
     tape = Tape(real)
     with tracing():
         results = formula(*(tape.arguments(group, dtypes) for group, dtypes in groups.items()))
@@ -154,7 +157,7 @@ def _unknown(name: str) -> Callable[..., Any]:
 
 
 class Symbol:
-    """It has the elementwise methods of a tensor, and torch's functions of the same names come to them."""
+    """A traced value, like a JAX tracer. It has a tensor's elementwise methods, which torch's functions also reach."""
 
     __array_ufunc__ = None  # A NumPy scalar then leaves an operator to the symbol.
 
@@ -329,7 +332,7 @@ def _tape_among(values: Sequence[Any]) -> Tape:
 
 
 def _power(tape: Tape, base: Any, exponent: Any) -> Any:
-    """The usual powers are products and roots, as in torch."""
+    """Records a power. As in torch, common exponents become products and square roots."""
     if isinstance(base, Symbol) and isinstance(exponent, (int, float)):
         typed = tape.symbol(base, tape.promoted([base, exponent]))
         if exponent == 1:

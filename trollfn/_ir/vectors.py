@@ -1,7 +1,7 @@
-"""Short vectors, for the formulas that have several regressors or a whole window.
+"""Operations on short vectors, for formulas that work on several regressors or on a whole window.
 
-Such a formula runs on tensors whose first dimension is the vector's, or is traced on a `Column` of symbols. The
-functions here are the few steps that the two take differently.
+Such a formula either runs on tensors, with the vector along the first dimension, or is traced on a `Column` of symbols.
+This module holds the few operations that the two cases implement differently.
 """
 
 import functools
@@ -26,7 +26,7 @@ def _entry_by_entry(method: str) -> Callable[..., "Column"]:
 
 
 class Column:
-    """Its entries are symbols, or for a matrix, columns. In an operation with a symbol, it has to come first."""
+    """A vector of symbols, or a matrix whose entries are columns. In an operation with a symbol it must come first."""
 
     def __init__(self, entries: Iterable[Any]) -> None:
         self._entries = list(entries)
@@ -57,7 +57,7 @@ def outer(x: Vector) -> Vector:
 
 
 def times(symmetric: Vector, x: Vector) -> Vector:
-    """No matrix product, which autocast or TF32 would round."""
+    """Multiplies a symmetric matrix by a vector. It avoids matmul, which autocast or TF32 would round."""
     return (symmetric * x).sum(1) if isinstance(x, Tensor) else Column((row * x).sum(0) for row in symmetric)
 
 
@@ -68,7 +68,10 @@ def diagonal(matrix: Vector) -> Vector:
 
 
 def inverse(symmetric: Vector, on_diagonal: Tensor) -> Vector:
-    """With so much added to its diagonal. A singular one gives entries that are huge or not finite, and no error."""
+    """Inverts `symmetric` after adding `on_diagonal` to its diagonal.
+
+    A singular matrix raises no error, but gives entries that are huge or not finite.
+    """
     size = len(symmetric)
     if isinstance(symmetric, Tensor):
         last = symmetric.movedim((0, 1), (-2, -1))
@@ -97,22 +100,22 @@ def how_many(flags: Vector, real: torch.dtype) -> Tensor:
 
 
 def masked(x: Vector, flags: Vector, real: torch.dtype, factor: Vector = 1) -> Vector:
-    """Times `factor`. All are finite.
+    """Returns x * factor where `flags` is set, and 0 elsewhere. All the operands must be finite.
 
-    On a GPU a product is quicker than a choice, while there is a register for each flag.
+    On a GPU a multiplication is faster than a select, as long as there is a register for each flag.
     """
     return x * flags.to(real) * factor if len(x) <= 24 else (x * factor).where(flags, 0)
 
 
 def slots_of(x: Vector) -> Vector:
-    """0, 1, 2, ... along the vector, in its dtype."""
+    """Returns the indices 0, 1, 2, ... along the vector, in its dtype."""
     if isinstance(x, Tensor):
         return torch.arange(len(x), dtype=x.dtype, device=x.device).view(-1, *[1] * (x.ndim - 1))
     return Column(torch.full_like(each, index) for index, each in enumerate(x))
 
 
 def at_slot(x: Vector, slot: Tensor, most: int) -> Tensor:
-    """`slot` is a whole float from 0 to `most`."""
+    """Returns the entry of `x` at `slot`, which is a float holding a whole number from 0 to `most`."""
     if isinstance(x, Tensor):
         return x.gather(0, slot.long()[None])[0]
     found, *others = list(x)[: most + 1]
@@ -122,7 +125,7 @@ def at_slot(x: Vector, slot: Tensor, most: int) -> Tensor:
 
 
 def _exchanges(size: int) -> Iterator[tuple[int, int]]:
-    """Batcher's merge exchange, which sorts any number of values."""
+    """Yields the comparator pairs of Batcher's merge exchange, a sorting network for any number of values."""
     strides = [1 << level for level in reversed(range((size - 1).bit_length()))]
     for rank, stride in enumerate(strides):
         for distance, bit in [(stride, 0), *((larger - stride, stride) for larger in strides[:rank])]:
@@ -130,7 +133,7 @@ def _exchanges(size: int) -> Iterator[tuple[int, int]]:
 
 
 def in_order(x: Vector) -> Vector:
-    """Of values that are not NaN."""
+    """Sorts a vector that contains no NaN."""
     if isinstance(x, Tensor):
         return x.sort(0).values
     values = list(x)
@@ -140,9 +143,10 @@ def in_order(x: Vector) -> Vector:
 
 
 def in_order_with(keys: Vector, riders: Vector, are_whole: bool = False) -> tuple[Vector, Vector]:
-    """`in_order`, with a rider that follows each key. Small whole numbers change places by arithmetic.
+    """Sorts `keys` as `in_order` does, and reorders `riders` in the same way.
 
-    That is exact, and a GPU does it beside the comparisons.
+    If `are_whole`, the riders are small whole numbers and are swapped by arithmetic. That is exact, and a GPU runs it
+    in parallel with the comparisons.
     """
     if isinstance(keys, Tensor):
         ordered, order = keys.sort(0)
@@ -157,7 +161,7 @@ def in_order_with(keys: Vector, riders: Vector, are_whole: bool = False) -> tupl
 
 
 def ends_of_ties(ordered: Vector) -> tuple[Vector, Vector]:
-    """For each slot, the first and the last that hold its value."""
+    """Returns, for each slot of a sorted vector, the first and the last slot that hold the same value."""
     if isinstance(ordered, Tensor):
         rows = ordered.movedim(0, -1).contiguous()
         less, not_more = (searchsorted(rows, rows, side, True) for side in (False, True))

@@ -1,1 +1,1 @@
-"""Every statistic's formula, written once for all backends."""
+"""Holds the formula of every statistic, written once for all backends."""

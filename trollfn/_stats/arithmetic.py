@@ -35,7 +35,7 @@ def all_finite(values: Sequence[Tensor]) -> Tensor:
 
 
 def first_valid(items: Sequence[Sequence[Tensor]]) -> Tensor:
-    """Of items (valid, x), the first valid x, or 0."""
+    """Returns the first valid x among the (valid, x) pairs, or 0 if there is none."""
     found = torch.zeros_like(items[0][1])
     for valid, x in reversed(items):
         found = torch.where(valid, x, found)
@@ -43,32 +43,32 @@ def first_valid(items: Sequence[Sequence[Tensor]]) -> Tensor:
 
 
 def is_spread(x: Tensor) -> Tensor:
-    """Fit to divide by. One that has overflowed would give a plausible 0."""
+    """Returns whether a spread is safe to divide by. Dividing by one that has overflowed would give a plausible 0."""
     return (x > 0) & (x < math.inf)
 
 
 def is_summable(slope: Tensor) -> Tensor:
-    """Finite, with room left to add many like it. One overflow would turn a whole gradient to NaN."""
+    """Returns whether `slope` is small enough to add many like it. One overflow would turn a whole gradient to NaN."""
     return slope.abs() < (1e300 if slope.dtype == torch.float64 else 1e35)
 
 
 def correlation(first: Tensor, second: Tensor, cross: Tensor) -> Tensor:
-    """From three co-moments. Each root is taken alone, because their product can overflow."""
+    """Returns the correlation from three co-moments. Each root is taken separately, as their product can overflow."""
     value = cross * first.rsqrt() * second.rsqrt()
-    # Rounding must not carry it past 1, nor leave that of a series with itself just short.
+    # Rounding must not push the value past 1, nor leave a series' correlation with itself just below 1.
     nearly_one = 1 - 8 * torch.finfo(value.dtype).eps
     value = tidied(value, torch.where(value > nearly_one, 1, torch.where(value < -nearly_one, -1, value)))
     return nan_unless((first > 0) & (second > 0) & is_finite(first + second), value)
 
 
 def power_of_two_below(x: Tensor) -> Tensor:
-    """Of its magnitude. It is 0 for a subnormal."""
+    """Returns the magnitude of `x` rounded down to a power of two, or 0 for a subnormal."""
     integer, mantissa, bias = LAYOUTS[x.dtype]
     return reinterpreted(reinterpreted(x, integer) & ((2 * bias + 1) << mantissa), x.dtype)
 
 
 def invert_power_of_two(x: Tensor) -> Tensor:
-    """Exact. Zero gives the largest power of two."""
+    """Returns the exact reciprocal of a power of two. Zero gives the largest power of two."""
     integer, mantissa, bias = LAYOUTS[x.dtype]
     return reinterpreted((2 * bias << mantissa) - reinterpreted(x, integer), x.dtype)
 
@@ -79,7 +79,7 @@ def _power_of_two(exponent: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def split_exponent(x: Tensor) -> tuple[Tensor, Tensor]:
-    """x as a factor near 1, and an int64 power of two."""
+    """Splits `x` into a factor near 1 and an int64 exponent of two."""
     integer, mantissa, bias = LAYOUTS[x.dtype]
     exponent = ((shifted_bits(reinterpreted(x, integer), -mantissa) & (2 * bias + 1)) - bias).clamp(1 - bias, bias - 1)
     return x * _power_of_two(-exponent, x.dtype), exponent.long()

@@ -1,4 +1,4 @@
-"""A summary with a count beside it. That spares its formulas missing values and empty windows."""
+"""Wraps a monoid with a count of its values, so that its formulas need not handle missing values or empty windows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ class Counted(NamedTuple):
 
 
 def counted(monoid: Monoid, real: torch.dtype, holds_nan: Callable[[Values], Tensor] | None = None) -> Monoid:
-    """Its state is `Counted`, and all zeros for nothing if `monoid` has no `empty`."""
+    """Returns `monoid` with a `Counted` state. If `monoid` has no `empty`, the empty state is all zeros."""
 
     def lift(*values: Tensor) -> Counted:
         nans = () if holds_nan is None else (holds_nan(values).to(real),)

@@ -1,4 +1,4 @@
-"""The definition of a user's statistic, from its programs."""
+"""Builds the `Definition` of a user's statistic by replaying its traced programs."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from trollfn._stats.lowering import NUMBERS
 
 class _State(NamedTuple):
     fields: Sequence[Any]
-    captured: dict[int, Any]  # The tensors that merge or finish mention ride along, and so get their gradient.
+    captured: dict[int, Any]  # The state carries the tensors that merge or finish use, so they get a gradient.
 
 
 def _replayed(program: Program, like: Any, **groups: Any) -> list[Any]:
@@ -27,13 +27,13 @@ def _replayed(program: Program, like: Any, **groups: Any) -> list[Any]:
 
 
 def numbers_in(formulas: StoredStatistic) -> int:
-    """How many run-time numbers they need."""
+    """Returns how many run-time scalars the statistic's programs read."""
     programs = (formulas.lift, formulas.merge, formulas.finish)
     return max([index + 1 for program in programs for index in program.reads("numbers")], default=0)
 
 
 def definition_of(formulas: StoredStatistic) -> Definition:
-    """Its inputs are the series, and then the captured tensors."""
+    """Returns the statistic's definition. Its inputs are the series, and then the captured tensors."""
     count, riding = len(formulas.series), sorted(formulas.merge.reads("captured") | formulas.finish.reads("captured"))
 
     def lift(*values: Any) -> _State:

@@ -1,4 +1,4 @@
-"""The definition of a user's statistic that no program can hold. Its own functions run, on tensors."""
+"""Builds the `Definition` of a user's statistic that cannot be traced. Its functions run eagerly, on tensors."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,14 +13,15 @@ from trollfn._stats.definitions import Definition
 
 
 class _State(NamedTuple):
-    filled: Tensor  # 0 in an empty state, as all its fields are
+    filled: Tensor  # This is 0 in an empty state, like every other field.
     fields: Sequence[Tensor]
 
 
 class EagerStatistic:
-    """Its functions never meet a missing value or an empty state, whose NaN could reach a gradient.
+    """Runs a user's functions so that they never see a missing value or an empty state, whose NaN could reach a
+    gradient.
 
-    They get a *stand-in* for those: a usable position of the same series. They also get time at `axis`.
+    In place of those they get a *stand-in*: a usable position of the same series. Their tensors have time at `axis`.
     """
 
     def __init__(self, functions: Functions, series: Sequence[Tensor], axis: int, propagate: bool) -> None:
@@ -71,5 +72,5 @@ class EagerStatistic:
         return [each.to(state.filled.dtype) for each in results]
 
     def sample(self, monoid: Monoid) -> Any:
-        """A state of `monoid`, which is built on that of the definition."""
+        """Returns a sample state of `monoid`, which must be built on the definition's monoid."""
         return monoid.lift(*self._values)

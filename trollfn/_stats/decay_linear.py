@@ -1,4 +1,4 @@
-"""The mean of a window under the weights 1, 2, ... from its oldest position."""
+"""Defines `decay_linear`: the mean of a window with the weights 1, 2, ... counted from its oldest position."""
 
 import math
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from trollfn._stats.paired import Pair, paired
 
 
 class _Ramp(NamedTuple):
-    """With p the oldest position: Σ x, Σ (i - p) and Σ (i - p) x. No weight is negative, so nothing cancels."""
+    """Holds Σ x, Σ (i - p) and Σ (i - p) x, where p is the oldest position. No weight is negative, so none cancel."""
 
     count: Tensor  # type: ignore[assignment]
     oldest: Tensor
@@ -49,7 +49,7 @@ def _push_ramp(ramp: _Ramp, valid: Tensor, x: Tensor, position: Tensor) -> _Ramp
 
 
 def _weighed(ramp: _Ramp, here: Here) -> tuple[Tensor, Tensor]:
-    """Σ weight and Σ weight x, where a whole window's oldest position weighs 1."""
+    """Returns Σ weight and Σ weight x, where the oldest position of a full window has weight 1."""
     least = here.numbers.reach + (ramp.oldest - here.position).to(ramp.total.dtype)
     return least * ramp.count + ramp.rises, least * ramp.total + ramp.risen
 

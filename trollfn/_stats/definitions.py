@@ -1,4 +1,8 @@
-"""What a mergeable statistic is made of. A user's has the same parts as a built-in one, less the hints."""
+"""Declares the parts of a mergeable statistic: a monoid, a finish and a form of gradient.
+
+The *finish* computes an output from the *view*, which is the form in which the monoid presents a window's state. A
+user's statistic has the same parts as a built-in one, but without the optional performance hints.
+"""
 
 import enum
 from collections.abc import Callable
@@ -12,7 +16,7 @@ from trollfn._stats.arithmetic import all_finite
 
 
 class Numbers(NamedTuple):
-    """The options that a kernel reads at run time, so that no value of them compiles another."""
+    """The run-time scalars: options that a kernel reads as arguments, so that changing them never recompiles it."""
 
     min_periods: Any
     fill_value: Any
@@ -22,10 +26,10 @@ class Numbers(NamedTuple):
 
 
 class Here(NamedTuple):
-    """What a finish knows of the position that it answers for."""
+    """What a finish knows about the position of the output that it computes."""
 
     count: Tensor  # type: ignore[assignment]
-    own: Values  # the series there, and then the position if the summary is placed
+    own: Values  # each series' value there, and then the position if the monoid is `placed`
     position: Tensor
     numbers: Numbers
 
@@ -40,9 +44,9 @@ class Gradient(enum.Enum):
 
 
 class Divided(NamedTuple):
-    """A gradient that is the same for every value of a window: the cotangent over a whole `divisor(view, here)`.
+    """A gradient that is the same for every value of a window: the cotangent over an integer `divisor(view, here)`.
 
-    summary: what `divisor` gets the view of. It keeps no count of its own.
+    `divisor` gets the view of `monoid`, which keeps no count of its own.
     """
 
     divisor: Finish
@@ -50,16 +54,16 @@ class Divided(NamedTuple):
 
 
 class Polynomial(NamedTuple):
-    """A gradient in closed form. One output's gradient by any value of its window is a polynomial in that value.
+    """A gradient in closed form. An output's derivative by a value of its window is a polynomial in that value.
 
     An input's gradient is the sum of the polynomials of the windows that hold it, which is a window statistic
     running the other way.
 
-    terms(finish, view, here, *cotangents): the polynomial, and what the output's own values get besides.
-    sums: the summary that adds polynomials. Its `lift` takes their fields, and all zeros is the empty sum.
-    at(polynomial, *values): the gradient by each series.
+    terms(finish, view, here, *cotangents): the polynomial, and what the output's own values get directly.
+    sums: the monoid that adds polynomials. Its `lift` takes their fields, and all zeros is the empty sum.
+    at(polynomial, *values): the gradient with respect to each series.
     takes_infinity: whether an infinite value can have a gradient.
-    summary: what `terms` gets the view of, if that is not the statistic's own.
+    monoid: the monoid whose view `terms` gets, if that is not the statistic's own.
     variances(view): for a polynomial that divides by the cube of a spread, which leaves float32's range much sooner
         than the statistic does.
     """
@@ -73,14 +77,14 @@ class Polynomial(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """`finish(view, here)` gives the statistic, or a list of several outputs.
+    """A mergeable statistic. `finish(view, here)` returns its value, or a list of several outputs.
 
-    series: how many it takes. If a call gives one fewer, the last is the position.
+    series: how many input series it takes. If a call gives one fewer, the last is the position.
     usable(values): which positions count, unless NaN propagates. None for all.
     takes_nothing: `finish` is right for a window of no values. Otherwise that is NaN.
     counts: the state's first field, and its view's, is `count`. Otherwise one is kept beside it.
     is_ieee: NaN spreads to the result by itself, and `empty` is an identity for ±inf too.
-    outputs: how many `finish` gives.
+    outputs: how many outputs `finish` returns.
     float32_range: outside it, a window is computed in float64. None if float32 is always safe.
     quicker: another definition with the same values, for when no derivative is wanted.
     """

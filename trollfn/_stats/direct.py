@@ -1,4 +1,8 @@
-"""Statistics that have no mergeable state, and make passes over each window: mad, nunique and the weighted windows."""
+"""Defines the direct statistics: mad, nunique and the weighted windows.
+
+They have no mergeable state, so they loop over the values of each window. A window's `sides` are extra inputs that are
+read only at the output's own position.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -14,7 +18,7 @@ from trollfn._stats.means import Extremes
 
 
 class Status(NamedTuple):
-    """Whether an output is present, and whether it is defined.
+    """Whether an output is present (it has `min_periods` values), and whether it is defined (it is not NaN).
 
     A NaN that propagates is still left out of the arithmetic, so that no derivative meets it.
     """
@@ -36,7 +40,7 @@ class Status(NamedTuple):
 
     @property
     def passes(self) -> Tensor:
-        """Whether a gradient goes back."""
+        """Whether the output passes a gradient back."""
         return self.present & self.defined
 
 
@@ -48,7 +52,7 @@ class Unmerged:
         return x == x if self.propagate else is_finite(x)
 
     def _opened(self, window: Window) -> tuple[Tensor, Tensor]:
-        """Each value and a 1, or two zeros if it does not count."""
+        """Returns the values and a 0/1 mask of those that count. A value that does not count is replaced by 0."""
         (x,) = window.values
         return x.where(self.counts(x), 0), self.counts(x).to(x.dtype)
 
@@ -57,25 +61,29 @@ class Unmerged:
 
 
 class Differentiable(Unmerged):
-    """An output's gradient by a value is `pull` of a few coefficients, which are 0 where none goes back."""
+    """A direct statistic that has a gradient.
+
+    `pull` computes an output's gradient with respect to one value from a few per-output coefficients. They are 0 where
+    the output passes no gradient back.
+    """
 
     def value(self, window: Window) -> Values:
         raise NotImplementedError
 
     def coefficients(self, window: Window) -> Values:
-        """The window's side is the cotangent."""
+        """Returns the coefficients that `pull` takes. The window's side input is the cotangent."""
         raise NotImplementedError
 
     def pull(self, x: Tensor, weight: Tensor, coefficients: Values) -> Tensor:
         raise NotImplementedError
 
     def gathered(self, transposed: Window) -> Values:
-        """The gradient by the side, from the coefficients of the outputs that hold it."""
+        """Returns the gradient of the side input, summed over its transposed window: the outputs that read it."""
         (x,) = transposed.sides
         return [transposed.totals(self.pull(x, transposed.weight, transposed.values))[0].where(self.counts(x), 0)]
 
     def scattered(self, window: Window) -> Values:
-        """The same gradient, where those outputs are not a range."""
+        """Scatter-adds the same gradient as `gathered`, for when the outputs that read a value are not a range."""
         (x,) = window.values
         window.add_to_values(self.pull(x, window.weight, self.coefficients(window)).where(self.counts(x), 0))
         return []
@@ -93,7 +101,10 @@ class Mad(Differentiable):
         return is_finite(x)
 
     def _centre(self, window: Window) -> tuple[Status, Tensor, Tensor, Tensor]:
-        """The count, and the mean as an anchor and an offset. A whole number on the mean then deviates by exactly 0."""
+        """Returns the status, the count, and the mean split into an anchor and an offset.
+
+        With this split, a whole number that equals the mean deviates from it by exactly 0.
+        """
         x, one = self._opened(window)
         count, total = window.count_and_totals(one, x * _HEADROOM)
         status, count = self._status(window, count).within(count > 0), count.clamp(min=1)
@@ -117,19 +128,19 @@ class Mad(Differentiable):
 
 
 def _side(x: Tensor, anchor: Tensor, offset: Tensor) -> Tensor:
-    """1 above the mean and -1 below it. On it, and for NaN, 0."""
+    """Returns 1 above the mean, -1 below it, and 0 at the mean or for NaN."""
     return (x - anchor > offset).to(x.dtype) - (x - anchor < offset).to(x.dtype)
 
 
 class Weighted(Differentiable):
-    """If it `learns`, working out the coefficients also adds up the gradient by the weights."""
+    """A weighted sum or mean. With `learns`, computing the coefficients also accumulates the weights' gradient."""
 
     def __init__(self, propagate: bool, normalise: bool, learns: bool = False) -> None:
         super().__init__(propagate)
         self.normalise, self.learns = normalise, learns
 
     def _value(self, window: Window) -> tuple[Status, Tensor, Tensor | None]:
-        """And what the weighted sum was divided by."""
+        """Returns the status, the value, and the divisor of the weighted sum (None if there is none)."""
         x, one = self._opened(window)
         count, total, *weights = window.count_and_totals(
             one, *[each * window.weight for each in (x, one)[: 1 + self.normalise]]
@@ -145,7 +156,7 @@ class Weighted(Differentiable):
         return status.within(weights[0] != 0), mean.clamp(-largest, largest).where(is_in_range, mean), divisor
 
     def value(self, window: Window) -> Values:
-        """A mean's side is the window's `means.common_value`."""
+        """Returns the output. For a mean, the side input is the window's `means.common_value`."""
         status, value, _ = self._value(window)
         for common in window.sides:
             value = Extremes(common, common).exact_if_equal(value)
@@ -161,7 +172,10 @@ class Weighted(Differentiable):
 
     @staticmethod
     def _leverage(window: Window, value: Tensor, divisor: Tensor | None, moves: Tensor) -> Tensor:
-        """A value, or its distance from the mean. That takes a pass, since the mean was rounded at the data's level."""
+        """Returns each value for a sum, or its distance from the mean for a mean.
+
+        The distance takes another pass over the window, since the mean was rounded at the data's level.
+        """
         (raw,) = window.values
         x, one = raw.where(is_finite(raw), 0), is_finite(raw).to(raw.dtype)
         if divisor is None:
@@ -174,26 +188,27 @@ class Weighted(Differentiable):
 
 
 class Nunique(Unmerged):
-    """A value is new to the windows that begin after the last equal one. Its *mark* is where those begin, plus 1.
+    """Counts the distinct values of each window.
 
-    The mark of a value that does not count is 0.
+    A value is new to the windows that begin after the previous equal value. Its *mark* is the first such beginning,
+    plus 1. The mark of a value that does not count is 0.
     """
 
     def mark(self, x: Tensor, first: Tensor) -> Tensor:
         return (first + 1).where(self.counts(x), 0)
 
     def marks(self, earlier: Window) -> Values:
-        """Of the side. A value that is too far back to share a window with it need not be looked at."""
+        """Returns the side input's mark. `earlier` may omit values that are too far back to share a window with it."""
         (x,), (own,) = earlier.values, earlier.sides
         return [self.mark(own, earlier.greatest((earlier.position + 1).where(x == own, 0)))]
 
     def value(self, window: Window) -> Values:
-        """The window's values are marks."""
+        """Returns the number of distinct values, from a window whose values are marks."""
         (mark,), real = window.values, window.size.dtype
         is_new = mark.where(mark > 0, torch.iinfo(mark.dtype).max) <= window.low + 1
         count, distinct = window.count_and_totals((mark > 0).to(real), is_new.to(real))
         return [self._status(window, count).answer(distinct, window.fill_value)]
 
 
-# One of each, since their methods are the keys to their programs.
+# The instances are cached, because their bound methods are the cache keys of their programs.
 mad, weighted, nunique = functools.cache(Mad), functools.cache(Weighted), functools.cache(Nunique)

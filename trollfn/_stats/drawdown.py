@@ -1,4 +1,7 @@
-"""The largest fall from a value to a later one. Its merge does not commute, and its gradient is derived."""
+"""Defines the maximum drawdown, which is the largest fall from a value to a later one.
+
+Its merge does not commute, and its gradient is derived automatically.
+"""
 
 import math
 from collections.abc import Callable
@@ -21,7 +24,7 @@ class Drawdown(NamedTuple):
 def _summary(fall: Callable[[Tensor, Tensor], Tensor]) -> Monoid:
     def merge(old: Drawdown, new: Drawdown) -> Drawdown:
         across = torch.where(old.high > new.low, fall(old.high, new.low), 0)
-        # Unlike `maximum`, `clamp` credits the first of a tie: so the earliest trough, and its oldest peak.
+        # Unlike `maximum`, `clamp` sends the gradient to the first of a tie: the earliest trough, and its oldest peak.
         largest = old.fall.clamp(min=across).clamp(min=new.fall)
         return Drawdown(old.high.clamp(min=new.high), old.low.clamp(max=new.low), largest)
 
@@ -29,14 +32,14 @@ def _summary(fall: Callable[[Tensor, Tensor], Tensor]) -> Monoid:
 
 
 def _largest(state: Drawdown, here: Here) -> Tensor:
-    return state.fall.where(state.fall < math.inf, math.inf)  # An infinite fall passes nothing back.
+    return state.fall.where(state.fall < math.inf, math.inf)  # An infinite fall passes no gradient back.
 
 
 MAX_DRAWDOWN = Definition(_summary(lambda high, low: high - low), _largest)
 
 
 def share_of_peak(peak: Tensor, x: Tensor) -> Tensor:
-    """How far `x` lies below `peak`, as a share of it. Only a positive value is a peak."""
+    """Returns how far `x` lies below `peak`, as a fraction of `peak`. Only a positive value counts as a peak."""
     return torch.where((peak > 0) & (peak > x), torch.where(peak < math.inf, (peak - x) / peak, 1), 0)
 
 
@@ -44,11 +47,12 @@ def _largest_share(state: Drawdown, here: Here) -> Tensor:
     return nan_unless(state.high > 0, _largest(state, here))
 
 
-# This is exact up to 1. A fall to below 0 is a greater share of a lower peak, so there it can come out too large, and
-# no state of a fixed size can tell which peak a window will have. `_ops.drawdown` works those windows out again.
+# This is exact for drawdowns up to 1. A fall to below 0 is a greater fraction of a lower peak, so there the result can
+# be too large, and no fixed-size state can tell which peak a window will have. `_ops.drawdown` recomputes those
+# windows.
 RELATIVE_MAX_DRAWDOWN = Definition(_summary(share_of_peak), _largest_share)
 
-# Over the series so far, two passes are exact: one for the peaks, and one for the largest share of them.
+# For expanding windows, two passes are exact: one finds the peaks, and one finds the largest relative fall from them.
 PEAK = RELATIVE_MAX_DRAWDOWN._replace(finish=lambda state, here: state.high)
 BELOW_PEAKS = Definition(
     _summary(lambda high, low: torch.zeros_like(high))._replace(

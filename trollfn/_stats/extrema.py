@@ -1,4 +1,4 @@
-"""Statistics that pick one value: min, max, their positions, first, last and the fills."""
+"""Defines the statistics that select one value: min, max, their positions, first, last, ffill and bfill."""
 
 import math
 import operator
@@ -18,7 +18,7 @@ class Winner(NamedTuple):
 
 
 def _contest(beats: Callable[[Tensor, Tensor], Tensor], nothing: float) -> Monoid:
-    """A newer value wins if it `beats` the older."""
+    """Returns the monoid that selects one value. A newer value wins if it `beats` the older one."""
 
     def merge(old: Winner, new: Winner) -> Winner:
         winner: Winner = choose(beats(new.value, old.value), new, old)

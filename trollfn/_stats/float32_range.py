@@ -1,8 +1,9 @@
-"""Which windows hold values too large or too small for float32 arithmetic.
+"""Detects the windows whose values are too large or too small for float32 arithmetic.
 
-The squares of values near 1e-25 vanish in float32, and those near 1e25 overflow. Working in float64 throughout would
-take twice as long. So a kernel works in float32, and raises a flag if it reads such a value. Only then does a second
-kernel run, in float64, and replace the outputs of the windows concerned. The others keep their bits, and so locality.
+The squares of values near 1e-25 underflow in float32, and those of values near 1e25 overflow. Working in float64
+throughout would take twice as long. So a kernel works in float32, and raises a flag if it reads such a value. Only then
+does a second kernel run, in float64, and replace the outputs of the affected windows. All other outputs keep their
+exact bits, so an output still depends only on its own window.
 """
 
 import enum
@@ -20,12 +21,12 @@ from trollfn._ir.program import SafeRange
 SQUARES_FIT = SafeRange(2.0**-38, 2.0**46)
 # Where two series have such variances, float32 holds the spread of one over the cube of the other's.
 CUBES_FIT = SafeRange(2.0**-56, 2.0**56)
-# Engines watch only their inputs. So the first pass of a gradient writes `ALARM` for the second pass to find.
+# Kernels range-check only their inputs. So a gradient's first pass writes `ALARM` for the second pass to find.
 ALARM, BELOW_ALARM = 2.0**127, SafeRange(0, 2.0**126)
 
 
 class Fallback(enum.Enum):
-    """How a call gets to float64."""
+    """When a call computes in float64."""
 
     IF_FLAGGED = "after float32, if that has raised its flag"
     ALWAYS = "from the start"
@@ -36,7 +37,7 @@ def any_of(conditions: Values) -> Tensor:
 
 
 def peaks(count: int) -> Monoid:
-    """The largest magnitude of each of the first `count` series."""
+    """Returns the monoid of the largest magnitude of each of the first `count` series."""
     return Monoid(
         lambda *values: [each.detach().abs() for each in values[:count]],
         lambda old, new: [greater_of(a, b) for a, b in zip(old, new, strict=True)],
@@ -46,5 +47,5 @@ def peaks(count: int) -> Monoid:
 
 
 def any_outside(sizes: Values, safe: SafeRange) -> Tensor:
-    """Of magnitudes. Zero, infinity and NaN behave alike in every dtype, and so do not count."""
+    """Returns whether any magnitude lies outside `safe`. Zero, infinity and NaN act alike in every dtype, so pass."""
     return any_of([((each > 0) & (each < safe.least)) | ((each > safe.most) & (each < math.inf)) for each in sizes])

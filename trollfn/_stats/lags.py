@@ -1,7 +1,7 @@
-"""A series against itself some steps earlier: shift, diff and pct_change.
+"""Defines shift, diff and pct_change, which compare a series with itself some steps earlier.
 
-A formula takes each series at an output's own step, so many steps `earlier` and so many `later`, and whether those two
-steps `exist`. The series are x, any cotangent, and any numbers of segments.
+A formula takes each series at the output's own step (`now`), one lag `earlier` and one lag `later`, and whether those
+two steps `exist`. The series are x, then the cotangent if there is one, and then the segment numbers if there are any.
 """
 
 import functools
@@ -23,7 +23,7 @@ def compared(kind: str, now: Tensor, then: Tensor) -> Tensor:
 
 
 def passes(kind: str, now: Tensor, then: Tensor, largest: Tensor | float) -> Tensor:
-    """Which comparisons pass a gradient back. Beyond the `largest` of its dtype, a result is infinite."""
+    """Returns which outputs pass a gradient back. A result beyond `largest`, the maximum of its dtype, is infinite."""
     return then == then if kind == "shift" else (compared(kind, now, then).abs() <= largest) & is_finite(then)
 
 
@@ -32,12 +32,12 @@ def _in_one_segment(now: Values, other: Values, exists: Tensor) -> Tensor:
 
 
 def value(kind: str, now: Values, earlier: Values, later: Values, exist: Values, numbers: Values) -> Values:
-    """Its number is the fill value."""
+    """Returns the output. The one run-time scalar is the fill value."""
     return [compared(kind, now[0], earlier[0]).where(_in_one_segment(now, earlier, exist[0]), numbers[0])]
 
 
 def gradient(kind: str, now: Values, earlier: Values, later: Values, exist: Values, numbers: Values) -> Values:
-    """A value takes part in its own output, and in the later one. Its number is the largest result."""
+    """Returns a value's gradient, from its own output and the later one. The scalar is the largest finite result."""
 
     def pulls(new: Values, old: Values, exists: Tensor) -> Values:
         (x, grad, *_), then = new, old[0]

@@ -1,6 +1,7 @@
-"""From definitions to the reductions that engines take.
+"""Lowers a statistic's `Definition` to the `Reduction` programs that kernels run.
 
-The rules that all statistics share are here: which positions count, and which outputs are absent or undefined.
+This module applies the rules that all statistics share: which positions count, which outputs are *absent* (they have
+fewer than `min_periods` values, and get the fill value), and which are *undefined* (they get NaN).
 """
 
 import functools
@@ -27,16 +28,16 @@ NUMBERS = len(Numbers._fields)
 
 
 class ReduceConfig(NamedTuple):
-    """What a call's programs depend on, beside its statistic.
+    """The settings that a call's programs depend on, apart from its statistic.
 
-    fallback: how a statistic that can leave float32's range gets to float64. None if it does not have to.
+    `fallback` says when a statistic that can leave float32's range uses float64. It is None if that is never needed.
     """
 
     inputs: Dtypes
     real: torch.dtype
     index: torch.dtype  # type: ignore[assignment]
     propagate: bool
-    numbers: int = NUMBERS  # A user's own come after `Numbers`.
+    numbers: int = NUMBERS  # A user's own run-time scalars come after `Numbers`.
     fallback: Fallback | None = None
 
     @property
@@ -62,7 +63,7 @@ def _counts_nans(definition: Definition, setting: ReduceConfig) -> bool:
 
 
 def monoid_of(definition: Definition, setting: ReduceConfig) -> Monoid:
-    """With a count as its first field."""
+    """Returns the definition's monoid, with a count as the first field of its state."""
     monoid = definition.monoid
     if len(setting.inputs) < definition.series:
         monoid = monoid._replace(placed=True)
@@ -96,7 +97,7 @@ def _opened(definition: Definition, view: Any, place: Place) -> _Window:
 
 
 def _answer(value: Tensor, window: _Window, nan_is_a_value: bool) -> Tensor:
-    """NaN where undefined, and the fill value where absent. Neither passes a gradient back."""
+    """Sets undefined outputs to NaN, and absent ones to the fill value. Neither passes a gradient back."""
     numbers = window.here.numbers
     if not value.dtype.is_floating_point:
         return value.where(window.present, numbers.fill_value.to(value.dtype) + numbers.eps.to(value.dtype))
@@ -131,7 +132,10 @@ def _finished(
 def _fallback(
     definition: Definition, setting: ReduceConfig, outputs: Callable[[_Window, Place], Values], count: int
 ) -> Reduction:
-    """The `count` outputs in float64, for the windows that are out of range. For the others it gives its sides back."""
+    """Returns a reduction that recomputes the `count` outputs in float64 for the windows that are out of range.
+
+    It takes the float32 outputs as side inputs, and returns them unchanged for the other windows.
+    """
     wide, safe = setting.in_float64, definition.float32_range
     assert safe is not None
 
@@ -144,7 +148,7 @@ def _fallback(
 
 
 def of_values(definitions: Sequence[Definition], setting: ReduceConfig, sample: Any = None) -> Reduction:
-    """The outputs of definitions that differ only in their finish."""
+    """Returns one reduction for the outputs of definitions that differ only in their finish."""
     first, fallback = definitions[0], _fallback_of(definitions[0], setting)
 
     def outputs(window: _Window, place: Place) -> Values:
@@ -158,7 +162,7 @@ def of_values(definitions: Sequence[Definition], setting: ReduceConfig, sample: 
 
 
 def grouped(definitions: Sequence[Definition], setting: ReduceConfig) -> tuple[tuple[Reduction, ...], list[int]]:
-    """One reduction for each summary that the definitions need, and the order in which they give the outputs."""
+    """Returns one reduction for each monoid that the definitions need, and the order in which they give the outputs."""
     groups: dict[Definition, list[int]] = {}
     for index, each in enumerate(definitions):
         groups.setdefault(each._replace(finish=None, gradient=None, quicker=None), []).append(index)  # type: ignore[arg-type]
@@ -182,12 +186,18 @@ def _over_transposed(
 
 
 def _unless_missing(gradients: Values, series: Values, takes_infinity: bool) -> Values:
-    """If NaN propagates, no window that holds one has passed anything."""
+    """Zeroes the gradient of missing values.
+
+    If NaN propagates, no window that holds a NaN has passed a gradient back.
+    """
     return gradients if takes_infinity else zero_unless(all_finite(series), list(gradients))
 
 
 def _divided(definition: Definition, form: Divided, setting: ReduceConfig) -> TwoPasses:
-    """A divisor is negative where the output's own value is missing, which spares the second pass reading that."""
+    """Lowers a `Divided` gradient.
+
+    The first pass negates the divisor where the output's own value is missing, so the second need not read that value.
+    """
 
     def divisor(window: _Window, place: Place) -> Values:
         size = form.divisor(window.view, window.here).where(_passes(window), 0).clamp(min=0.5)
@@ -232,7 +242,7 @@ def _polynomial(definition: Definition, form: Polynomial, setting: ReduceConfig)
 
 
 def gradients_of(definition: Definition, setting: ReduceConfig, of_queries: bool = False) -> tuple[Backward, ...]:
-    """A form of the gradient, and then any fallback, which rewrites the whole gradient if the first raises its flag."""
+    """Returns the gradient's programs, and then any fallback, which redoes the whole gradient if the flag is raised."""
     fallback = _fallback_of(definition, setting)
     settings = {
         None: [setting],
@@ -243,7 +253,7 @@ def gradients_of(definition: Definition, setting: ReduceConfig, of_queries: bool
 
 
 def _gradient_of(definition: Definition, setting: ReduceConfig, of_queries: bool) -> Backward:
-    """The queries that hold a position are no range, so they have no form of two passes."""
+    """Lowers one gradient. The queries that read a position are not a range, so they cannot use a two-pass form."""
     form = definition.gradient
     if of_queries and form is not Gradient.SELECTED:
         return Derived(of_values([definition], setting))

@@ -1,4 +1,4 @@
-"""The mean, and what the other means use to be exact for equal values and finite for finite ones.
+"""Defines the mean, and the helpers that keep other means exact for equal values and finite for finite values.
 
 A sum of n equal values is rounded, so dividing it by n need not give the value back. `price > mean` would then fire on
 a flat price.
@@ -22,14 +22,14 @@ SHRINK = 2.0**-48  # A sum of finite values that are each multiplied by this can
 
 
 def unless_overflowed(mean: Tensor, shrunk: Tensor, count: Tensor) -> Tensor:
-    """`mean` where it is finite. Elsewhere it comes from `shrunk`, the sum of the values times `SHRINK`."""
+    """Returns `mean` where it is finite, and elsewhere recomputes it from `shrunk`, the values' sum times `SHRINK`."""
     # Rounding can carry a mean past the largest float, so only an infinite sum may give an infinite mean.
     largest = shrunk.detach().abs().clamp(min=torch.finfo(mean.dtype).max)
     return mean.where(is_finite(mean), (shrunk * one_over(count) * (1 / SHRINK)).clamp(-largest, largest))
 
 
 def rescaled(weights: Tensor) -> Tensor:
-    """Scaled by a power of two until their magnitudes add up to less than 1, so that no weighted sum overflows."""
+    """Scales the weights by a power of two so that their magnitudes sum to under 1, and no weighted sum overflows."""
     weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
     return weights * (0.5 * invert_power_of_two(power_of_two_below(weights.abs().sum(-1, keepdim=True))))
 
@@ -39,7 +39,10 @@ class Extremes(NamedTuple):
     high: Tensor
 
     def exact_if_equal(self, mean: Tensor) -> Tensor:
-        """The values themselves where they are all equal and `mean` is finite. The derivatives stay those of `mean`."""
+        """Returns the common value if all values are equal and `mean` is finite.
+
+        The derivatives are those of `mean`.
+        """
         return tidied(mean, self.low).where((self.low == self.high) & is_finite(mean), mean)
 
 
@@ -53,7 +56,7 @@ EXTREMES = Monoid(
 
 @functools.cache
 def common_value(real: torch.dtype, index: torch.dtype) -> Reduction:
-    """The value that all the finite values of a window have, or NaN if they differ."""
+    """Returns a reduction that gives the value shared by all of a window's finite values, or NaN if they differ."""
 
     def finish(extremes: Extremes, place: Place) -> Values:
         return [nan_unless(extremes.low == extremes.high, extremes.low)]
@@ -75,13 +78,13 @@ class Sums(NamedTuple):
 
 
 def _anchors(old: Sums, new: Sums) -> tuple[Tensor, Tensor]:
-    """An empty side takes the other's anchor, because its own may be a value from outside the window."""
+    """Returns both anchors. An empty side takes the other's, because its own may be a value from outside the window."""
     first = old.anchor.where(old.count > 0, new.anchor)
     return first, new.anchor.where(new.count > 0, first)
 
 
 def _merge(old: Sums, new: Sums) -> Sums:
-    """If the anchors differ, both move to 0, which leaves a plain sum."""
+    """Merges two sums. If their anchors differ, both move to 0, which leaves a plain sum."""
     first, last = _anchors(old, new)
     anchor = first.where(first == last, 0)
     excess = (old.excess + old.count * (first - anchor)) + (new.excess + new.count * (last - anchor))
@@ -89,7 +92,7 @@ def _merge(old: Sums, new: Sums) -> Sums:
 
 
 def _join(old: Sums, new: Sums) -> Sums:
-    """A cheaper `_merge`, which is accurate if `new` holds no more than a run."""
+    """Merges more cheaply than `_merge`. It is accurate if `new` holds no more than a run of a few values."""
     first, last = _anchors(old, new)
     excess = old.excess + new.excess + new.count * (last - first)
     return Sums(old.count + new.count, first, excess, old.shrunk + new.shrunk)
@@ -100,7 +103,7 @@ def _start(sums: Sums, x: Tensor) -> Sums:
 
 
 def _push(sums: Sums, valid: Tensor, x: Tensor) -> Sums:
-    one, term = valid.to(x.dtype), x.where(valid, 0)  # On a GPU, products with these are quicker than choices.
+    one, term = valid.to(x.dtype), x.where(valid, 0)  # On a GPU, multiplying by these is faster than `where`.
     return Sums(sums.count + one, sums.anchor, sums.excess + (term - one * sums.anchor), sums.shrunk + term * SHRINK)
 
 
@@ -128,7 +131,7 @@ class _Halves(NamedTuple):
 
 
 def longest_split(real: torch.dtype) -> int:
-    """So many equal halves add up with no rounding."""
+    """Returns how many equal halves (the upper or lower digits of a value) can be added with no rounding."""
     return 1 << (LAYOUTS[real][1] + 1) // 2
 
 
@@ -145,7 +148,10 @@ def _lift_halves(x: Tensor) -> _Halves:
 
 
 def _mean_of_halves(sums: _Halves, here: Here) -> Tensor:
-    """A rough mean of half the digits times the count is exact, and so is what that leaves of the upper sum."""
+    """Returns the mean.
+
+    A rough mean with half the digits, times the count, is exact, as is the upper sum minus that.
+    """
     scale, inverse = longest_split(sums.upper.dtype), one_over(sums.count)
     rough = _upper_half(sums.upper * (inverse * scale))
     rest = (sums.upper - rough * (sums.count * (1 / scale))) * scale + sums.lower

@@ -1,4 +1,4 @@
-"""Two summaries of the same values, kept side by side as one."""
+"""Combines two monoids over the same values into one, whose state holds both of theirs."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,9 +15,9 @@ class Pair(NamedTuple):
 
 
 def paired(main: Monoid, extra: Monoid) -> Monoid:
-    """Its state and its view are a `Pair`. It keeps the hints of `main`.
+    """Returns a monoid whose state and view are a `Pair`. It keeps the hints of `main`.
 
-    `extra` has no hints, commutes, and has an `empty`, which must be all zeros if `main` has none.
+    `extra` must have no hints, must commute, and must have an `empty`, which must be all zeros if `main` has none.
     """
 
     def lifted(valid: Tensor, *values: Tensor) -> Any:

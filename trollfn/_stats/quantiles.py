@@ -1,4 +1,4 @@
-"""Quantiles and ranks, from what a select engine finds in a window."""
+"""Computes quantiles and ranks from the order statistics and counts that a selection kernel finds in a window."""
 
 import functools
 import math
@@ -25,20 +25,20 @@ class Numbers(NamedTuple):
 
 
 class SelectConfig(NamedTuple):
-    """What a call's programs depend on, beside its statistic."""
+    """The settings that a call's programs depend on, apart from its statistic."""
 
     propagate: bool
     real: torch.dtype
     index: torch.dtype  # type: ignore[assignment]
-    wide: torch.dtype  # of the numbers, and of a quantile's exact place
+    wide: torch.dtype  # the dtype of the run-time scalars, and of a quantile's fractional rank
 
 
 def _placed(count: Tensor, q: Any, interpolation: str, setting: SelectConfig) -> tuple[Tensor, Tensor, Tensor]:
-    """The two ranks that a quantile lies between, and how far it is towards the second."""
+    """Returns the two ranks that a quantile lies between, and its fraction of the way to the second."""
     exact = q * (count - 1).clamp(min=0).to(setting.wide)
     lower = exact.to(setting.index)
     floor = lower.to(setting.wide)
-    # Compared, not subtracted: a fused multiply-add would see digits that the rounded product does not have.
+    # This compares instead of subtracting, as a fused multiply-add would see digits that the rounded product lacks.
     is_between, halfway = exact > floor, floor + 0.5
     upper, fraction = (lower + 1).where(is_between, lower), (exact - floor).to(setting.real)
     if interpolation in _BLENDING:
@@ -63,7 +63,7 @@ def _rank(less: Tensor, not_more: Tensor, count: Tensor, rules: tuple[str, bool,
 
 
 def status_of(window: Values, numbers: Values, propagate: bool) -> tuple[Tensor, Tensor]:
-    """Whether an output is present, and whether its window has values and no NaN that propagates."""
+    """Returns whether an output is present, and whether its window has values and no NaN that propagates."""
     count, size, *own = window
     least = own[0] if own else Numbers(*numbers).min_periods
     present = (size if propagate else count).to(least.dtype) >= least
@@ -71,7 +71,7 @@ def status_of(window: Values, numbers: Values, propagate: bool) -> tuple[Tensor,
 
 
 def answer_of(value: Tensor, window: Values, numbers: Values, propagate: bool) -> Values:
-    """Neither NaN nor the fill value passes a gradient back."""
+    """Sets undefined outputs to NaN, and absent ones to the fill value. Neither passes a gradient back."""
     present, sound = status_of(window, numbers, propagate)
     value = value.where(value == value, value.detach())
     return [nan_unless(sound, value).where(present, Numbers(*numbers).fill_value.to(value.dtype))]

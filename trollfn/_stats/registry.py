@@ -1,4 +1,4 @@
-"""The rolling and expanding statistics that have a mergeable state. Exported programs store these names."""
+"""Maps names to the mergeable rolling and expanding statistics. Exported programs store these names."""
 
 import functools
 
@@ -54,7 +54,7 @@ WEIGHTED = {
 
 @functools.cache
 def definitions_of(name: str, inputs: int, has_weights: bool, acc_dtype: torch.dtype) -> tuple[Definition, ...]:
-    """What a statistic of so many inputs is made of. There is one definition, or else one for each output."""
+    """Returns the definitions of the named statistic with `inputs` inputs: either one, or one for each output."""
     plain, series = without_remainders(name, inputs - has_weights)
     if plain in least_squares.MODELS or plain == least_squares.PAIRWISE:
         definitions = [least_squares.over_windows(plain, series + has_weights, has_weights, acc_dtype)]
@@ -65,5 +65,5 @@ def definitions_of(name: str, inputs: int, has_weights: bool, acc_dtype: torch.d
     return tuple(definitions) if plain == name else (with_remainders(definitions, series, has_weights),)
 
 
-# These are counts or positions. They are at least float32, and their gradient is 0.
+# These statistics return counts or positions. Their results are at least float32, and their gradient is 0.
 COUNTS = frozenset(["nunique", "rank", *(name for name, each in STATISTICS.items() if each.gradient is Gradient.ZERO)])

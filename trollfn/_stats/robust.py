@@ -1,6 +1,6 @@
-"""Statistics that read a whole window: the trimmed mean, the median absolute deviation and Spearman's correlation.
+"""Defines the trimmed mean, the median absolute deviation and Spearman's correlation, which sort a whole window.
 
-A window is a vector of each series. Tied values share a gradient equally.
+A window is held as one vector for each series, whose entries are called *slots*. Tied values share a gradient equally.
 """
 
 import functools
@@ -47,7 +47,7 @@ class _Window(NamedTuple):
 
 
 class _Robust(NamedTuple):
-    """`slopes` are the gradient by each slot of its one series, where the value is finite. None for zero."""
+    """A robust statistic. `slopes` gives each slot's gradient where the value is finite, and is None for zero."""
 
     value: Callable[[_Window], Tensor]
     slopes: Callable[[_Window], Vector] | None = None
@@ -55,10 +55,10 @@ class _Robust(NamedTuple):
 
 
 class _Middle:
-    """What is left of `count` values when the `cut` least and the `cut` greatest are gone."""
+    """The values that remain of `count` values when the `cut` smallest and the `cut` largest are removed."""
 
     def __init__(self, keys: Vector, count: Tensor, cut: Tensor | None = None) -> None:
-        """Without a `cut`, the one or two that make the median."""
+        """Without a `cut`, only the one or two values that make up the median remain."""
         last = (count - 1).clamp(min=0)
         self.keys, self.ordered = keys, in_order(keys)
         self.first = (last * 0.5).floor() if cut is None else cut
@@ -78,7 +78,7 @@ class _Middle:
 
     @property
     def shares(self) -> Vector:
-        """Each key's part in the mean."""
+        """Each key's weight in the mean."""
         keys, real, (low, high) = self.keys, self.size.dtype, self.ends
         shares = ((keys > low) & (keys < high)).to(real)
         for end in (low, high):
@@ -94,7 +94,10 @@ def _trimmed(window: _Window) -> _Middle:
 
 
 def _about_median(window: _Window) -> tuple[_Middle, Vector, _Middle]:
-    """The median is never rounded, so the data's level costs no digits."""
+    """Returns the median's values, the deviations from it, and the median values of their magnitudes.
+
+    The median is never rounded, so the data's level costs no digits.
+    """
     middle = _Middle(window.keys, window.count)
     low, high = middle.ends
     deviations = (window.keys - low) - (0.5 * high - 0.5 * low)
@@ -114,19 +117,22 @@ def _median_deviation_slopes(window: _Window) -> Vector:
 
 
 def _standing(ordered: Vector, window: _Window) -> Vector:
-    """Twice each one's average rank, counted from the middle."""
+    """Returns twice each value's average rank, counted from the middle rank."""
     (first, last), top = ends_of_ties(ordered), window.count - 1
     return first + (last.minimum(top) if window.takes_infinity else last) - top
 
 
 def _spearman(window: _Window) -> Tensor:
-    """An infinity ties with the slots that do not count, and then only a NaN beside it tells which is which."""
+    """Returns Spearman's correlation.
+
+    An infinite x ties with the slots that do not count. Those slots then get a NaN as their y, to tell them apart.
+    """
     x, y = in_order_with(
         window.keys, window.series[1].where(window.valid, math.nan if window.takes_infinity else math.inf)
     )
     is_early = slots_of(x) < window.count
     of_x = masked(_standing(x, window), y.eq(y) if window.takes_infinity else is_early, window.count.dtype)
-    xx = (of_x * of_x).sum(0)  # now, since the second sort needs every register
+    xx = (of_x * of_x).sum(0)  # This is summed now, since the second sort needs every register.
     y, beside_y = in_order_with(y.where(y.eq(y), math.inf) if window.takes_infinity else y, of_x, are_whole=True)
     of_y = _standing(y, window)
     return correlation(xx, masked(of_y, is_early, window.count.dtype, of_y).sum(0), (beside_y * of_y).sum(0))
@@ -145,13 +151,13 @@ def _opened(series: list[Vector], numbers: Values, setting: SelectConfig) -> _Wi
     if setting.propagate:
         valid = x.eq(x) & others[0].eq(others[0]) if others else x.eq(x)
     else:
-        valid = (x + others[0] * 0 if others else x).abs() < math.inf  # One comparison does for both.
+        valid = (x + others[0] * 0 if others else x).abs() < math.inf  # One comparison checks both series.
     count = how_many(valid, setting.real)
     return _Window(series, valid, count, Numbers(*numbers).q, setting.propagate)
 
 
 def value_of(name: str, setting: SelectConfig, series: list[Vector], size: Tensor, numbers: Values) -> Values:
-    """`size` is how many of the slots lie in the window. The others hold NaN."""
+    """Returns the named statistic of one window. `size` slots lie in the window, and the others hold NaN."""
     window = _opened(series, numbers, setting)
     return answer_of(STATISTICS[name].value(window), [window.count, size.to(setting.real)], numbers, setting.propagate)
 
@@ -183,7 +189,7 @@ def config_for(x: Tensor, windows: Windows) -> SelectConfig:
 
 
 def numbers_of(windows: Windows) -> Numbers:
-    """The one parameter is the trimmed mean's proportion."""
+    """Returns the run-time scalars. The only parameter, passed as `q`, is the trimmed mean's proportion."""
     return Numbers(windows.min_periods, windows.fill_value, windows.parameters[0] if windows.parameters else 0.0)
 
 

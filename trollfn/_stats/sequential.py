@@ -1,7 +1,7 @@
-"""An expanding or exponential statistic as one *step*, from what a stream has saved to what it saves next.
+"""Traces one step of an expanding or exponential statistic, from a stream's saved state to its next state.
 
-A step is a program of the groups "carried", "inputs" and "numbers". It gives the results, and then what is carried.
-With `has_cuts`, the last input says whether a segment starts here.
+The step is a program with the argument groups "carried", "inputs" and "numbers" (the run-time scalars). It returns the
+results, and then the new carried state. With `has_cuts`, the last input says whether a segment starts at this step.
 """
 
 import functools
@@ -34,7 +34,7 @@ def of_reduction(reduction: Reduction, saving: Saving, dtypes: Dtypes, has_cuts:
 
 @functools.cache
 def of_chain(chain: LinearRecurrence, links: tuple[str, ...], inputs: int, numbers: int, has_cuts: bool) -> Program:
-    """Everything is float64."""
+    """Traces one step of a linear recurrence, entirely in float64."""
 
     def step(carried: Sequence[Any], inputs: Values, numbers: Values) -> Values:
         values, given = resumed_links(links, carried), {"inputs": inputs, "numbers": numbers}

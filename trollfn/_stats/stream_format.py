@@ -1,6 +1,7 @@
-"""How a stream writes down the state of an expanding or exponential statistic. It is a format: see docs/streams.md.
+"""Converts the state of an expanding or exponential statistic to and from the form that a stream saves.
 
-Moments are kept as `Moments`, so the states that the engines use are free to change.
+The saved form is a stable format: see docs/streams.md. Moments are saved as `Moments`, so the states that the kernels
+use are free to change.
 """
 
 import functools
@@ -32,7 +33,7 @@ LINKS = (
 
 
 def links_of(name: str, series: int) -> tuple[str, ...]:
-    """A fit has more than the other statistics. A mean keeps its link "flat" in a place that it does not use."""
+    """Returns the names of the saved links. A fit has extra ones. A mean saves "flat" in a slot it does not need."""
     if name.startswith(EXACT):
         return *links_of(*without_remainders(name, series)), *[f"remainder {index}" for index in range(series // 2)]
     if name in ("mean", FROM_INITIAL, FROM_PLAIN_MEAN):
@@ -62,8 +63,8 @@ class Saved(NamedTuple):
 
 
 class _Form(NamedTuple):
-    save: Callable[[Any, Saved], Saved]  # from a state, and what is saved of any state
-    resume: Callable[[Saved, Any], Any]  # with any state, for its structure and dtypes
+    save: Callable[[Any, Saved], Saved]  # takes a state, and the fields that every statistic saves
+    resume: Callable[[Saved, Any], Any]  # takes the saved fields, and a sample state for its structure and dtypes
 
 
 def _as_moments(sums: Powers) -> Moments:
@@ -96,7 +97,7 @@ def _resume_pair(saved: Saved, like: comoments.Joint) -> comoments.Joint:
 
 
 def _save_mean(state: means.Sums, saved: Saved) -> Saved:
-    """The sum and the anchor. If the sum is not finite, the mean takes the anchor's place."""
+    """Saves the sum and the anchor. If the sum is not finite, the mean takes the anchor's place."""
     total = state.count * state.anchor + state.excess
     fits = is_finite(total)
     total, mean = total.where(fits, state.shrunk * (1 / means.SHRINK)), state.mean
@@ -113,7 +114,7 @@ def _resume_mean(saved: Saved, like: means.Sums) -> means.Sums:
 
 
 def _save_weighted_mean(state: Pair, saved: Saved) -> Saved:
-    """The totals, and the value that all values have, or 0."""
+    """Saves the totals, and the common value if all values are equal, or else 0."""
     totals, (low, high) = state
     return saved._replace(selected=low.where((low == high) & is_finite(low), 0), summary=list(totals))
 
@@ -126,7 +127,7 @@ def _resume_weighted_mean(saved: Saved, like: Pair) -> Pair:
 
 
 def _save_product(product: sums.Product, saved: Saved) -> Saved:
-    """The power of two is set aside only if the product would leave the range."""
+    """Saves the product. Its exponent is stored separately only if the product would leave the float range."""
     others = with_exponent(product.factor, product.exponent)
     aside = product.exponent.where(~(is_summable(others) & is_summable(others.reciprocal())), 0)
     value = with_exponent(product.null * product.factor, product.exponent - aside)
@@ -164,7 +165,7 @@ _FIELD_BY_FIELD = _Form(
     lambda state, saved: saved._replace(summary=pytree.tree_leaves(state)),
     lambda saved, like: _filled(like, saved.summary),
 )
-UNTRACED = "untraced"  # the name of a user's statistic that has no program. It is saved as one that has.
+UNTRACED = "untraced"  # This names a user's statistic that has no program. It is saved like a traced one.
 _FORMS = {
     UNTRACED: _Form(
         lambda state, saved: saved._replace(summary=state.fields),
@@ -191,7 +192,7 @@ _FORMS = {
 
 
 def _of_relative(plain: _Form) -> _Form:
-    """Large integers are saved as floats are, so either kind of piece can follow."""
+    """Returns the form for large integers. They are saved as floats are, so either kind of chunk can follow."""
 
     def save(state: Relative, saved: Saved) -> Saved:
         if isinstance(state.inner, (comoments.Joint, comoments.WeightedSums)):
@@ -211,7 +212,10 @@ def _of_relative(plain: _Form) -> _Form:
 
 
 class Saving:
-    """A reduction's state to and from the fields of `Saved`, end to end. With no `name`, it goes field by field."""
+    """Converts a reduction's state to and from the flattened fields of `Saved`.
+
+    With no `name`, the state is saved field by field.
+    """
 
     def __init__(self, name: str | None, definition: Definition, reduction: Reduction, propagate: bool) -> None:
         form = _FORMS.get((name or "").removeprefix(EXACT), _FIELD_BY_FIELD)

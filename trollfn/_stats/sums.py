@@ -1,4 +1,4 @@
-"""Statistics that add or multiply: count, sum and prod."""
+"""Defines the statistics that add or multiply: count, sum and prod."""
 
 from typing import NamedTuple
 
@@ -25,10 +25,10 @@ COUNT = Definition(_NOT_NAN, SUM.finish, Gradient.ZERO, usable=None, takes_nothi
 
 
 class Product(NamedTuple):
-    """The nonzero values multiply to `factor` times 2^`exponent`, so that no partial product leaves the range."""
+    """The nonzero values multiply to `factor` times 2^`exponent`, so no partial product overflows or underflows."""
 
     zeros: Tensor  # how many values are 0
-    null: Tensor  # the product of those, for its derivative
+    null: Tensor  # the product of the zeros, kept for its derivative
     factor: Tensor
     exponent: Tensor
 
@@ -48,7 +48,7 @@ def _prod(product: Product, here: Here) -> Tensor:
 
 
 class _Shares(NamedTuple):
-    nonzero: Tensor  # what such a value gets, times itself
+    nonzero: Tensor  # a nonzero value's gradient, times that value
     lone_zero: Tensor
 
 

@@ -1,7 +1,8 @@
-"""Where windows begin and end, from times, segments or a window for each position.
+"""Builds the programs that find window bounds from times, segments or a tensor of window sizes.
 
-A *search* is a program of a step of the series and a query. It is true for the steps before some position, and false
-from there on. Both start with a time if there are times, and then have any segment's number.
+A *search* is a predicate on one step of the series and one query. It is true for the steps before some position, and
+false from there on. The step and the query each hold a time if there are times, and then a segment number if there are
+segments.
 """
 
 import functools
@@ -20,7 +21,7 @@ EARLIEST, LATEST = -(2**63), 2**63 - 1
 
 
 class Edge(NamedTuple):
-    """One end of a window of times. A query's last value is how far off it lies, for integers as a uint64."""
+    """One edge of a time window. A query's last field is the edge's offset in time, as a uint64 for integer times."""
 
     is_end: bool
     is_closed: bool
@@ -31,7 +32,7 @@ def _is_before(edge: Edge, time: Tensor, query: Tensor, reach: Tensor) -> Tensor
         if edge.is_end:
             return time <= torch.where(query + reach < query, LATEST, query + reach)
         return time < torch.where(query - reach > query, EARLIEST, query - reach)
-    # A reach that rounds away must not cost the window the query's own time.
+    # Even if `reach` is lost to rounding, the window must still hold the query's own time.
     if edge.is_end:
         return time <= query + reach if edge.is_closed else (time < query + reach) | (time <= query)
     return time < query - reach if edge.is_closed else (time <= query - reach) & (time < query)
@@ -56,7 +57,7 @@ def segment_search(is_end: bool, dtype: torch.dtype) -> Program:
 
 @functools.cache
 def disorder(dtypes: tuple[torch.dtype, ...]) -> Program:
-    """Whether a step may not follow the one before it."""
+    """Returns a program that says whether a step's time is invalid: earlier than the previous one, or not finite."""
 
     def check(before: Values, step: Values) -> list[Tensor]:
         falls = step[0] < before[0] if len(step) == 1 else (step[0] < before[0]) & (step[1] == before[1])
@@ -66,16 +67,17 @@ def disorder(dtypes: tuple[torch.dtype, ...]) -> Program:
 
 
 def around(window: Any, center: bool, closed: str) -> tuple[Any, Any]:
-    """How far a window of so many positions reaches back and ahead."""
+    """Returns how far a window of `window` positions reaches back and ahead."""
     ahead = (window - 1) // 2 if center else 0
     return window - ahead - int(closed not in ("left", "both")), ahead - int(closed in ("left", "neither"))
 
 
 @functools.cache
 def of_positions(center: bool, closed: str, follows: bool, index: torch.dtype) -> Reduction:
-    """Over no more than its own position: the start of its window, any end that depends on that, and its least.
+    """Returns an elementwise reduction from each position's window size to its bounds.
 
-    The numbers are the series' length and `min_periods`. With `follows`, the least is the window instead.
+    It gives the start, then the end if `center`, and then the least count if `follows`, which is the window size. The
+    run-time scalars are the series' length and `min_periods`.
     """
 
     def finish(state: Tensor, place: Place) -> Sequence[Tensor]:
@@ -105,6 +107,6 @@ def _merge_runs(old: _Runs, new: _Runs) -> _Runs:
 
 @functools.cache
 def numbering(ids: torch.dtype, index: torch.dtype) -> Reduction:
-    """Over the series so far: how often the id has changed."""
+    """Returns an expanding reduction that counts how often the id has changed so far."""
     runs = Monoid(lambda id: _Runs(torch.ones_like(id, dtype=index), id, id), _merge_runs)
     return Reduction(runs, (ids,), torch.float32, index, finish=lambda state, place: [state.count - 1])

@@ -1,7 +1,8 @@
-"""Carrying on from the shards of other ranks. Position 0 of a shard holds a missing value, and stands for those.
+"""Continues expanding and exponential statistics across ranks that each hold one shard of the time dimension.
 
-Each rank summarises its own shard, all gather the summaries, and each then starts from those before it. All ranks run
-the same operations, also on what they have no use for, so that their backward passes meet in the same order.
+Position 0 of a shard holds a missing value, which stands for all earlier shards. Each rank reduces its own shard to one
+state, the ranks all-gather those states, and each rank then starts from the states before its own. All ranks run the
+same operations, even on data that they do not need, so that their backward passes communicate in the same order.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ from trollfn._stats.ewm import lowering
 
 
 class Ranks(NamedTuple):
-    """`gathered(tensor)` stacks every rank's along a new first dimension, and has a gradient."""
+    """The ranks that share a series. `gathered(tensor)` is a differentiable all-gather along a new first dimension."""
 
     own: int
     lengths: Sequence[int]
@@ -34,7 +35,7 @@ class Ranks(NamedTuple):
         return sum(self.lengths[: self.own])
 
     def side_by_side(self, last: Tensor) -> Tensor:
-        """From one step of each rank, a series of them."""
+        """Gathers one step from each rank into a series that has a step per rank."""
         return self.gathered(last[..., 0]).movedim(0, -1)
 
     def steps_before(self, shard: Tensor, steps: int, fill: float) -> Tensor:
@@ -45,14 +46,17 @@ class Ranks(NamedTuple):
         return torch.cat([shard.new_full((*shard.shape[:-1], steps), fill), *earlier], -1)[..., -steps:]
 
     def start(self, factor: Tensor, offset: Tensor, is_cut: Tensor) -> Tensor:
-        """The y before this shard, where each shard takes y to `factor` y + `offset`, or if it is cut, to `offset`."""
+        """Returns y before this shard. Each shard maps y to `factor` y + `offset`, or to `offset` if it `is_cut`."""
         maps = torch.stack(torch.broadcast_tensors(factor, offset, is_cut.to(offset.dtype)))
         factors, offsets, cuts = self.side_by_side(maps)
         return padded(scans.restarting_affine(factors, offsets, cuts != 0), 1, 0)[..., self.own, None]
 
 
 def _of_every_rank(ranks: Ranks, state: Sequence[Tensor]) -> list[Tensor]:
-    """All floats go in one exchange. Which of them a result depends on can vary with the length of a shard."""
+    """Gathers every rank's state.
+
+    All float fields go in one exchange, because which of them a result depends on can vary with a shard's length.
+    """
     fields = list(state)
     for floats, wide in ((True, widest(state[0].device)), (False, torch.int64)):
         if places := [at for at, each in enumerate(state) if each.is_floating_point() == floats]:
@@ -69,7 +73,7 @@ def expanding(ranks: Ranks, running: RunningReduction, inputs: Sequence[Tensor],
     states = formulas.states(formulas.item(inputs, offsets > 0, position), x)
     totals = _of_every_rank(ranks, [each[..., -1:] for each in so_far(formulas, states, windows, running.numbers)])
     of_ranks = windows
-    if windows.segments is not None:  # A total is of its shard's last segment.
+    if windows.segments is not None:  # A shard's total covers only its last segment.
         of_ranks = windows._replace(segments=ranks.side_by_side(cuts_of(windows.segments).any(-1, True)).cumsum(-1))
     totals = list(so_far(formulas, totals, of_ranks, running.numbers))
     states = [
@@ -98,6 +102,9 @@ class _Recurrences(Recurrences):
 
 
 def exponential(ranks: Ranks, name: str, inputs: Sequence[Tensor], decay: Decay) -> Sequence[Tensor]:
-    """The inputs are alpha and the series. There is an exchange for each link, since it may depend on the last."""
+    """Runs an exponential statistic on this rank's shard. The inputs are alpha and the series.
+
+    Each link needs its own exchange, since it may depend on the previous link.
+    """
     chain = lowering.of_values(lowering.in_the_widest_float(inputs[1:], inputs[0], name, decay))
     return [each.expand_as(inputs[1]) for each in _Recurrences(ranks, inputs[1], decay).outputs(chain, inputs)]

@@ -1,7 +1,7 @@
-"""How a stream's expanding argmin and argmax compare 64-bit integers exactly.
+"""Lets a stream's expanding argmin and argmax compare 64-bit integers exactly.
 
-The state holds the extreme so far as an int64, in the form of `integers.as_int64`, where for other series it holds a
-float. If a piece is of another kind than the state, the stream carries on with floats.
+For such a series the state holds the extreme so far as an int64, encoded by `integers.as_int64`. For other series it
+holds a float. If a chunk's dtype does not match the state's, the stream continues with floats.
 """
 
 import torch
@@ -24,7 +24,7 @@ def _with_floats(stored: dict[str, Tensor], dtype: torch.dtype, name: str) -> di
 
 
 def exact_values(call: Call, series: Series, history: History) -> Tensor | None:
-    """The chunk as int64 with time last, or None if it is to be compared as floats."""
+    """Returns the chunk as int64 with time last, or None if it is to be compared as floats."""
     x, name = call.series["x"], call.function.statistic
     if history.stored is not None:
         held = history.stored.get(_VALUE)

@@ -1,4 +1,7 @@
-"""The time before a piece, where other ranks are working on it now. Every rank makes the same exchanges in turn."""
+"""Provides a `History` whose earlier steps come from other ranks, which are processing them at the same time.
+
+Every rank makes the same exchanges in the same order.
+"""
 
 from typing import Any
 

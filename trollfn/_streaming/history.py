@@ -1,4 +1,4 @@
-"""What one call knows of the time before its piece."""
+"""Keeps what one streamed call needs to know about the steps before its current chunk."""
 
 from collections.abc import Callable, Sequence
 from math import nan
@@ -24,8 +24,8 @@ Tensors = Sequence[Tensor]
 class Expanding(NamedTuple):
     """An expanding statistic, whose results have `dtype`.
 
-    running(): its formulas, which torch.compile could not prepare.
-    op(inputs, carried): its results and then its state, for inputs that start with a gap.
+    running(): builds its formulas. It is deferred, because torch.compile could not trace that.
+    op(inputs, carried): returns its results and then its state, for inputs that start with a gap.
     """
 
     running: Callable[[], RunningReduction]
@@ -34,7 +34,7 @@ class Expanding(NamedTuple):
 
 
 def after_a_gap(piece: Tensor, fill: float = nan) -> Tensor:
-    """With a missing value in front, to stand for all that came before."""
+    """Prepends a *gap* to the chunk: one missing value that stands for all earlier steps."""
     return torch.nn.functional.pad(piece, (1, 0), value=fill if piece.is_floating_point() else 0)
 
 
@@ -49,14 +49,14 @@ def alpha_after_a_gap(series: Series, alpha: Tensor | None, decay: Decay) -> Ten
 
 
 class History:
-    """The tensors that the last piece left, by name, and those that this one leaves."""
+    """Holds, by name, the tensors that the previous chunk left (`stored`) and those that this one leaves (`kept`)."""
 
     def __init__(self, stored: dict[str, Tensor] | None) -> None:
         self.stored = stored
         self.kept: dict[str, Tensor] = {}
 
     def _recall(self, name: str, like: Tensor, steps: int, fill: float, dtype: torch.dtype | None = None) -> Tensor:
-        """So many `steps` for each series of `like`. A stream starts with `fill` in them."""
+        """Returns the `steps` stored steps for each series of `like`. At the start of a stream they hold `fill`."""
         shape, dtype = (*like.shape[:-1], steps), dtype or like.dtype
         if self.stored is None:
             return like.new_full((), fill, dtype=dtype).expand(shape)
@@ -67,31 +67,31 @@ class History:
         return found
 
     def _keep(self, name: str, values: Tensor) -> None:
-        self.kept[name] = values.clone(memory_format=torch.contiguous_format)  # A view would keep the piece.
+        self.kept[name] = values.clone(memory_format=torch.contiguous_format)  # A view would keep the chunk alive.
 
     def reach(self, series: Series, argument: str, steps: int) -> int:
-        """How many steps to put in front, for a function that looks back so many."""
+        """Returns how many steps to prepend for a function that looks back `steps` steps."""
         if self.stored is None and not torch.compiler.is_compiling():
             _require_room(series, argument, steps)
         return steps
 
     def extended(self, name: str, piece: Tensor, steps: int, fill: float) -> Tensor:
-        """`piece` after the last `steps` steps that came before it."""
+        """Returns the chunk with the previous `steps` steps prepended."""
         whole = torch.cat([self._recall(name, piece, steps, fill), piece], -1)
         self._keep(name, whole[..., -steps:])
         return whole
 
     def slid(self, name: str, step: Tensor, steps: int, fill: float) -> Tensor:
-        """As `extended` by one step, less the oldest. That is what will be kept too, which saves a copy."""
+        """Works like `extended` for one step, but drops the oldest. The result is also the new state, saving a copy."""
         self.kept[name] = slid_on(self._recall(name, step, steps, fill), step)
         return self.kept[name]
 
     def segments(self, series: Series) -> Tensor | None:
-        """After the last id of the piece before."""
+        """Returns the chunk's segment ids, with the last id of the previous chunk prepended."""
         return None if series.segments is None else self.extended("segment", series.segments.long(), 1, 0)
 
     def numbered(self, series: Series, steps: int) -> Tensor:
-        """Segments for so many earlier steps and the piece. Those that no output may cover can all have number 0."""
+        """Numbers the segments of `steps` earlier steps and the chunk. Steps that no output may read can all get 0."""
         ids, length = self.segments(series), series.x.shape[-1]
         numbers = series.x.new_ones(length, dtype=torch.int64) if ids is None else 1 + numbers_of(ids)[..., 1:]
         numbers = torch.cat([self._recall("current", numbers, steps, 0, torch.bool).to(numbers.dtype), numbers], -1)
@@ -99,7 +99,7 @@ class History:
         return numbers
 
     def since_last_value(self, halved: Tensor, series: Series) -> Tensor:
-        """As `decays.since_last_value`."""
+        """Works like `decays.since_last_value`, but continues from the previous chunk."""
         padded = [after_a_gap(each) for each in series.tensors]
         gap = self._recall("gap", series.x, 1, 0, halved.dtype)
         halved = decays.since_last_value(torch.cat([gap, halved.expand(series.x.shape)], -1), padded)
@@ -108,7 +108,7 @@ class History:
         return halved[..., 1:]
 
     def expanding(self, statistic: Expanding, inputs: Tensors, windows: Windows) -> Tensors:
-        """Any segments start with the last id of the piece before."""
+        """Continues an expanding statistic. Any segments must start with the last id of the previous chunk."""
         names: list[str] = []
         carried: list[Tensor] = []
         if self.stored is not None:
@@ -127,7 +127,7 @@ class History:
         return [each[..., 1:].to(statistic.dtype) if is_padded else each for each in outputs[:count]]
 
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
-        """Likewise."""
+        """Continues an exponential statistic. Any segments must start with the last id of the previous chunk."""
         x, size = series.x, len(links_of(name, len(series.tensors)))
         links = self._recall("links", x, size, 0, widest(x.device))
         if series.remainders or (self.stored is not None and "remainders" in self.stored):
@@ -136,7 +136,7 @@ class History:
         return results
 
     def _with_remainders(self, name: str, series: Series, alpha: Tensor | None, decay: Decay, links: Tensor) -> Tensors:
-        """Those of the last values are kept apart from the other links, as a state of floats has none."""
+        """Continues with large integers. The remainders are stored apart from the links, as a float state has none."""
         x, count = series.x, len(series.tensors)
         series = series if series.remainders else series.with_zero_remainders()
         is_stored = self.stored is not None and "remainders" in self.stored
@@ -148,7 +148,7 @@ class History:
 
 
 def _linked(name: str, series: Series, alpha: Tensor | None, decay: Decay, links: Tensor) -> Tensors:
-    """The results, and then the links."""
+    """Returns the results, and then the updated links."""
     alphas = [] if alpha is None else [alpha]
     if sequential.suits(series.inputs, [links, *alphas]):
         return sequential.exponential([*series.inputs, *alphas], name, decay, links)
@@ -162,11 +162,14 @@ def _carried(count: int) -> list[str]:
 
 
 def _require_room(series: Series, argument: str, steps: int) -> None:
-    """Reserving memory costs nothing until it is written to, when it would be too late to say why."""
+    """Raises if the state cannot be allocated.
+
+    Reserving memory costs nothing until it is written to, and by then it would be too late to explain the failure.
+    """
     count = steps * series.x.shape[:-1].numel() * len(series.tensors)
     try:
-        series.x.new_empty((2, count))  # A piece is worked on beside its state.
-    except (RuntimeError, TypeError):  # The second is for a size beyond int64.
+        series.x.new_empty((2, count))  # Processing a chunk needs room beside the state.
+    except (RuntimeError, TypeError):  # A size beyond int64 raises TypeError.
         size = f"{count * series.x.element_size() / 2**30:,.1f} GiB"
         raise ValueError(
             f"stream: {argument} must be small enough for a state to hold {steps} values of each series,"

@@ -1,4 +1,4 @@
-"""Where time is, in each of several tensors."""
+"""Finds the time dimension of each tensor in a pytree."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from trollfn._frontend import checks
 
 
 def time_axes(function: str, argument: str, dims: Any, tree: Any) -> list[int | None]:
-    """For each leaf of `tree`, and None if that is no tensor. As in `vmap`, one of `dims` may serve a subtree."""
+    """Returns the time axis of each leaf of `tree`, or None for a leaf that is not a tensor.
+
+    As in `vmap`, one entry of `dims` may apply to a whole subtree.
+    """
     axes: list[int | None] = []
 
     def visit(dim: Any, subtree: Any) -> None:

@@ -1,4 +1,4 @@
-"""Streams a function that looks back a bounded way: it runs on the chunk, with the remembered steps put in front."""
+"""Streams a function whose lookback is bounded, by running it on the chunk with the remembered steps prepended."""
 
 from collections.abc import Callable
 from math import inf, nan
@@ -17,16 +17,16 @@ from trollfn._streaming.history import History
 
 
 def _reads_integers(call: Call) -> bool:
-    """Whether it compares or subtracts 64-bit integers before it rounds them."""
+    """Returns whether the call compares or subtracts 64-bit integers before it rounds them."""
     stats = call.options.get("stats")
     names = stats if isinstance(stats, (list, tuple)) else [call.function.statistic]
     return any(isinstance(name, str) and use_of(name) is not None for name in names)
 
 
 def _exact(call: Call, series: Series, history: History, steps: int) -> dict[str, Tensor]:
-    """The remembered steps and the piece as integers, for each series of integers where floats would change the result.
+    """Returns the remembered steps and the chunk as integers, for each integer series that floats would change.
 
-    A state that has only floats, from an earlier release or an earlier piece of floats, carries on with those.
+    A state that has only floats, from an earlier release or an earlier chunk of floats, continues with those.
     """
     wholes, is_integer_result = {}, not series.dtype.is_floating_point
     for name, x in call.series.items():
@@ -41,16 +41,19 @@ def _exact(call: Call, series: Series, history: History, steps: int) -> dict[str
 
 
 def _times(piece: Tensor, segments: Tensor, history: History, steps: int) -> Tensor:
-    """No output reads a segment that ended before this piece. Its times become 0, so that no check trips over them."""
+    """Returns the remembered times followed by the chunk's.
+
+    No output reads a segment that ended before this chunk. Its times become 0, so that no check fails on them.
+    """
     whole = history.extended("time", piece.long() if piece.dtype == torch.uint64 else piece, steps, 0)
     first_of_piece = segments[..., : steps + 1][..., -1:].clamp(min=1)
     return whole.where(segments >= first_of_piece, 0).to(piece.dtype)
 
 
 def _remember_disorder(times: Tensor, segments: Tensor, history: History) -> None:
-    """Where nothing can raise, a series whose times go out of order stays NaN until its segment ends.
+    """Keeps a series whose times go out of order NaN until its segment ends, in a call that cannot raise.
 
-    For that its state gets the greatest possible times, which every later piece is out of order with.
+    To do so it stores the greatest possible times, so that every later chunk is out of order too.
     """
     bad, kept = bad_times.out_of_order(times, segments), history.kept.get("time")
     if bad is None or kept is None:
@@ -61,7 +64,10 @@ def _remember_disorder(times: Tensor, segments: Tensor, history: History) -> Non
 
 
 def _too_coarse(function: str, window: Any, series: Series, dtype: torch.dtype) -> Tensor | None:
-    """The function itself gets its times from the state, as float64, so it cannot tell what the caller passed."""
+    """Checks the resolution of the caller's times.
+
+    The function itself gets float64 times from the state, so it cannot tell which dtype the caller passed.
+    """
     if series.times is None or dtype == series.times.dtype or not dtype.is_floating_point:
         return None
     if isinstance(window, Tensor):
@@ -77,7 +83,7 @@ def _durations(function: str, window: Any) -> list[float]:
 
 
 def _needed(function: str, window: Any, closed: Any, whole: Series, capacity: int) -> Tensor:
-    """How many values each window of the piece holds. `whole` has time last, and the remembered steps in front."""
+    """Returns how many values each window of the chunk holds. `whole` has time last, and the remembered steps first."""
     if whole.times is None:
         return window[..., capacity + 1 :] + int(closed == "both") - int(closed == "neither")  # type: ignore[no-any-return]
     window = window if isinstance(window, Tensor) else max(_durations(function, window), default=1)
@@ -93,7 +99,7 @@ def _spoilt(result: Tensor, unanswered: Tensor) -> Tensor:
 
 
 def trailing(call: Call, evaluate: Callable[[Call], Any], argument: str, steps: int, history: History) -> Any:
-    """The function looks no further back than `steps`, which is what its `argument` says."""
+    """Runs `call` on one chunk. The function looks back at most `steps` steps, as set by its `argument`."""
     function, named, options = call.function.name, call.series, call.options
     labels = options.get("times"), options["segments"]
     window: Any = options.get("window")
@@ -104,7 +110,7 @@ def trailing(call: Call, evaluate: Callable[[Call], Any], argument: str, steps: 
     steps, axis = history.reach(series, argument, steps), series.axis - series.x.ndim
 
     def as_given(tensor: Tensor) -> Tensor:
-        """Any tensor that a statistic captures broadcasts against the caller's layout."""
+        """Restores the caller's layout, since any tensor that a statistic captures broadcasts against that layout."""
         return tensor if axis == -1 else tensor[(None,) * (series.x.ndim - tensor.ndim)].movedim(-1, axis)
 
     exact = _exact(call, series, history, steps)
@@ -125,7 +131,7 @@ def trailing(call: Call, evaluate: Callable[[Call], Any], argument: str, steps: 
             changed["times"] = as_given(times)
             unanswered = _too_coarse(function, window, series, options["times"].dtype)
             _remember_disorder(times, segments, history)
-    if has_windows:  # The remembered steps have no outputs, so any window does for them.
+    if has_windows:  # The remembered steps have no outputs, so their window size does not matter.
         window = series.along_time(series.aligned(window.to(series.x.device)))
         window = torch.nn.functional.pad(window, (steps, 0), value=1)
         changed["window"] = as_given(window)

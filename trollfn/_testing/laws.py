@@ -1,4 +1,4 @@
-"""Whether a statistic keeps the laws that the engines rely on."""
+"""Checks that a user's statistic obeys the monoid laws that the kernels rely on."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _TOLERANCE = 1e-7  # far above the rounding of a few merges in float64
 
 
 class _Stretches:
-    """States of neighbouring stretches of the usable values, from every starting position at once."""
+    """Builds the states of short, adjacent ranges of the valid values, from every starting position at once."""
 
     def __init__(self, statistic: custom.Statistic, series: Sequence[Tensor], axis: int) -> None:
         self.functions, self._axis = statistic._functions, axis
@@ -29,7 +29,7 @@ class _Stretches:
         self.layout = flattened("lift", self.state(0, 1))[1]
 
     def state(self, start: int, stop: int) -> Any:
-        """Of the values that lie so many steps after each position."""
+        """Returns, for each position t, the state of the valid values in [t + start, t + stop)."""
         last = self.functions.lift(*[each.roll(1 - stop, self._axis) for each in self._series])
         return last if stop - start == 1 else self.merge(self.state(start, stop - 1), last)
 
@@ -49,9 +49,9 @@ class _Stretches:
         return differ
 
     def require_same(self, law: str, left: tuple[str, Any], right: tuple[str, Any], edges: Sequence[int]) -> None:
-        """Two states count as the same if they finish alike, also with one more value at either end.
+        """Raises `AssertionError` unless two states give the same outputs, also with one more value at either end.
 
-        So a state may keep a field whose value depends on the order of merging, such as an anchor.
+        Comparing outputs lets a state keep a field that depends on the order of merging, such as an anchor.
         """
         finish, size = self.functions.finish, edges[-1]
         before, after = self.state(-1, 0), self.state(size, size + 1)

@@ -1,4 +1,4 @@
-"""Whether a function gives in pieces what it gives whole."""
+"""Checks that a function gives the same results when it is streamed in chunks as it does in a single call."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -14,12 +14,12 @@ from trollfn._streaming.stream import stream
 from trollfn._streaming.time_axes import time_axes
 
 _NAME = "assert_streams"
-_SIZES = (1, 1, 1, 2, 1, 3, 1, 1, 7, 1, 19)  # Short pieces have little future to look at.
+_SIZES = (1, 1, 1, 2, 1, 3, 1, 1, 7, 1, 19)  # Short chunks expose a function that looks ahead.
 _TOLERANCES = {torch.float64: 1e-8, torch.float32: 1e-3, torch.float16: 2**-7, torch.bfloat16: 2**-4}
 
 
 def _pieces(length: int) -> Iterator[tuple[int, int]]:
-    """Each one's start and size. A long series has some long ones too, so that it does not take long."""
+    """Yields the start and size of each chunk. A long series also gets long chunks, to keep the check fast."""
     start = 0
     for size in itertools.cycle((*_SIZES, max(1, length // 16))):
         if start >= length:
@@ -29,7 +29,7 @@ def _pieces(length: int) -> Iterator[tuple[int, int]]:
 
 
 def _first_difference(got: Tensor, want: Tensor, typical: Tensor) -> list[int] | None:
-    """Its index, with time first."""
+    """Returns the index, with time first, of the first element that differs beyond the tolerance, or None."""
     same = (got == want) | ((got != got) & (want != want))
     if want.is_floating_point():
         same |= (got - want).abs() <= _TOLERANCES[want.dtype] * (got.abs().minimum(want.abs()) + typical)
@@ -38,7 +38,7 @@ def _first_difference(got: Tensor, want: Tensor, typical: Tensor) -> list[int] |
 
 
 class _Output:
-    """One tensor of the whole result, with time first."""
+    """One output tensor of the single call, with time as its first dimension."""
 
     def __init__(self, name: str, whole: Tensor, axis: int, length: int) -> None:
         self.name, self.whole, self.axis = name, whole.movedim(axis, 0), axis
@@ -48,7 +48,7 @@ class _Output:
         self.typical = sizes.where(sizes.isfinite(), torch.nan).nanmedian(0).values.nan_to_num(0)
 
     def fault(self, piece: Any, start: int, size: int) -> tuple[int, str] | None:
-        """The position, and what is wrong there."""
+        """Compares a chunk with this output. Returns the position of the first mismatch and a message, or None."""
         want = self.whole[start : start + size]
         form = want.movedim(0, self.axis).shape, want.dtype
         if not isinstance(piece, Tensor) or (piece.shape, piece.dtype) != form:
@@ -68,11 +68,11 @@ def assert_streams(
 ) -> None:
     """Raise `AssertionError` unless `fn(*series, **kwargs)` gives in a `stream` what it gives in one call.
 
-    So it finds features that look ahead, or that carry something of their own along time, as `cumsum` does. The message
+    This finds features that look ahead, or that carry their own state along time, as `cumsum` does. The message
     names the earliest position that differs by more than rounding, and the first output that does there.
 
-    Only `series` are cut, so times go among them. `in_dims` and `out_dims` say where time is, in all tensors or in
-    each. `capacity` goes to the stream.
+    Only `series` are split into chunks, so pass any times among them. `in_dims` and `out_dims` give the time dimension,
+    either for all tensors or for each one. `capacity` is passed to `stream`.
     """
     checks.function_argument(_NAME, "fn", fn)
     capacity = kwargs.pop("capacity", None)

@@ -1,1 +1,4 @@
-"""The engines for CPUs, compiled by LLVM. They get every formula as a program, which `instructions` turns into code."""
+"""The CPU kernels, compiled by LLVM.
+
+A kernel receives each formula as a program of `trollfn._ir`, which `codegen.instructions` lowers to LLVM IR.
+"""

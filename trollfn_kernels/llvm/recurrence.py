@@ -1,4 +1,4 @@
-"""Running chains, and their gradients. All tensors have one shape."""
+"""The CPU entry points for linear recurrences and their gradients. All tensors have the same shape."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ def write_gradients(
     real: torch.dtype,
     numbers: Sequence[float],
 ) -> None:
-    """The inputs of both chains start with those that are `shared`."""
+    """Writes the gradients by running the two recurrences of `both`. The inputs of each start with `shared`."""
     dtypes = [dtype if dtype.is_floating_point else torch.uint8 for dtype in both.first.program.dtypes]
     groups = outputs, cotangents, shared, series, cuts
     for results, grads, first, given, their_cuts in in_pieces(groups, sum(each.itemsize for each in dtypes)):

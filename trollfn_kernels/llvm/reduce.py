@@ -1,4 +1,4 @@
-"""Running reductions, and their gradients. All tensors have one batch shape."""
+"""The CPU entry points for reductions and their gradients. All tensors have the same batch shape."""
 
 from collections.abc import Sequence
 
@@ -107,7 +107,11 @@ def write_gradients(
     transposed: WindowSpec,
     numbers: Numbers,
 ) -> None:
-    """`transposed` are the outputs that cover each input. For a derived gradient, segments come as bounds."""
+    """Writes the inputs' gradients to `outputs`.
+
+    `transposed` gives, for each input, the outputs whose windows contain it. For a derived gradient, segments must be
+    given as window bounds.
+    """
     if isinstance(form, Scattered):
         _scattered(outputs[0], form, grads[0], inputs, spec, numbers)
     elif isinstance(form, Derived):

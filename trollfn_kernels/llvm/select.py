@@ -1,4 +1,7 @@
-"""Running quantiles and ranks, on whichever select engine suits the windows. Segments come as bounds."""
+"""The CPU entry points for quantiles and ranks, which choose the kernel that suits the windows.
+
+Segments must be given as window bounds.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -19,13 +22,13 @@ from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of
 from trollfn_kernels.llvm.runtime.memory import Group, scratch
 
 Numbers = Sequence[float]
-SECTION = 3072  # outputs, unless the windows are longer. With short ones, the tree then has three levels.
-FEW = 8  # Queries that read each value at most so many times are not worth an index.
+SECTION = 3072  # outputs in a task, unless windows are longer. With short windows the tree then has three levels.
+FEW = 8  # Queries that read each value at most this many times are not worth an index.
 
 
 @functools.cache
 def _kernels(target: machine.Target, form: Quantiles | Ranks, numbers: int, *dtypes: Dtypes) -> list[Compiled]:
-    """For any windows, and unless it has bounds or is a gradient, for short ones."""
+    """Returns the general kernel, then the short-window kernel unless there are bounds or this is a gradient."""
     groups, pulls = list(dtypes), len(dtypes[0]) == 2
     is_general_enough = pulls or bool(dtypes[2])
     if isinstance(form, Ranks):
@@ -99,7 +102,7 @@ def _select(
 
 
 def quantiles(output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers) -> None:
-    """The output has the q's along a last dimension."""
+    """Writes the quantiles to `output`, whose last dimension has one entry for each of `qs`."""
     for start in range(0, len(qs), short_windows.MOST_QS):
         some = qs[start : start + short_windows.MOST_QS]
         _select(form, [output.select(-1, start)], x, spec, numbers, some, output.stride(-1) * output.itemsize)

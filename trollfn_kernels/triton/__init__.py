@@ -1,4 +1,8 @@
-"""The engines in Triton. They get every formula as a program, which `printing` turns into code."""
+"""The Triton backend, which runs on GPUs.
+
+`reduce`, `recurrence` and `select` choose among the algorithms in `kernels`. Every statistic arrives as a traced
+program, which `codegen` turns into Triton code. `runtime` chooses tile shapes and launches the kernels.
+"""
 
 from triton import __version__ as _VERSION
 

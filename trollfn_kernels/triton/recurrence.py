@@ -1,4 +1,4 @@
-"""Running chains and the affine scan, and their gradients. All tensors have one shape.
+"""Entry points for linear recurrences, the affine scan, and their gradients. All tensors have the same shape.
 
 `cuts` holds at most one tensor, of bytes that are nonzero where a segment starts.
 """
@@ -24,7 +24,10 @@ from trollfn_kernels.triton.runtime.launching import Group, Plan, in_pieces, scr
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Both(Stages):
-    """The stages of the second of `RecurrenceGradient`, one step of the `first`, and how many inputs are of two kinds."""
+    """The stages of a `RecurrenceGradient`'s second recurrence, with one step of its `first`.
+
+    `shared` counts the inputs that both recurrences read, and `cotangents` those that are cotangents.
+    """
 
     first: Jitted
     shared: int
@@ -59,7 +62,7 @@ def _plan(chain: LinearRecurrence, acc_dtype: torch.dtype, outputs: Group, input
 
 
 def _plan_gradients(both: RecurrenceGradient, acc_dtype: torch.dtype, *groups: Group) -> Plan:
-    """What the first chain has to tell the second is far larger than the series, so it never reaches memory."""
+    """Plans both recurrences. The first one's results are far larger than the series, so only marks are stored."""
     cotangents, shared, series, outputs, cuts = groups
     first = _cut_by(cuts, recurrence_of(resumable(both.first, acc_dtype)[0]))
     second = _cut_by(cuts, _back_from_marks(both, acc_dtype, len(shared), len(cotangents)))
@@ -91,7 +94,7 @@ def write_gradients(
     acc_dtype: torch.dtype,
     numbers: Sequence[float],
 ) -> None:
-    """The inputs of both chains start with those that are `shared`."""
+    """Writes the gradients of a linear recurrence. The inputs of both of its recurrences start with `shared`."""
     plan = functools.partial(_plan_gradients, both, acc_dtype)
     plans.run(plan, (cotangents, shared, series, outputs, cuts), both, numbers)
 
@@ -106,5 +109,5 @@ def affine_scan(output: Tensor, inputs: Group, reverse: bool, acc_dtype: torch.d
 
 
 def affine_gradients(outputs: Group, inputs: Group, reverse: bool, acc_dtype: torch.dtype) -> None:
-    """From the cotangent, a, the result and perhaps the initial value: the gradients by b, and perhaps by a."""
+    """Writes the gradients of b and optionally a. `inputs` are the cotangent, a, the result and any initial value."""
     _run(affine.GRADIENT[reverse], outputs, inputs, acc_dtype)

@@ -1,4 +1,4 @@
-"""Running reductions, and their gradients. All tensors have one batch shape."""
+"""Entry points for monoid reductions over windows, and their gradients. All tensors have the same batch shape."""
 
 import functools
 from collections.abc import Sequence
@@ -143,9 +143,9 @@ def write_gradients(
     transposed: WindowSpec,
     numbers: Sequence[float],
 ) -> None:
-    """A statistic is computed again, so nothing need be saved but its inputs.
+    """Writes a reduction's gradients. The statistic is recomputed, so only its inputs need to be saved.
 
-    `transposed` are the outputs that cover each input, which only two passes look at.
+    `transposed` gives the outputs whose windows cover each input. Only the `TwoPasses` form uses it.
     """
     if isinstance(form, Derived):
         _derived(outputs, form.reduction, grads, inputs, spec, numbers)

@@ -1,6 +1,7 @@
-"""Running quantiles and ranks, and the quantiles' gradients, on whichever select engine suits the windows.
+"""Entry points for quantiles, ranks and the quantiles' gradients, which choose the algorithm that suits the windows.
 
-Segments come as bounds. The engines launched here take their tensors as [series, time].
+Short sliding windows use `short_windows`, few outputs use `bisection`, and the rest use a wavelet tree. Segments arrive
+as bounds. The kernels launched here take their tensors as [series, time].
 """
 
 import functools
@@ -23,7 +24,7 @@ from trollfn_kernels.triton.runtime import tuning
 from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, in_pieces
 
 Numbers = Sequence[float]
-# From the outputs, any cotangent and a q to a launch.
+# Launches a query kernel, given the outputs, any cotangent, and one quantile q.
 LaunchQuery = Callable[[Group, Group, float], None]
 
 # Triton's hash of a function that reads global constants depends on which of its callees were hashed before.
@@ -46,7 +47,7 @@ class _Geometry(NamedTuple):
 
 
 def _geometry(length: int, spec: WindowSpec) -> tuple[_Geometry, Group]:
-    """And the limits."""
+    """Returns the geometry of the windows, and their limits."""
     if spec.has_queries:
         return _Geometry(length, 0, spec.limits[0].shape[-1], 0, 0, max(spec.longest, 1)), spec.limits
     before, after = (max(-length, min(each, length)) for each in (spec.before, spec.after))
@@ -55,7 +56,7 @@ def _geometry(length: int, spec: WindowSpec) -> tuple[_Geometry, Group]:
 
 
 def _rows(tensors: Group) -> list[Tensor]:
-    """Those that are written are dense, and so get views."""
+    """Reshapes tensors to [series, time]. Outputs are dense, so for them this gives views."""
     return [each.reshape(-1, each.shape[-1]) for each in tensors]
 
 
@@ -113,7 +114,7 @@ def _select(
     searches: int,
     with_offsets: bool = False,
 ) -> None:
-    """`answer` gets `tensors` a few series at a time, so that any index stays under half the input."""
+    """Calls `answer` on `tensors` a few series at a time, so that any index stays under half the input's size."""
     select, (geometry, limits) = select_of(form), _geometry(x.shape[-1], spec)
     groups = _rows([x]), _rows(tensors), _rows(limits)
     with torch.cuda.device_of(x):
@@ -123,7 +124,7 @@ def _select(
             return
         scratch = sections_for(geometry.length, geometry.longest).bytes_per_series / (geometry.length * x.itemsize)
         for (rows,), own, its_limits in in_pieces(groups, 2.1 * scratch):
-            # One statement, so that an index is gone before the next is built.
+            # This is one statement, so that each index is freed before the next is built.
             answer(
                 _query_launcher(
                     _indexing(rows, select, geometry, with_offsets), select, rows, its_limits, geometry, numbers
@@ -133,7 +134,7 @@ def _select(
 
 
 def quantiles(output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers) -> None:
-    """The output has the q's along a last dimension."""
+    """Writes the quantiles `qs` of each window along the last dimension of `output`."""
 
     if not spec.has_queries and short_windows.suits(form, x, spec):
         for q, each in zip(qs, output.unbind(-1), strict=True):

@@ -1,1 +1,1 @@
-"""Turning a user's own functions into programs."""
+"""Turns user-defined functions into programs."""

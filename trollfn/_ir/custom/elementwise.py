@@ -1,4 +1,4 @@
-"""Telling whether an operation treats each position alone, by trying it on small random tensors called probes.
+"""Tests whether an operation is elementwise by running it on small random tensors, called probes.
 
 A probe has two axes of positions. A function may add axes of its own, as in `torch.stack([a, b]).amax(0)`, so a tensor
 counts as *positional* if it has those two axes side by side, or both flattened into one.
@@ -30,14 +30,14 @@ KNOWN_BY_NAME = frozenset(
 
 
 class Probes:
-    """The sizes in `shape` are unusual ones, so that a function's own axes are not mistaken for positions."""
+    """Makes and runs probes. `shape` has unusual sizes, so a function's own axes are not mistaken for positions."""
 
     def __init__(self, shape: tuple[int, int], device: torch.device) -> None:
         self.shape, self.device, self._count = shape, device, math.prod(shape)
         self._random = random.Random(0)  # Drawing from torch's generator would change the user's random numbers.
 
     def _place(self, x: Tensor) -> tuple[int, int] | None:
-        """The first and the last axis of positions."""
+        """Returns the first and the last axis of positions in `x`, or None if it has none."""
         sizes = tuple(x.shape)
         for axis, size in enumerate(sizes):
             if size == self._count or sizes[axis : axis + 2] == self.shape:
@@ -60,7 +60,7 @@ class Probes:
         return rows.reshape(sizes).movedim(0, place[0]).reshape(like.shape).clone(memory_format=torch.contiguous_format)
 
     def _drawn(self, like: Tensor, least: int) -> Tensor:
-        """Random rows. Integers are `least` or one more, so that they can serve as indices or as divisors."""
+        """Returns random rows. Integers are `least` or `least + 1`, so that they can serve as indices or divisors."""
         drawn = torch.tensor([self._random.uniform(-1, 1) for _ in range(like.numel())], device=self.device)
         if not (like.is_floating_point() or like.is_complex()):
             drawn = drawn > 0 if like.dtype == torch.bool else (drawn > 0) + least
@@ -87,7 +87,7 @@ class Probes:
 
 
 def _are_close(a: Tensor, b: Tensor) -> bool:
-    """Torch may round the last few elements of a tensor differently from the rest."""
+    """Compares with a tolerance, because torch may round a tensor's last few elements differently from the rest."""
     if not (a.is_floating_point() or a.is_complex()):
         return torch.equal(a, b)
     tolerance = math.sqrt(torch.finfo(a.dtype).eps)

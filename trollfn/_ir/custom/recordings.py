@@ -1,4 +1,4 @@
-"""Recording the torch calls of a user's function that no program can hold, so that they can be replayed on tensors.
+"""Records the torch calls of a user's function that cannot become a program, so that they can be replayed on tensors.
 
 The function runs on probes, and each call that it makes is checked to be elementwise. A recording holds the numbers
 that the calls were given, so a replay does not read them from the function's closure again.
@@ -19,24 +19,24 @@ from trollfn._ir.tracer import Branch
 
 _BRANCHES = ("__bool__", "__float__", "__int__", "__index__", "__complex__", "item")
 _EXITS = ("numpy", "__array__", "__dlpack__", "tolist", "data_ptr")  # These hand values to code that is not torch's.
-_LARGEST_STAND_IN = 2**16  # elements. A larger one is a view of one number, though some operations warn of that.
+_LARGEST_STAND_IN = 2**16  # in elements. A larger stand-in is an expanded scalar, which some operations warn about.
 _SHOWN = {"__getitem__": "indexing", "__setitem__": "assignment by index"}
 
 
 class NotElementwise(Exception):
-    """The message names the operation."""
+    """Raised when a function uses an operation that is not elementwise. The message names the operation."""
 
 
 @dataclasses.dataclass(frozen=True)
 class _Slot:
-    """It stands for a captured tensor, or else for one of the function's arguments or of its calls' results."""
+    """A reference to a captured tensor, to an argument of the function, or to the result of one of its calls."""
 
     index: int
     is_captured: bool = False
 
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Unlike a pytree's map, this keeps a `torch.Size` whole."""
+    """Applies `change` to every leaf of `value`. Unlike `tree_map`, it treats a `torch.Size` as one leaf."""
     if type(value) in (tuple, list):
         return type(value)([_mapped(each, change) for each in value])
     if type(value) is dict:
@@ -52,7 +52,7 @@ def _values_in(result: Any) -> list[Any]:
 
 
 class _Call(NamedTuple):
-    """A method or a property has no `function`: torch.compile follows it only if it is looked up by its name."""
+    """One recorded call. `function` is None for a method or property, which torch.compile follows only by name."""
 
     name: str
     function: Callable[..., Any] | None
@@ -77,7 +77,7 @@ def _call_of(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
 
 
 class Recording(NamedTuple):
-    """It `is_complete` unless the function leaves torch or turns autograd off, which a replay would not do."""
+    """The calls of a function. `is_complete` is false if it leaves torch or disables autograd, which a replay omits."""
 
     calls: tuple[_Call, ...]
     result: Any  # what the function returns, with a slot in place of each tensor
@@ -99,7 +99,10 @@ class Recording(NamedTuple):
 
 
 class _Recorder(TorchFunctionMode):
-    """A call on captured tensors alone runs as it is, and its result counts as captured. Others run on stand-ins."""
+    """Records torch calls by running them on stand-in tensors.
+
+    A call that involves only captured tensors runs unchanged, and its result counts as captured.
+    """
 
     def __init__(self, probes: Probes, inputs: Sequence[Tensor], checks: bool) -> None:
         super().__init__()
@@ -182,7 +185,7 @@ class _Recorder(TorchFunctionMode):
             return call.run(value_of)
 
         def tensors_after(inputs: list[Tensor]) -> list[Tensor]:
-            """The inputs are among them, because a call may change them in place."""
+            """Returns the call's results and also its inputs, because a call may change them in place."""
             return [each for each in _values_in(run(inputs)) if isinstance(each, Tensor)] + inputs
 
         result = run([stand_in(each, each.shape).clone() for each in positional])
@@ -200,7 +203,7 @@ class Recorded(NamedTuple):
 
 
 def recorded(function: Callable[..., Any], dtypes: Sequence[Any], probes: Probes, checks: bool) -> Recorded:
-    """`dtypes` are the function's arguments, with a dtype in place of each tensor."""
+    """Runs `function` on probes and records it. `dtypes` holds its arguments, with a dtype in place of each tensor."""
 
     def probe(dtype: torch.dtype) -> Tensor:
         return torch.ones(probes.shape, dtype=dtype, device=probes.device)
@@ -215,7 +218,7 @@ def recorded(function: Callable[..., Any], dtypes: Sequence[Any], probes: Probes
 
 
 def _is_alone_as_a_whole(function: Callable[..., Any], dtypes: Sequence[Any], probes: Probes) -> bool:
-    """This check also sees code that is not torch's, but it cannot name the operation."""
+    """Tests whether the whole function is elementwise. It covers non-torch code, but cannot name the operation."""
     leaves, structure = pytree.tree_flatten(tuple(dtypes))
     like = [torch.ones(probes.shape, dtype=each, device=probes.device) for each in leaves if each is not None]
 
@@ -230,7 +233,7 @@ def _is_alone_as_a_whole(function: Callable[..., Any], dtypes: Sequence[Any], pr
 
 
 def checked(function: Callable[..., Any], dtypes: Sequence[Any], device: torch.device) -> Recorded:
-    """Raises `NotElementwise` or `Branch` unless the function treats each position alone."""
+    """Records `function`, and raises `NotElementwise` or `Branch` unless it is elementwise."""
     probes = Probes((7, 11), device)
     first = recorded(function, dtypes, probes, checks=True)
     if not first.recording.is_complete and not _is_alone_as_a_whole(function, dtypes, probes):

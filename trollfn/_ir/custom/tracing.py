@@ -1,4 +1,4 @@
-"""Tracing a user's own functions, which may do anything, into the text of their programs."""
+"""Traces user-defined functions, which may contain arbitrary code, into serialized programs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ _DIGIT = 2**22  # A float32 holds any integer below this exactly, and three such
 
 
 class InvalidStatistic(Exception):
-    """A function is no formula of a statistic, on tensors either. The message says why, and what to write."""
+    """Raised when a function cannot define a statistic, even eagerly. The message says why, and how to fix it."""
 
 
 class Functions(NamedTuple):
@@ -31,7 +31,7 @@ class Functions(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Where in a pytree its tensors go. Its other leaves are None."""
+    """The structure of a pytree, and which of its leaves are tensors. The other leaves are None."""
 
     structure: Any
     is_tensor: tuple[bool, ...]
@@ -45,7 +45,7 @@ class Layout(NamedTuple):
 
 
 def flattened(part: str, result: Any, state: Layout | None = None) -> tuple[list[Any], Layout]:
-    """The tensors that the function `part` returned, which has to be a `state` if that is given."""
+    """Returns the tensors and the layout of the result of function `part`. The layout must match any given `state`."""
     leaves, structure = pytree.tree_flatten(result)
     tensors, layout = (
         [each for each in leaves if each is not None],
@@ -77,10 +77,10 @@ def empty_numbers(empty: Any, state: Layout) -> list[float]:
 
 @compilable
 class Traced(NamedTuple):
-    """If there is an `obstacle`, which names what no program has, only `doubt` means anything beside it.
+    """The result of tracing. `obstacle` names something that a program cannot express.
 
-    `doubt` names an obstacle that may not be elementwise. `uses` has the index and the dtype of a captured tensor for
-    each time that the functions mention one.
+    If there is an obstacle, the only other meaningful field is `doubt`, which names an obstacle that may not be
+    elementwise. `uses` holds the index and the dtype of a captured tensor for each time that the functions use one.
     """
 
     obstacle: str | None
@@ -93,7 +93,7 @@ class Traced(NamedTuple):
     doubt: str | None = None
 
     def with_tensors_of(self, later: "Traced") -> "Traced":
-        """The numbers of this trace, and the captured tensors of a `later` one of the same functions."""
+        """Combines the scalars of this trace with the captured tensors of a `later` trace of the same functions."""
         if later.obstacle is None and later.uses == self.uses:
             return self._replace(captured=later.captured)
         # A tensor has changed its kind of dtype, or two that were the same tensor no longer are.
@@ -103,7 +103,7 @@ class Traced(NamedTuple):
 
 
 class _Mentions:
-    """What the functions take from elsewhere. Numbers are read at run time, so no value compiles another kernel."""
+    """Collects what the functions capture. Scalars are read at run time, so a new value never compiles a new kernel."""
 
     def __init__(self) -> None:
         self.numbers: list[float] = []
@@ -131,7 +131,7 @@ class _OwnTape(Tape):
         return self.record("argument", dtype, detail=("numbers", len(self.mentions.numbers) - 1))
 
     def _integer(self, value: int, dtype: torch.dtype) -> Any:
-        """Run-time numbers are floats, so an integer travels as a few digits, which the program puts together."""
+        """Passes an integer as a few digits, which the program recombines, because run-time scalars are floats."""
         limit, count = (2**31, 2) if dtype == torch.int32 else (2**63, 3)
         if not -limit <= value < limit:
             raise Unfusable(f"an integer that does not fit {dtype}")
@@ -159,7 +159,7 @@ class _OwnTape(Tape):
         return self.symbol(held, torch.bool) if value.dtype == torch.bool else held
 
     def unknown(self, name: str) -> Any:
-        """Tracing goes on, to find any fault further down."""
+        """Notes the obstacle and returns a placeholder, so that tracing can continue and find any later error."""
         self.mentions.obstacles.append(name)
         return self.constant(0, self.real)
 
@@ -179,7 +179,10 @@ def _stored(dtypes: Sequence[torch.dtype]) -> tuple[torch.dtype, ...]:
 
 
 def _empty_state(numbers: Sequence[float], dtypes: Sequence[torch.dtype]) -> tuple[float, ...] | None:
-    """The empty state is compiled into kernels, and is only a hint. So one with an unusual integer is left out."""
+    """Returns the empty state, or None if it holds an unusual integer.
+
+    The empty state is compiled into kernels and is only a hint, so it is safe to leave out.
+    """
     state = tuple([as_constant(number, dtype) for number, dtype in zip(numbers, dtypes, strict=True)])
     for value, dtype in zip(state, dtypes, strict=True):
         if not dtype.is_floating_point and 1 < abs(value) < torch.iinfo(dtype).max:
@@ -204,7 +207,7 @@ def _traced(
     lifting = _OwnTape(real, mentions)
     lifted, state = flattened("lift", called("lift", functions.lift, *lifting.given("series", series)))
     dtypes = [lifting.symbol(each).dtype for each in lifted]
-    while True:  # A field is as wide as merging makes it.
+    while True:  # Widen the fields' dtypes until `merge` no longer promotes them.
         merging = _OwnTape(real, mentions)
         old, new = state.filled(merging.given("old", dtypes)), state.filled(merging.given("new", dtypes))
         merged = [
@@ -243,7 +246,7 @@ def _traced(
 
 
 def traced_statistic(functions: Functions, count: int, real: torch.dtype) -> Traced:
-    """Of `count` series."""
+    """Traces the functions of a statistic that takes `count` series."""
     mentions = _Mentions()
     try:
         return _traced(functions, [real] * count, real, True, mentions)
@@ -261,9 +264,10 @@ def traced_statistic(functions: Functions, count: int, real: torch.dtype) -> Tra
 def traced_combine(
     combine: Callable[[Any, Any], Sequence[Any]], dtypes: Sequence[torch.dtype], real: torch.dtype
 ) -> Traced | None:
-    """`combine` takes and gives lists. None unless it is a formula of their elements alone.
+    """Traces `combine`, which takes and returns lists. Returns None unless it is a formula of their elements alone.
 
-    One that may divide integers by 0 is left to torch too, since a kernel can neither raise nor give an integer NaN.
+    It also returns None, leaving the work to torch, if `combine` may divide integers by 0, because a kernel can neither
+    raise an error nor return an integer NaN.
     """
     if not all(dtype in DTYPES for dtype in dtypes):
         return None

@@ -1,4 +1,4 @@
-"""Integers that have no value: a quotient or a remainder by 0, and a cast of a float that does not fit.
+"""Handles undefined integers: a quotient or a remainder by 0, and a cast of a float that does not fit.
 
 A kernel cannot raise an error, and an integer has no NaN. So a user's programs are rewritten to carry a flag beside
 each such integer, which spreads as NaN does: to whatever is computed from it, but not through a `where` that chooses
@@ -45,7 +45,7 @@ def _may_fail(step: Step, steps: Sequence[Step]) -> bool:
 
 
 def _fault(tape: Tape, step: Step, values: list[Any]) -> tuple[Any, list[Any]]:
-    """Where a step that may fail does so, and operands that are safe for it everywhere."""
+    """Returns a mask of where the step fails, and replacement operands that are safe everywhere."""
     if step.operation in DIVISIONS:
         is_zero = values[1] == 0
         return is_zero, [values[0], tape.where(is_zero, 1, values[1])]
@@ -55,7 +55,7 @@ def _fault(tape: Tape, step: Step, values: list[Any]) -> tuple[Any, list[Any]]:
 
 
 def _rewritten(program: Program, fields: frozenset[int]) -> tuple[Tape, list[_Flagged]]:
-    """`fields` are those of a state that may be undefined."""
+    """Replays `program` with a flag beside each value. `fields` lists the state's fields that may be undefined."""
     tape = Tape(torch.float64)
 
     def visit(step: Step, operands: list[_Flagged]) -> _Flagged:
@@ -88,13 +88,13 @@ def _giving_states(program: Program, fields: frozenset[int]) -> Program:
 
 
 def with_undefined_as_nan(formulas: StoredStatistic) -> StoredStatistic:
-    """For a statistic, whose results are floats."""
+    """Rewrites a statistic, whose results are floats, so that results that use an undefined integer are NaN."""
     fields = _flagged_results(formulas.lift, frozenset())
     while not (more := _flagged_results(formulas.merge, fields)) <= fields:
         fields |= more
     tape, results = _rewritten(formulas.finish, fields)
     return formulas._replace(
-        # Merging two empty states may divide by a count of 0. Without the hint, no engine does that.
+        # Merging two empty states may divide by a count of 0. Without the hint, no kernel does that.
         empty=None if any(_may_fail(step, formulas.merge.steps) for step in formulas.merge.steps) else formulas.empty,
         lift=_giving_states(formulas.lift, fields),
         merge=_giving_states(formulas.merge, fields),

@@ -1,4 +1,4 @@
-"""A user's statistic that no program can hold, as recordings of its three functions."""
+"""Represents a user's statistic that cannot become programs as recordings of its `lift`, `merge` and `finish`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ class _Part(NamedTuple):
     recording: recordings.Recording
 
     def current(self, function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
-        """The function with the numbers that it was recorded with, and the tensors that its closure holds now."""
+        """Returns the function with the scalars that it was recorded with, and the tensors its closure holds now."""
         if not self.recording.is_complete or (self.recording.captures and torch.compiler.is_compiling()):
             return function
         captured = recordings.captured_by(function, self.dtypes, device) if self.recording.captures else []
@@ -42,7 +42,7 @@ class Recordings(NamedTuple):
 def _recorded(
     name: str, function: Callable[..., Any], dtypes: Sequence[Any], device: torch.device
 ) -> tuple[_Part, Any]:
-    """And what the function returned."""
+    """Checks and records one function. Returns the recording and the function's result on the probes."""
     try:
         recorded = called(name, recordings.checked, function, dtypes, device)
     except recordings.NotElementwise as error:
@@ -54,11 +54,11 @@ def _recorded(
 
 
 def recorded_statistic(functions: Functions, count: int, real: torch.dtype, device: torch.device) -> Recordings:
-    """Of `count` series. Raises `InvalidStatistic` unless all three functions are elementwise."""
+    """Records a statistic of `count` series. Raises `InvalidStatistic` unless all three functions are elementwise."""
     lift, result = _recorded("lift", functions.lift, [real] * count, device)
     lifted, state = flattened("lift", result)
     dtypes = [each.dtype for each in lifted]
-    while True:  # A field is as wide as merging makes it.
+    while True:  # Widen the fields' dtypes until `merge` no longer promotes them.
         merge, result = _recorded("merge", functions.merge, [state.filled(dtypes)] * 2, device)
         merged = flattened("merge", result, state)[0]
         wider = [torch.promote_types(dtype, each.dtype) for dtype, each in zip(dtypes, merged, strict=True)]

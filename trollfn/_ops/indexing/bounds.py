@@ -1,4 +1,4 @@
-"""The ops that turn segments, and a window for each position, into bounds."""
+"""Defines the ops that compute window bounds from segment ids, or from a tensor of window sizes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ Tensors = Sequence[Tensor]
 def search(
     output: Tensor, program: Program, steps: Tensors, queries: Tensors, check: tuple[Program, Tensor] | None = None
 ) -> None:
-    """How many `steps` lie before each query. Only the compiled engines make a `check`."""
+    """Writes how many `steps` lie before each query to `output`. Only the compiled backends run the `check`."""
     backend, batch = backend_of(output), output.shape[:-1]
     steps, queries = [each.expand(*batch, -1) for each in steps], [each.expand(output.shape) for each in queries]
     if backend == "tensor":
@@ -35,7 +35,7 @@ def search(
 
 
 def shared_positions(like: Tensor, dtype: torch.dtype) -> Tensor:
-    """Room for one series' worth, as all have the same."""
+    """Allocates one row of positions and expands it to the shape of `like`, since all series share them."""
     return like.new_empty(like.shape[-1], dtype=dtype).expand(like.shape)
 
 
@@ -93,14 +93,15 @@ def _composite_windows(window: Tensor, center: bool, closed: str, min_periods: A
     return tuple(each.int().expand(window.shape) for each in (low, high, least))
 
 
-# For every so many positions: where its segment starts, and where the next one does.
+# For every `step`-th position from `first`, returns where its segment starts and where the next segment starts.
 segment_ends_op = define_constant(
     "segment_ends(Tensor segments, SymInt first, SymInt step) -> (Tensor, Tensor)",
     allocate=_allocate_ends,
     write=_write_ends,
     composite=_composite_ends,
 )
-# From int64 windows: low, high and least. A window that is not positive, or is below `min_periods`, is empty.
+# Takes int64 window sizes, and returns each output's low bound, high bound and least count (its min_periods). A window
+# that is not positive, or is smaller than `min_periods`, is empty.
 position_windows_op = define_constant(
     "position_windows(Tensor window, bool center, str closed, SymInt? min_periods) -> (Tensor, Tensor, Tensor)",
     allocate=_allocate_windows,

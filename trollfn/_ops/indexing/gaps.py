@@ -1,4 +1,7 @@
-"""Ops of the time between each step and the one before. They refuse times out of order, in the name of `function`."""
+"""Defines the ops that apply a formula to the time gap between each step and the previous one.
+
+They raise an error if the times are out of order. The message names the public `function`.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -32,7 +35,7 @@ def write_of_gaps(
     function: str,
     first: int = 0,
 ) -> None:
-    """`formula(gap, *numbers)` of each step. `first` is the position of times[0]."""
+    """Writes `formula(gap, *numbers)` for each step to `output`. `first` is the position of times[0]."""
     if backend_of(times) == "triton":
         kernels = kernels_for(times, "kernels.neighbours")
         is_wrong = kernels.write_of_gaps(output, _traced(formula, len(numbers)), times, given(segments), numbers)

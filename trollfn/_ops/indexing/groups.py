@@ -1,4 +1,4 @@
-"""The op that puts interleaved groups end to end, by id. Each keeps its own order."""
+"""Defines the op that sorts interleaved groups by id. The sort is stable, so each group keeps its own order."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ from trollfn._eager.basics import is_capturing
 from trollfn._ir.portable import stably_sorted
 from trollfn._ops.registration import define_constant
 
-_MOST_COUNTERS = 2**22  # They stay in a cache, unless one stretch of each series needs more.
-_LEAST_COUNTED = 2**12  # Fewer ids are sorted sooner than their range is read.
+_MOST_COUNTERS = 2**22  # So many counters fit in cache. One block per series may still need more.
+_LEAST_COUNTED = 2**12  # With fewer ids, sorting them is faster than reading their range.
 
 
 def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
-    """If the ids lie close together. Finding that out syncs the device."""
+    """Runs a counting sort if the ids lie close together, and returns whether it did. The check syncs the device."""
     backend, length = backend_of(ids), ids.shape[-1]
     if backend == "tensor" or not _LEAST_COUNTED <= length < 2**30 or is_capturing(ids):
         return False
@@ -34,7 +34,7 @@ def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
     stops = totals.cumsum(-1, dtype=torch.int32)
     starts = (stops - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
     engine.count(starts.flatten(-2), ids, ends[0], stretch, places)
-    # The ids in order rise by one wherever a kind stops. Scattering them would take several times as long.
+    # The sorted ids rise by one wherever an id's steps end. Scattering them would take several times as long.
     rises = stops[..., 0, :].long()
     ordered.zero_()[..., 0] = least
     ordered.scatter_add_(-1, rises.clamp(max=length - 1), (rises < length).long()).cumsum_(-1)
@@ -52,7 +52,7 @@ def _write(outputs: Sequence[Tensor], ids: Tensor, function: str) -> None:
             output.copy_(result)
 
 
-# Of int64 ids: where each step goes, and the ids there.
+# Takes int64 ids, and returns each step's position after sorting, and the sorted ids.
 group_places_op = define_constant(
     "group_places(Tensor ids, str function) -> (Tensor, Tensor)",
     allocate=lambda ids, function: (ids.new_empty(ids.shape), ids.new_empty(ids.shape)),

@@ -1,4 +1,4 @@
-"""The op that turns 64-bit integers into floats that compare in the same way along each series.
+"""Defines the op that maps 64-bit integers to floats that have the same order within each series.
 
 A plain cast would round integers beyond 2^53, and so make ties between different ids or timestamps.
 """
@@ -14,14 +14,17 @@ _LEAST_WORTH_A_SYNC = 2**20  # On a GPU, fewer values are simply sorted, which d
 
 
 def _dense_ranks(x: Tensor) -> Tensor:
-    """For each value, how many different values of its series are smaller."""
+    """Returns, for each value, how many distinct values of its series are smaller."""
     ordered, order = signed(x).sort(-1)
     rises = torch.nn.functional.pad((ordered[..., 1:] != ordered[..., :-1]).long(), (1, 0))
     return order.scatter(-1, order, rises.cumsum(-1)).to(widest(x.device))
 
 
 def _write(output: Tensor, x: Tensor) -> None:
-    """Most integers lie close enough together for their distances from the least to be exact, which spares the sort."""
+    """Writes the keys.
+
+    Most integers lie close enough for their distances from the least to be exact, so need no sort.
+    """
     if x.is_cpu or (x.numel() >= _LEAST_WORTH_A_SYNC and not is_capturing(x)):
         values, exact = signed(x), int(2 / torch.finfo(output.dtype).eps)
         least, greatest = torch.stack(values.aminmax()).tolist()

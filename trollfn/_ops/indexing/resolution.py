@@ -1,4 +1,4 @@
-"""The op that refuses float times whose dtype is too coarse for a window or a half-life."""
+"""Defines the op that rejects float times whose dtype is too coarse to resolve a window or a half-life."""
 
 import math
 
@@ -35,7 +35,8 @@ def _write(
     )
 
 
-# `times` have been widened from `dtype`. The op raises, and where it cannot, it says which series are too coarse.
+# `times` have been widened from `dtype`. The op raises if they are too coarse. Where it cannot raise, it returns which
+# series are too coarse.
 coarse_times_op = define_constant(
     "coarse_times(Tensor times, Tensor spans, ScalarType dtype, str function, str argument, str span_name) -> Tensor",
     allocate=_allocate,

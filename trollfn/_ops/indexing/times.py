@@ -1,4 +1,7 @@
-"""The ops that read times, of int64, uint64 or float64. Each refuses times out of order, in the name of `function`."""
+"""Defines the ops that compute window bounds and elapsed times from int64, uint64 or float64 times.
+
+They raise an error if the times are out of order. The message names the public `function`.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -24,27 +27,31 @@ class _Period(NamedTuple):
     closed: str
 
     def edge(self, is_end: bool, times: Tensor) -> tuple[Edge, Tensor]:
-        """And how far off it lies."""
+        """Returns the window's edge and its offset in time."""
         is_closed = self.closed in ("right" if is_end else "left", "both")
-        if is_end and not self.center:  # An open end there is where the query's own time starts.
+        if is_end and not self.center:  # An open end then lies where the query's own time starts.
             return Edge(is_closed, True), times.new_zeros(())
         edge = Edge(is_end, is_closed or not times.is_floating_point())
         return edge, tensor_ops.reach_of(self.window, self.center, is_closed, times)
 
     @property
     def ends_at_own(self) -> bool:
-        """Without queries, an output sees later duplicates of its own time only if centred."""
+        """Whether a window ends at its own position. Without queries, only a centred one sees later equal times."""
         return not self.center and self.closed in ("right", "both")
 
 
 class _BoundsSearch(NamedTuple):
-    """`clocks` are the times and any segments. With `asked`, the queries' own, those are ids that never decrease."""
+    """A search for the bounds of time windows.
+
+    `clocks` are the times and any segments. `asked` holds the same for the queries, if there are any, and then the
+    segments are ids that never decrease.
+    """
 
     clocks: Sequence[Tensor]
     asked: Sequence[Tensor]
     period: _Period
     function: str
-    first: int = 0  # the position of the first time, in a message
+    first: int = 0  # the position that error messages give the first time
 
     def is_own_position(self, is_end: bool) -> bool:
         return is_end and self.period.ends_at_own and not self.asked
@@ -133,8 +140,9 @@ def _write_overfull(output: Tensor, needed: Tensor, function: str, capacity: int
         )
 
 
-# Each output's [low, high). The window is one of three arguments: `windows`, which broadcast against the outputs;
-# `host_window`, one number on the CPU, which a compiled graph can vary; or else `window`, a constant of the graph.
+# Returns each output's [low, high). The window is one of three arguments: `windows`, which broadcast against the
+# outputs; `host_window`, one number on the CPU, which a compiled graph can vary; or else `window`, a constant of the
+# graph.
 time_bounds_op = define_constant(
     "time_bounds(Tensor times, Tensor? segments, Tensor? at, Tensor? at_ids, Tensor? windows, Tensor? host_window,"
     " str function, int first, Scalar window, bool center, str closed) -> (Tensor, Tensor)",
@@ -148,7 +156,7 @@ elapsed_op = define_constant(
     write=_write_elapsed,
     composite=lambda times, segments, *rest: tensor_ops.elapsed(times, segments),
 )
-# It raises if a window has `needed` more than the capacity, unless it is in a CUDA graph.
+# Returns which windows have `needed` more than the capacity. Outside a CUDA graph, it raises if there are any.
 overfull_op = define_constant(
     "overfull_windows(Tensor needed, str function, int capacity) -> Tensor",
     allocate=lambda needed, *rest: needed.new_empty(needed.shape, dtype=torch.bool),

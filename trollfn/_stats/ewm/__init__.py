@@ -1,1 +1,1 @@
-"""The exponentially weighted statistics, as linear recurrences."""
+"""Expresses the exponentially weighted statistics as linear recurrences."""

@@ -1,8 +1,11 @@
-"""Exponentially weighted moments of a series that is cut into parts, in two dry runs where the chain needs three.
+"""Computes exponentially weighted moments of a series that is split into parts, which are processed in parallel.
 
-Once the weights are known, so is the share that a stretch of values has at its end. The stretch is summarised as if
-nothing came before it, and then enters the chain as one value that has a spread of its own. So a thread's run enters
-its part, and a part enters its series. An adjusted mean needs only one dry run.
+A *dry run* is a pass over a part that only finds what the part does to the state. The plain recurrence needs three dry
+runs. The formulas here need two, and an adjusted mean needs only one.
+
+Once the weights are known, so is the share of the total weight that a block of values has at its end. The block is
+summarised as if nothing came before it, and then enters the recurrence as one value that has a spread of its own. In
+this way a *run* (the consecutive steps of one thread) enters its part, and a part enters its series.
 """
 
 import functools
@@ -35,7 +38,10 @@ def of_step(steps: Steps) -> Values:
 
 
 def of_run(statistic: Weighted, run: Sequence[Values]) -> Values:
-    """From each `of_step`: the same of the run as one step, with its last values, and then its spread."""
+    """Folds the `of_step` values of a run into one step, followed by the run's spread.
+
+    The folded step has the same fields as `of_step`, and holds the run's last values.
+    """
     valid, ps, qs, *series = zip(*run, strict=True)
     kept = list(itertools.accumulate(reversed(ps), operator.mul))
     weights = [qs[-1], *(q * later for q, later in zip(qs[-2::-1], kept, strict=False))]  # newest first, as all below
@@ -67,7 +73,7 @@ def _ends(links: MomentLinks) -> list[Tensor]:
 
 
 def over_runs(statistic: Weighted, inputs: Values) -> Values:
-    """The link "share" is the part's share so far, which serves its own moments as their weight."""
+    """Combines the runs of a part. The link "share" is the part's share so far, which is the weight of its moments."""
     occupied, kept, share, *rest = inputs
     changes = changes_of(rest[: statistic.series], occupied, anchors_of(rest[: statistic.series], occupied))
     shares = shares_of(link("share", kept, share, share).before * kept, share, occupied, may_vanish=True)
@@ -82,7 +88,7 @@ def given_to_parts(statistic: Weighted) -> tuple[tuple[str, str], ...]:
 
 
 def over_parts(statistic: Weighted, inputs: Values) -> Values:
-    """The inputs are `given_to_parts`."""
+    """Combines the parts of a series. `given_to_parts` names the inputs."""
     p, q, *rest = inputs
     count = statistic.series
     changes = [end - start for end, start in zip(rest[:count], rest[count : 2 * count], strict=True)]
@@ -90,10 +96,11 @@ def over_parts(statistic: Weighted, inputs: Values) -> Values:
 
 
 def mean_over_parts(maps: Values) -> Values:
-    """`Chain.over_parts` for an adjusted mean. In the dry run, all that came before a part weighed 1.
+    """Implements `LinearRecurrence.over_parts` for an adjusted mean.
 
-    That was left the share `p`: at most a half, unless the part has no value. So 1 - p keeps its digits.
-    The weight's own map gives the true shares more exactly, but a gap at the part's end can make it vanish.
+    In the dry run, everything before a part had weight 1, and ended with the share `p`. That is at most a half unless
+    the part has no value, so 1 - p keeps its digits. The weight's own affine map gives the true shares more exactly,
+    but a gap at the end of the part can make it underflow.
     """
     (_, kept, p, *_), (taken, gained, offset, *flat) = maps[: len(maps) // 2], maps[len(maps) // 2 :]
     count, weight = tally("count", taken), link("weight", kept, 1 - kept, gained)

@@ -1,4 +1,7 @@
-"""Exponentially weighted statistics, as chains of recurrences.
+"""Defines the exponentially weighted statistics as sequences of linear recurrences.
+
+A *link* is one recurrence y = a y + b, whose coefficients may depend on earlier links. An *anchor* is an earlier value
+of the series, from which differences are taken.
 
 The first link is the total weight so far. It gives each new value's share q, and the old values' share p = 1 - q:
 
@@ -27,7 +30,7 @@ Products = tuple[tuple[int, int], ...]
 
 
 class Rules(NamedTuple):
-    """The options that a kernel reads at run time, so that no value of them compiles another."""
+    """The run-time scalars: options that a kernel reads as arguments, so that changing them never recompiles it."""
 
     adjust: Any
     ignore_na: Any
@@ -43,7 +46,7 @@ class Weighted(NamedTuple):
 
     products: the pairs of series whose co-moments it needs.
     finish(moments, deviation, eps): its value, from those and x's distance from its mean. None for sum and mean.
-    answers(steps, more): its outputs, in place of a finish. It gets so many `more` inputs, which are never missing.
+    answers(steps, more): its outputs, in place of a finish. It gets `more` extra inputs, which are never missing.
     has_remainders: those inputs are the remainders of the series. See `large_integers`.
     """
 
@@ -51,7 +54,7 @@ class Weighted(NamedTuple):
     products: Products = ()
     finish: Callable[[Values, Tensor, Tensor], Tensor] | None = None
     is_total: bool = False
-    is_ratio: bool = False  # of co-moments, so that no correction for bias matters
+    is_ratio: bool = False  # It is a ratio of co-moments, so the bias correction cancels.
     answers: Callable[["Steps", Values], Values] | None = None
     more: int = 0
     has_remainders: bool = False
@@ -82,12 +85,12 @@ class Shares(NamedTuple):
 
     @property
     def of_pairs(self) -> tuple[Tensor, Tensor]:
-        """The factor of the link P, and 1 - that."""
+        """The factor of the link P, and 1 minus that factor."""
         return self.p * self.p, self.q * (1 + self.p)
 
 
 def shares_of(old: Tensor, new: Tensor, valid: Tensor, may_vanish: bool) -> Shares:
-    """From the two weights. If both `may_vanish`, the value is then the first."""
+    """Returns the shares of the old and the new weight. With `may_vanish`, two zero weights make this a first value."""
     new = torch.where(old + new > 0, new, 1) if may_vanish else new
     return Shares(
         torch.where(valid, old * (old + new).reciprocal(), 1), torch.where(valid, share_of(new, old + new), 0)
@@ -95,9 +98,10 @@ def shares_of(old: Tensor, new: Tensor, valid: Tensor, may_vanish: bool) -> Shar
 
 
 class Ageing:
-    """What one step does to the weights. `alpha` is None for the number in the rules, which has been checked.
+    """Describes how one step decays the weights.
 
-    A NaN alpha ages nothing, and makes its position missing.
+    If `alpha` is None, the scalar in `rules` is used, which has already been checked. A NaN alpha decays nothing, and
+    makes its position missing.
     """
 
     def __init__(self, alpha: Tensor | None, valid: Tensor, rules: Rules, real: torch.dtype) -> None:
@@ -114,14 +118,14 @@ class Ageing:
 
     @property
     def kept(self) -> tuple[Tensor, Tensor]:
-        """The factor that a total is kept with, and 1 - that."""
+        """The factor that multiplies a running total at this step, and 1 minus that factor."""
         adjust, ignore_na = self.rules.adjust, self.rules.ignore_na
         kept = torch.where(self.valid, torch.where(adjust, self.decay, 0), torch.where(ignore_na, 1, self.decay))
         lost = torch.where(self.valid, torch.where(adjust, self.alpha, 1), torch.where(ignore_na, 0, self.alpha))
         return kept, lost
 
     def shares(self, weight: Tensor) -> Shares:
-        """Given the total weight before the step."""
+        """Returns the step's shares, given the total weight before the step."""
         if is_always(self.rules.adjust):  # The total then lies between 1 and the length.
             old = weight * self.decay
             q = one_over(old + 1)
@@ -130,9 +134,9 @@ class Ageing:
 
 
 class Spread(NamedTuple):
-    """Of what enters a chain as one step, if that is a stretch of values."""
+    """The spread within a block of values that enters a recurrence as one step."""
 
-    above: Values  # how far each series' last value lies above the stretch's mean
+    above: Values  # how far each series' last value lies above the block's mean
     moments: Values
     pairs: Tensor
 
@@ -145,13 +149,13 @@ class MomentLinks(NamedTuple):
 
 
 def anchors_of(series: Values, moves: Tensor, name: str = "last") -> list[Link]:
-    """Each series' last value where it `moves`."""
+    """Returns, for each series, a link that holds its value at the last step where `moves` was true."""
     taken = moves.to(series[0].dtype)
     return [link(f"{name} {index}", 1 - taken, taken, x.where(moves, 0)) for index, x in enumerate(series)]
 
 
 def flatness(x: Tensor, valid: Tensor, is_first: Tensor, is_flat_inside: Tensor) -> tuple[Link, Link]:
-    """The last value, and a link that is 1 for as long as all values are equal. A step may stand for several values."""
+    """Returns a link for the last value, and one that is 1 while all values are equal. A step may stand for several."""
     (last,), takes_part = anchors_of([x], valid), valid & is_flat_inside
     stays = (~valid | (takes_part & ~is_first & (x == last.before))).to(x.dtype)
     return last, link("flat", stays, 1 - stays, (takes_part & is_first).to(x.dtype))
@@ -168,7 +172,7 @@ def pairs_link(shares: Shares, own: Tensor) -> Link:
 def moment_links(
     shares: Shares, changes: Values, products: Products, own: Spread, pairs: Link | None = None, stays: Any = None
 ) -> MomentLinks:
-    """Where an anchor `stays`, a change does not move it."""
+    """Builds the links of the co-moments. Where `stays` is true, the anchor does not move to the new value."""
     p, q = shares
     moved = p if stays is None else torch.where(stays, -q, p)
     above = [shares.link(f"above {i}", q * own.above[i] + moved * change) for i, change in enumerate(changes)]
@@ -181,10 +185,10 @@ def moment_links(
 
 
 class Steps:
-    """The links of a statistic, each made when first asked for.
+    """Builds the links of a statistic, each when it is first used.
 
-    With `uneven` weights, a value may weigh next to nothing beside those before it. As an anchor it would cost the
-    digits of its distance from them, so the anchor then waits for a value that weighs enough.
+    With `uneven` weights, a value may weigh almost nothing compared with those before it. Using it as the anchor would
+    lose digits in proportion to its distance from them, so the anchor waits for a value that weighs enough.
     """
 
     def __init__(
@@ -222,7 +226,7 @@ class Steps:
         return link("total", *self.ageing.kept, self.series[0].where(self.valid, 0))
 
     def mean_of(self, x: Tensor, shares: Shares) -> Tensor:
-        """For as long as all values are equal, it is exactly that value once it is rounded to `acc_dtype`."""
+        """Returns the weighted mean. While all values are equal, it rounds in `acc_dtype` to exactly that value."""
         x = x.where(self.valid, 0)
         if self.real == torch.float32 and self.has_float64:
             # Shares that add up to 1 in float64 leave a float32 as it is.
@@ -270,7 +274,7 @@ class Steps:
 
     @property
     def sizes(self) -> list[Tensor]:
-        """Float32 is safe for as long as each of these is 0 or within `chains.WATCHED`."""
+        """Magnitudes for the range check. Float32 is safe while each is 0 or within `recurrences.WATCHED`."""
         links, (p, q), products = self.links, self.shares, self.statistic.products
         pairs, has_past = links.pairs.after, (self.count > 1) & (self.ageing.decay > 0)
         sizes = [(pairs * 2.0**18 + 2.0**-120).where(has_past, 0)]  # Over a long gap the old weight vanishes.

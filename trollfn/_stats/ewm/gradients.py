@@ -1,7 +1,7 @@
-"""The gradient of an exponentially weighted statistic, in two passes.
+"""Computes the gradient of an exponentially weighted statistic in two passes.
 
-The first runs the statistic's own links, and writes down `Notes`. The second runs their transposes, in reverse.
-A name such as `by_mean` is the loss's derivative by that quantity, through all later steps.
+The first pass runs the statistic's own links and records `Notes`. The second runs their transposes, backwards in time.
+A name such as `by_mean` is the derivative of the loss with respect to that quantity, through all later steps.
 """
 
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Notes(NamedTuple):
     """What the second pass needs of each step. A field that a statistic does not need is empty."""
 
     status: Tensor  # Bit 0: the input is valid. Bit 1: the output is present.
-    weight: Tensor  # before the step; for a sum, the total itself
+    weight: Tensor  # the total weight before the step; for a sum, the weighted sum itself
     surprises: Values = ()
     by_moments: Values = ()  # This and the next two are from the step's own output alone.
     by_deviation: Values = ()
@@ -31,12 +31,12 @@ class Notes(NamedTuple):
 
 
 def _finite_part(values: Values) -> Values:
-    """What has overflowed reaches no defined output, and must not meet the zeros that come back from those."""
+    """Zeroes overflowed values. They reach no defined output, and a zero cotangent times one of them would be NaN."""
     return [each.where(is_finite(each), 0) for each in values]
 
 
 def notes_of(steps: Steps, grad: Tensor | None, learns: bool) -> Notes:
-    """Only a statistic of moments takes the cotangent in this pass. It `learns` if a gradient reaches alpha."""
+    """Runs the first pass. Only a moment statistic takes the cotangent here. `learns` means alpha needs a gradient."""
     status = steps.valid.to(torch.int32) + 2 * steps.present.to(torch.int32)
     if steps.statistic.is_total:
         return Notes(status, _finite_part([steps.total.before])[0])
@@ -64,17 +64,19 @@ def notes_of(steps: Steps, grad: Tensor | None, learns: bool) -> Notes:
 
 
 def _transposed(name: str, a: Tensor, rest: Tensor, direct: Tensor, extra: Tensor | None = None) -> Tensor:
-    """by_y for y = a y + ..., where y gets `direct` from its own step, and passes `extra` to the step before."""
+    """Returns by_y for y = a y + ..., where y gets `direct` from its own step and passes `extra` to the
+    previous one.
+    """
     return direct + link(name, a, rest, a * direct if extra is None else a * direct + extra).before
 
 
 def _by_decay(by_kept: Tensor, ageing: Ageing) -> Tensor:
-    """The factor that a total is kept with is the decay only at some steps."""
+    """Returns the decay's gradient. It is `by_kept` at the steps where a total's factor is the decay, and else 0."""
     return by_kept.where(torch.where(ageing.valid, ageing.rules.adjust, ~ageing.rules.ignore_na), 0)
 
 
 def _by_alpha(by_p: Tensor, weight: Tensor, ageing: Ageing) -> Tensor:
-    """From by_p, with q = 1 - p, back through the weights."""
+    """Backpropagates by_p, with q = 1 - p, through the weights to alpha."""
     p, q = ageing.shares(weight)
     both = weight * ageing.decay + ageing.new
     per_weight = torch.where(ageing.valid & (both > 0), by_p / both, 0)
@@ -85,7 +87,7 @@ def _by_alpha(by_p: Tensor, weight: Tensor, ageing: Ageing) -> Tensor:
 
 
 def _through_moments(statistic: Weighted, notes: Notes, shares: Shares) -> tuple[list[Tensor], Tensor]:
-    """The gradient by each series, and by p."""
+    """Returns the gradients with respect to each series and to p."""
     p, q = shares
     dx = notes.surprises
     by_moments = [_transposed(f"moment {index}", p, q, each) for index, each in enumerate(notes.by_moments)]
@@ -115,7 +117,10 @@ def _through_moments(statistic: Weighted, notes: Notes, shares: Shares) -> tuple
 def gradients_of(
     statistic: Weighted, notes: Notes, alpha: Tensor | None, grad: Tensor | None, rules: Rules, learns: bool
 ) -> Values:
-    """By each series, and if it `learns`, by alpha at each step. `grad` is the cotangent, unless the notes have it."""
+    """Runs the second pass. Returns each series' gradient and, with `learns`, alpha's gradient at each step.
+
+    `grad` is the cotangent, or None if the notes already include it.
+    """
     valid = (notes.status & 1) != 0
     ageing = Ageing(alpha, valid, rules, notes.weight.dtype)
     shares = ageing.shares(notes.weight)

@@ -1,4 +1,4 @@
-"""From an exponentially weighted statistic to the chains that engines take."""
+"""Lowers an exponentially weighted statistic to the `LinearRecurrence` programs that kernels run."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -23,17 +23,17 @@ from trollfn._stats.float32_range import any_outside
 
 
 class EwmConfig(NamedTuple):
-    """What a call's chains depend on. Their inputs start with alpha, unless that is a number."""
+    """The settings that a call's recurrences depend on. Their first input is alpha, unless alpha is a scalar."""
 
     name: str
     series: int
-    real: torch.dtype  # of the arithmetic
-    acc_dtype: torch.dtype  # that a gradient has to fit
-    alpha: torch.dtype | None  # None for a number
-    uneven: bool  # as `Steps` has it
+    real: torch.dtype  # the dtype of the arithmetic
+    acc_dtype: torch.dtype  # the dtype that a gradient has to fit in
+    alpha: torch.dtype | None  # None if alpha is a run-time scalar
+    uneven: bool  # See `Steps`.
     flags: tuple[bool | None, ...] = (None,) * 3  # adjust, ignore_na and bias, or None to read one at run time
-    is_watched: bool = False  # whether `Steps.sizes` follow the outputs, for an engine to watch
-    has_float64: bool = True  # whether the device has
+    is_watched: bool = False  # whether `Steps.sizes` follow the outputs, for a kernel's range check
+    has_float64: bool = True  # whether the device supports float64
 
     @property
     def statistic(self) -> Weighted:
@@ -41,7 +41,10 @@ class EwmConfig(NamedTuple):
 
 
 def in_the_widest_float(series: Values, alpha: Tensor | None, name: str, decay: Decay) -> EwmConfig:
-    """A float32 decay close to 1 is a noticeably different decay, so only a GPU's kernels use a narrower float."""
+    """Returns a config that computes in the device's widest float.
+
+    Rounding a decay close to 1 to float32 changes it noticeably, so only GPU kernels use a narrower float.
+    """
     real, flags = widest(series[0].device), (decay.adjust, decay.ignore_na, decay.bias)
     # With a decay for each step, the newest value can weigh far less than the one before.
     is_uneven = not decay.adjust and alpha is not None and bool(alpha.shape[-1] > 1)
@@ -54,7 +57,7 @@ def numbers_of(decay: Decay) -> Rules:
 
 
 def _traced(setting: EwmConfig, formula: Callable[..., Values], dtypes: Sequence[torch.dtype]) -> Program:
-    """`formula` takes alpha, the other inputs and the rules."""
+    """Traces `formula`, which takes alpha, the other inputs and the rules."""
 
     def flat(inputs: Values, numbers: Values) -> Values:
         rules = Rules(*numbers)
@@ -110,7 +113,7 @@ def _over_parts(setting: EwmConfig) -> LinearRecurrence | None:
 
 @functools.cache
 def of_values(setting: EwmConfig) -> LinearRecurrence:
-    """Its inputs are the series, and any more that the statistic takes."""
+    """Returns the forward recurrence. Its inputs are the series, and then any extra inputs of the statistic."""
 
     def formula(steps: Steps, more: Values) -> Values:
         return [*steps.answer(more), *(steps.sizes if setting.is_watched else [])]
@@ -125,9 +128,10 @@ def in_float64(setting: EwmConfig) -> EwmConfig:
 
 @functools.cache
 def fallback_of(setting: EwmConfig, outputs: int) -> LinearRecurrence:
-    """It takes the `outputs` of `of_values` as further inputs, and replaces those from the first step out of range on.
+    """Returns the float64 recurrence that replaces the outputs from the first out-of-range step onward.
 
-    Its margin is wider than rounding, so a step that it finds has surely raised the flag.
+    It takes the `outputs` of `of_values` as extra inputs. Its margin is wider than any rounding error, so a step that
+    it finds out of range has certainly raised the flag.
     """
 
     def formula(steps: Steps, earlier: Values) -> Values:
@@ -140,7 +144,7 @@ def fallback_of(setting: EwmConfig, outputs: int) -> LinearRecurrence:
 
 @functools.cache
 def derived_gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
-    """By each input of `of_values`, but by alpha only if it `learns`."""
+    """Derives the gradient with respect to each input of `of_values`. Alpha is included only with `learns`."""
     alpha, statistic = [setting.alpha] if setting.alpha else [], setting.statistic
     inputs = [*alpha, *[setting.real] * (statistic.series + statistic.more)]
     outputs = count_of_outputs(setting.name, setting.series)
@@ -149,7 +153,10 @@ def derived_gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
 
 @functools.cache
 def gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
-    """The outputs are the gradient by each series, and if it `learns`, by alpha at each step. Any sizes are last."""
+    """Returns the hand-written gradient's two passes.
+
+    The outputs are each series' gradient, then with `learns` alpha's gradient at each step, and last any `Steps.sizes`.
+    """
     early, structures = bool(setting.statistic.products), []
 
     def first(steps: Steps, more: Values) -> Values:
@@ -178,7 +185,7 @@ def gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
 
 @functools.cache
 def affine(reverse: bool, has_initial: bool) -> LinearRecurrence:
-    """The plain recurrence. Its inputs are whether a step is the first, a, b, and perhaps the initial value."""
+    """Returns the recurrence y = a y + b. Its inputs are a first-step flag, a, b, and optionally the initial value."""
 
     def formula(inputs: Values, numbers: Values) -> Values:
         is_first, a, b, *initial = inputs

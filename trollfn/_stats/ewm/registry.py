@@ -1,4 +1,7 @@
-"""The exponential statistics that have several outputs or a starting value. Their gradients are derived."""
+"""Looks up exponentially weighted statistics by name.
+
+Those that have several outputs or a starting value are defined here. Their gradients are derived automatically.
+"""
 
 import functools
 import itertools
@@ -16,7 +19,7 @@ from trollfn._stats.regression import least_squares
 
 
 def _from_initial(steps: Steps, more: Values) -> Values:
-    """The first value takes all the weight, so it is blended with the initial mean beforehand."""
+    """Returns the mean from an initial value. The first value takes all the weight, so the two are blended first."""
     (x,), (initial,), ageing = steps.series, more, steps.ageing
     blend = ageing.decay * initial + ageing.alpha * x
     blend = tidied(blend, x).where(initial == x, blend)
@@ -57,7 +60,7 @@ def count_of_outputs(name: str, series: int) -> int:
 
 @functools.cache
 def named(name: str, series: int, acc_dtype: torch.dtype) -> Weighted:
-    """Any exponential statistic. Only a fit looks at how many `series` it has."""
+    """Returns the exponential statistic called `name`. Only a regression depends on the number of `series`."""
     if name.startswith(EXACT):
         return named(*without_remainders(name, series), acc_dtype)._replace(more=series // 2, has_remainders=True)
     if name in _NAMED:

@@ -1,4 +1,4 @@
-"""From the time between two steps to the alpha of the later one. Each function takes float64 symbols or tensors."""
+"""Computes a step's alpha from the time since the previous step. Each function takes float64 symbols or tensors."""
 
 import functools
 import math
@@ -6,13 +6,16 @@ import math
 import torch
 from torch import Tensor
 
-# The fewest and most half-lives that one step counts as. No float64 shows the difference, and with no weight
-# ever exactly 0 the variance of two values is the same however close together or far apart they are.
+# These are the fewest and the most half-lives that one step can count as. The clamp is invisible in float64. It keeps
+# every weight above 0, so the variance of two values is the same however close together or far apart they are.
 HALVINGS = (2.0**-60, 52.0)
 
 
 def _expm1(x: Tensor) -> Tensor:
-    """Of a negative number. A kernel's own takes a logarithm and a division, and would cost more than the statistic."""
+    """Returns exp(x) - 1 for negative `x`.
+
+    A kernel's own expm1 takes a logarithm and a division, and would cost more than the statistic.
+    """
     if isinstance(x, Tensor):
         return x.expm1()
     series = functools.reduce(lambda rest, power: (rest + 1 / math.factorial(power)) * x, range(12, 0, -1), 0)

@@ -1,6 +1,7 @@
-"""The moments of several series together: each one's power sums, and the sum of products of each pair.
+"""Defines the monoids for the joint moments of several series.
 
-With sample weights the same sums are weighted, and their `count` is the total weight.
+The state holds each series' power sums, and the sum of products of each pair of series. With sample weights the same
+sums are weighted, and their `count` is the total weight.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from trollfn._stats.moments.power_sums import Moments, Powers, shifted
 
 
 def pairs_among(count: int) -> list[tuple[int, int]]:
-    """In the order that the crosses have."""
+    """Returns the pairs of series indices, in the order of `Joint.crosses`."""
     return list(itertools.combinations(range(count), 2))
 
 
@@ -35,7 +36,7 @@ class Joint(NamedTuple):
         return [Powers(self.count, anchor, sums) for anchor, sums in self.own]
 
     def crosses_after(self, shifts: Values) -> list[Tensor]:
-        """When the deviations have grown by these."""
+        """Returns the sums of products after each series' deviations have grown by its shift."""
         each = self.each
         return [
             cross + shifts[i] * each[j].sums[0] + shifts[j] * shifted(self.count, each[i].sums, shifts[i])[0]
@@ -117,12 +118,12 @@ JOINT = Monoid(
 class WeightedSums(NamedTuple):
     count: Tensor  # type: ignore[assignment]
     rows: Tensor  # how many weights are positive
-    pairs: Tensor  # 1 - Σ w² / (Σ w)², which is kept as such because that difference cancels
+    pairs: Tensor  # 1 - Σ w² / (Σ w)², stored directly because computing that difference would cancel
     joint: Joint
 
 
 class WeightedMoments(NamedTuple):
-    """Its `moments` are for a total weight of 1."""
+    """The view of weighted sums. Its `moments` are normalised to a total weight of 1."""
 
     count: Tensor  # type: ignore[assignment]
     rows: Tensor
@@ -152,12 +153,13 @@ def _weighing_one(weight: Tensor, *values: Tensor) -> WeightedSums:
 
 
 def _merge_weighings(a: WeightedSums, b: WeightedSums) -> WeightedSums:
-    """There is no `push`: as an anchor, a light value would cost the digits of its distance from the rest."""
+    """Merges weighted sums. There is no `push`, as a light value far from the rest would lose digits as the anchor."""
     p, q = power_sums.shares(a.joint.count, b.joint.count)
     pairs = p * p * a.pairs + q * q * b.pairs + 2 * p * q
     return WeightedSums(a.count + b.count, a.rows + b.rows, pairs, _merge(a.joint, b.joint, power_sums.weighted_anchor))
 
 
-# The first series of `WEIGHTED` are the weights. The view of both is `WeightedMoments`, though only it counts pairs.
+# The first series of `WEIGHTED` holds the weights. Both monoids have the view `WeightedMoments`, but only `WEIGHTED`
+# computes its `pairs`.
 WEIGHTED = Monoid(_weighing_one, _merge_weighings, commutes=True, view=lambda state: _weighed(*state))
 EVEN = JOINT._replace(view=_evenly_weighed, view_of_both=lambda old, new: _evenly_weighed(_join(old, new)))

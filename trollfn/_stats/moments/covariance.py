@@ -1,4 +1,4 @@
-"""Statistics of two series x and y: cov, corr, and the regression of x on y, which may be the position."""
+"""Defines the statistics of two series: cov, corr, and the regression of x on y, where y may be the position."""
 
 import torch
 from torch import Tensor
@@ -35,7 +35,7 @@ def _above_mean(moments: Moments, value: Tensor | float) -> Tensor:
 
 
 def _intercept(both: CoMoments, here: Here) -> Tensor:
-    """On position, that of the output itself counts as 0."""
+    """Returns the intercept. In a regression on position, the output's own position is the origin."""
     origin = 0 if both.y.mean.dtype.is_floating_point else here.position
     return both.x.mean + (both.x.residual + _slope(both, here) * _above_mean(both.y, origin))
 

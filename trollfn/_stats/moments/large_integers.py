@@ -1,4 +1,4 @@
-"""Moments of integers beyond 2^53, such as epoch nanoseconds, which even float64 rounds.
+"""Computes moments of integers beyond 2^53, such as epoch nanoseconds, which even float64 rounds.
 
 Each series comes with its *remainder*: what rounding took off each value. Moments depend only on differences, so a
 state is kept relative to an *origin*, one of its own rounded values. Differences from that, plus remainders, are exact.
@@ -24,12 +24,12 @@ EXACT = "exact "  # Exported programs store this.
 
 
 def without_remainders(name: str, series: int) -> tuple[str, int]:
-    """The plain statistic's name, and how many of the series are not remainders."""
+    """Returns the plain statistic's name, and how many of the series are not remainders."""
     return (name.removeprefix(EXACT), series // 2) if name.startswith(EXACT) else (name, series)
 
 
 class Relative(NamedTuple):
-    inner: Any  # the state, or the view, of the values less their origins
+    inner: Any  # the state, or the view, of the values minus their origins
     origins: tuple[Tensor, ...]
 
 
@@ -38,7 +38,7 @@ def _sums_of(state: Any) -> Powers | Joint:
 
 
 def _moved(state: Any, shifts: Values) -> Any:
-    """The state of values that are each greater by their series' shift. A position, which is last, has none."""
+    """Returns the state after adding each series' shift to its values. A position, which comes last, has no shift."""
     if isinstance(state, Shape):
         return in_a_unit(_moved(state.unscaled(), shifts))
     if isinstance(state, WeightedSums):
@@ -50,7 +50,7 @@ def _moved(state: Any, shifts: Values) -> Any:
 
 
 def two_sum(large: Tensor, small: Tensor) -> tuple[Tensor, Tensor]:
-    """Their rounded sum, and what rounding took off it."""
+    """Returns the rounded sum, and its rounding error."""
     rounded = large + small
     return rounded, ((large - rounded) + small).where(is_finite(rounded), 0)
 
@@ -60,7 +60,7 @@ def origin_at(x: Tensor) -> Tensor:
 
 
 def absolute(state: Relative) -> Joint | WeightedSums:
-    """The plain state, where that is of several series. The sums keep the digits that its anchors cannot."""
+    """Converts a relative state of several series to a plain one. The sums keep the digits that the anchors cannot."""
     joint = _sums_of(state.inner)
     assert isinstance(joint, Joint)
     sums = [two_sum(origin, each.anchor) for origin, each in zip(state.origins, joint.each, strict=False)]
@@ -82,7 +82,10 @@ def relative(state: Joint | WeightedSums, series: int) -> Relative:
 
 
 def _with_means(view: Relative, remainders: Values) -> Any:
-    """The view that a finish expects. Each mean is lowered by the output's own remainder, which the finish lacks."""
+    """Returns the view that a finish expects.
+
+    The finish cannot see the output's remainder, so each mean is lowered by it.
+    """
     pairs = iter(zip(view.origins, remainders, strict=True))
 
     def restored(leaf: Any) -> Any:
@@ -96,7 +99,10 @@ def _with_means(view: Relative, remainders: Values) -> Any:
 
 
 def with_remainders(plain: Sequence[Definition], series: int, has_weights: bool) -> Definition:
-    """Of definitions that differ only in their finish. `series` counts neither weights, remainders nor a position."""
+    """Returns the exact variant of definitions that differ only in their finish.
+
+    `series` does not count weights, remainders or a position.
+    """
     first, start, end = plain[0], int(has_weights), has_weights + series
     monoid = first.monoid
 
@@ -106,7 +112,7 @@ def with_remainders(plain: Sequence[Definition], series: int, has_weights: bool)
         return Relative(monoid.lift(*values[:start], *rests, *values[end + series :]), tuple(origins))
 
     def merge(old: Relative, new: Relative) -> Relative:
-        """The heavier side keeps its origins, since a value of no weight may lie far from the rest."""
+        """Merges two states. The heavier keeps its origins, since a value of no weight may lie far from the rest."""
         origins = choose(_sums_of(old.inner).count >= _sums_of(new.inner).count, old.origins, new.origins)
         sides = [_moved(side.inner, list(map(torch.sub, side.origins, origins))) for side in (old, new)]
         return Relative(monoid.merge(*sides), origins)

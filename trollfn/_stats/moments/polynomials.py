@@ -1,7 +1,7 @@
-"""Sums of polynomials, for the gradients that have a closed form.
+"""Defines the monoids that add polynomials, for the gradients that have a closed form.
 
-Each polynomial has an anchor, and a sum keeps the anchor of its steepest term, which would lose most by being moved.
-An anchor may be a position, so that positions are differenced as integers.
+Each polynomial is expanded about a point, its *anchor*. A sum keeps the anchor of its steepest term, which would lose
+the most digits by being moved. An anchor may be a position, so that positions are subtracted as integers.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def _add_lines(a: Line, b: Line) -> Line:
 
 
 def taylor_shift(coefficients: Sequence[Tensor], shift: Tensor, stretch: Tensor | float = 1) -> tuple[Tensor, ...]:
-    """The coefficients of u -> polynomial(stretch * u + shift), lowest first."""
+    """Returns the coefficients of u -> polynomial(stretch * u + shift), lowest power first."""
     moved = list(coefficients)
     for lowest in range(len(moved) - 1):
         for power in reversed(range(lowest, len(moved) - 1)):
@@ -53,7 +53,7 @@ def _add_cubics(a: Cubic, b: Cubic) -> Cubic:
 
 
 class Plane(NamedTuple):
-    """The gradients by x and by y: their levels at the anchors, and their slopes."""
+    """The gradients with respect to x and y, as linear functions: their levels at the anchors, and their slopes."""
 
     anchor_x: Tensor
     anchor_y: Tensor

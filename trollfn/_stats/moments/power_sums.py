@@ -1,8 +1,9 @@
-"""Power sums about an anchor, which every moment is made of, and the public `Moments`.
+"""Defines the power sums that every moment is computed from, and the public `Moments`.
 
-Sums of (x - anchor)^k need no division to take in a value, and lose nothing to the data's level. They lose digits
-only as the anchor lies far from the mean, by a factor of at most the count. So a run of a few values is summed
-about one of them, and each merge moves the anchor to the mean.
+The sums are of (x - anchor)^k, where the *anchor* is a reference value close to the data. They need no division to take
+in a value, and lose no digits to the data's level. They lose digits only when the anchor lies far from the mean, by a
+factor of at most the count. So a *run* (a few consecutive values) is summed about one of its values, and each merge
+moves the anchor to the mean.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,7 +46,7 @@ class Moments(NamedTuple):
 
 
 class Powers(NamedTuple):
-    """The anchor may be a position, so that positions are differenced as integers."""
+    """Power sums of d = x - anchor. The anchor may be a position, so that positions are subtracted as integers."""
 
     count: Tensor  # type: ignore[assignment]
     anchor: Tensor
@@ -53,7 +54,7 @@ class Powers(NamedTuple):
 
 
 def shifted(count: Tensor, sums: Sequence[Tensor], shift: Tensor) -> tuple[Tensor, ...]:
-    """The sums after every deviation has grown by `shift`, by Pascal's triangle."""
+    """Returns the power sums after every deviation has grown by `shift`, using Pascal's triangle."""
     moved = [count, *sums]
     for lowest in range(1, len(moved)):
         for power in reversed(range(lowest, len(moved))):
@@ -62,13 +63,13 @@ def shifted(count: Tensor, sums: Sequence[Tensor], shift: Tensor) -> tuple[Tenso
 
 
 def kept_anchor(a: Powers, b: Powers) -> tuple[Tensor, Tensor]:
-    """The anchor of the first side that has one, and how far the second side's deviations grow."""
+    """Returns the anchor of the first non-empty side, and how much the deviations of `b` grow about it."""
     shift = torch.where(a.count * b.count > 0, b.anchor - a.anchor, 0)
     return torch.where(a.count > 0, a.anchor, b.anchor), shift.to(a.count.dtype)
 
 
 def centred_anchor(a: Powers, b: Powers) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean of both, and how far each side's deviations grow."""
+    """Returns the mean of both sides as the new anchor, and how much each side's deviations grow."""
     base, gap = kept_anchor(a, b)
     move = (a.sums[0] + b.sums[0] + b.count * gap) * one_over((a.count + b.count).clamp(min=1))
     anchor = base + move.to(base.dtype)
@@ -77,13 +78,16 @@ def centred_anchor(a: Powers, b: Powers) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def shares(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """Of two weights in their total, or 0 if that is."""
+    """Returns each weight's share of their total, or zeros if the total is 0."""
     scale = (a + b).where(a + b != 0, 1).reciprocal()
     return a * scale, b * scale
 
 
 def weighted_anchor(a: Powers, b: Powers) -> tuple[Tensor, Tensor, Tensor]:
-    """As `centred_anchor`, where a count is a weight of any size. One of 0 has a derivative, so its side moves."""
+    """Works like `centred_anchor` for counts that are weights.
+
+    A zero weight has a derivative, so its side moves too.
+    """
     base, real = torch.where(a.count >= b.count, a.anchor, b.anchor), a.count.dtype
     first, second = (side.sums[0] + side.count * (side.anchor - base).to(real) for side in (a, b))
     total = a.count + b.count
@@ -99,7 +103,7 @@ def merge(a: Powers, b: Powers, centre: Callable[..., tuple[Tensor, Tensor, Tens
 
 
 def join(a: Powers, b: Powers) -> Powers:
-    """A cheaper `merge`, which is accurate if `b` holds no more than a run."""
+    """Merges more cheaply than `merge`. It is accurate if `b` holds no more than a run."""
     anchor, shift = kept_anchor(a, b)
     return Powers(a.count + b.count, anchor, added(a.sums, shifted(b.count, b.sums, shift)))
 
@@ -113,7 +117,7 @@ def deviation(powers: Powers, valid: Tensor, x: Tensor) -> Tensor:
 
 
 def pushed(powers: Powers, valid: Tensor, d: Tensor) -> Powers:
-    """With one more value, whose `deviation` is `d`."""
+    """Returns the sums with one more value, whose `deviation` is `d`."""
     square = d * d
     terms = (d, square, square * d, square * square)[: len(powers.sums)]
     return Powers(powers.count + valid.to(d.dtype), powers.anchor, added(powers.sums, terms))
@@ -124,7 +128,7 @@ def of_one(x: Tensor, order: int, real: torch.dtype) -> Powers:
 
 
 def as_moments(powers: Powers) -> Moments:
-    """Of a set that is not empty."""
+    """Converts power sums to central moments. The set must not be empty."""
     count, anchor, sums = powers
     offset = divide_finite_by(sums[0], count)
     if len(sums) == 2:  # The first sum about the mean is 0, which spares two steps.
@@ -133,7 +137,7 @@ def as_moments(powers: Powers) -> Moments:
 
 
 def not_empty(powers: Powers) -> Powers:
-    """With a count of 1 in place of 0."""
+    """Replaces a count of 0 with 1."""
     return powers._replace(count=powers.count.where(powers.count > 0, 1))
 
 
@@ -145,6 +149,6 @@ def from_moments(moments: Moments) -> Powers:
 
 
 def chan_merge(a: Sequence[Tensor], b: Sequence[Tensor]) -> list[Tensor]:
-    """`merge`, of the fields of two `Moments`."""
+    """Merges two `Moments`, each given as a sequence of its fields."""
     both = as_moments(not_empty(merge(from_moments(Moments(*a)), from_moments(Moments(*b)))))
     return list(choose(Moments(*b).count > 0, choose(Moments(*a).count > 0, both[: len(a)], tuple(b)), tuple(a)))

@@ -1,7 +1,7 @@
-"""The gradient of any statistic of weighted means and co-moments, in closed form.
+"""Computes, in closed form, the gradient of any statistic of weighted means and co-moments.
 
-To first order, such a statistic is Σ w Q(values) + Σ w² rise / 2, with Q a polynomial of degree two. So a position's
-values get w times the gradient of Q, and its weight gets Q + w rise.
+To first order, such a statistic is Σ w Q(values) + Σ w² rise / 2, where Q is a polynomial of degree two. So the
+gradient of a position's values is w times the gradient of Q, and the gradient of its weight is Q + w rise.
 """
 
 import functools
@@ -85,7 +85,10 @@ def _gradients(quadric: Quadric, *values: Tensor) -> Values:
 
 
 def quadric_gradient(size: int, weighted: bool) -> Polynomial:
-    """For a finish of `WeightedMoments` that gives a list. `size` counts the series, but for the weights."""
+    """Returns the gradient for a finish that maps `WeightedMoments` to a list.
+
+    `size` is the number of series, not counting the weights.
+    """
 
     def of_fields(*fields: Any) -> Quadric:
         edge = 2 * size + 1 + len(_places(size))

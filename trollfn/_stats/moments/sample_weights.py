@@ -1,4 +1,7 @@
-"""Statistics under sample weights, which are their first series. The moments keep their usual finishes."""
+"""Defines the statistics that take sample weights.
+
+The weights are the first input series. The moment statistics reuse the finishes of their unweighted versions.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -58,7 +61,7 @@ def _mean(pair: Pair, here: Here) -> Tensor:
 
 
 def _extremes_of_one(weight: Tensor, x: Tensor) -> Extremes:
-    """A value of no weight takes no part in the mean."""
+    """Lifts one value to its extremes. A value of zero weight gives the empty state, as it is no part of the mean."""
     return choose(weight > 0, EXTREMES.lift(x), EXTREMES.empty)  # type: ignore[no-any-return]
 
 
@@ -74,7 +77,7 @@ MEAN = _adding(
 
 
 def of_weighed(finish: Finish, monoid: Monoid, series: int, outputs: int) -> Definition:
-    """`series` counts any weights."""
+    """Returns the definition for a finish that takes `WeightedMoments`. `series` includes the weights, if any."""
     weighted = monoid is WEIGHTED
     # A weight is a third factor beside two differences, which narrows the range.
     safe = SafeRange(2.0**-28, 2.0**32) if weighted else SQUARES_FIT
@@ -83,7 +86,7 @@ def of_weighed(finish: Finish, monoid: Monoid, series: int, outputs: int) -> Def
 
 
 def _unbiased(view: WeightedMoments, ddof: Tensor) -> CoMoments:
-    """As in `numpy.cov`. It takes more rows than `ddof`, which rounding must not hide."""
+    """Corrects for `ddof` as `numpy.cov` does. That needs more rows than `ddof`, which rounding must not hide."""
     degrees = (1 - ddof) + ddof * view.pairs
     factor = nan_unless((view.rows > ddof) & (degrees > 0), degrees).reciprocal()
     each = tuple([one._replace(m2=one.m2 * factor) for one in view.moments.each])
@@ -91,7 +94,7 @@ def _unbiased(view: WeightedMoments, ddof: Tensor) -> CoMoments:
 
 
 def with_weights(*plain: Definition) -> Definition:
-    """Of definitions that differ only in their finish, which takes `Moments` or `CoMoments`."""
+    """Returns the weighted variant of definitions that differ only in a finish of `Moments` or `CoMoments`."""
 
     def finish(view: WeightedMoments, here: Here) -> list[Tensor]:
         moments, one = _unbiased(view, here.numbers.ddof), torch.ones_like(view.weight)

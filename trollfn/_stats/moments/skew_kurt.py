@@ -1,9 +1,10 @@
-"""Statistics of the third and fourth moments: skew and kurt.
+"""Defines the statistics of the third and fourth moments: skew and kurt.
 
-Fourth powers leave float32 at 1e10 and at 1e-10, so deviations are measured in a unit: the power of two
-below the largest magnitude that the state has taken in. Changing it is exact.
+Fourth powers leave float32's range at 1e10 and at 1e-10. So deviations are measured in a *unit*: the power of two below
+the largest magnitude that the state has taken in. Changing the unit is exact.
 
-An anchor z standard deviations from the mean costs z⁴ in accuracy, so it is kept closer than the other states'.
+An anchor that lies z standard deviations from the mean multiplies the error by z⁴, so these states keep their anchor
+closer to the mean than the other moments do.
 """
 
 import functools
@@ -88,7 +89,7 @@ def _push(state: Shape, valid: Tensor, x: Tensor) -> Shape:
 
 
 def _push_centred(state: Shape, valid: Tensor, x: Tensor) -> Shape:
-    """The anchor moves first: digits lost about the old one would not come back."""
+    """Adds one value. The anchor moves first, because digits lost about the old anchor could not be recovered."""
     unit, old = _unit_with(state, valid, x), state.unscaled()
     count = old.count + valid.to(x.dtype)
     anchor = old.anchor + (old.sums[0] + power_sums.deviation(old, valid, x)) * one_over(count.clamp(min=1))
@@ -97,7 +98,7 @@ def _push_centred(state: Shape, valid: Tensor, x: Tensor) -> Shape:
 
 
 def _fold(items: Sequence[Values]) -> Shape:
-    """One pass finds the mean and the unit, so that the second need not change either."""
+    """Reduces a run in two passes. The first finds the mean and the unit, so the second need not change either."""
     first = first_valid(items)
     count = total(valid.to(x.dtype) for valid, x in items)
     anchor = first + total(torch.where(valid, x - first, 0) for valid, x in items) * one_over(count.clamp(min=1))
@@ -109,7 +110,7 @@ def _fold(items: Sequence[Values]) -> Shape:
 
 
 def _view_of_both(a: Shape, b: Shape) -> Central:
-    """Each side goes straight to the mean, which need not be a float."""
+    """Returns the moments of two states together. Each is shifted directly to the mean, which need not be a float."""
     unit = torch.maximum(a.unit, b.unit)
     old, new = a.within(unit), b.within(unit)
     anchor, gap = power_sums.kept_anchor(old, new)
@@ -134,7 +135,7 @@ SHAPE = Monoid(
 
 
 def _standardised(moments: Moments) -> tuple[Tensor, Tensor, Tensor]:
-    """1 / σ, and the means of z³ and z⁴."""
+    """Returns 1 / σ, and the means of z³ and z⁴."""
     assert moments.m3 is not None
     assert moments.m4 is not None
     m2 = nan_unless(moments.m2 > 0, moments.m2)

@@ -1,4 +1,4 @@
-"""Statistics of the second moment: var, std, sem and zscore."""
+"""Defines the statistics of the second moment: var, std, sem and zscore."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def of_moments(
 
 
 def per_degree(here: Here) -> Tensor:
-    """1 / (count - ddof), or NaN with no degree of freedom."""
+    """Returns 1 / (count - ddof), or NaN if no degree of freedom is left."""
     return nan_unless(here.count > here.numbers.ddof, one_over(here.count - here.numbers.ddof))
 
 
@@ -58,7 +58,7 @@ def _zscore(moments: Moments, here: Here) -> Tensor:
 
 
 def slopes_of(finish: Finish, view: Any, here: Here) -> tuple[Tensor, Any, Values]:
-    """A finish's value, and its derivatives by the view's fields and, if it looks at them, by the own values."""
+    """Returns a finish's value, and its derivatives with respect to the view and to any of `here.own` that it reads."""
     one = torch.ones_like(here.count)
     value, (by_view, by_own) = vjp(
         lambda each, own: finish(each, here._replace(own=own)), [view, list(here.own)], one, guard=False
@@ -67,7 +67,7 @@ def slopes_of(finish: Finish, view: Any, here: Here) -> tuple[Tensor, Any, Value
 
 
 def by_deviation(moments: Moments, slopes: Moments) -> list[Tensor]:
-    """The gradient by a value, as a polynomial in its deviation d. That of m_k is k (d^(k-1) - m_(k-1) / count)."""
+    """Returns a value's gradient as a polynomial in its deviation d. For m_k it is k (d^(k-1) - m_(k-1) / count)."""
     rising = [order * slope for order, slope in enumerate((slopes.m2, slopes.m3, slopes.m4), 2) if slope is not None]
     central = [each for each in (moments.m2, moments.m3) if each is not None]
     lower = total([zero(slopes.m2), *(slope * moment for slope, moment in zip(rising[1:], central, strict=False))])

@@ -1,1 +1,1 @@
-"""Least squares on several regressors."""
+"""Fits least-squares regressions that have several regressors."""

@@ -1,4 +1,4 @@
-"""Least squares of y on several regressors, from their weighted means and co-moments."""
+"""Solves the least-squares fit of y on several regressors, from their weighted means and co-moments."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,8 +14,9 @@ from trollfn._stats.definitions import Definition, Here
 from trollfn._stats.moments.comoments import EVEN, WEIGHTED, WeightedMoments
 from trollfn._stats.moments.sample_weights import of_weighed
 
-# A regressor's *inflation* is 1 / (1 - its r2 on the others). Rounding leaves that of a collinear one above the first
-# of these. A ridge is asked to cope with collinearity, and may do so for as long as a digit is left.
+# A regressor's variance *inflation* is 1 / (1 - its r2 on the others). After rounding, a collinear regressor's
+# inflation still exceeds the first limit. A ridge is meant to cope with collinearity, so it gets the second limit,
+# where one digit is left.
 _MOST_INFLATION = {torch.float32: (2.0**15, 2.0**21), torch.float64: (2.0**42, 2.0**50)}
 
 
@@ -27,7 +28,7 @@ class Model(NamedTuple):
         return regressors + 3 + self.stderr * (regressors + 1)
 
 
-# Exported programs store these names. Beside them, PAIRWISE is what a fit needs of two series.
+# Exported programs store these names. `PAIRWISE` names the statistic that gives what a fit needs from two series.
 MODELS = {
     "ols": Model(True, False),
     "ols_with_stderr": Model(True, True),
@@ -38,7 +39,7 @@ PAIRWISE = "ols_pairwise"
 
 
 class Equations(NamedTuple):
-    """The co-moments are for a total weight of 1. `own` is how far the output's own values lie above the means."""
+    """A fit's normal equations, for a total weight of 1. `own_*` are the output's own values minus the means."""
 
     rows: Tensor
     weight: Tensor
@@ -56,7 +57,7 @@ def _root(square: Vector) -> Vector:
 
 
 def fit(given: Equations, ridge: Tensor, model: Model, acc_dtype: torch.dtype) -> list[Tensor]:
-    """The coefficients, intercept, r2 and residual, and perhaps the standard errors of the first two."""
+    """Returns the coefficients, intercept, r2 and residual, and optionally the standard errors of the first two."""
     rows, weight, mean_y, own_y, yy, mean_x, own_x, xy, xx = given
     has_own = is_finite(own_y)
     own_y, own_x = own_y.where(has_own, 0), own_x.where(has_own, 0)
@@ -91,7 +92,7 @@ def answers(
     between: Callable[[int, int], Tensor],
     ridge: Tensor,
 ) -> list[Tensor]:
-    """The first series is y. `totals` are the rows and the weight."""
+    """Returns the outputs of the named fit. The first series is y. `totals` are the row count and the total weight."""
     if name == PAIRWISE:
         return [*totals, means[0], own[0], between(0, 1)]
     xs = range(1, len(means))
@@ -105,7 +106,7 @@ def count_of_outputs(name: str, regressors: int) -> int:
 
 
 def over_windows(name: str, series: int, weighted: bool, acc_dtype: torch.dtype) -> Definition:
-    """`series` counts any weights. The ridge is the number `eps`."""
+    """Returns the definition of a fit. `series` includes any weights. The ridge is the run-time scalar `eps`."""
 
     def finish(view: WeightedMoments, here: Here) -> list[Tensor]:
         each = view.moments.each

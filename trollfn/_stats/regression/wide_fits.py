@@ -1,6 +1,7 @@
-"""A fit that has too many regressors for one kernel. Each pair of its series is then a series of its own.
+"""Fits a regression that has too many regressors for one kernel.
 
-Its co-moments come from the statistic `PAIRWISE`, with `ABSENT` as the fill value. The fit is tensor operations.
+The pairs of series are laid out along a new batch dimension. The statistic `PAIRWISE` computes their co-moments, with
+`ABSENT` as the fill value. Plain tensor operations then solve the fit.
 """
 
 import math
@@ -20,13 +21,16 @@ ABSENT = -1.0
 
 
 def is_wide(name: str, series: int) -> bool:
-    """`series` counts y, the regressors and any remainders."""
+    """Returns whether `name` is a fit too wide for one kernel. `series` counts y, the regressors and any remainders."""
     name, series = without_remainders(name, series)
     return name in MODELS and series > 1 + MOST_FUSED
 
 
 def for_pairs(options: Any, device: torch.device) -> Any:
-    """From a fit's `Windows` or `Decay`. Co-moments can leave float32's range where the fit does not."""
+    """Adapts a fit's `Windows` or `Decay` to its pairs.
+
+    The pairs use the widest float, since co-moments can leave float32's range where the fit does not.
+    """
     labels = {name: each.unsqueeze(-2) for name, each in options._asdict().items() if isinstance(each, Tensor)}
     return options._replace(fill_value=ABSENT, acc_dtype=widest(device), **labels)
 
@@ -36,9 +40,9 @@ def pairwise_name(name: str) -> str:
 
 
 def paired(name: str, inputs: Sequence[Tensor], shared: int, propagate: bool) -> list[Tensor]:
-    """The inputs of `pairwise_name(name)`. The pairs lie along a new dimension, just before time.
+    """Returns the inputs of `pairwise_name(name)`. The pairs lie along a new dimension, just before time.
 
-    All pairs share so many of the first inputs, or if `shared` is negative, of the last. Those keep their places.
+    All pairs share the first `shared` inputs, or the last `-shared` if it is negative. Those inputs keep their places.
     """
     start, stop = max(shared, 0), len(inputs) + min(shared, 0)
     series = inputs[start:stop]
@@ -71,7 +75,7 @@ def fitted(
     options = given.yy.new_full((), ridge), MODELS[name.removeprefix(EXACT)], acc_dtype
     results = fit(Equations(*(each.detach() for each in given)), *options)
     present = given.rows != ABSENT
-    if differentiable:  # Then once more, with harmless equations in place of those whose NaN would reach a gradient.
+    if differentiable:  # Solve again, with harmless equations in place of those whose NaN would reach a gradient.
         sound, size = is_finite(results[0]) & present, len(given.xy)
         identity = torch.eye(size, dtype=given.xx.dtype, device=sound.device).view(size, size, *[1] * sound.ndim)
         harmless = Equations._make(each.where(sound, identity if each is given.xx else 1) for each in given)

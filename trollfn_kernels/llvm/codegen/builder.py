@@ -1,6 +1,7 @@
-"""Writing a kernel: a function that takes *tasks* from a shared counter until none is left.
+"""The builder for a kernel: a function that takes *tasks* (units of work) from a shared counter until none is left.
 
-Its operands are tensors of one shape, with time last. `launching` packs what it reads here.
+A kernel's operands are tensors of one shape, with time last. `runtime.launching` packs the arguments that are unpacked
+here.
 
 A launch is cancelled by setting its number of tasks to 0. A kernel checks that number between tasks, and inside every
 loop whose length grows with the series or the window. Write such a loop with `long_range` or `range_in_strips`.
@@ -19,18 +20,18 @@ from trollfn_kernels.llvm.codegen.values import Like, Value
 from trollfn_kernels.llvm.runtime.machine import Target
 
 CACHE_LINE = 64
-STRIP = 1024  # turns of a loop
+STRIP = 1024  # loop iterations between two checks for cancellation
 
 
 class Operand(NamedTuple):
-    number: int  # among the kernel's
+    number: int  # its index among the kernel's operands
     dtype: torch.dtype
     address: Value
     stride: Value  # in bytes, from one step to the next
 
 
 class Row(NamedTuple):
-    """One series of an operand. Its positions may be a scalar or a vector, and must all exist."""
+    """One series of an operand. Methods take a scalar or a vector of positions, which must all be in bounds."""
 
     code: Function
     dtype: torch.dtype
@@ -47,7 +48,7 @@ class Row(NamedTuple):
         self.code.store(self._at(position), formats.encoded(value, self.dtype))
 
     def add(self, position: Value, value: Value) -> None:
-        """A position that comes twice in a vector gets its value once."""
+        """Adds `value` at `position`. If a position occurs twice in a vector, only one of its values is added."""
         self.store(position, self.load(position) + value.to(formats.held(self.dtype)))
 
     def _are_neighbours(self, positions: Value) -> Value:
@@ -55,7 +56,7 @@ class Row(NamedTuple):
         return span.eq(positions.lanes - 1) & self.stride.eq(self.dtype.itemsize)
 
     def load_run(self, positions: Value) -> Value:
-        """Each of these positions is the one before, or the next."""
+        """Loads a vector of positions in which each equals the previous position or is one greater."""
         code, quick = self.code, self._are_neighbours(positions)
         result = Variable(code, code.filled(0, formats.held(self.dtype)))
         with code.when(quick):
@@ -75,9 +76,11 @@ class Row(NamedTuple):
 
 
 class Kernel(Function):
-    """`settings` is a named tuple of integers. `buffers` are the addresses of tensors that have no series.
+    """A kernel under construction, with its arguments unpacked.
 
-    `spare` is the address of the scratch whose size a launch decides.
+    `settings` is a named tuple of integers, and `numbers` are the runtime scalars. `buffers` are the addresses of
+    tensors that are not divided into series. `spare` is the address of the scratch memory whose size is chosen at
+    launch.
     """
 
     def __init__(
@@ -101,11 +104,11 @@ class Kernel(Function):
         self.buffers = [addresses[self._operands + index] for index in range(buffers)]
 
     def numbers_with(self, index: Value) -> list[Value]:
-        """A launch may give several values for the last number. These are the numbers with one of those."""
+        """Returns the runtime scalars, using value `index` of the several that a launch may give for the last one."""
         return [*self.numbers[:-1], self._last_number[index]]
 
     def reserve(self, size: int) -> Value:
-        """So many bytes of the thread's scratch."""
+        """Reserves `size` bytes of the thread's scratch memory and returns their address."""
         address = self._scratch + self.scratch_bytes
         self.scratch_bytes += cdiv(size, CACHE_LINE) * CACHE_LINE
         return address
@@ -120,7 +123,7 @@ class Kernel(Function):
         self.store(self._counter + 8, self.constant(1))
 
     def return_if_cancelled(self) -> None:
-        """The kernel returns at once, so it never reads scratch that it has left half written."""
+        """Emits a return from the whole kernel if it is cancelled, so that it never reads half-written scratch."""
         self.return_if(self.load_latest(self._tasks_address).eq(0))
 
     def cancellable(self, loop: Iterator[Value]) -> Iterator[Value]:
@@ -129,11 +132,11 @@ class Kernel(Function):
             yield index
 
     def long_range(self, start: Like, stop: Like, step: Like = 1) -> Iterator[Value]:
-        """A `range` that checks for cancellation at every turn."""
+        """A `range` that checks for cancellation at every iteration."""
         return self.cancellable(self.range(start, stop, step))
 
     def range_in_strips(self, start: Like, stop: Like) -> Iterator[Value]:
-        """A `range` that checks once for each strip of turns. It suits a body so short that a check would slow it."""
+        """A `range` that checks for cancellation every `STRIP` iterations, for a body that a check would slow down."""
         for first in self.long_range(start, stop, STRIP):
             yield from self.range(first, (first + STRIP).at_most(self.integer(stop)))
 
@@ -144,7 +147,7 @@ class Kernel(Function):
             task.value = self.take_ticket(self._counter)
 
     def rows(self, series: Value) -> list[list[Row]]:
-        """That series of every operand."""
+        """Returns the given series of every operand, grouped as the operands are."""
         operands = [each for group in self.groups for each in group]
         rest, addresses = Variable(self, series), Variables(self, [each.address for each in operands])
         for axis in self.range(0, self._axes):

@@ -20,7 +20,10 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _reduced(x: Value) -> tuple[Value, Value, Value]:
-    """Two powers of two and a small e, where exp(x) is their product with 1 + e. One power could be out of range."""
+    """Returns powers of two p and q and a small e with exp(x) = p * q * (1 + e).
+
+    A single power could be out of range.
+    """
     integer, mantissa, bias = LAYOUTS[x.dtype]
     x = x.clamp(-1.3 * bias, 1.3 * bias)
     whole = (x * (1 / math.log(2)) + 0.5).intrinsic("floor")
@@ -56,7 +59,7 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """The second term undoes the rounding of 1 + x."""
+    """Returns log(1 + x), with a second term that corrects for the rounding of 1 + x."""
     rounded = 1 + x
     return where(rounded.eq(1), x, log(rounded) + where(abs(x) < 1, (x - (rounded - 1)) / rounded, 0))
 

@@ -1,6 +1,6 @@
-"""How a tensor's elements lie in memory, and the dtype that a kernel holds them in.
+"""Conversions between the dtype of an element in memory (`raw`) and the dtype that a kernel computes in (`held`).
 
-The half types are converted by their bits, since not every processor has instructions for that.
+float16 and bfloat16 are converted by bit operations, since not every processor has instructions for them.
 """
 
 import torch
@@ -32,7 +32,7 @@ def decoded(stored: Value, dtype: torch.dtype) -> Value:
 
 
 def _rounded_off(bits: Value, places: int) -> Value:
-    """To the nearest, and a tie to the even."""
+    """Drops the lowest `places` bits, rounding to nearest with ties to even."""
     return (bits + ((1 << places - 1) - 1) + ((bits >> places) & 1)) >> places
 
 

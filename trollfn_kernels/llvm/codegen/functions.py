@@ -1,6 +1,7 @@
-"""Writing a function: its variables, branches, loops and memory.
+"""The builder for an LLVM function: its variables, branches, loops and memory accesses.
 
-The Python that writes it runs once. So `for k in code.range(n)` runs its body once, to write a loop that runs n times.
+As in tracing, the Python code runs only once. So `for k in code.range(n)` runs its body once, to emit a loop that runs
+n times.
 """
 
 import contextlib
@@ -48,7 +49,7 @@ class Variables:
 
 
 class Function(Lines):
-    """It takes so many int64 `arguments`, returns nothing, and works on vectors of `lanes` lanes."""
+    """An LLVM function that takes `arguments` int64 values, returns nothing, and works on vectors of `lanes` lanes."""
 
     def __init__(self, arguments: int, lanes: int) -> None:
         super().__init__()
@@ -101,7 +102,7 @@ class Function(Lines):
         return f"{kind} {self.named(f'inttoptr {address} to {kind}')}"
 
     def load(self, address: Value, dtype: torch.dtype, lanes: int = 0) -> Value:
-        """So many neighbours from one address, or one value from each of a vector of addresses."""
+        """Loads `lanes` consecutive values from a scalar address, or one value from each of a vector of addresses."""
         kept, count = _stored(dtype), address.lanes
         if not count:
             text = f"load {type_of(kept, lanes)}, {self._pointer(address)}, align 1"
@@ -120,16 +121,16 @@ class Function(Lines):
             self.lines.append(f"store {value}, {self._pointer(address)}, align 1")
 
     def prefetch(self, address: Value) -> None:
-        """Any address will do."""
+        """Emits a prefetch. The address need not be valid."""
         self.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
         self.lines.append(f"call void @llvm.prefetch.p0({self._pointer(address)}, i32 0, i32 2, i32 1)")
 
     def take_ticket(self, counter: Value) -> Value:
-        """Add one to a counter that threads share, and give its value before."""
+        """Atomically adds one to a counter that threads share, and returns its previous value."""
         return self.value(f"atomicrmw add {self._pointer(counter)}, i64 1 monotonic", torch.int64)
 
     def load_latest(self, address: Value) -> Value:
-        """An int64 that another thread may change, so LLVM must read it from memory every time."""
+        """Loads an int64 that another thread may change. The load is volatile, so it reads memory every time."""
         return self.value(f"load volatile i64, {self._pointer(address)}, align 8", torch.int64)
 
     def return_if(self, condition: Value) -> None:
@@ -138,13 +139,13 @@ class Function(Lines):
         self.lines += [f"leave{label}:", "ret void", f"stay{label}:"]
 
     def call_at(self, address: int, *arguments: Like) -> None:
-        """Another such function, which has been compiled."""
+        """Emits a call to another `Function`, which has already been compiled to `address`."""
         listed = ", ".join(str(self.integer(each)) for each in arguments)
         self.lines.append(f"call void inttoptr (i64 {address} to ptr)({listed})")
 
 
 class Table:
-    """Rows in memory. Each holds a scalar, or a vector of `lanes`, of every one of `dtypes`."""
+    """A table in memory. Each row holds one scalar, or one vector of `lanes` lanes, for each of `dtypes`."""
 
     def __init__(self, code: Function, address: Value, dtypes: Sequence[torch.dtype], lanes: int = 0) -> None:
         self.code, self.address, self.dtypes, self.lanes = code, address, dtypes, lanes

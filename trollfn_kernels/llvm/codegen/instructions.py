@@ -1,4 +1,4 @@
-"""Writing a program's steps into a function. `trollfn._trace` says what they mean."""
+"""Lowers the steps of a program to LLVM instructions. `trollfn._ir` defines what the steps mean."""
 
 import functools
 import operator
@@ -19,12 +19,12 @@ def _minimum(a: Value, b: Value) -> Value:
 
 
 def _divisor(b: Value) -> Value:
-    """A processor traps on an integer over 0, and on the least integer over -1."""
+    """Replaces integer divisors 0 and -1 by 1. Processors trap on x / 0, and on the least integer divided by -1."""
     return b if b.dtype.is_floating_point else where(b.eq(0) | b.eq(-1), 1, b)
 
 
 def _truncated_remainder(a: Value, b: Value) -> tuple[Value, Value]:
-    """And whether rounding the quotient down would differ from rounding it toward 0."""
+    """Returns C's remainder, and whether rounding the quotient down would differ from rounding it toward 0."""
     rest = a % _divisor(b)
     return rest, rest.ne(0) & ((rest < 0) ^ (b < 0))
 
@@ -90,7 +90,11 @@ def written(
     *groups: Sequence[Value] | dict[int, Value],
     recurrence: Callable[..., Value] | None = None,
 ) -> list[Value]:
-    """The results. What depends on scalars alone stays a scalar. A group need hold only what the program reads."""
+    """Emits `program` into `code` and returns its results.
+
+    A value that depends only on scalars stays a scalar. Each group of arguments need only hold those that the program
+    reads.
+    """
     given = dict(zip(program.groups, groups, strict=True))
 
     def visit(step: Step, operands: list[Value]) -> Value:

@@ -1,7 +1,7 @@
-"""A task whose lanes each walk along one *stretch* of one series.
+"""Assigns each vector lane of a task to one *stretch*: a range of consecutive time steps of one series.
 
-Stretches are numbered with the series running fastest, so that where time is the outer axis, a vector's lanes are
-neighbours in memory.
+Stretches are numbered with the series index varying fastest, so that when time is the outer axis, a vector's lanes are
+adjacent in memory.
 """
 
 from collections.abc import Sequence
@@ -18,9 +18,10 @@ from trollfn_kernels.llvm.runtime.launching import TASKS
 
 
 class Lanes:
-    """Stretches start `stretch` apart from `origin` on. Any spare lanes start beyond their series' end.
+    """The lanes of one task, with the tile loads and stores for their stretches.
 
-    Its operands have the kernel's length, unless another is given.
+    Stretches start at `origin` and every `stretch` steps after it. Unused lanes start beyond the end of their series.
+    The operands have the kernel's length, unless `length` is given.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Lanes:
         return code.array(cdiv(steps, code.lanes) * code.lanes, formats.held(operand.dtype), code.lanes)
 
     def prefetch(self, operands: Sequence[Operand], offset: Value) -> None:
-        """One step's share of memory. With a call at every step of arithmetic, the movers seldom have to wait."""
+        """Prefetches one step's share of memory. If every step calls this, tile loads and stores seldom wait."""
         code = self._code
         for each in operands:
             size = each.dtype.itemsize
@@ -62,7 +63,7 @@ class Lanes:
         return TileCopy(*places, operand.stride, offset, steps, self._length, bits, self._staging)
 
     def load(self, operands: Sequence[Operand], most: int, offset: Value, steps: Value, padding: float) -> list[Array]:
-        """Tiles of at `most` so many steps. Outside the series, floats are `padding` and integers are 0."""
+        """Loads a tile with room for `most` steps per operand. Outside the series, floats are `padding` and ints 0."""
         tiles = [self.tile(each, most) for each in operands]
         for each, tile in zip(operands, tiles, strict=True):
             move = self._move(each, tile, offset, steps, 0, padding)
@@ -72,13 +73,13 @@ class Lanes:
     def store(
         self, operands: Sequence[Operand], tiles: Sequence[Array], offset: Value, steps: Value, shift: Like = 0
     ) -> None:
-        """`shift` bytes on from where the operands lie."""
+        """Stores each tile to its operand, whose address is first moved by `shift` bytes."""
         for each, tile in zip(operands, tiles, strict=True):
             move = self._move(each, tile, offset, steps, shift, 0)
             self._code.call_at(tile_copier(self._code.target, each.dtype, stores=True), *move)
 
 
 def stretch_for(series: int, length: int, lanes: int, warm_up: int) -> int:
-    """Long beside the steps that a lane takes to `warm_up`, unless lanes would then be idle."""
+    """Returns a stretch length that is long compared with a lane's `warm_up` steps, unless that leaves lanes idle."""
     parts = max(1, lanes // series, min(cdiv(TASKS * lanes, series), length // (8 * warm_up + 256)))
     return min(cdiv(length, parts * lanes) * lanes, length)

@@ -1,4 +1,8 @@
-"""The steps that the engines take with a reduction's state. An *item* is [valid, values...]."""
+"""Emits the operations on a reduction's state that kernels share: push, merge and finish.
+
+An *item* is the input at one time step, as the list [valid, values...]. A *run* is a short sequence of items that are
+pushed onto a state one by one.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +29,7 @@ class States:
         return [self.code.filled(*pair) for pair in zip(self.reduction.empty, self.reduction.fields, strict=True)]
 
     def watch(self, tiles: Sequence[Array], rows: Value) -> None:
-        """Raises the flag if the inputs' first rows hold a finite, nonzero value outside the range that is watched.
+        """Raises the flag if the inputs' first `rows` rows hold a finite, nonzero value outside `reduction.watched`.
 
         Floats are ordered as their bits are. Doubling the bits drops the sign, and adding a constant then wraps the
         values that do not count round to the far end.
@@ -51,7 +55,10 @@ class States:
         return self.formula("merge", old, new)
 
     def push(self, state: Values, item: Values, front: bool = False) -> Values:
-        """A state takes at most a run of these between merges. With `front`, the item is the older."""
+        """Returns `state` with `item` added as its newest item, or with `front` as its oldest.
+
+        At most one run of items may be pushed onto a state between merges.
+        """
         reduction = self.reduction
         if reduction.has("start"):  # Any item may be the state's first.
             state = self.formula("start", state, [item[0], *(where(item[0], each, 0) for each in item[1:])])
@@ -59,12 +66,15 @@ class States:
         return self.formula("push_centred" if centred else "push_front" if front else "push", state, item)
 
     def finish(self, old: Values, new: Values, own: Any, sides: Any, position: Value) -> Values:
-        """Of their merge, where `new` holds no more than a run."""
+        """Returns the outputs for the merge of `old` and `new`. `new` must hold at most one run of items."""
         return self.formula("finish_both", old, new, own, sides, [position])
 
 
 class SegmentedStates(States):
-    """Values, items and states each end with the number of a segment. A merge keeps only the greater number."""
+    """States for segmented series. Values, items and states each have a segment number as their last entry.
+
+    When the numbers differ, a merge keeps only the side with the greater number.
+    """
 
     def __init__(self, code: Kernel, reduction: Reduction) -> None:
         super().__init__(code, reduction)

@@ -1,7 +1,7 @@
-"""Moving steps between a tensor and a *tile*, whose row k holds step k of every lane.
+"""Tile loads and stores. A *tile* is a scratch array whose row k holds time step k of every lane.
 
-There is one pair of functions for each dtype, which all kernels call. They take any strides, and touch no position
-outside the series.
+Each dtype has one load function and one store function, which all kernels call. They accept any strides, and never
+access a position outside the series.
 """
 
 import functools
@@ -16,18 +16,18 @@ from trollfn_kernels.llvm.runtime import machine
 
 
 class TileCopy(NamedTuple):
-    """A mover's arguments. It moves the `steps` from `offset` on, counted from each lane's start."""
+    """The arguments of a tile load or store, which copies `steps` steps from `offset` after each lane's start."""
 
-    tile: Value  # with room for a whole number of squares
-    addresses: Value  # of an array: each lane's position 0
-    starts: Value  # of an array
+    tile: Value  # the tile's address; it has room for a whole number of squares (see `_Mover`)
+    addresses: Value  # points to an array with the address of each lane's position 0
+    starts: Value  # points to an array with each lane's start position
     shift: Value  # bytes to add to each address
     stride: Value
     offset: Value
     steps: Value
     length: Value
     padding: Value  # the bits of a float64, which stands for what lies outside the series
-    staging: Value  # of `staging_bytes`
+    staging: Value  # points to `staging_bytes` bytes of scratch
 
 
 def staging_bytes(lanes: int) -> int:
@@ -35,7 +35,7 @@ def staging_bytes(lanes: int) -> int:
 
 
 def _transposed(rows: list[Value]) -> list[Value]:
-    """Each round swaps the two blocks off the diagonal of every square of one size."""
+    """Transposes a square of vectors. Each round swaps the two off-diagonal blocks of every sub-square of one size."""
     size = len(rows)
     for half in (1 << level for level in range(size.bit_length() - 1)):
         upper = [size + k - half if k & half else k for k in range(size)]
@@ -48,9 +48,9 @@ def _transposed(rows: list[Value]) -> list[Value]:
 
 
 class _Mover(Function):
-    """It goes a *square* at a time: as many steps as there are lanes.
+    """The code that tile loads and stores share. They copy a *square* at a time: as many steps as there are lanes.
 
-    A lane whose steps are not neighbours in memory, or do not all exist, is copied by way of a staging row.
+    A lane whose steps are not contiguous in memory, or not all in bounds, is copied through a staging row.
     """
 
     def __init__(self, lanes: int, dtype: torch.dtype) -> None:
@@ -71,7 +71,7 @@ class _Mover(Function):
         return self.spare_row + (lane + 1) * (8 * self.lanes)
 
     def blocks(self) -> list[tuple[range, int]]:
-        """Lanes, and the first of as many steps, that fill registers."""
+        """Splits a square into blocks whose rows fill a register. Returns each block's lanes and first step."""
         side = self.lanes * 4 // self.held.itemsize
         corners = range(0, self.lanes, side)
         return [(range(lane, lane + side), step) for lane in corners for step in corners]
@@ -80,7 +80,7 @@ class _Mover(Function):
         return self.move.tile + (step * self.lanes + lane) * self.held.itemsize
 
     def place_square(self, step: Value, stop: Value) -> Value:
-        """Writes down each lane's row, and the steps of it that exist. Gives whether any row is staged."""
+        """Records each lane's row address and which of its steps are in bounds. Returns whether any row is staged."""
         position = self.starts + step
         low, high = (-position).clamp(0, self.lanes), (stop - position).clamp(0, self.lanes)
         is_direct = (high - low).eq(self.lanes) & self.steps_are_neighbours
@@ -126,7 +126,7 @@ def _loader(lanes: int, dtype: torch.dtype) -> Function:
 
 
 def _storer(lanes: int, dtype: torch.dtype) -> Function:
-    """No lane starts before its series does."""
+    """Builds the tile store. No lane may start before the start of its series."""
     code = _Mover(lanes, dtype)
     move = code.move
     stop = (code.starts + move.steps).at_most(move.length)
@@ -149,7 +149,7 @@ def _storer(lanes: int, dtype: torch.dtype) -> Function:
     return code
 
 
-_KEPT: list[machine.Code] = []  # Two threads may compile the same mover, and kernels hold the address of each.
+_KEPT: list[machine.Code] = []  # Two threads may compile the same copier, and kernels hold both addresses.
 
 
 @functools.cache

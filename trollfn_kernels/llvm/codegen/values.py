@@ -1,6 +1,7 @@
-"""Scalars and vectors in a function that is being written. Each operator adds a line of LLVM's assembly to it.
+"""Symbolic scalars and vectors. Each operator on them appends a line of LLVM IR to the function being built.
 
-No line has a fast-math flag: locality, NaN and the anchors depend on IEEE arithmetic in the order written.
+No instruction has a fast-math flag, because locality, NaN handling and the anchors depend on IEEE arithmetic in the
+order written.
 """
 
 import ctypes
@@ -52,7 +53,7 @@ class Lines:
 
 
 def alike(*operands: Like) -> list["Value"]:
-    """Numbers take the dtype of the first `Value`, and scalars are spread over the lanes of any vector."""
+    """Promotes Python numbers to the dtype of the first `Value`, and broadcasts scalars to the lanes of any vector."""
     values = [each for each in operands if isinstance(each, Value)]
     first, lanes = values[0], max(each.lanes for each in values)
     return [
@@ -79,7 +80,7 @@ def _comparison(test: str) -> Callable[["Value", Like], "Value"]:
 
 
 class Value:
-    """A scalar if `lanes` is 0. Integers divide as in C, and an address is an int64."""
+    """An LLVM vector, or a scalar if `lanes` is 0. Integers divide as in C, and an address is an int64."""
 
     __slots__ = ("code", "dtype", "lanes", "name")
 
@@ -123,7 +124,7 @@ class Value:
         return self.intrinsic("fabs") if self.dtype.is_floating_point else self.at_least(-self)
 
     def at_least(self, other: Like) -> "Value":
-        """A NaN in `self` stays, and one in `other` is passed over."""
+        """Returns the maximum. A NaN in `self` propagates, and a NaN in `other` is ignored."""
         return where(self < other, other, self)
 
     def at_most(self, other: Like) -> "Value":
@@ -137,7 +138,7 @@ class Value:
         return self.code.call(f"llvm.{name}.{first.suffix}", [first, *rest], first.dtype, first.lanes)
 
     def frozen(self) -> "Value":
-        """Some ordinary value, where LLVM's rules would leave it undefined."""
+        """Returns this value, or an arbitrary but fixed one where LLVM's rules would leave it undefined."""
         return self.code.value(f"freeze {self}", self.dtype, self.lanes)
 
     def _converted(self, how: str, dtype: torch.dtype) -> "Value":
@@ -163,7 +164,7 @@ class Value:
         return self._converted("trunc" if not widens else "sext" if own.is_signed else "zext", dtype)
 
     def spread(self, lanes: int) -> "Value":
-        """A scalar in every lane. A vector stays as it is."""
+        """Broadcasts a scalar to `lanes` lanes. A vector is returned unchanged."""
         if self.lanes or not lanes:
             return self
         if not self.name.startswith("%"):
@@ -172,7 +173,7 @@ class Value:
         return one.shuffled(one, [0] * lanes)
 
     def shuffled(self, other: "Value", order: Sequence[int]) -> "Value":
-        """The lanes of both, end to end, picked in `order`."""
+        """Concatenates the lanes of `self` and `other`, and returns those at the indices in `order`."""
         picks = vector_of(self.code, order, torch.int32)
         return self.code.value(f"shufflevector {self}, {other}, {picks}", self.dtype, len(order))
 
@@ -180,11 +181,11 @@ class Value:
         return self.code.value(f"extractelement {self}, i32 {index}", self.dtype)
 
     def reduced(self, how: str) -> "Value":
-        """All lanes, by "or", "and", "smin" or "smax"."""
+        """Reduces all lanes to a scalar. `how` is "or", "and", "smin" or "smax"."""
         return self.code.call(f"llvm.vector.reduce.{how}.{self.suffix}", [self], self.dtype)
 
     def total(self) -> "Value":
-        """The lanes' sum, by halves. Of truth values, how many are true."""
+        """Returns the sum of the lanes, by repeatedly adding the two halves. For booleans, counts the true lanes."""
         if self.dtype == torch.bool:
             packed = torch.int16 if self.lanes == 16 else torch.uint8
             return self.code.value(f"bitcast {self} to {type_of(packed)}", packed).intrinsic("ctpop").to(torch.int64)
@@ -200,7 +201,7 @@ def vector_of(code: Lines, numbers: Iterable[int], dtype: torch.dtype) -> Value:
 
 
 def where(condition: Value, a: Like, b: Like) -> Value:
-    """At least one of `a` and `b` is a `Value`."""
+    """Returns `a` where `condition` holds and `b` elsewhere. At least one of the two must be a `Value`."""
     first, second = (each.spread(condition.lanes) for each in alike(a, b))
     return condition.code.value(f"select {condition}, {first}, {second}", first.dtype, first.lanes)
 

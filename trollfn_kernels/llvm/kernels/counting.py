@@ -1,4 +1,4 @@
-"""The counting engine: a stable sort of small integer keys. Each *stretch* of a series has a counter for every key."""
+"""The kernel of a counting sort, a stable sort of small integer keys. Each stretch has a counter for every key."""
 
 import functools
 from typing import NamedTuple
@@ -38,7 +38,7 @@ def _kernel(target: machine.Target, *groups: Dtypes) -> Compiled:
 
 
 def count(counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Tensor | None = None) -> None:
-    """Each id adds 1 to the counter of its stretch and its key, `id - least`. `places` get the counters before that."""
+    """Adds 1 for each id to the counter of its stretch and key, `id - least`. `places` gets each count before that."""
     groups = [] if places is None else [places], [ids, least.expand(ids.shape)], [counters]
     kernel, parts = _kernel(machine.host(), *map(dtypes_of, groups)), cdiv(ids.shape[-1], stretch)
     settings, tensors = (

@@ -1,4 +1,8 @@
-"""The pass engine: lanes are neighbouring outputs, and each pass is a loop over the slots of their windows."""
+"""The direct kernel, for statistics that cannot be computed by merging states.
+
+Lanes are consecutive outputs. Each pass of the statistic is a loop over the *slots* of their windows, which are the
+offsets within a window.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -18,8 +22,8 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.runtime.memory import Group
 
-STRETCH = 2048  # outputs
-BLOCK = 64  # slots: they are added up apart, so that a long window's sum loses few digits
+STRETCH = 2048  # outputs in a task
+BLOCK = 64  # slots that are summed separately, so that a long window's sum loses few digits
 
 Values = list[Value]
 
@@ -33,7 +37,7 @@ class _Settings(NamedTuple):
     skip: int
     length: int
     outputs: int
-    staged: int  # positions
+    staged: int  # how many positions a `_Stage` holds
 
 
 def _padded(form: DirectForm, inside: Value, values: Values) -> Values:
@@ -45,7 +49,7 @@ def _merged(use: Use, a: Values, b: Values) -> Values:
 
 
 class _Stage:
-    """The items of a stretch of outputs, worked out once and side by side, whatever the series' strides and dtypes."""
+    """Holds the items for a stretch of outputs, computed once and contiguous whatever the strides and dtypes."""
 
     def __init__(self, code: Kernel, form: DirectForm, address: Value) -> None:
         self.code, self.form, self.planes = code, form, {}
@@ -74,7 +78,7 @@ class _Stage:
 
 
 class _Windows:
-    """Those of a vector of outputs. A lane's slot s is the position `origin` + s, at `place` + s on the stage."""
+    """The windows of a vector of outputs. A lane's slot s is position `origin` + s, staged at index `place` + s."""
 
     def __init__(
         self, stage: _Stage, rows: list[Row], weights: list[Row], limits: Values, positions: Value, place: Value
@@ -103,7 +107,10 @@ class _Windows:
         return [where(inside, term, 0) for term in terms] if self.has_bounds else terms
 
     def totals(self, each: Pass, known: Values) -> Values:
-        """Blocks begin at the same slots for every output, so that its neighbours have no say in how it is rounded."""
+        """Reduces a pass's terms over each window.
+
+        Blocks begin at the same slots for every output, so that its rounding does not depend on the other lanes.
+        """
         code, zeros = self.code, [self.code.filled(0, dtype) for dtype in each.terms.dtypes]
         totals = Variables(code, zeros)
         for start in code.long_range(self.first & -BLOCK, self.stop, BLOCK):
@@ -118,7 +125,7 @@ class _Windows:
             shares[slot] += self.terms(each, known, slot)[0]
 
     def add_to_values(self, each: Pass, known: Values, total: Row) -> None:
-        """One lane at a time, since two may be at the same position."""
+        """Adds each term to `total` at its position, one lane at a time since two lanes may share a position."""
         for slot in self.code.long_range(self.first, self.stop):
             (term,), at = self.terms(each, known, slot), (self.origin + slot).clamp(0, self.code.settings.length - 1)
             for lane in range(self.code.lanes):

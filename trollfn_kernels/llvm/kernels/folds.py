@@ -1,4 +1,4 @@
-"""The fold engine: the state of each of some evenly spaced stretches, and of nothing in between."""
+"""The fold kernel, which reduces each of some evenly spaced ranges to one state and skips the steps between them."""
 
 import functools
 from collections.abc import Sequence
@@ -16,15 +16,15 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.runtime.memory import Group
 
-_MOST_FOLDS = 32  # that a lane takes
+_MOST_FOLDS = 32  # per lane
 
 
 class _Settings(NamedTuple):
     origin: int
     stride: int
     size: int
-    steps: int  # of the inputs
-    folds: int  # that a lane takes
+    steps: int  # the length of the inputs
+    folds: int  # per lane
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,4 +1,7 @@
-"""The lag engine: a program of each series at a step, `periods` earlier and `periods` later. Lanes are neighbours."""
+"""The lag kernel, which evaluates a program on each series at a step, `periods` earlier and `periods` later.
+
+Lanes are consecutive outputs.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -15,7 +18,7 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.runtime.memory import Group
 
-STRETCH = 16384  # outputs
+STRETCH = 16384  # outputs in a task
 
 
 class _Settings(NamedTuple):

@@ -1,4 +1,8 @@
-"""*Planes*, which hold one state for each stretch, and windows over them by doubling."""
+"""Buffers of states, and windows over them computed by repeated doubling.
+
+A *plane* is a buffer that holds one state for each stretch of each series. Part p of a plane is the states of stretch p
+in all the series.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,11 +21,11 @@ from trollfn_kernels.llvm.runtime.launching import Compiled, launch
 from trollfn_kernels.llvm.runtime.memory import scratch
 
 _MARGIN = 16  # spare slots at each end of a field, so that any vector that overlaps it can be read whole
-_TASK = 1024  # states
+_TASK = 1024  # states in a task
 
 
 class Plane(NamedTuple):
-    """Field after field, with room for 8 bytes a slot. Any state outside it is empty."""
+    """A plane's memory, laid out field after field with 8 bytes a slot. A state out of bounds reads as empty."""
 
     memory: Tensor
     size: int
@@ -84,7 +88,7 @@ class Merger(NamedTuple):
         return Plane(scratch(8 * (size + 2 * _MARGIN) * self.fields), size)
 
     def _merged(self, parts: int, old: Plane, old_shift: int, new: Plane, new_shift: int) -> Plane:
-        """Part p is the merge of their parts p + shift."""
+        """Returns a plane whose part p merges part p + `old_shift` of `old` with part p + `new_shift` of `new`."""
         both = self.plane(parts)
         settings = _Settings(both.size, old.size, new.size, old_shift * self.series, new_shift * self.series)
         buffers = [both.memory, old.memory, new.memory]
@@ -92,7 +96,7 @@ class Merger(NamedTuple):
         return both
 
     def followed_by_blocks(self, older: Plane, blocks: Plane, last: int, count: int, parts: int) -> Plane:
-        """Part p is that of `older`, and then the `count` blocks up to number p + `last`."""
+        """Returns a plane whose part p merges part p of `older` with the `count` blocks ending at block p + `last`."""
         newer = EMPTY
         for level in range(count.bit_length()):
             if level:  # Each part is now the total of the 2**level blocks up to it.

@@ -1,7 +1,7 @@
-"""The derived gradient, of any windows: the range engine's merges, in reverse.
+"""The automatically derived gradient, for any windows: reverse mode through the merges of the `ranges` kernel.
 
-Each vector of outputs writes its merges on a tape and then pulls its cotangents back along it, to inputs and nodes.
-Afterwards the nodes hand theirs down.
+Each vector of outputs records its merges on a tape, and then propagates its cotangents back along the tape to inputs
+and tree nodes. Afterwards the nodes propagate their cotangents down to their children.
 """
 
 import functools
@@ -39,7 +39,7 @@ def _pull_merge(states: States, old: Values, new: Values, cotangents: Values) ->
 
 
 def _tape_dtypes(reduction: Reduction) -> Dtypes:
-    """The state before a merge, which lanes took part, and the position or node that it took in."""
+    """Returns the dtypes of a tape row: the state before a merge, the active lanes, and the position or node merged."""
     return (*reduction.fields, torch.int32, reduction.index)
 
 
@@ -100,7 +100,7 @@ def _pull_outputs(code: Kernel, reduction: Reduction) -> Kernel:
             pulled = states.formula("pull_outputs", tape.state.values, own, beside, [here], given)
             pulled, moving = [each.spread(code.lanes) for each in pulled], len(reduction.moving_fields)
             for row, by_own in zip(gradients if own else (), pulled[moving:], strict=False):
-                for lane in range(code.lanes):  # Several may have one position.
+                for lane in range(code.lanes):  # Several lanes may have the same position.
                     row.add(here.lane(lane), where(is_first, by_own, 0).lane(lane))
             cotangents = Variables(code, pulled[:moving])
             tape.pull(first_head, tape.count.value, cotangents, False)
@@ -110,7 +110,7 @@ def _pull_outputs(code: Kernel, reduction: Reduction) -> Kernel:
 
 
 def _hand_down(tree: Tree, row: Value, first: Value, gradients: list[Row] | None) -> None:
-    """From a vector of nodes to their children. Those of a leaf are positions, which have `gradients`."""
+    """Propagates cotangents from a vector of nodes to their children. A leaf's go to the inputs' `gradients`."""
     code, states, count = tree.code, tree.states, FAN if gradients is None else LEAF
 
     def child(k: Value) -> Values:
@@ -165,7 +165,10 @@ def pull_ranges(
     spec: WindowSpec,
     numbers: Sequence[float],
 ) -> None:
-    """Adds the gradient by each float input to its total. Queries may lie anywhere, so a series is one task."""
+    """Adds the gradient of each float input to its total.
+
+    Queries may lie anywhere, so with queries each series is one task.
+    """
     target, groups, length = machine.host(), (totals, inputs, grads, sides, spec.limits), totals[0].shape[-1]
     leaves, branches, outputs, down, to_inputs = _kernels(target, reduction, *map(dtypes_of, groups))
     count = grads[0].shape[-1]

@@ -1,4 +1,7 @@
-"""Two ways to find the order statistics of any range of a stretch: by reading the range, or from an index."""
+"""Range selectors, which find the order statistics of any range within a stretch.
+
+`Bisection` reads the range for each query. `Wavelet` builds an index first.
+"""
 
 import abc
 import itertools
@@ -25,7 +28,7 @@ class Found(NamedTuple):
 
 
 class RangeSelector(abc.ABC):
-    """For ranges within [start, stop), which has at most `capacity` positions. Equal keys rank by position."""
+    """Answers queries on ranges within [start, stop), of at most `capacity` positions. Equal keys rank by position."""
 
     @abc.abstractmethod
     def __init__(
@@ -35,7 +38,7 @@ class RangeSelector(abc.ABC):
     @staticmethod
     @abc.abstractmethod
     def sizes(form: Form, capacity: Any) -> list[Any]:
-        """Of its tables, in bytes."""
+        """Returns the size in bytes of each of the selector's scratch tables."""
 
     @classmethod
     def offsets(cls, form: Form, capacity: Any) -> list[Any]:
@@ -51,25 +54,25 @@ class RangeSelector(abc.ABC):
 
     @abc.abstractmethod
     def look_at(self, low: Value, high: Value) -> Value:
-        """Turn to this range, and give how many of its values count."""
+        """Makes [low, high) the current range, and returns how many of its values are valid (have a non-NaN key)."""
 
     @abc.abstractmethod
     def select(self, places: Sequence[Value], with_positions: bool) -> list[Found]:
-        """The values that have so many below them. A second place is the first or the next."""
+        """Returns the value at each 0-based rank in `places`. A second place must equal the first or be one more."""
 
     @abc.abstractmethod
     def standing(self, key: Value) -> list[Value]:
-        """How many values are less, and how many are no greater."""
+        """Returns how many values in the current range are less than `key`, and how many are at most `key`."""
 
 
 class Bisection(RangeSelector):
-    """It halves the range of a key's bits, and each time counts a copy of the window, a vector at a time."""
+    """Selects by bisecting on the bits of the key. Each round counts over a copy of the window, a vector at a time."""
 
     def __init__(
         self, code: Kernel, form: Form, key: Callable[[Value], Value], start: Value, stop: Value, capacity: Value
     ) -> None:
         self._code, self._real, self._key, self._integer = code, form.real, key, LAYOUTS[form.real][0]
-        self._last = torch.iinfo(self._integer).max  # No key that counts is as great.
+        self._last = torch.iinfo(self._integer).max  # Every valid key is less than this.
         self._keys, self._vectors = (Array(code, code.spare, self._integer, lanes) for lanes in (0, code.lanes))
 
     @staticmethod
@@ -128,16 +131,16 @@ class Bisection(RangeSelector):
         ]
 
     def standing(self, key: Value) -> list[Value]:
-        """As floats, whose zeros are equal. The last integer is a NaN."""
+        """Compares the keys as floats, so that -0 equals 0. The padding `_last` reads as NaN and is not counted."""
         less = self._count(lambda keys: ordered(keys).view(self._real) < key)
         return [less, self._count(lambda keys: ordered(keys).view(self._real) <= key)]
 
 
 class Wavelet(RangeSelector):
-    """A wavelet matrix of the ranks of the values that count, by hexadecimal digit.
+    """Selects from a wavelet matrix of the valid values' ranks, with one level for each hexadecimal digit.
 
-    The top level lists the ranks by position, and each next one sorts them stably by the digit above. For each slot a
-    level keeps a vector: for each digit, how many before that slot have a lesser one.
+    The top level lists the ranks by position, and each lower level sorts them stably by the digit of the level above.
+    For each slot a level keeps a vector, whose lane d counts the earlier slots with a digit less than d.
     """
 
     def __init__(
@@ -165,7 +168,7 @@ class Wavelet(RangeSelector):
 
     @staticmethod
     def _levels_for(count: Any) -> Any:
-        """Enough for a rank of `count` itself."""
+        """Returns how many levels can represent every rank up to and including `count`."""
         tests = [count >= 1 << shift for shift in range(_BITS, 48, _BITS)]
         return 1 + sum(each.to(torch.int64) if isinstance(each, Value) else each for each in tests)
 
@@ -181,7 +184,7 @@ class Wavelet(RangeSelector):
         ]
 
     def _tables(self, lanes: int = 0) -> tuple[Array, Array]:
-        """The counts before each block, and from there to each slot."""
+        """Returns two tables: the counts before each block, and the counts from a block's start to each slot."""
         return Array(self._code, self._coarse, self._index, lanes), Array(self._code, self._fine, torch.uint8, lanes)
 
     def _digit(self, rank: Value, level: Value) -> Value:
@@ -210,12 +213,12 @@ class Wavelet(RangeSelector):
         return coarse[row >> _BLOCK_BITS] + fine[row].to(self._index)
 
     def _less_than(self, digit: Value, level: Value, slot: Value) -> Value:
-        """One lane of `_lesser`."""
+        """Returns how many slots before `slot` have a digit less than `digit`. This is one lane of `_lesser`."""
         (coarse, fine), row = self._tables(), level * self._rows + slot
         return coarse[(row >> _BLOCK_BITS) * _FAN + digit].to(torch.int64) + fine[row * _FAN + digit].to(torch.int64)
 
     def _descended(self, digit: Value, level: Value, ends: Sequence[Value]) -> list[Value]:
-        """How many of a range have a lesser digit, and where those with this one lie on the level below."""
+        """Returns how many ranks in a range have a lesser digit, and the next level's range of those with `digit`."""
         lesser = [self._less_than(digit, level, end) for end in ends]
         not_more = [where(digit < _FAN - 1, self._less_than((digit + 1) & _FAN - 1, level, end), end) for end in ends]
         first = self._less_than(digit, level, self._count)
@@ -238,7 +241,7 @@ class Wavelet(RangeSelector):
         return [Found(key, self._start + offset.to(torch.int64)) for key, offset in entries]
 
     def _first_not(self, test: Callable[[Value], Value]) -> Value:
-        """The first rank whose key fails the test."""
+        """Returns the first rank whose key fails `test`, by binary search."""
         span = Variables(self._code, [self._code.constant(0), self._count])
         with self._code.as_long_as(lambda: span.values[1] > 0):
             rank, left = span.values

@@ -1,4 +1,4 @@
-"""The range engine: an output or a query covers [low, high), which it puts together from a tree."""
+"""The range kernel, which reduces any range [low, high) for each output or query by merging the nodes of a tree."""
 
 import functools
 from collections.abc import Sequence
@@ -55,7 +55,10 @@ def _kernels(target: machine.Target, reduction: Reduction, *groups: Dtypes) -> l
 def reduce_ranges(
     reduction: Reduction, outputs: Group, inputs: Group, sides: Group, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
-    """A third limit makes them queries, and is their own position."""
+    """Reduces each output's range.
+
+    If `spec` has a third limit, the outputs are queries and that limit holds their current positions.
+    """
     groups, length, steps = (outputs, inputs, sides, spec.limits), outputs[0].shape[-1], inputs[0].shape[-1]
     leaves, branches, answers = _kernels(machine.host(), reduction, *map(dtypes_of, groups))
     settings = trees.settings_for(steps, length, spec.before, spec.after)._replace(skip=spec.skip)

@@ -1,8 +1,12 @@
-"""The recurrence engine: a lane steps through a chain, with the value of each link in a register.
+"""The linear recurrence kernel. Each lane steps through time, with the value of every link in a register.
 
-With too few series to fill the lanes, they are cut into parts. A dry run then gives each part's affine map for every
-link, and a scan of the maps gives where each part starts. A link's map is right only once the links that it depends
-on start right, so there is one dry run for each level of the chain.
+A *link* is one first-order recurrence, y = factor * y + offset, and a *chain* is a `LinearRecurrence`: a program of
+links that may depend on each other. A *cut* resets the links to 0 at the start of a segment.
+
+When there are too few series to fill the lanes, each series is split into parts. A *dry run*, which writes no outputs,
+then computes each part's affine map for every link, and a scan of the maps gives each part's starting value. A link's
+map is correct only once the links that it depends on have correct starting values, so there is one dry run for each
+level of the chain.
 """
 
 import functools
@@ -26,25 +30,25 @@ from trollfn_kernels.llvm.runtime.launching import WORTH_A_THREAD, Compiled, com
 from trollfn_kernels.llvm.runtime.memory import Group, scratch
 
 CHUNK = 128  # steps in a tile
-SHORTEST_SPLIT = 2048  # steps: the dry runs' launches take as long as walking these does
-_REAL = torch.float64  # of every link, which therefore has no use for its `rest`
+SHORTEST_SPLIT = 2048  # steps: the dry runs' launches take as long as scanning this many sequentially
+_REAL = torch.float64  # Every link is computed in this dtype, so its `rest` is not needed.
 
 
 class _Settings(NamedTuple):
     parts: int
     stretch: int
-    pitch: int  # of the maps: a slot for each stretch, up to a whole number of vectors
-    level: int  # Links below it know their starts. The run is dry unless that is all of them.
+    pitch: int  # slots in an array of maps: one for each stretch, rounded up to a whole number of vectors
+    level: int  # Links below this level know their starting values. The run is dry unless all links do.
 
 
 def _maps(code: Kernel, link: int) -> list[Array]:
-    """Each stretch's start, factor and offset, and whether it has no cut."""
+    """Returns four arrays for a link: each stretch's starting value, factor, offset, and whether it has no cut."""
     planes = (3 * link + 1, 3 * link + 2, 3 * link + 3, 0)
     return [Array(code, code.buffers[0] + 8 * plane * code.settings.pitch, _REAL) for plane in planes]
 
 
 class _Links:
-    """Their values in each lane, and the factors of their maps so far."""
+    """Holds each link's value in every lane, and the factor of its affine map so far."""
 
     def __init__(self, code: Kernel, chain: LinearRecurrence, task: Value) -> None:
         self._code, self._slot = code, 8 * task * code.lanes
@@ -117,7 +121,7 @@ def _walking(
 
 
 def _scanning_maps(target: machine.Target, chain: LinearRecurrence, groups: Sequence[Dtypes]) -> Kernel:
-    """Those of one level. A task is a series."""
+    """Builds the kernel that scans the affine maps of one level's links. Each task is one series."""
     code = Kernel(target, _Settings, groups, buffers=1)
     for series in code.tasks():
         for link, level in enumerate(levels(chain.program).values()):
@@ -134,7 +138,7 @@ def _scanning_maps(target: machine.Target, chain: LinearRecurrence, groups: Sequ
 def _kernels(
     target: machine.Target, chain: LinearRecurrence, numbers: int, *groups: Dtypes
 ) -> tuple[list[Compiled], int, int]:
-    """And how many links and levels the chain has."""
+    """Returns the compiled kernels, and the chain's numbers of links and of levels."""
     found = levels(chain.program)
     depth = max(found.values()) + 1
     kernels = compiled(_walking(target, chain, groups, numbers, depth), _scanning_maps(target, chain, groups))
@@ -144,7 +148,7 @@ def _kernels(
 def recur(
     chain: LinearRecurrence, outputs: Group, inputs: Group, cuts: Group, real: torch.dtype, numbers: Sequence[float]
 ) -> None:
-    """`cuts` holds at most one tensor, which is nonzero where a segment starts."""
+    """Runs `chain` along time. `cuts` holds at most one tensor, which is nonzero where a segment starts."""
     assert real == _REAL
     target, tensors, length = machine.host(), [*outputs, *inputs, *cuts], outputs[0].shape[-1]
     (walking, scanning), links, depth = _kernels(target, chain, len(numbers), *map(dtypes_of, (outputs, inputs, cuts)))

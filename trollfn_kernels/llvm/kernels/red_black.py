@@ -1,7 +1,8 @@
-"""Adding to what windows cover, on several threads and in a fixed order.
+"""A red-black schedule, which lets several threads add into overlapping windows in a deterministic order.
 
-The even parts of each series go first, and then the odd. A part is so long that those of one turn cover nothing in
-common. The kernel's settings have `parts` and `turn`.
+Each series is split into parts. One launch, or *turn*, handles the even parts, and a second the odd parts. A part is
+long enough that the windows of different parts in one turn never overlap. The kernel's settings must have `parts` and
+`turn`.
 """
 
 from collections.abc import Iterator
@@ -16,12 +17,12 @@ def stretch_for(length: int, spec: WindowSpec, least: int) -> int:
 
 
 def turns(series: int, parts: int) -> list[tuple[int, int]]:
-    """Each one's number and tasks."""
+    """Returns each turn's index and its number of tasks."""
     return [(turn, series * ((parts + 1 - turn) // 2)) for turn in range(min(parts, 2))]
 
 
 def tasks_of(code: Kernel) -> Iterator[tuple[Value, Value]]:
-    """A series, and a part of it."""
+    """Yields the series and the part of each task in the current turn."""
     count = (code.settings.parts + 1 - code.settings.turn) // 2
     for task in code.tasks():
         yield task // count, task % count * 2 + code.settings.turn

@@ -1,4 +1,4 @@
-"""Adding each cotangent to the position that its output chose."""
+"""The scatter-add kernel, which adds each output's cotangent to the input position that the output selected."""
 
 import functools
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def _kernel(target: machine.Target, dtypes: Dtypes) -> Compiled:
 
 
 def scatter_add(total: Tensor, positions: Tensor, grad: Tensor, spec: WindowSpec) -> None:
-    """A negative position takes nothing."""
+    """Adds `grad` into `total` at `positions`. Negative positions are skipped."""
     tensors, length = [total, positions, grad], grad.shape[-1]
     kernel, stretch = _kernel(machine.host(), dtypes_of(tensors)), red_black.stretch_for(length, spec, STRETCH)
     parts = cdiv(length, stretch)

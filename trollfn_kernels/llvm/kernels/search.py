@@ -1,7 +1,7 @@
-"""The search engine: how many steps of a series a program says lie before each query.
+"""The search kernel, a `searchsorted` whose comparison is a program. It counts the steps that precede each query.
 
-Neighbouring queries mostly have neighbouring answers. So a task widens a bracket round its last one until that holds
-the next, and halves it.
+Neighbouring queries mostly have neighbouring answers. So a task widens a bracket around its previous answer until the
+bracket contains the next answer, and then bisects it.
 """
 
 import functools
@@ -70,7 +70,11 @@ def _kernel(target: machine.Target, program: Program, faulty: Program | None, *g
 def search(
     output: Tensor, program: Program, steps: Group, queries: Group, check: tuple[Program, Tensor] | None = None
 ) -> None:
-    """With a `check`, each query starts with its own step. A flag is set if its program holds for that and the last."""
+    """Writes to `output` how many of `steps` precede each query.
+
+    `check` is a program and a flag. With it, each query must start with the values of its own step, and the flag is set
+    if the program holds for any query and the step before it.
+    """
     groups = [output], steps, queries, [check[1].expand(output.shape)] if check else []
     kernel = _kernel(machine.host(), program, check and check[0], *map(dtypes_of, groups))
     parts, tensors = cdiv(output.shape[-1], _STRETCH), [each for group in groups for each in group]

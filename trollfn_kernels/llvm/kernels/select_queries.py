@@ -1,7 +1,7 @@
-"""The select engine for queries, which come in any order.
+"""Quantiles and ranks for queries, which may come in any order.
 
-One kernel files each query under the part of its series where it starts. A task of the other then takes one part's
-queries, and gives a finder only the positions that they cover.
+The filing kernel buckets each query by the part of its series where it starts. Each task of the answering kernel then
+takes one part's queries, and builds a range selector over only the positions that they cover.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Filing(NamedTuple):
 class Settings(NamedTuple):
     parts: int
     capacity: int  # the most positions that a part's queries cover
-    length: int  # of the series
+    length: int  # the length of the series
     longest: int
     qs: int
     q_stride: int  # in bytes, from one q's output or cotangent to the next
@@ -36,7 +36,7 @@ class Settings(NamedTuple):
 
 
 def filing_kernel(target: machine.Target, index: torch.dtype) -> Kernel:
-    """A counting sort. Part p gets the queries that `order` lists from `firsts[p]` to `firsts[p + 1]`."""
+    """Builds a counting sort of the queries by part. Part p gets the queries `order[firsts[p] : firsts[p + 1]]`."""
     code = Kernel(target, Filing, [(torch.int64, torch.int64), (index,)])
     parts: Value = code.settings.parts
     stretch: Value = code.settings.stretch
@@ -88,7 +88,7 @@ def _quantiles(
 def answering_kernel(
     target: machine.Target, form: Quantiles | Ranks, kind: type[RangeSelector], groups: Sequence[Dtypes], numbers: int
 ) -> Kernel:
-    """The first group is the output, or a total to add a gradient to and then the cotangent."""
+    """Builds the kernel that answers queries. The first group is [output], or [total, cotangent] for a gradient."""
     code = Kernel(target, Settings, groups, numbers=numbers)
     for series, part in red_black.tasks_of(code):
         first, (x,), limits, (order, firsts) = code.rows(series)

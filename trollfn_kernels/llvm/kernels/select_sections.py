@@ -1,7 +1,8 @@
-"""The select engine for any windows, in O(log window) an output.
+"""Quantiles and ranks for any windows, in O(log window) time per output.
 
-A task sorts the *section* that its outputs' windows cover, so that each value has a rank. As the window moves, a tree
-counts the ranks that are in it. A node is one vector: for each of its children, the count in those before it.
+A task's *section* is the part of the series that its outputs' windows cover. The task sorts the section, so that each
+value has a rank. As the window moves, a tree counts the ranks that are in the window. Each node is one vector, which
+holds for each child the total count of the children before it.
 """
 
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ _MOST_LEVELS = 16
 class Settings(NamedTuple):
     parts: int
     stretch: int
-    capacity: int  # of a section
+    capacity: int  # the most positions in a section
     before: int
     after: int
     qs: int
@@ -36,7 +37,7 @@ class Settings(NamedTuple):
 
 
 def _places(form: Quantiles | Ranks, capacity: Value | int) -> list[Value | int]:
-    """In scratch: two tables to sort between, each position's rank, the tree, and the end."""
+    """Returns the scratch offsets of the sort's two tables, each position's rank, the tree, and the end."""
     entry, slot = Table.bytes_of_row((form.real, form.index)), form.index.itemsize
     sizes = [entry * capacity, entry * capacity, slot * capacity, slot * (capacity * 9 // 8 + _FAN * _MOST_LEVELS)]
     places: list[Value | int] = [0]
@@ -50,7 +51,7 @@ def scratch_bytes(form: Quantiles | Ranks, capacity: int) -> int:
 
 
 class _Counts:
-    """Of the ranks from 0 to `highest`."""
+    """A tree that counts how often each rank from 0 to `highest` is in the window."""
 
     def __init__(self, code: Kernel, address: Value, highest: Value, index: torch.dtype) -> None:
         self._code, self._index = code, index
@@ -66,7 +67,7 @@ class _Counts:
             self._nodes[node] = code.constant(0, index)
 
     def _path(self, rank: Value) -> Iterator[tuple[Value, Value]]:
-        """Each node above a rank, and the child that leads to it."""
+        """Yields each node above `rank`, with the index of the child that leads to the rank."""
         rest = Variable(self._code, rank.to(torch.int64))
         for level in self._code.range(0, self._levels):
             yield self._firsts[level] + (rest.value >> _BITS), rest.value & _FAN - 1
@@ -85,7 +86,7 @@ class _Counts:
         return total.value
 
     def select(self, places: list[Value]) -> list[Value]:
-        """The rank that has so many counted below it, for each of `places`. Each is less than the count."""
+        """Returns the k-th smallest counted rank for each k in `places`, where 0 <= k < the total count."""
         code = self._code
         searches = [(Variable(code, code.constant(0)), Variable(code, each)) for each in places]
         for level in code.backwards(0, self._levels):
@@ -97,7 +98,7 @@ class _Counts:
 
 
 class _Section:
-    """Positions are counted from its start. With `ties`, equal keys share the least of their ranks."""
+    """A sorted section, with positions relative to its start. With `ties`, equal keys share their least rank."""
 
     def __init__(self, code: Kernel, form: Quantiles | Ranks, rows: list[list[Row]], part: Value, ties: bool) -> None:
         self._code, self._form, (_, (self._x,), self._bounds), settings = code, form, rows, code.settings
@@ -131,7 +132,7 @@ class _Section:
         ]
 
     def windows(self) -> Iterator[tuple[Value, Value, list[Value]]]:
-        """Each output's position, its window's end, and its window."""
+        """Slides the window. Yields each output's position, its window's end, and the form's window arguments."""
         code = self._code
         low, high, count = (Variable(code, code.constant(0)) for _ in range(3))
         for output in code.range_in_strips(*self._outputs):
@@ -149,7 +150,7 @@ class _Section:
 def quantiles_kernel(
     target: machine.Target, form: Quantiles, groups: list[Dtypes], numbers: int, pulls: bool
 ) -> Kernel:
-    """The first group is the output. If it `pulls`, that is a total to add the gradient to, and then the cotangent."""
+    """Builds the quantile kernel. The first group is [output], or with `pulls` [gradient total, cotangent]."""
     code = Kernel(target, Settings, groups, numbers=numbers)
     for series, part in red_black.tasks_of(code):
         rows = code.rows(series)

@@ -1,4 +1,4 @@
-"""The walk engine: a series at a time goes through a program of one step, with what it carries in registers."""
+"""The sequential scan kernel, which runs a step program along one series at a time, with the carry in registers."""
 
 import functools
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.runtime.memory import Group
 
-_TASK = 64  # series
+_TASK = 64  # series in a task
 
 
 class _Settings(NamedTuple):
@@ -40,7 +40,11 @@ def _kernel(target: machine.Target, step: Program, width: int, numbers: int, *gr
 
 
 def walk(step: Program, outputs: Group, ends: Group, inputs: Group, starts: Group, numbers: Sequence[float]) -> None:
-    """In place of time, `starts` and `ends` have an equal number of the carried values each."""
+    """Scans `step` along time.
+
+    `starts` and `ends` hold the initial and final carry. In place of a time axis, each of their tensors has a last axis
+    with an equal share of the carried values.
+    """
     groups, x = (outputs, ends, inputs, starts), inputs[0]
     kernel = _kernel(machine.host(), step, starts[0].shape[-1], len(numbers), *map(dtypes_of, groups))
     launch(

@@ -1,7 +1,7 @@
-"""The select engine for short windows. Each lane looks at its whole window for every output, with no branch.
+"""Quantiles and ranks for short windows. Each lane reads its whole window for every output, without branching.
 
-For quantiles it keeps the window sorted, and one pass takes out the key that leaves and puts in the one that enters.
-For a rank it only counts.
+For quantiles a lane keeps its window sorted, and one pass removes the key that leaves and inserts the key that enters.
+For ranks it only counts.
 """
 
 import math
@@ -19,7 +19,7 @@ from trollfn_kernels.llvm.codegen.values import Value, where
 from trollfn_kernels.llvm.kernels.sorting import ordered
 from trollfn_kernels.llvm.runtime import machine
 
-LONGEST = 512  # window
+LONGEST = 512  # the longest window that these kernels accept
 MOST_QS = 8  # in one launch
 CHUNK = 256  # outputs in a tile
 
@@ -34,7 +34,7 @@ class Settings(NamedTuple):
 
 
 class _Chunk:
-    """Output k's window is the `keys` from row k + 1 on, and row k has just left it."""
+    """The keys for a chunk of outputs. Output k's window starts at row k + 1 of `keys`, and row k has just left it."""
 
     def __init__(self, lanes: Lanes, code: Kernel, form: Quantiles | Ranks, offset: Value) -> None:
         self.code, self.offset, self.window, self._index = code, offset, code.settings.window, form.index
@@ -49,7 +49,7 @@ class _Chunk:
         return self.keys[row].eq(self.keys[row]).to(self._index)
 
     def windows(self) -> Iterator[tuple[Value, list[Value]]]:
-        """Each output's row, and its window."""
+        """Yields each output's row, and the form's window arguments."""
         code, length = self.code, self.code.length.to(self._index)
         count = Variable(code, code.filled(0, self._index))
         for row in code.range(0, self.window):
@@ -61,7 +61,10 @@ class _Chunk:
 
 
 def _sortable(key: Value) -> Value:
-    """As an integer, so that the zero that leaves is the one that came in. What does not count goes to the end."""
+    """Maps a key to an integer of the same order, with NaN last.
+
+    Integers tell -0 from 0, so the zero that leaves a window is the same one that entered it.
+    """
     return ordered(where(key < math.inf, key, math.inf).view(LAYOUTS[key.dtype][0]))
 
 
@@ -75,7 +78,7 @@ def _replace(code: Kernel, window: Array, count: Value, old: Value, new: Value) 
 
 
 def quantiles_kernel(target: machine.Target, form: Quantiles, groups: list[Dtypes], numbers: int) -> Kernel:
-    """The last of the numbers is the first q, and the other q's follow it."""
+    """Builds the quantile kernel. The last of the `numbers` scalars is the first q, and the other q's follow it."""
     code = Kernel(target, Settings, groups, numbers=numbers)
     (output,), settings, infinity = code.groups[0], code.settings, _sortable(code.filled(math.inf, form.real))
     in_order = code.array(LONGEST + 1, infinity.dtype, code.lanes)

@@ -1,4 +1,7 @@
-"""The whole-window engine: each lane holds every value of a short window. Lanes are neighbouring outputs."""
+"""The kernel for programs that read all the values of a short window at once.
+
+Lanes are consecutive outputs, and each lane holds its whole window.
+"""
 
 import functools
 import math
@@ -21,7 +24,7 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.runtime.memory import Group
 
-STRETCH = 4096  # outputs
+STRETCH = 4096  # outputs in a task
 
 
 class _Settings(NamedTuple):
@@ -36,7 +39,7 @@ class _Settings(NamedTuple):
 
 
 def _held(code: Kernel, form: WholeWindows, row: Row, low: Value, size: Value, slides: bool) -> list[Value]:
-    """By way of scratch, so that the code of a load is written once."""
+    """Returns every slot of the windows. They pass through scratch, so that the load is emitted only once."""
     slots = code.array(form.slots, form.real, code.lanes)
     for slot in code.range(0, form.slots):
         position = (low + slot).clamp(0, code.settings.length - 1)
@@ -45,7 +48,7 @@ def _held(code: Kernel, form: WholeWindows, row: Row, low: Value, size: Value, s
 
 
 def _add(code: Kernel, form: WholeWindows, total: Row, gradients: list[Value], low: Value, size: Value) -> None:
-    """One value at a time, since the lanes' windows overlap."""
+    """Adds the slots' gradients to `total`, one value at a time since the lanes' windows overlap."""
     slots, ends = code.array(form.slots, form.real, code.lanes), code.table(1, [low.dtype] * 2)
     for index, gradient in enumerate(gradients):
         slots[index] = gradient
@@ -92,7 +95,7 @@ def _run(
         (grads or [output])[0].shape[-1],
     )
     kernel = _kernel(machine.host(), form, len(numbers), *map(dtypes_of, groups))
-    if spec.has_queries:  # Any two may overlap, so one task adds up a whole series' gradient.
+    if spec.has_queries:  # Any two queries may overlap, so one task adds up a whole series' gradient.
         stretch = count if grads else STRETCH
     else:
         stretch = red_black.stretch_for(length, WindowSpec(spec.before, spec.after), STRETCH)

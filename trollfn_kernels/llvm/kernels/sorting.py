@@ -11,7 +11,7 @@ _DIGITS = 256
 
 
 def ordered(bits: Value) -> Value:
-    """From a float's bits to an integer that orders as it does, with -0 below 0. It is its own inverse."""
+    """Maps a float's bits to an integer that sorts as the float does, with -0 below 0. The map is its own inverse."""
     return bits ^ ((bits >> 8 * bits.dtype.itemsize - 1) & torch.iinfo(bits.dtype).max)
 
 
@@ -22,7 +22,7 @@ def _digit(key: Value, byte: Value) -> Value:
 
 
 def sort(code: Kernel, entries: Table, spare: Table, count: Value) -> Table:
-    """Rows of (key, position), none NaN. Gives whichever of the two tables ends up with them."""
+    """Sorts `count` rows of (key, position), where no key is NaN. Returns whichever table holds the sorted rows."""
     real, index = entries.dtypes
     tallies = code.array(real.itemsize * _DIGITS, index)
     for row in code.range(0, real.itemsize * _DIGITS // code.lanes):

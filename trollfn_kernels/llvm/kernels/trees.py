@@ -1,8 +1,8 @@
-"""A tree of states over each series, and the pieces of it that make up a vector of ranges.
+"""A segment tree of states over each series, and the decomposition of a vector of ranges into its nodes.
 
-A *leaf* is the total of a run of positions, and a node above it of a few nodes. Only whole ones exist. The lanes are
-neighbouring outputs, whose ranges mostly overlap: so each node is read once, for all lanes, and masked off where
-not wanted.
+A *leaf* is the state of `LEAF` consecutive positions, and each higher node merges `FAN` nodes. Only complete leaves and
+nodes exist. The lanes are consecutive outputs, whose ranges mostly overlap. So each node is read once for all lanes,
+and masked off in the lanes that do not need it.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -25,7 +25,7 @@ from trollfn_kernels.llvm.runtime.memory import Group
 LEAF_BITS, FAN_BITS = 4, 3
 LEAF, FAN = 1 << LEAF_BITS, 1 << FAN_BITS
 STRETCH = 4096  # positions in a task, unless it needs more
-_WIDEST_SWEEP = 5  # pieces' sizes
+_WIDEST_SWEEP = 5  # in piece sizes: lanes whose pieces lie further apart read them separately
 
 
 class Settings(NamedTuple):
@@ -35,21 +35,21 @@ class Settings(NamedTuple):
     levels: int
     before: int
     after: int
-    steps: int  # of the inputs
+    steps: int  # the length of the inputs
     outputs: int
     turn: int = 0
     skip: int = 0
 
 
 class Piece(NamedTuple):
-    """Each lane's positions or nodes from `start` to before `stop`: fewer than a leaf or a node has."""
+    """Each lane's range [start, stop) of positions or nodes. It is shorter than one leaf or one parent node."""
 
     start: Value
     stop: Value
 
 
 def settings_for(length: int, outputs: int, before: int, after: int, stretch: int = STRETCH) -> Settings:
-    """Its `parts` are those of the inputs."""
+    """Returns the settings for a tree over `length` steps. `parts` counts stretches of the inputs, not the outputs."""
     leaves = length // LEAF
     nodes, levels = cdiv(leaves * FAN, FAN - 1), cdiv(leaves.bit_length(), FAN_BITS)
     reach = min(before, length), max(min(after, length), -length)
@@ -65,13 +65,13 @@ def _rounded_up(position: Value, bits: Like) -> Value:
 
 
 def _ends(low: Value, high: Value, bits: int) -> tuple[Piece, Piece]:
-    """What is left at each end of a range, beside whole groups of 2**bits."""
+    """Returns the pieces left at both ends of a range once its aligned groups of 2**bits are removed."""
     first = _rounded_up(low, bits) << bits
     return Piece(low, first.at_most(high)), Piece((high >> bits << bits).at_least(first), high)
 
 
 class Tree:
-    """Of one series. The kernel's first buffer holds the nodes of all, each tree level by level from its leaves."""
+    """The tree of one series. The kernel's first buffer holds all the trees, each level by level from the leaves."""
 
     def __init__(self, states: States, series: Value, inputs: list[Row]) -> None:
         self.states, self.code, self.series, self.inputs = states, states.code, series, inputs
@@ -79,7 +79,7 @@ class Tree:
         self.nodes = self.table(0, states.dtypes)
 
     def table(self, buffer: int, dtypes: tuple[torch.dtype, ...]) -> Table:
-        """With a row for each node."""
+        """Returns this series' table in the given buffer, with a row for each node."""
         start = self.series * self.settings.nodes * Table.bytes_of_row(dtypes)
         return Table(self.code, self.code.buffers[buffer] + start, dtypes)
 
@@ -97,7 +97,7 @@ class Tree:
         return [valid if wanted is None else valid & wanted, *values]
 
     def vectors(self, start: Like, stop: Value) -> Iterator[Value]:
-        """Of the numbers in a range. The last is repeated to fill a vector."""
+        """Yields the integers in [start, stop) as vectors. The last integer is repeated to fill the last vector."""
         for first in self.code.long_range(start, stop, self.code.lanes):
             yield (first + self.code.iota()).at_most(stop - 1)
 
@@ -106,11 +106,11 @@ class Tree:
         return self.vectors(part * size, ((part + 1) * size).at_most(self.settings.steps // LEAF))
 
     def children(self, level: Value, node: Value) -> tuple[Value, Value]:
-        """The node's row, and that of its first child."""
+        """Returns the node's row and the row of its first child."""
         return self.first_of(level) + node, self.first_of(level - 1) + node * FAN
 
     def ranges(self, outputs: Value, bounds: list[Row]) -> tuple[Value, Value]:
-        """Kept inside the series, whatever the bounds hold."""
+        """Returns each output's range [low, high), clamped to the series whatever `bounds` holds."""
         low, high = [each.load_run(outputs) for each in bounds[:2]] or (
             outputs - self.settings.before,
             outputs + self.settings.after + 1,
@@ -120,7 +120,10 @@ class Tree:
         return low, high.at_least(low)
 
     def own(self, outputs: Value, bounds: list[Row], wanted: Collection[int]) -> tuple[dict[int, Value], Value]:
-        """The `wanted` inputs at each output's own position, and that. Queries have it after their bounds."""
+        """Returns the `wanted` inputs at each output's current position, and that position.
+
+        Queries give their positions after their bounds, in `bounds[2]`.
+        """
         index = self.states.reduction.index
         if len(bounds) < 3:
             return {at: self.inputs[at].load_run(outputs) for at in wanted}, outputs.to(index)
@@ -131,7 +134,7 @@ class Tree:
         return _ends(low, high, LEAF_BITS)
 
     def pieces(self, low: Value, high: Value) -> Iterator[Piece]:
-        """The nodes between the loose ends, from old to new: up the levels on one side, and down on the other."""
+        """Yields the nodes between the loose ends, oldest first: up the levels on one side, then down the other."""
         levels = self.settings.levels
         for turn in self.code.range(0, 2 * levels):
             level = turn.at_most(2 * levels - 1 - turn)
@@ -140,7 +143,10 @@ class Tree:
             yield Piece(*(where(turn < levels, a, b) + first for a, b in zip(older, newer, strict=True)))
 
     def sweep(self, piece: Piece, size: int) -> Iterator[tuple[Value, Value]]:
-        """In order, what any lane's piece holds, and which lanes' do. It takes under 2 * `size` steps for a lane."""
+        """Yields in order each index in any lane's piece, with a mask of the lanes whose piece contains it.
+
+        The loop takes fewer than 2 * `size` iterations per lane.
+        """
         code, start, stop = self.code, Variable(self.code, piece.start), piece.stop
         with code.as_long_as(lambda: (start.value < stop).reduced("or")):
             pending = start.value < stop
@@ -151,7 +157,7 @@ class Tree:
             start.value = start.value.at_least(last)
 
     def visit(self, piece: Piece, size: int) -> Iterator[tuple[Value, Value]]:
-        """As `sweep`, but where the pieces lie apart each lane reads its own. The loop's body is written twice."""
+        """Like `sweep`, but if the pieces lie far apart each lane reads its own. The loop's body is emitted twice."""
         code, (start, stop) = self.code, piece
         last = where(start < stop, stop, 0).reduced("smax")
         lie_apart = ((start < stop) & (start < last - _WIDEST_SWEEP * size)).reduced("or")
@@ -164,13 +170,13 @@ class Tree:
 
 
 def tasks_of(code: Kernel) -> Iterator[tuple[Value, Value]]:
-    """A series, and a part of it."""
+    """Yields the series and the part of each task."""
     for task in code.tasks():
         yield task // code.settings.parts, task % code.settings.parts
 
 
 def write_leaves(code: Kernel, reduction: Reduction) -> Kernel:
-    """The kernel's second group are the inputs. Each lane walks along a stretch of whole leaves."""
+    """Builds the kernel that computes leaves from its second group of operands. Each lane scans whole leaves."""
     states, settings = States(code, reduction), code.settings
     nowhere = code.reserve(bytes_of_node(reduction))  # for the leaves beyond a series' end
     for task in code.tasks():
@@ -195,7 +201,7 @@ def write_leaves(code: Kernel, reduction: Reduction) -> Kernel:
 
 
 def write_branches(code: Kernel, reduction: Reduction) -> Kernel:
-    """A task is a series."""
+    """Builds the kernel that computes the nodes above the leaves. Each task is one series."""
     states = States(code, reduction)
     for series in code.tasks():
         tree = Tree(states, series, [])
@@ -211,7 +217,7 @@ def write_branches(code: Kernel, reduction: Reduction) -> Kernel:
 def grow(
     leaves: Compiled, branches: Compiled, settings: Settings, tensors: Group, buffers: Group, numbers: Sequence[float]
 ) -> None:
-    """Launches those two kernels."""
+    """Builds the trees by launching the kernels of `write_leaves` and `write_branches`."""
     lanes, length = machine.host().lanes, tensors[0].shape[-1]
     series, effort = tensors[0].numel() // length, settings.steps / length
     stretch = cdiv(stretch_for(series, settings.steps, lanes, 0), LEAF) * LEAF

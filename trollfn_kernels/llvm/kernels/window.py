@@ -1,15 +1,15 @@
-"""The window engine, which also scans: an expanding window is one that has no tail.
+"""The kernel for rolling reductions. It also computes scans, since an expanding window is one that has no tail.
 
-A lane takes a *run* of a few outputs at a time. From old to new, each of their windows is made of
+A lane handles a *run* of at most `RUN` consecutive outputs at a time. From old to new, each of their windows is made of
 
     the tail     steps that only some of these windows hold, pushed one by one onto the front of the rest
     loose steps  what is left when the middle is cut into runs
     the middle   whole runs: a suffix of the last *block* of runs, and a prefix of this one (van Herk, Gil and Werman)
     the head     the steps of this run so far
 
-A block is short, which bounds both scratch and rounding. If the window is longer, a stretch is one block, and what all
-its windows share is a *core* between that suffix and that prefix. Dry runs give the totals of blocks, and `planes`
-puts the cores together from those.
+A block has at most `BLOCK` runs, which bounds both scratch memory and rounding error. If the window is longer than a
+block, each stretch is one block, and the steps that all its windows share form a *core* between the suffix and the
+prefix. *Dry* launches, which write no outputs, compute the totals of blocks, and `planes` merges those into cores.
 """
 
 import functools
@@ -30,14 +30,14 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.runtime.memory import Group
 
-RUN = 16  # steps at most. Longer runs would cost digits.
-BLOCK = 64  # runs at most
+RUN = 16  # the most steps in a run. Longer runs would lose precision.
+BLOCK = 64  # the most runs in a block
 CHUNK = 256  # steps in a tile
-_MERGE = 3  # costs about as much as so many pushes
+_MERGE = 3  # the approximate cost of a merge, in pushes
 
 
 class _Settings(NamedTuple):
-    """Offsets are from a stretch's start."""
+    """The window kernel's settings. Offsets are relative to a stretch's start."""
 
     parts: int
     stretch: int
@@ -48,7 +48,7 @@ class _Settings(NamedTuple):
     loose: int = 0
     after: int = 0
     origin: int = 0
-    is_dry: int = 0  # It then writes the total of that first block to the plane, which otherwise holds the cores.
+    is_dry: int = 0  # A dry launch writes the first block's total to the plane, which otherwise holds the cores.
     plane_size: int = 0
 
 
@@ -76,7 +76,7 @@ class _Walk:
         self.outputs, self.inputs, self.sides = self.code.groups
         self.lanes = Lanes(self.code, task, self.settings.stretch, self.settings.origin)
         self.has_tail = self.settings.has_tail.ne(0)
-        self.block = self.code.table(BLOCK, states.dtypes)  # its suffixes, until this block's totals replace them
+        self.block = self.code.table(BLOCK, states.dtypes)  # the last block's suffixes, replaced by this block's runs
         self.tails = self.code.table(RUN, states.dtypes)
         self.chunk = CHUNK // (self.settings.run * RUN) * self.settings.run * RUN  # Whole runs, and whole squares.
 
@@ -103,7 +103,7 @@ class _Walk:
             suffix.values = self.block[index] = self.states.merge(self.block[index], suffix.values)
 
     def write_tails(self, middle: Values, steps: _Steps, row: Value) -> None:
-        """Each output's window, less its head."""
+        """Writes to `self.tails` the state of each output's window without its head."""
         code, states, last = self.code, self.states, self.settings.run - 1
         state = Variables(code, middle)
         with code.when(self.settings.loose > 0):
@@ -192,7 +192,7 @@ def _run_for(window: int) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _settings(series: int, length: int, lanes: int, before: int, after: int, skip: int) -> tuple[_Settings, int]:
-    """And how many runs a core has."""
+    """Returns the kernel's settings and the number of runs in a core."""
     before, after = min(before, length), min(after, length)
     if before + after < 0:
         before, after = length, -length  # An empty window is one that lies wholly before the series.

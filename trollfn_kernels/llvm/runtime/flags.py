@@ -1,4 +1,4 @@
-"""The flag that a float32 kernel raises if it meets a value out of range, and the fallback that then runs."""
+"""Runs a fallback when a float32 kernel raises its flag, which it does on meeting a value out of range."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,10 @@ from trollfn_kernels.llvm.runtime.launching import FLAG
 
 
 def with_fallback(first: Callable[[], None], again: Callable[[], None], like: Tensor, may_sync: bool) -> None:
-    """A CPU's kernels have ended when they return, so reading their flag is never a sync."""
+    """Calls `first`, and then `again` if a kernel raised the flag.
+
+    CPU kernels have finished when they return, so reading the flag never needs a sync.
+    """
     FLAG.set(False)
     first()
     if FLAG.get():

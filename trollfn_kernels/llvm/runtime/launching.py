@@ -1,6 +1,6 @@
-"""Compiling kernels and running them.
+"""Compiles kernels, packs their arguments and launches them.
 
-How work is cut into tasks depends on shapes alone, and so no result depends on the number of threads.
+The split of work into tasks depends only on shapes, so no result depends on the number of threads.
 """
 
 import contextvars
@@ -21,8 +21,8 @@ from trollfn_kernels.llvm.runtime import machine, memory, threads
 from trollfn_kernels.llvm.runtime.memory import Group
 
 TASKS = 64  # Enough to keep the cores of a large machine evenly busy.
-WORTH_A_THREAD = 2**16  # elements of a cheap statistic: they take about as long as waking one does
-# A launch is long if each thread has so many of those elements. They take milliseconds, which hides the cost of handing
+WORTH_A_THREAD = 2**16  # elements of a cheap statistic: they take about as long as waking a thread
+# A launch is long if each thread has this many such elements. They take milliseconds, which hides the cost of handing
 # the launch to another thread. A shorter launch cannot be interrupted, but ends well within a second.
 LONG = 2**23
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)  # A call through it releases the GIL.
@@ -33,12 +33,15 @@ class Compiled(NamedTuple):
     call: Callable[..., None]
     scratch_bytes: int
     outputs: int  # how many of its first operands it writes
-    weight: int  # a rough guess at the cost of its formulas, against a cheap statistic's
+    weight: int  # a rough estimate of the cost of its formulas, relative to a cheap statistic's
     code: machine.Code
 
 
 def _weight(kernel: Kernel) -> int:
-    """A cheap kernel has about a thousand lines. The cost grows faster than that count, as values outgrow registers."""
+    """Estimates a kernel's cost relative to a cheap kernel, which has about a thousand lines of IR.
+
+    The cost grows faster than the line count, because values spill out of registers.
+    """
     return max(1, len(kernel.lines) // 1000) ** 2
 
 
@@ -65,7 +68,7 @@ def _layout(shape: Sequence[int], *described: tuple[Strides, int]) -> bytes:
 
 
 class _Launch(NamedTuple):
-    """All but the addresses of its tensors."""
+    """Everything that a launch needs except the addresses of its tensors."""
 
     kernel: Compiled
     layout: bytes
@@ -75,7 +78,7 @@ class _Launch(NamedTuple):
     spare: int
 
     def run(self, tensors: Group) -> bool:
-        """Gives whether the kernel raised its flag."""
+        """Runs the kernel on `tensors`, and returns whether it raised its flag."""
         # The counter of tasks and the flag come first. A launch may leave out a last buffer that it does not use.
         addresses = (ctypes.c_int64 * (len(tensors) + 3))(0, 0, *[each.data_ptr() for each in tensors])
         if self.most_threads <= 1 and self.cost < LONG:
@@ -114,7 +117,7 @@ def launch(
     effort: float = 1,
     spare: int = 0,
 ) -> None:
-    """`effort` is the cost of an element, against a cheap statistic's."""
+    """Runs `tasks` tasks of `kernel`. `effort` is the cost per element, relative to a cheap statistic's."""
     first = tensors[0]
     layout = _layout(first.shape, *[(each.stride(), each.itemsize) for each in tensors])
     words = struct.pack(f"{2 + len(settings)}q{len(numbers)}d", tasks, kernel.scratch_bytes, *settings, *numbers)

@@ -1,4 +1,4 @@
-"""From written functions to machine code."""
+"""Compiles LLVM IR to machine code with llvmlite."""
 
 import contextlib
 import functools
@@ -22,12 +22,15 @@ class Target(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        """LLVM splits a vector that is wider than a register, and the halves keep the pipeline full."""
+        """The number of lanes in a vector.
+
+        LLVM splits a vector that is wider than a register, and the halves keep the pipeline full.
+        """
         return 16 if "+avx512f" in self.features else 8
 
 
 class Code(NamedTuple):
-    """The addresses are good for as long as the `owner` lives."""
+    """The addresses of compiled functions, which stay valid as long as `owner` lives."""
 
     addresses: list[int]
     owner: Any
@@ -42,7 +45,7 @@ def host() -> Target:
 
 @contextlib.contextmanager
 def optimised(target: Target, functions: Sequence[Function]) -> Iterator[tuple[Any, Any]]:
-    """LLVM's module, which lasts until the end of the block, and its target machine.
+    """Yields the optimised LLVM module, which is valid until the `with` block ends, and its target machine.
 
     A module must be freed before its context. The garbage collector keeps to no order, so both are freed here.
     """
@@ -74,12 +77,15 @@ def _compiled(target: Target, functions: Sequence[Function]) -> Code:
 
 
 def compiled(target: Target, functions: Sequence[Function]) -> Code:
-    """An interrupt inside llvmlite could leave its lock held, and LLVM itself would not notice one for seconds."""
+    """Compiles `functions` on a thread that is shielded from interrupts.
+
+    An interrupt inside llvmlite could leave its lock held, and LLVM itself would not notice one for seconds.
+    """
     return threads.shielded(lambda: _compiled(target, functions))
 
 
 def probe() -> None:
-    """Raises unless this process may make code and run it."""
+    """Raises an exception unless this process is allowed to generate machine code and run it."""
     threads.shielded(llvm.check_jit_execution)
     target = threads.shielded(host)
     compiled(target, [Function(0, target.lanes)])

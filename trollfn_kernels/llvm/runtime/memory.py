@@ -1,4 +1,4 @@
-"""The memory that kernels write."""
+"""Allocates scratch memory for kernels, and splits large calls to limit how much they need."""
 
 import ctypes
 import math
@@ -10,22 +10,25 @@ from torch import Tensor
 
 Group = Sequence[Tensor]
 
-SMALL_SCRATCH = 2**23  # bytes that a call may always have
+SMALL_SCRATCH = 2**23  # bytes of scratch that a call may use, however small its tensors
 HUGE_PAGE = 2**21
 
 
 def scratch(size: int, dtype: torch.dtype = torch.uint8) -> Tensor:
-    """Torch starts it on a cache line, and raises if there is too little memory."""
+    """Returns uninitialised memory. Torch aligns it to a cache line, and raises if there is too little memory."""
     return torch.empty(size, dtype=dtype, device="cpu")
 
 
 def scratch_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    """Dense, with its axes in the same order in memory."""
+    """Returns dense scratch with the shape of `tensor`, and its axes in the same order in memory."""
     return scratch(tensor.numel(), dtype).as_strided(tensor.shape, torch.empty_like(tensor, device="meta").stride())
 
 
 def ask_for_huge_pages(tensor: Tensor) -> None:
-    """Faulting in a fresh output, 4 kB at a time, takes several times as long as a kernel. Only Linux has this."""
+    """Asks the system to back a large tensor with huge pages, which only Linux supports.
+
+    Faulting in a fresh output 4 kB at a time takes several times as long as running a kernel.
+    """
     storage = tensor.untyped_storage()
     if storage.nbytes() >= 2 * HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         gap = -storage.data_ptr() % HUGE_PAGE
@@ -34,9 +37,12 @@ def ask_for_huge_pages(tensor: Tensor) -> None:
 
 
 def in_pieces(groups: Sequence[Group], bytes_each: float) -> Iterator[Sequence[Group]]:
-    """Slices of whole series, whose scratch at `bytes_each` an element is at most half of the first tensor's size."""
+    """Yields `groups` in slices of whole series, to keep scratch within half of the first tensor's size.
+
+    `bytes_each` is the scratch needed per element. `SMALL_SCRATCH` bytes, and one series, are always allowed.
+    """
     first = groups[0][0]
-    budget = max(SMALL_SCRATCH, first.numel() * first.itemsize * 3 // 8)  # The rest is for the threads' own.
+    budget = max(SMALL_SCRATCH, first.numel() * first.itemsize * 3 // 8)  # The rest is for per-thread scratch.
     return _pieces(groups, budget / bytes_each if bytes_each else math.inf)
 
 

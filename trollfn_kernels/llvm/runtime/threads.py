@@ -19,17 +19,20 @@ import torch
 
 Result = TypeVar("Result")
 
-_POLL = 0.05  # seconds. Not every system ends a wait for a lock when a signal comes, so a wait is cut into these.
+_POLL = 0.05  # seconds. Not every system ends a wait for a lock when a signal comes, so waits poll at this interval.
 
 
 def _handles_signals() -> bool:
-    """Whether this is the main thread. Once Python has begun to exit it is not alive, and may start no thread."""
+    """Returns whether this is the main thread and it is still alive.
+
+    Once Python has begun to exit, the main thread is not alive and may not start threads.
+    """
     main = threading.main_thread()
     return threading.current_thread() is main and main.is_alive()
 
 
 def _flushes_subnormals() -> bool:
-    """The mode that `torch.set_flush_denormal` sets. Each thread has its own, and torch cannot report it."""
+    """Detects this thread's `torch.set_flush_denormal` mode. Each thread has its own, and torch cannot report it."""
     return sys.float_info.min / 2 == 0
 
 
@@ -67,7 +70,11 @@ def _help(offers: "queue.SimpleQueue[_Offer]") -> None:
 
 @functools.cache
 def _helper(process: int, number: int) -> "queue.SimpleQueue[_Offer]":
-    """A forked process has none of its parent's threads. An executor would refuse work once the main thread ends."""
+    """Starts a helper thread on first use, and returns its queue.
+
+    `process` is in the cache key because a forked process has none of its parent's threads. A plain thread is used
+    because an executor would refuse work once the main thread ends.
+    """
     offers: queue.SimpleQueue[_Offer] = queue.SimpleQueue()
     threading.Thread(target=_help, args=(offers,), name=f"trollfn-{number}", daemon=True).start()
     return offers
@@ -99,7 +106,7 @@ def together(work: Callable[[int], None], threads: int, cancel: Callable[[], Non
 
 
 def shielded(work: Callable[[], Result]) -> Result:
-    """`work()`, on a thread where no signal handler can raise in the middle of it.
+    """Returns `work()`, computed on a thread where no signal handler can raise in the middle of it.
 
     If a handler raises, the caller gets that exception at once, and the work runs to its end unobserved.
     """

@@ -1,4 +1,4 @@
-"""Small helpers that the engines share."""
+"""Elementwise helpers that the kernels share."""
 
 import triton
 import triton.language as tl

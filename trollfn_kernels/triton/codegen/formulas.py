@@ -1,4 +1,4 @@
-"""From traced reductions and chains to what the kernels are specialised on."""
+"""Converts traced reductions and linear recurrences into the compile-time arguments that specialise the kernels."""
 
 import functools
 from collections.abc import Iterable

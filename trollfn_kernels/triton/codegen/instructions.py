@@ -1,4 +1,4 @@
-"""The operations of a program that take more than one of Triton's. `trollfn._trace` says what they mean."""
+"""Implements the IR operations that need more than one Triton operation. `trollfn._ir` defines what they mean."""
 
 import triton
 import triton.language as tl
@@ -7,7 +7,7 @@ from triton.language.extra import libdevice
 
 @triton.jit
 def maximum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    if a.dtype == tl.float64:  # It has no such instruction, and this is half of what the compiler would write.
+    if a.dtype == tl.float64:  # Float64 has no such instruction. This form is half as long as the compiler's.
         return tl.where((a > b) | (a != a), a, b)
     else:
         return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
@@ -23,7 +23,7 @@ def minimum(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def one_over(count: tl.tensor) -> tl.tensor:
-    """Two instructions, where a float32 division takes eight."""
+    """Returns 1 / count. In float32 this takes two instructions, where a division takes eight."""
     return 1 / count if count.dtype == tl.float64 else tl.rsqrt(count * count)
 
 
@@ -66,7 +66,7 @@ def exact_sin(x: tl.tensor) -> tl.tensor:
     return tl.where(tl.abs(x) < 1e-20, x, tl.sin(x))
 
 
-# A shift by a negative count, or by the width or more, is undefined. These give what torch does.
+# A shift by a negative count, or by the bit width or more, is undefined. These two functions match torch there.
 @triton.jit
 def left_shift(a: tl.tensor, count: tl.tensor) -> tl.tensor:
     BITS: tl.constexpr = a.dtype.primitive_bitwidth
@@ -104,19 +104,22 @@ else:
 
     @triton.jit
     def _fmod(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-        """A GPU's `%` rounds the quotient first, which ruins a large one. Float64 keeps float32's subnormals."""
+        """Returns the exact remainder, computed in float64 to keep float32's subnormals.
+
+        A GPU's `%` rounds the quotient first, which ruins the result when the quotient is large.
+        """
         return libdevice.fmod(a.to(tl.float64), b.to(tl.float64)).to(a.dtype)
 
 
 @triton.jit
 def _divisor(b: tl.tensor) -> tl.tensor:
-    """An integer over 0 is undefined, and so is the least integer over -1."""
+    """Replaces 0 and -1 by 1, because dividing by 0, or dividing the least integer by -1, is undefined."""
     return tl.where((b == 0) | (b == -1), 1, b)
 
 
 @triton.jit
 def _truncated_remainder(a: tl.tensor, b: tl.tensor) -> tl.tuple:
-    """And whether rounding the quotient down would differ from rounding it toward 0."""
+    """Returns the remainder of truncating division, and whether floor division would give another quotient."""
     if b.dtype.is_floating():
         rest = _fmod(a, b)
     else:
@@ -174,7 +177,7 @@ def logaddexp(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def power(base: tl.tensor, exponent: tl.tensor) -> tl.tensor:
-    """In float64, since the logarithm's rounding grows with the result's exponent."""
+    """Returns base ** exponent. It uses float64, as the logarithm's error grows with the result's exponent."""
     is_whole = tl.floor(exponent) == exponent
     is_odd = is_whole & (tl.floor(exponent * 0.5) != exponent * 0.5)
     size = tl.exp(exponent.to(tl.float64) * tl.log(tl.abs(base).to(tl.float64))).to(base.dtype)

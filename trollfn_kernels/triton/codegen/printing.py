@@ -1,6 +1,7 @@
-"""Printing a program as a Triton function, which takes a list for each of its groups and returns a list.
+"""Prints an IR program as the source of a Triton function.
 
-The text is made of this file's table and of numbers. No name that a user chose gets into it.
+The function takes one list for each of the program's argument groups and returns a list. Its source is built only from
+this file's tables and from numbers, so no name that a user chose gets into it.
 """
 
 import functools
@@ -45,7 +46,7 @@ _TABLE = {
     **{name: f"tl.{name}({{0}})" for name in ("abs", "sqrt", "rsqrt", "exp", "log", "sin", "cos", "floor")},
     **{name: f"{name}({{0}})" for name in ("expm1", "log1p", "tanh", "sigmoid", "one_over")},
     **{name: f"{name}({{0}}, {{1}})" for name in _OF_TWO},
-    "neg": "{0} * -1",  # Triton's own is 0 - x, which is not free.
+    "neg": "{0} * -1",  # Triton negates by computing 0 - x, which costs an instruction.
     "bitwise_not": "~{0}",
     "pow": "power({0}, {1})",
     "clamp_min": "tl.maximum({0}, {1}, tl.PropagateNan.ALL)",
@@ -70,7 +71,7 @@ def _name_of(dtype: torch.dtype) -> str:
 
 
 def _source_of(program: Program, exact: bool) -> str:
-    """Without its name."""
+    """Returns the function's source from the parameter list on, without its name."""
     lines: list[str] = []
 
     def visit(step: Step, operands: list[str]) -> str:
@@ -92,7 +93,7 @@ def _source_of(program: Program, exact: bool) -> str:
 
 
 def _defined(name: str, source: str, scope: dict[str, Any]) -> Any:
-    """Triton finds a function's text through `linecache`, and tells functions apart by name."""
+    """Defines a function from source. Triton reads its text through `linecache`, and identifies it by name."""
     text, file, scope = f"def {name}{source}", f"<{name}>", {**scope, "__name__": __name__, "tl": tl}
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     exec(compile(text, file, "exec"), scope)
@@ -107,10 +108,11 @@ def _compiled(source: str) -> Jitted:
 
 @functools.cache
 def conditional(kernel: Any, groups: int) -> Any:
-    """`kernel`, with a flag as one more group of operands after its `groups`. Unless that is set, it returns at once.
+    """Wraps `kernel` so that it returns at once unless a flag is set.
 
-    Starting a program for each tile would take nearly as long as the work. So a few programs share the tiles, and the
-    argument `program` is the number of those.
+    The flag is one more group of operands, after the kernel's own `groups`. Starting a program for each tile would take
+    nearly as long as the work itself. So a few programs loop over the tiles, and the argument `program` holds the
+    number of tiles.
     """
     annotations = inspect.get_annotations(kernel.fn)
     names = [name for name in annotations if name != "return"]
@@ -129,5 +131,8 @@ def conditional(kernel: Any, groups: int) -> Any:
 
 
 def printed(program: Program, exact: bool = False) -> Jitted:
-    """If `exact`, divisions and roots are rounded as IEEE says, and subnormals and any shift count are right."""
+    """Returns `program` as a Triton function.
+
+    With `exact`, divisions and roots are rounded as IEEE 754 says, and subnormals and all shift counts are handled.
+    """
     return _compiled(_source_of(simplified(program, differentiable=False), exact))

@@ -1,7 +1,7 @@
-"""Raising a call's flag if a kernel meets a float32 that is neither 0 nor in a `SafeRange`.
+"""Sets a call's flag if a kernel reads a float32 that is neither 0 nor within a `SafeRange`.
 
-Floats are ordered as their bits are. Doubling the bits drops the sign, and adding a constant then wraps the values that
-do not count round to the far end. So a value costs only a shift, a minimum and a maximum.
+The magnitudes of floats are ordered as their bits are. Doubling the bits drops the sign, and adding a constant then
+wraps the exempt values round to the far end. So checking a value costs only a shift, a minimum and a maximum.
 """
 
 import triton
@@ -12,7 +12,7 @@ from trollfn_kernels.triton.codegen import registers
 
 @triton.jit
 def watch(flags: tl.tuple, columns: tl.tuple, LIMITS: tl.constexpr, FINITE_ONLY: tl.constexpr) -> None:
-    """LIMITS are the range's `doubled_bits`. With FINITE_ONLY, an infinity or a NaN raises no flag."""
+    """Sets the flag if a value lies outside LIMITS, the range's `doubled_bits`. FINITE_ONLY exempts inf and NaN."""
     WRAP: tl.constexpr = 1 << 24 if FINITE_ONLY else 0
     least = tl.full(columns[0].shape, 0xFFFFFFFF, tl.uint32)
     most = tl.zeros_like(least)
@@ -27,7 +27,7 @@ def watch(flags: tl.tuple, columns: tl.tuple, LIMITS: tl.constexpr, FINITE_ONLY:
 
 @triton.jit
 def watch_run(flags: tl.tuple, run: tl.tuple, FORMULA: tl.constexpr) -> None:
-    """The series of a run, as `tiles.unpack_all` gives it."""
+    """Checks the input values of a run, which is in the format that `tiles.unpack_all` returns."""
     if len(flags) > 0 and FORMULA.watched is not None:
         columns = []
         for k in tl.static_range(len(run)):

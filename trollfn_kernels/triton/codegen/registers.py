@@ -11,9 +11,9 @@ import triton.language as tl
 from triton.language.target_info import is_cuda
 
 
-# For each memory access, Triton searches the whole kernel for related ones, in time quadratic in its size: minutes
-# for the larger formulas. It skips pointers that a loop carries. So each access sits in a loop of one turn,
-# which only LLVM, later, can see through.
+# For each memory access, Triton searches the whole kernel for related ones. That takes time quadratic in the kernel's
+# size: minutes for the larger formulas. The search skips pointers that a loop carries, so each access sits in a loop of
+# one iteration, which only LLVM removes later.
 @triton.jit
 def _once() -> tl.tensor:
     return (tl.program_id(0) >= 0).to(tl.int32)
@@ -25,16 +25,16 @@ if triton.knobs.runtime.interpret:  # With NumPy 2.4, the interpreter of Triton 
 
 @triton.jit
 def _carried(pointers: tl.tensor) -> tl.tensor:
-    """For a second turn that never comes: other pointers, as well aligned."""
+    """Returns different, equally aligned pointers, for a second iteration that never runs."""
     return pointers + 1024
 
 
 @triton.jit
 def unvectorised(positions: tl.tensor) -> tl.tensor:
-    """The same positions, hiding that they are consecutive.
+    """Returns the same positions, but hides from the compiler that they are consecutive.
 
-    Triton would give a thread several neighbours for such an access, and pay for it with a trip through
-    shared memory for each scattered access beside it.
+    Triton would otherwise give each thread several neighbouring positions, and pay for that with a trip through shared
+    memory for each scattered access that uses them.
     """
     return positions * _once()
 
@@ -68,7 +68,7 @@ def prefetch(pointers: tl.tensor) -> None:
         tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [pointers], tl.int32, False, 1)
 
 
-if triton.knobs.runtime.interpret:  # It has no assembly. A load shows that the addresses exist.
+if triton.knobs.runtime.interpret:  # The interpreter runs no assembly. A load checks that the addresses exist.
     prefetch = functools.partial(load, mask=None, OTHER=0)
 
 

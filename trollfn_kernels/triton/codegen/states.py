@@ -1,7 +1,8 @@
-"""The steps that the window, scan and range engines all take with a formula's state.
+"""Operations on a monoid's state that the window, scan and range kernels share.
 
-A *step* is [the inputs' values, whether they exist, the position], and an *item* is [valid, values...]. If a formula
-is segmented, its states and items end with a segment's number.
+A *step* is one time position: [the inputs' values, whether they exist, the position]. A formula's `read` turns it into
+an *item*, [valid, values...], which can be pushed onto a state. If a formula is segmented, its states and items end
+with a segment number. `numbers` are the call's runtime scalars, and `sides` are extra inputs that only `finish` reads.
 """
 
 import triton
@@ -28,7 +29,7 @@ def read(run: tl.tuple, numbers: tl.tuple, FORMULA: tl.constexpr, TILE: tl.const
 
 @triton.jit
 def if_current(state: tl.tuple, number: tl.tensor, FORMULA: tl.constexpr) -> tl.tuple:
-    """A segmented state without its number, and emptied unless that is at least `number`."""
+    """Returns a segmented state without its segment number, or the empty state if that is below `number`."""
     return choose(state[-1] >= number, state[:-1], FORMULA.empty(state))
 
 
@@ -45,7 +46,7 @@ def merge(old: tl.tuple, new: tl.tuple, numbers: tl.tuple, FORMULA: tl.constexpr
 def merge_on(
     state: tl.tuple, more: tl.tuple, numbers: tl.tuple, FRONT: tl.constexpr, FORMULA: tl.constexpr
 ) -> tl.tuple:
-    """With FRONT, `more` is the older."""
+    """Merges `more` into `state` as the newer part, or with FRONT as the older part."""
     if FRONT and not FORMULA.commutes:
         return merge(more, state, numbers, FORMULA)
     else:
@@ -54,7 +55,7 @@ def merge_on(
 
 @triton.jit
 def _first_valid(items: tl.tuple) -> tl.tuple:
-    """Or else zeros."""
+    """Returns the first valid item, or zeros if there is none."""
     found = [tl.zeros_like(field) for field in items[0]]
     for k in tl.static_range(len(items) - 1, -1, -1):
         found = choose(items[k][0], items[k], found)
@@ -77,7 +78,7 @@ def _push(state: tl.tuple, item: tl.tuple, numbers: tl.tuple, PUSH: tl.constexpr
 def running(
     state: tl.tuple, items: tl.tuple, numbers: tl.tuple, FRONT: tl.constexpr, FORMULA: tl.constexpr
 ) -> tl.tuple:
-    """`state` after each of `items` in turn. With FRONT, each is older than all before it."""
+    """Returns the state after each of `items` is pushed in turn. With FRONT, each is older than those before it."""
     if FORMULA.start is not None and not FORMULA.segmented:
         state = FORMULA.start(state, _first_valid(items), numbers)
     states = []
@@ -89,7 +90,10 @@ def running(
 
 @triton.jit
 def _of_greatest(items: tl.tuple, number: tl.tensor) -> tl.tuple:
-    """The greatest of `number` and the items' own, and the items without numbers, voided unless they have it."""
+    """Returns the greatest segment number among `number` and the items, and the items without their numbers.
+
+    Items of any other segment are marked invalid.
+    """
     for k in tl.static_range(len(items)):
         number = tl.maximum(number, items[k][-1])
     return number, [[item[0] & (item[-1] >= number)] + item[1:-1] for item in items]
@@ -104,8 +108,9 @@ def running_along(
     FALLING: tl.constexpr,
     FORMULA: tl.constexpr,
 ) -> tl.tuple:
-    """`running`. If the items' segment numbers are FALLING, no push has to empty the state."""
-    if FALLING and FORMULA.segmented and FORMULA.role != "states":  # Those need not hold the output's own position.
+    """Does what `running` does. If the items' segment numbers are FALLING, no push has to empty the state."""
+    # Stored states need not include the output's own position.
+    if FALLING and FORMULA.segmented and FORMULA.role != "states":
         number, items = _of_greatest(items, state[-1])
         PLAIN: tl.constexpr = FORMULA.unsegmented
         return [each + [number] for each in running(if_current(state, number, FORMULA), items, numbers, FRONT, PLAIN)]
@@ -133,7 +138,7 @@ def fold(items: tl.tuple, numbers: tl.tuple, FRONT: tl.constexpr, FORMULA: tl.co
 def neighbour(
     state: tl.tuple, distance: tl.tensor, lanes: tl.tensor, FORMULA: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """The state `distance` lanes on, or the empty one past the edge of this group of `lanes` lanes."""
+    """Returns the state `distance` lanes further on, or the empty state beyond this group of `lanes` lanes."""
     lane = tiles.lane_of_thread(TILE)
     inside = tiles.within((lane & (lanes - 1)) + distance, lanes)
     return choose(inside, tiles.from_lane(state, lane + distance, TILE), empty(FORMULA, TILE))
@@ -143,7 +148,7 @@ def neighbour(
 def load(
     planes: tl.tuple, place: tiles.Place, at: tl.tensor, count: tl.tensor, FORMULA: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """The stored state number `at`, or the empty one if there is none."""
+    """Loads state `at`, or the empty state if there is none. `planes` has one tensor for each field of the state."""
     if len(planes) == 0:
         return empty(FORMULA, TILE)
     else:
@@ -154,7 +159,7 @@ def load(
 
 @triton.jit
 def finish(state: tl.tuple, own: tl.tuple, beside: tl.tuple, numbers: tl.tuple, FORMULA: tl.constexpr) -> tl.tuple:
-    """A state's outputs. `own` and `beside` are the steps of the inputs and the sides at its position."""
+    """Returns a state's outputs. `own` and `beside` are the steps of the inputs and sides at the output position."""
     return state if FORMULA.finish is None else FORMULA.finish(state, own[0], beside[0], own[2:], numbers)
 
 
@@ -162,7 +167,7 @@ def finish(state: tl.tuple, own: tl.tuple, beside: tl.tuple, numbers: tl.tuple, 
 def finish_both(
     old: tl.tuple, new: tl.tuple, own: tl.tuple, beside: tl.tuple, numbers: tl.tuple, FORMULA: tl.constexpr
 ) -> tl.tuple:
-    """`finish` of their merge, where `new` holds no more than a run."""
+    """Returns `finish` of the merge of `old` and `new`, where `new` covers at most one run."""
     if FORMULA.finish is None:
         return merge(old, new, numbers, FORMULA)
     else:

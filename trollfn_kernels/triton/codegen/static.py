@@ -1,4 +1,4 @@
-"""Compile-time descriptions that the engines' kernels are specialised on."""
+"""The compile-time arguments that specialise the kernels: tile shapes, and formulas printed as Triton functions."""
 
 import dataclasses
 import functools
@@ -36,9 +36,9 @@ def _describe(value: object) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Static:
-    """A `tl.constexpr` argument with several parts. Make each once: launches look it up by identity.
+    """A `tl.constexpr` argument with several fields. Create each only once, since launches look it up by identity.
 
-    A field with `compare=False` follows from the others, and has no part in the digest.
+    A field with `compare=False` follows from the others, and is left out of the digest.
     """
 
     @functools.cached_property
@@ -53,10 +53,11 @@ class Static:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Tile(Static):
-    """What one program holds at a time: `series` series, each as `lanes` runs of `run` consecutive steps.
+    """The data that one program holds at a time: `series` series, each as `lanes` runs of `run` consecutive steps.
 
-    A thread keeps a whole run in registers. Neighbouring threads hold neighbouring runs of one series,
-    or, with `across`, the same run of neighbouring series: whichever lies closer in memory.
+    A *run* is the steps that one thread keeps in registers, and a *lane* is a run's index within its series.
+    Neighbouring threads hold neighbouring runs of one series or, with `across`, the same run of neighbouring series,
+    whichever lie closer in memory.
     """
 
     series: int
@@ -81,19 +82,19 @@ class Tile(Static):
 
     @functools.cached_property
     def of_runs(self) -> "Tile":
-        """The same threads, with each run as one step."""
+        """Returns a tile with the same threads, in which each run counts as one step."""
         return dataclasses.replace(self, run=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Formula(Static):
-    """A `Reduction`, printed. Without a `finish`, its outputs are the state's fields.
+    """A `Reduction` whose programs are printed as Triton functions. Without a `finish`, it outputs the state's fields.
 
-    role: whether it takes in "values", a "gradient", or stored "states".
-    watched: the `doubled_bits` of the range that its inputs are watched for, if they are.
-    numbers: how many of the call's run-time numbers it reads.
-    segmented: the last input numbers the segments, and a state's last field is the greatest number that it has
-        met. The state holds that segment's values alone, whatever the order in which they came.
+    role: whether its inputs are "values", a "gradient", or stored "states".
+    watched: the `doubled_bits` of the range that its inputs are checked against, or None for no check.
+    numbers: how many of the call's runtime scalars it reads.
+    segmented: the last input holds segment numbers, and a state's last field is the greatest number that it has
+        seen. The state holds only that segment's values, in whatever order they came.
     """
 
     read: Jitted
@@ -125,7 +126,7 @@ class Formula(Static):
 
     @property
     def dtypes(self) -> tuple[torch.dtype, ...]:
-        """Of a stored state."""
+        """The dtypes of a stored state's fields."""
         return self.fields + (self.index,) * self.segmented
 
     @property
@@ -161,7 +162,7 @@ class Formulas(Static):
 
     @functools.cached_property
     def output_edges(self) -> list[int | None]:
-        """The same for outputs."""
+        """Where each formula's outputs begin and end in a list of all their outputs."""
         return [*itertools.accumulate((formula.outputs for formula in self.each[:-1]), initial=0), None]
 
     @property
@@ -176,7 +177,7 @@ def together(*formulas: Formula) -> Formulas:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Adjoint(Static):
-    """The derivatives of a `Reduction`, printed. `moving` are the dtypes of the fields that have one."""
+    """The printed derivatives of a `Reduction`. `moving` holds the dtypes of the state's differentiable fields."""
 
     formula: Formula
     alone: Jitted
@@ -197,7 +198,7 @@ class Adjoint(Static):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Stages(Static):
-    """A chain, as `staged` splits it, and which of its links are tallies."""
+    """A linear recurrence as `staged` splits it. `tallies` says which of its links are cumulative sums."""
 
     functions: tuple[Jitted, ...]
     tallies: tuple[bool, ...]
@@ -205,7 +206,7 @@ class Stages(Static):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Runs(Static):
-    """The `steps`, `fold` and `runs` of `InParts`."""
+    """The printed `steps`, `fold` and `runs` programs of an `InParts`."""
 
     steps: Stages
     fold_of_two: Jitted
@@ -215,15 +216,15 @@ class Runs(Static):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Recurrence(Static):
-    """What the recurrence engine computes: a chain of affine recurrences, each fed by earlier ones.
+    """What the recurrence kernel computes: a sequence of affine recurrences (*links*), each fed by earlier ones.
 
-    body(inputs, [positions, length], carries, numbers, SELF, TILE): the outputs' columns and the new carries.
-    names, levels: for each link that the body advances; and how long a chain of others it needs the results of.
-    lags: for each input, how many steps back it is read. Empty for none.
-    details: the printed chain. Without one, the body gets its inputs padded, and in the accumulator's dtype.
-    segmented: one more input, which the body does not get, is nonzero where a segment starts. No link crosses there.
-    watched: the range of any results that follow the outputs.
-    by_parts(): a way to do the work of all dry runs after the first in one.
+    body(inputs, [positions, length, marks], carries, numbers, SELF, TILE): returns output columns and new carries.
+    names, levels: each link's name, and the length of the chain of other links that it depends on.
+    lags: how many steps back each input is read. It is empty if no input lags.
+    details: the printed stages. Without them, the body gets its inputs padded, and in the accumulator's dtype.
+    segmented: an extra input, hidden from the body, is nonzero where a segment starts. Every link restarts there.
+    watched: the range that any results after the outputs are checked against.
+    by_parts(): returns a way to replace all dry runs after the first by a single one.
     """
 
     body: Jitted
@@ -249,7 +250,7 @@ class Recurrence(Static):
 
 
 class ByParts(NamedTuple):
-    """`InParts`, printed. The maps of level 1 of `summary` summarise a part, and `combination` outputs these `ends`."""
+    """A printed `InParts`. The level-1 maps of `summary` summarise a part, and `combination` outputs the `ends`."""
 
     summary: Recurrence
     combination: Recurrence

@@ -1,8 +1,8 @@
-"""Moving a tile between memory and registers, for any strides.
+"""Loads and stores tiles, for tensors of any strides.
 
-In registers a tile is a list of columns: column k holds the k-th step of every thread's run.
-An operand is (pointer, (time stride,), series stride, outer strides...). The time stride is in a tuple of its own,
-which is empty if the operand does not vary in time.
+In registers a tile is a list of *columns*: column k holds the k-th step of every thread's run. A kernel receives each
+tensor as an *operand*: (pointer, (time stride,), series stride, outer strides...). The time stride is in a tuple of its
+own, which is empty if the operand does not vary in time.
 """
 
 from typing import NamedTuple
@@ -25,11 +25,10 @@ class Place(NamedTuple):
 def locate(
     program: tl.tensor, outer_sizes: tl.tuple, width: tl.tensor, band: tl.tensor, parts: tl.tensor, TILE: tl.constexpr
 ) -> tl.tuple:
-    """This program's series, and which of their `parts` stretches of time it takes.
+    """Returns this program's series, and the index of its part, where time is split into `parts` parts.
 
-    Programs are numbered so that those which run together are close in memory: first over a band of
-    neighbouring series, then over time. A band of None is one tile wide.
-    A `program` of None is the one that is running.
+    Programs are numbered so that those which run together are close in memory: first over a `band` of neighbouring
+    series, then over time. A `band` of None is one tile wide. A `program` of None means the running program.
     """
     band = 1 if band is None else band
     rest = tl.program_id(0) if program is None else program
@@ -52,7 +51,7 @@ def locate(
 
 @triton.jit
 def decoded(numbers: tl.tuple) -> tl.tuple:
-    """A call's run-time numbers as float64, from the form that `plans` gives them."""
+    """Decodes a call's runtime scalars to float64, from the encoding that `runtime.plans` gives them."""
     halves = [[(half >> 8).to(tl.uint32).to(tl.uint64) for half in number] for number in numbers]
     return [(each[0] | each[1] << 32).to(tl.float64, bitcast=True) for each in halves]
 
@@ -139,7 +138,7 @@ def load_steps(
     PADDING: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Consecutive steps from each thread's own `first`, padded, with no float narrower than float32."""
+    """Loads consecutive steps from each thread's own `first`. It pads unwanted steps and widens halves to float32."""
     OTHER: tl.constexpr = PADDING if operand[0].dtype.element_ty.is_floating() else 0
     series = _series_of_thread(TILE)
     pointers, columns = _address(operand, place, series, first), []
@@ -204,7 +203,7 @@ def prefetch(
     length: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
-    """Bring another program's tile into the cache, or the nearest that exists."""
+    """Prefetches another program's tile into the cache, or the nearest tile that exists."""
     series = tl.minimum(_series_of_thread(TILE), place.remaining - 1)
     series += tl.minimum(later_series, width - place.first - place.remaining).to(tl.int32)
     position = tl.minimum(start + lane_of_thread(TILE) * TILE.run, length - 1)
@@ -214,7 +213,7 @@ def prefetch(
 
 @triton.jit
 def columns_of(fetched: tl.tensor, operand: tl.tuple, TILE: tl.constexpr) -> tl.tuple:
-    """Of a fetched tile, with no float narrower than float32. An operand that does not vary in time is not padded."""
+    """Returns a fetched tile's columns, with halves widened to float32. An operand constant in time is not padded."""
     if len(operand[1]) == 0:
         return [_widened(fetched) for _ in TILE.steps]
     else:
@@ -231,7 +230,7 @@ def pad(columns: tl.tuple, kept: tl.tuple, PADDING: tl.constexpr, TILE: tl.const
 def unpack(
     fetched: tl.tensor, operand: tl.tuple, inside: tl.tuple, PADDING: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """`columns_of`, all padded."""
+    """Returns `columns_of` the tile, padded even if the operand is constant in time."""
     columns = columns_of(fetched, operand, TILE)
     return pad(columns, inside, PADDING, TILE) if len(operand[1]) == 0 else columns
 
@@ -294,7 +293,7 @@ def unpack_all(
 def store_all(
     operands: tl.tuple, place: Place, start: tl.tensor, length: tl.tensor, results: tl.tuple, TILE: tl.constexpr
 ) -> None:
-    """`results` has a value of each operand for each step of a run."""
+    """Stores a tile of every operand. `results[k]` holds one value for each operand at step k of the run."""
     for index in tl.static_range(len(operands)):
         store(operands[index], place, start, length, [result[index] for result in results], TILE)
 

@@ -1,6 +1,7 @@
-"""The steps that both derived gradients take: merging single positions in, and pulling cotangents back out.
+"""Building blocks of the derived gradients: merging single positions into a state, and the VJPs of those merges.
 
-A state's *cotangent* has a value for each of its fields that has a derivative.
+A state's *cotangent* has a value for each differentiable field, and `by_x` names the cotangent of x. Functions named
+`pull_*` are VJPs: they pull a cotangent back.
 """
 
 import triton
@@ -41,7 +42,7 @@ def pull_merge(old: tl.tuple, new: tl.tuple, by_both: tl.tuple, numbers: tl.tupl
 def running(
     state: tl.tuple, items: tl.tuple, numbers: tl.tuple, FRONT: tl.constexpr, ADJOINT: tl.constexpr
 ) -> tl.tuple:
-    """`state`, and then `state` after each of `items` in turn. With FRONT, each is older than all before it."""
+    """Returns `state` and the state after each of `items`. With FRONT, each item is older than those before it."""
     FORMULA: tl.constexpr = ADJOINT.formula
     so_far = [state]
     for k in tl.static_range(len(items)):
@@ -55,7 +56,7 @@ def running(
 def pull_item(
     state: tl.tuple, item: tl.tuple, by_both: tl.tuple, numbers: tl.tuple, FRONT: tl.constexpr, ADJOINT: tl.constexpr
 ) -> tl.tuple:
-    """Back through one step of `running`: the cotangent of `state`, and the gradient by the item's float values."""
+    """The VJP of one step of `running`. Returns the cotangents of `state` and of the item's float values."""
     one = _alone(item, numbers, ADJOINT)
     if FRONT:
         by_one, by_state = pull_merge(one, state, by_both, numbers, ADJOINT)
@@ -68,7 +69,7 @@ def pull_item(
 def pull_running(
     so_far: tl.tuple, items: tl.tuple, by_state: tl.tuple, numbers: tl.tuple, FRONT: tl.constexpr, ADJOINT: tl.constexpr
 ) -> tl.tuple:
-    """From the cotangent of the last state of `running`: that of the first, and each item's gradient."""
+    """The VJP of `running`. From the last state's cotangent, returns the first state's and each item's gradient."""
     gradients = []
     for k in tl.static_range(len(items) - 1, -1, -1):
         by_state, gradient = pull_item(so_far[k], items[k], by_state, numbers, FRONT, ADJOINT)

@@ -21,7 +21,7 @@ def _gradient(
     return [by_y, by_a], [carry]
 
 
-# By the direction of the forward recurrence.
+# The key is the `reverse` flag of the forward recurrence.
 GRADIENT = {
     reverse: Recurrence(_gradient, reverse=not reverse, lags=(0, 1, -1, 0) if reverse else (0, -1, 1, 0))
     for reverse in (False, True)

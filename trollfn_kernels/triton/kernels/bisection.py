@@ -1,7 +1,7 @@
-"""The select engine for few outputs, which needs no index. A program holds some windows whole, in registers.
+"""Computes quantiles and ranks for few outputs, without an index. A program holds whole windows in registers.
 
-A rank is a count. A quantile is found bit by bit from the top, with one count for each bit.
-A window has a group of threads, and its slots are dealt to them in turn, as a list of columns.
+A rank is a count of comparisons. A quantile is found bit by bit from the top, with one count for each bit. Each window
+has a group of threads, and its *slots* (the positions within it) are dealt to them in turn, as a list of columns.
 """
 
 import triton
@@ -14,17 +14,17 @@ from trollfn_kernels.triton.kernels.selecting import GEOMETRY, address, key_of, 
 from trollfn_kernels.triton.kernels.sorting import RUN
 from trollfn_kernels.triton.runtime.launching import next_power_of_two
 
-LONGEST = 16384  # window
-FEW = 4  # Windows that have at most so many slots for each position are not worth an index.
+LONGEST = 16384  # the longest window that this kernel takes
+FEW = 4  # An index does not pay while all windows together have at most this many slots for each position.
 
 
 def threads_for(longest: int) -> int:
-    """In a group."""
+    """Returns the number of threads in the group that holds one window."""
     return next_power_of_two(cdiv(longest, RUN.value))
 
 
 def suits(windows: int, longest: int, length: int) -> bool:
-    """For so many windows in each series."""
+    """Returns whether bisection is the better algorithm for `windows` windows in each series."""
     return longest <= LONGEST and windows * threads_for(longest) <= FEW * cdiv(length, RUN.value)
 
 
@@ -40,7 +40,7 @@ def _by_thread(each: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _how_many(flags: tl.tuple, GROUP: tl.constexpr) -> tl.tensor:
-    total = tl.zeros(flags[0].shape, tl.float32)  # A card adds floats beside its comparisons.
+    total = tl.zeros(flags[0].shape, tl.float32)  # A GPU can add floats in parallel with its comparisons.
     for k in tl.static_range(len(flags)):
         total = tl.where(flags[k], total + 1, total)
     return _by_thread(tl.sum(_by_group(total, GROUP), 1), GROUP).to(tl.int32)
@@ -72,7 +72,7 @@ def _ordinals_at(ordinals: tl.tuple, places: tl.tuple, GROUP: tl.constexpr) -> t
 def _slot_of(
     ordinals: tl.tuple, lane: tl.tensor, found: tl.tensor, k: tl.tensor, GROUP: tl.constexpr, NET: tl.constexpr
 ) -> tl.tensor:
-    """Equal values rank by position."""
+    """Returns the slot of the k-th smallest value, whose ordinal is `found`. Equal values rank by position."""
     BITS: tl.constexpr = (NET.size * GROUP - 1).bit_length()
     ties = [tl.where(ordinals[each] == found, each * GROUP + lane, 1 << BITS) for each in NET.slots]
     return _kth(ties, k - _how_many([each < found for each in ordinals], GROUP), 0, BITS, GROUP)

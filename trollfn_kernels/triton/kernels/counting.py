@@ -1,4 +1,4 @@
-"""The counting engine: a stable sort of small integer keys. Each *stretch* of a series has a counter for every key."""
+"""A stable counting sort of small integer keys. Each *stretch* (chunk) of a series has a counter for every key."""
 
 import triton
 import triton.language as tl
@@ -53,7 +53,10 @@ def counting_kernel(
 
 
 def count(counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Tensor | None = None) -> None:
-    """Each id adds 1 to the counter of its stretch and its key, `id - least`. `places` get the counters before that."""
+    """Adds 1 for each id to the counter of its stretch and its key, `id - least`.
+
+    `places`, if given, receives the value that each id's counter had just before.
+    """
     length = ids.shape[-1]
     parts = cdiv(length, stretch)
 

@@ -1,7 +1,8 @@
-"""The pass engine: each pass is a loop over the slots of a window, whose totals stay in registers.
+"""The direct kernel, for statistics that cannot be built by merging states.
 
-Where windows slide, a thread has a run of outputs, and each item that it reads serves them all. Under any limits it has
-one output.
+A statistic is a sequence of *passes*. Each loops over the *slots* (positions) of a window and keeps its totals in
+registers. For sliding windows a thread computes a run of outputs, and each item that it reads serves them all. For
+windows with explicit limits a thread computes one output.
 """
 
 import dataclasses
@@ -28,7 +29,7 @@ LONG = 64  # From this window on, a longer run saves more reads than its registe
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class PrintedPass(Static):
-    """A `Pass`."""
+    """A `Pass` whose programs are printed as Triton functions."""
 
     use: str
     lift: Jitted
@@ -37,7 +38,7 @@ class PrintedPass(Static):
     dtypes: tuple[tl.dtype, ...]
     counted: int | None  # the field of an item that a count adds up
     padding: float
-    block: int = 64  # slots: they are added up apart, so that a long window's sum loses few digits
+    block: int = 64  # Blocks of this many slots are summed separately, so that a long sum loses few digits.
 
     @functools.cached_property
     def fields(self) -> tl.tuple:
@@ -73,7 +74,7 @@ def _merged(a: tl.tuple, b: tl.tuple, PASS: tl.constexpr) -> tl.tuple:
 def _add_to_weight(
     by_weights: tl.tuple, place: tiles.Place, slot: tl.tensor, term: tl.tensor, TILE: tl.constexpr
 ) -> None:
-    """The totals are this program's own, and one thread adds to them, so their order is fixed."""
+    """Adds to a weight's gradient. Only one thread of this program adds to these totals, so the order is fixed."""
     lane = tiles.lane_of_thread(TILE)
     for level in tl.static_range(TILE.lanes.bit_length() - 1):
         term += tiles.from_lane([term], lane ^ (1 << level), TILE)[0]
@@ -118,7 +119,7 @@ def _with_slot(
     PASS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """For each output of a run, with the item that it has in one slot."""
+    """Adds one slot's terms to the totals of each output of a run. `items[k]` is output k's item in that slot."""
     terms = [PASS.terms(items[k], weight, known[k]) for k in TILE.steps]
     if PASS.use == "TO_WEIGHTS":
         term = terms[0][0]
@@ -142,7 +143,7 @@ def _with_run(
     PASS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """A run of slots from the `first`, as far as they are among the window's `slots`."""
+    """Adds the terms of a run of slots that starts at `first`, skipping any outside the window's `slots`."""
     RUN: tl.constexpr = TILE.run
     _, weights, by_weights, shares = operands
     wanted = [tiles.within(first + k, slots) for k in TILE.steps]
@@ -166,7 +167,10 @@ def _slide(
     PASS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """A turn takes the run of offsets after `edge`, which is a multiple of the run so that reads are aligned."""
+    """Returns one pass's totals over sliding windows.
+
+    Each iteration takes the run of offsets after `edge`, which is a multiple of the run length so that reads align.
+    """
     RUN: tl.constexpr = TILE.run
     before, after, length = ends
     values = operands[0]
@@ -205,7 +209,7 @@ def _with_four(
     PASS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Four slots of one output, whose reads then overlap in time."""
+    """Adds the terms of four slots of one output. Taking four at once lets their loads overlap."""
     PADDING: tl.constexpr = PASS.padding
     values, weights, by_weights, shares = operands
     origin, low, high, slots = ends
@@ -233,13 +237,13 @@ def _between(
     PASS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Slot s of a thread is the position `origin` + s, if that is from `low` to `high`."""
+    """Returns one pass's totals between limits. Slot s is position `origin` + s, if that lies in [low, high)."""
     origin, low, high, slots = ends
     stop = tl.minimum(tl.max(tl.where(low < high, high - origin, 0)), slots)
     slot = tl.maximum(tl.min(tl.where(low < high, low - origin, stop)), 0) & -4
     totals = [_zeros(PASS, TILE)]
     while slot < stop:
-        # Blocks begin at the same slots for every output, so that its neighbours have no say in how it is rounded.
+        # Blocks begin at the same slots for every output, so that its rounding does not depend on its neighbours.
         block, end = [_zeros(PASS, TILE)], tl.minimum((slot & -PASS.block) + PASS.block, stop)
         while slot < end:
             block = _with_four(block, known, operands, by_values, place, slot, ends, PASS, TILE)
@@ -261,7 +265,7 @@ def _with_pass(
     INDEX: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Each output's `totals`, and then those of one more pass."""
+    """Runs pass INDEX, and returns each output's `totals` with that pass's totals appended."""
     PASS: tl.constexpr = PASSES.each[INDEX]
     windows, beside, numbers = given
     known = [PASS.prepare(windows[step], beside[step], totals[step], numbers) for step in TILE.steps]
@@ -277,7 +281,7 @@ def _with_pass(
 
 @triton.jit
 def _storable(value: tl.tensor, operand: tl.tuple) -> tl.tensor:
-    """Only float32 converts to the half types."""
+    """Casts a value to float32 if it is bound for a 16-bit tensor, since only float32 converts to those."""
     return value.to(tl.float32) if operand[0].dtype.element_ty.primitive_bitwidth == 16 else value
 
 
@@ -306,7 +310,7 @@ def passes_kernel(
     PASSES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """It has `count` outputs, and each part has `slots` steps of `by_weights`."""
+    """Computes `count` outputs for each series. Each part has its own `slots` steps of `by_weights`."""
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, operands = tiles.decoded(encoded), (values, weights, by_weights, part * slots)
     before, after, slots = before.to(TILE.index), after.to(TILE.index), slots.to(TILE.index)

@@ -1,4 +1,4 @@
-"""A range's *loose ends*: the steps before and after its whole blocks, which a thread reads for itself."""
+"""Reads a range's *loose ends*: the steps before and after its whole blocks, which each thread loads directly."""
 
 import triton
 import triton.language as tl
@@ -21,7 +21,7 @@ def steps_from(
     PADDING: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """`count` steps from `first`, filled up to MOST, as `tiles.unpack_all` gives them."""
+    """Loads `count` steps from `first`, padded to MOST steps, in the format of `tiles.unpack_all`."""
     wanted, run = [], []
     for k in tl.static_range(MOST):
         wanted = wanted + [count > k]
@@ -86,7 +86,7 @@ def one_by_one(
     FORMULA: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """`state`, and then all of a range."""
+    """Returns `state` after pushing every step of [low, high) onto it, one at a time."""
     remaining = tl.max(high - low, 0)
     while remaining > 0:
         state = _with(

@@ -1,4 +1,4 @@
-"""The fold engine: the state of each of some evenly spaced stretches, and of nothing in between."""
+"""The fold kernels, which reduce each of some evenly spaced *stretches* (chunks of a series) to a single state."""
 
 import triton
 import triton.language as tl
@@ -47,7 +47,7 @@ def fold_kernel(
     FORMULA: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """A program takes one stretch. Only its last lane ends with the whole of that."""
+    """Folds one stretch in each program. Only the last lane ends up with the state of the whole stretch."""
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, lane = tiles.decoded(encoded), tiles.lane_of_thread(TILE)
     first = origin.to(TILE.index) + part * stride.to(TILE.index)
@@ -94,7 +94,7 @@ def runs_kernel(
 
 
 def of_runs(formula: Formula, inputs: Group, planes: Group, size: int) -> Launch:
-    """Stretches that lie end to end, and are so short that a thread takes a whole one."""
+    """Returns the launch that folds adjacent stretches of `size` steps, so short that one thread takes each."""
     length, summary = inputs[0].shape[-1], formula.unfinished
     steps = max(size, 8 if formula.role == "states" else tuning.run_length("scan", formula))
     tile = tuning.tile_for(scratch_like(planes[0], formula.real, length), formula.real, steps, size, formula.index)

@@ -1,4 +1,4 @@
-"""The lag engine: a program of each series at a step, `periods` earlier and `periods` later."""
+"""The lag kernel, which evaluates an elementwise program of the inputs at t, t - periods and t + periods."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ from trollfn_kernels.triton.codegen.static import Jitted, Static
 from trollfn_kernels.triton.runtime import plans, tuning
 from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan
 
-STEPS = 8  # that a thread takes of a tile
+STEPS = 8  # steps that a thread takes in each tile
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -1,4 +1,7 @@
-"""What ids and times say of each step and the one before it, in one pass. All tensors have one shape."""
+"""Compares each step's segment id and time with those of the step before, in one pass.
+
+A *cut* is a step at which the segment id changes. All tensors have the same shape.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -20,7 +23,7 @@ from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan
 
 @triton.jit
 def _pair(operand: tl.tuple, place: tiles.Place, at: tl.tensor, inside: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    """The first step is its own neighbour."""
+    """Loads the previous value and the current one. The first step counts as its own predecessor."""
     return [tiles.load_one(operand, place, each, inside, TILE) for each in [tl.maximum(at - 1, 0), at]]
 
 
@@ -39,7 +42,7 @@ def neighbours_kernel(
     OF_GAP: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Without times it writes the cuts. With them it writes OF_GAP, and sets the second output at any disorder."""
+    """Writes the cuts or, given times, OF_GAP of each time gap. A time out of order sets the second output."""
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     at = registers.unvectorised(tiles.positions_of(part * TILE.span, TILE)[0])
     inside, is_cut = at < length, tiles.filled(0, tl.int1, TILE)
@@ -70,12 +73,12 @@ def _plan(of_gap: Jitted | None, numbers: int, outputs: Group, times: Group, seg
 
 
 def write_cuts(cuts: Tensor, segments: Tensor) -> None:
-    """Bytes: whether each id differs from the one before."""
+    """Writes a byte for each step, which says whether its segment id differs from the one before."""
     plans.run(functools.partial(_plan, None, 0), ([cuts], (), [segments]), write_cuts)
 
 
 def write_of_gaps(output: Tensor, formula: Program, times: Tensor, segments: Group, numbers: Sequence[float]) -> Tensor:
-    """`formula` of the time since the step before, which is 0 at a cut. Gives whether any time is out of order."""
+    """Writes `formula` of the time since the previous step, 0 at a cut. Returns whether any time is out of order."""
     is_wrong = times.new_zeros((), dtype=torch.uint8)
 
     def plan(*groups: Group) -> Plan:

@@ -1,7 +1,8 @@
-"""The query engine: a mergeable state over any number of ranges, in any order.
+"""The query kernels, which reduce a monoid over any number of ranges, in any order, with a segment tree.
 
-Above the blocks' totals, the *leaves*, stands a binary tree. A range is its loose ends, as in the range engine, and at
-most two nodes of each level. Only whole nodes exist, and one plane holds all levels, from the leaves up.
+The tree's *leaves* are the totals of blocks of steps. A range consists of its loose ends (see `ends`) and at most two
+nodes of each level. Only complete nodes exist. Each field of the state has one tensor that holds all levels, from the
+leaves up.
 """
 
 from collections.abc import Generator, Iterator, Sequence
@@ -22,7 +23,7 @@ from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan, Zeroed
 def asked(
     queries: tl.tuple, place: tiles.Place, query: tl.tensor, exists: tl.tensor, steps: tl.tensor, TILE: tl.constexpr
 ) -> tl.tuple:
-    """Its bounds and its own position, kept inside the series."""
+    """Loads a query's bounds and its own position, clamped to the series."""
     low, high, own = [tiles.load_one(each, place, query, exists, TILE).to(TILE.index) for each in queries]
     low = tl.minimum(tl.maximum(low, 0), steps)
     return low, tl.minimum(tl.maximum(high, low), steps), tl.minimum(tl.maximum(own, 0), steps - 1)
@@ -30,7 +31,7 @@ def asked(
 
 @triton.jit
 def levels_for(first: tl.tensor, last: tl.tensor, levels: tl.tensor) -> tl.tensor:
-    """How many the longest of these ranges of leaves has a node in."""
+    """Returns the number of tree levels that the longest of these ranges of leaves needs."""
     longest, count = tl.max(last - first, 0), 0
     while (longest >> count > 0) & (count < levels):
         count += 1
@@ -39,7 +40,7 @@ def levels_for(first: tl.tensor, last: tl.tensor, levels: tl.tensor) -> tl.tenso
 
 @triton.jit
 def ends_at(level: tl.tensor, first: tl.tensor, last: tl.tensor, size: tl.tensor) -> tl.tuple:
-    """Where the older and the newer node of this level are stored, or -1 for none."""
+    """Returns the indices of a range's older and newer node at this level, or -1 where it has none."""
     low, high, origin = -(-first >> level), last >> level, size - (size >> level)
     older = tl.where((low < high) & (low & 1 == 1), origin + low, -1)
     return older, tl.where((low < high) & (high & 1 == 1), origin + high - 1, -1)
@@ -56,7 +57,7 @@ def between(
     FORMULA: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """The state of the nodes below `level`, down to the `lowest`. `leaves` are the last arguments of `ends_at`."""
+    """Merges a range's nodes from below `level` down to `lowest`. `leaves` are the last arguments of `ends_at`."""
     state = states.empty(FORMULA, TILE)
     while level > lowest:
         level -= 1
@@ -88,7 +89,7 @@ def answer_kernel(
     WALK: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """`length` outputs from `steps` inputs, whose tree has so many `levels` in planes of this `size`."""
+    """Answers `length` queries over `steps` inputs. The tree has `levels` levels, in tensors of length `size`."""
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, start = tiles.decoded(encoded), part * WALK * TILE.span
     stop = tl.minimum(start + WALK * TILE.span, length)
@@ -127,7 +128,7 @@ def tree_kernel(
     WALK: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """A thread makes one node of this `level`, a leaf if there are inputs. The lanes then join theirs, upward."""
+    """Builds a node of `level` in each thread, a leaf if there are inputs. The lanes then merge the levels above."""
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, lane, first = tiles.decoded(encoded), tiles.lane_of_thread(TILE), part * WALK * TILE.lanes
     stop = tl.minimum(first + WALK * TILE.lanes, size >> level + 1)
@@ -161,7 +162,7 @@ class Tree(NamedTuple):
 
 
 def tree_over(formula: Formula, inputs: Group, bits: int, longest: int) -> Generator[Launch | Zeroed, None, Tree]:
-    """As high as a range of the `longest` needs. A leaf has 2**`bits` steps."""
+    """Builds a tree that is high enough for a range of `longest` steps. A leaf covers 2**`bits` steps."""
     length, summary, level = inputs[0].shape[-1], formula.unfinished, 0
     leaves, levels = cdiv(length, 1 << bits), max(longest >> bits, 1).bit_length()
     tree = Tree(scan.state_planes(formula, inputs[0], 2 * leaves), levels)
@@ -179,7 +180,7 @@ def tree_over(formula: Formula, inputs: Group, bits: int, longest: int) -> Gener
 
 
 def with_trees(formula: Formula, groups: Sequence[Group], bits: int, trees: int = 1) -> Iterator[Sequence[Group]]:
-    """`in_pieces`, where the first group are the inputs."""
+    """Splits `groups` with `in_pieces` to bound the trees' memory. The first group must be the inputs."""
     return in_pieces(groups, trees * 2 * formula.words * 4 / (1 << bits) / groups[0][0].element_size())
 
 

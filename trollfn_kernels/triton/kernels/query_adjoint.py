@@ -1,7 +1,8 @@
-"""The derived gradient of the query engine.
+"""The derived gradient of the kernels in `queries`.
 
-A thread builds its query's state again, and adds the gradients by its values and by its nodes atomically. Then each
-level hands its cotangents down. A loop keeps no tape, so the state inside each level is built once more for it.
+A thread recomputes its query's state, and atomically adds the gradients of its loose values and of its tree nodes. Then
+each level of the tree passes its cotangents down. A loop cannot keep a tape, so the state of the nodes above each level
+is recomputed for that level.
 """
 
 import triton

@@ -1,7 +1,8 @@
-"""The derived gradient of the range engine.
+"""The derived gradient of the kernels in `ranges`.
 
-A thread builds its output's state again, and adds the gradients by its loose values and by its middle atomically.
-The middles are ranges over the blocks' totals, so theirs go on by this same engine, and from there to the values.
+A thread recomputes its output's state, and atomically adds the gradients of its loose values and of its middle. The
+middles are themselves ranges over the blocks' totals, so the same algorithm takes their cotangents back to the totals,
+and from there to the values.
 """
 
 from collections.abc import Sequence
@@ -59,7 +60,7 @@ def pull_loose_ends(
     ADJOINT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Adds their gradients to the `totals`, and gives the middle's cotangent."""
+    """Adds the loose ends' gradients to `totals`, and returns the cotangent of the middle."""
     steps, older, newer, fronts, backs = tape
     by_state, by_newer = adjoints.pull_running(backs, newer, by_state, numbers, False, ADJOINT)
     by_state, by_older = adjoints.pull_running(fronts, older, by_state, numbers, True, ADJOINT)
@@ -87,7 +88,11 @@ def pull_range_kernel(
     BITS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """With no bounds, range t is block t, and `grads` are its state's. With no middles, no range holds a block."""
+    """Adds the gradients of each range.
+
+    Without `bounds`, range t is block t, and `grads` is the cotangent of its state. Without `middles`, no range
+    contains a whole block.
+    """
     FORMULA: tl.constexpr = ADJOINT.formula
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, position = tiles.decoded(encoded), registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
@@ -119,12 +124,12 @@ def _launch(adjoint: Adjoint, groups: Sequence[Group], bits: int) -> Launch:
 
 
 def handing_down(adjoint: Adjoint, totals: Group, by_blocks: Group, inputs: Group, bits: int) -> Launch:
-    """It adds the gradients that the cotangents of the blocks' totals give to their inputs."""
+    """Returns the launch that pulls the cotangents of the blocks' totals back to the inputs, adding to `totals`."""
     return _launch(adjoint, (by_blocks, totals, (), inputs, (), ()), bits)
 
 
 def _pull(adjoint: Adjoint, outputs: Group, grads: Group, inputs: Group, levels: list[Group], level: int) -> Plan:
-    """Add to `outputs`."""
+    """Adds the gradients of this level's inputs to `outputs`."""
     bits, bounds = ranges.bits_at(level), [each.expand(grads[0].shape) for each in levels[level]]
     if inputs[0].shape[-1] < 1 << bits:
         yield _launch(adjoint, (grads, outputs, (), inputs, bounds, ()), bits)

@@ -1,9 +1,9 @@
-"""The range engine: a mergeable state over [low[t], high[t]), for any bounds that never move back.
+"""The range kernels, which reduce a monoid over [low[t], high[t]) for any bounds that never decrease.
 
-A range is some whole blocks, and fewer than a block of values at each end, which a thread reads for itself.
-Neighbouring outputs mostly share their whole blocks. Since neither bound moves back, the first and last block
-together take only twice as many values as there are blocks, and their sum tells them apart. So the whole blocks are
-a smaller problem of the same kind, over the blocks' totals, and an output's cost does not depend on its range.
+A range is a *middle* of whole blocks, plus less than a block of values at each end, which a thread reads directly.
+Neighbouring outputs mostly share their middle. Since neither bound decreases, the pair (first block, last block) takes
+only twice as many values as there are blocks, and its sum identifies it. So the middles are a smaller problem of the
+same kind, over the blocks' totals, and an output's cost does not depend on the length of its range.
 """
 
 from collections.abc import Generator, Iterator, Sequence
@@ -75,7 +75,7 @@ def coarsen_kernel(
     BITS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """List each range's whole blocks under their sum. Threads that write to one place write the same."""
+    """Stores each range's first and last block at index first + last. Threads that collide write equal values."""
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     position = registers.unvectorised(part * TILE.span + tiles.lane_of_thread(TILE))
     exists = position < length
@@ -86,7 +86,7 @@ def coarsen_kernel(
 
 
 def bits_at(level: int) -> int:
-    """A block's size. A state costs several times as much to take in as a value."""
+    """Returns log2 of a level's block size. Merging a state costs several times as much as pushing a value."""
     return 2 if level else 3
 
 
@@ -99,7 +99,7 @@ def _launch(formula: Formula, groups: Sequence[Group], bits: int) -> Launch:
 
 
 def _coarsen(levels: list[Group], bits: int, count: int) -> Plan:
-    """Add the next level's bounds. A sum that no range has is left an empty range."""
+    """Appends the next level's bounds to `levels`. An index that no range maps to holds an empty range."""
     fine = levels[-1]
     *batch, length = fine[0].shape
     yield Zeroed(coarse := scratch((2, *batch, count), fine[0].dtype))
@@ -111,7 +111,7 @@ def _coarsen(levels: list[Group], bits: int, count: int) -> Plan:
 def whole_blocks(
     formula: Formula, like: Tensor, inputs: Group, levels: list[Group], level: int, bits: int
 ) -> Generator[Launch | Zeroed, None, tuple[Group, Group]]:
-    """The totals of the blocks, and the middles. `levels` are the bounds of each level, as far as they are known."""
+    """Computes the blocks' totals and the middles. `levels` holds the bounds of each level computed so far."""
     blocks = cdiv(inputs[0].shape[-1], 1 << bits)
     totals, middles = scan.state_planes(formula, like, blocks), scan.state_planes(formula, like, 2 * blocks + 1)
     yield folds.of_runs(formula, inputs, totals, 1 << bits)
@@ -131,7 +131,7 @@ def _reduce_level(formula: Formula, groups: Sequence[Group], levels: list[Group]
 
 
 def _once(bounds: Group) -> Group:
-    """Without the repeats of bounds that many series share."""
+    """Returns the bounds with every broadcast batch axis reduced to size 1."""
     strides = zip(*(each.stride()[:-1] for each in bounds), strict=True)
     index = tuple(slice(1 if low == high == 0 else None) for low, high in strides)
     return [each[index] for each in bounds]
@@ -140,7 +140,7 @@ def _once(bounds: Group) -> Group:
 def with_levels(
     formula: Formula, groups: Sequence[Group], bounds: Group
 ) -> Iterator[tuple[Sequence[Group], list[Group]]]:
-    """`in_pieces`, each with a list for the bounds of its levels. Pieces that share their bounds coarsen them once."""
+    """Yields each slice of `in_pieces` with a list for its levels' bounds. Slices with shared bounds share a list."""
     # A block has a total and two middles: over all levels, at most half a state for each value.
     ratio = len(formula.fields) * formula.real.itemsize / 2 / groups[1][0].element_size()
     by_start: dict[tuple[int, ...], list[Group]] = {}

@@ -1,14 +1,19 @@
-"""The recurrence engine: chains of y[t] = a[t] * y[t-1] + b[t], where a and b may come from earlier links.
+"""The kernel for linear recurrences y[t] = a[t] * y[t-1] + b[t].
 
-A program walks along its series a tile at a time and carries one value for each link. A thread steps through
-its run in the accumulator's dtype. Between threads, tiles and parts everything is float64, which costs little
-at one value a run, so rounding does not grow with the length of the recurrence's memory.
+Each such recurrence is a *link*, and its a and b may depend on earlier links. A *cut* is a segment boundary, at which
+every link restarts.
 
-With too few series to fill the card, they are cut into parts. A dry run then gives each part's affine map for
-every link, and scanning the maps gives each part's starting values. A link's map is right only once the links
-it depends on start right, so there is one dry run for each level of the chain, unless it has a shorter way.
+A program moves along its series a tile at a time and carries one value for each link. A thread steps through its run in
+the accumulator's dtype. Between threads, tiles and parts everything is float64, which costs little at one value for
+each run, so rounding does not grow with the length of the recurrence's memory.
 
-A gradient's first pass leaves only *marks*: each link's value at the first step of each run of its second pass.
+When there are too few series to fill the GPU, they are split in time into *parts*. A *dry run* then computes each
+part's affine map for every link, and a scan of the maps gives each part's starting values. A link's map is right only
+once the links that it depends on start from the right values. So there is one dry run for each level of dependency,
+unless the recurrence provides a shortcut.
+
+A gradient's first pass stores only checkpoints, called *marks*: each link's value at the first step of each run of the
+second pass.
 """
 
 import math
@@ -39,7 +44,7 @@ def _earlier(values: tl.tuple, distance: tl.constexpr, SELF: tl.constexpr, TILE:
 
 @triton.jit
 def unless(cut: tl.tensor, value: tl.tensor, SELF: tl.constexpr) -> tl.tensor:
-    """0 at a cut. Multiplying by 0 would still let NaN and infinity through."""
+    """Returns `value`, or 0 at a cut. Multiplying by 0 instead would let NaN and infinity through."""
     return tl.where(cut, 0.0, value) if SELF.segmented else value
 
 
@@ -47,10 +52,10 @@ def unless(cut: tl.tensor, value: tl.tensor, SELF: tl.constexpr) -> tl.tensor:
 def advance(
     a: tl.tuple, rest: tl.tuple, b: tl.tuple, carry: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """One link over a tile: y before and after each step of the run, and the new carry.
+    """Advances one link over a tile. Returns y before and after each step of the run, and the new carry.
 
-    `rest` is 1 - a, given apart because an `a` close to 1 has lost the digits that matter. `a` and `rest` are
-    None for a plain sum. A carry is [y, the part's map so far as factor and offset, and this run's cuts].
+    `rest` is 1 - a. It is passed separately because an `a` close to 1 has lost the digits that matter. `a` and `rest`
+    are None for a cumulative sum. A carry is [y, the factor and offset of the part's map so far, this run's cuts].
     """
     cuts = carry[3]
     offset = b[0]
@@ -181,10 +186,12 @@ def recurrence_kernel(
     APART: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """`starts` holds each link's value at the end of each part. A dry run outputs the maps of level DRY instead.
+    """Runs the recurrence over one part. `starts` holds each link's value at the end of each part.
 
-    A dry run with no `starts` has a negative level. It starts as `Chain.over_parts` says, and outputs all maps.
-    The body gets the `marks` of its run. Unless APART is None, the outputs are marks, so many steps apart.
+    If DRY is not None, this is a dry run, which outputs the maps of the links of level DRY. A dry run without `starts`
+    has a negative level. It starts as `LinearRecurrence.over_parts` describes, and outputs all maps.
+
+    The body receives the `marks` of its run. Unless APART is None, the outputs are marks, APART steps apart.
     """
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers = tiles.decoded(encoded)
@@ -232,7 +239,7 @@ def recurrence_kernel(
         count -= 1
     if DRY is not None:
         for link in tl.static_range(tl.constexpr(SELF.links)):
-            if DRY < 0 or SELF.levels[link] == DRY:  # The compiler drops whatever the others alone need.
+            if DRY < 0 or SELF.levels[link] == DRY:  # The compiler drops code that only other links need.
                 tiles.store_one(outputs[link], place, part + lane * 0, carries[link][1], lane == 0, TILE)
                 tiles.store_one(outputs[SELF.links + link], place, part + lane * 0, carries[link][2], lane == 0, TILE)
 
@@ -256,7 +263,7 @@ def _plain(
 def _cut_at_zeros(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """For the maps of a segmented recurrence, in which a factor of 0 stands for a cut."""
+    """The body that scans a segmented recurrence's maps, in which a factor of 0 stands for a cut."""
     return _plain(
         inputs, where, [carries[0][:3] + [cuts_among([a == 0 for a in inputs[0]], TILE)]], numbers, SELF, TILE
     )
@@ -267,7 +274,7 @@ _CUT = {reverse: Recurrence(_cut_at_zeros, reverse=reverse, segmented=True) for 
 
 
 def _scan_maps(recurrence: Recurrence, factors: Tensor, offsets: Tensor, ends: Tensor) -> Plan:
-    if recurrence.segmented:  # The last input only holds the place of the cuts.
+    if recurrence.segmented:  # The last input is only a placeholder for the cuts.
         return recur(_CUT[recurrence.reverse], [ends], [factors, offsets, factors], torch.float64)
     return recur(PLAIN[recurrence.reverse], [ends], [factors, offsets], torch.float64)
 
@@ -277,7 +284,7 @@ def _ends_in_one_run(
 ) -> Generator[Launch | Zeroed, None, Group]:
     maps, ends = (scratch((count * recurrence.links, *shape), torch.float64).unbind() for count in (2, 1))
     yield launch(recurrence, maps, (), _EVERY_LEVEL)
-    yield from recur(over_parts, ends, [*maps, maps[0]], torch.float64)  # The last holds the place of the cuts.
+    yield from recur(over_parts, ends, [*maps, maps[0]], torch.float64)  # The last input is a placeholder for the cuts.
     return ends
 
 
@@ -328,9 +335,12 @@ def walk(
     marks: Group = (),
     apart: int | None = None,
 ) -> Plan:
-    """`over_parts` is as `LinearRecurrence` has it. The kernel says what `marks` and `apart` are."""
+    """Plans a recurrence with a given tile.
+
+    `LinearRecurrence` describes `over_parts`, and `recurrence_kernel` describes `marks` and `apart`.
+    """
     *batch, length = inputs[0].shape
-    # Across series, half the usual number of programs still beat a dry run, if their runs are long.
+    # With an `across` tile and long runs, even half the usual number of programs is faster than adding a dry run.
     is_whole = tile.across and tile.run >= 16 and math.prod(batch) >= tile.series * tuning.PROGRAMS // 8
     part_tiles = cdiv(length, tile.span) if is_whole else tiles_per_part(inputs[0], tile, 2**30)
     parts = cdiv(length, part_tiles * tile.span)

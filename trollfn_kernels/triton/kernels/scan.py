@@ -1,8 +1,8 @@
-"""The scan engine: a mergeable state over everything up to each position.
+"""The scan kernel, which reduces a monoid over everything up to each position.
 
-A program walks along its series a tile at a time and carries one state. When there are too few series to fill
-the card, or they are long enough for the carry's rounding to add up, they are cut into parts: a first launch
-totals each part, this same engine scans the totals, and each part starts from the total of those before it.
+A program moves along its series a tile at a time and carries one state. Series are split in time into parts when they
+are too few to fill the GPU, or so long that the carry's rounding would add up. A first launch then totals each part,
+the same kernel scans the totals, and each part starts from the total of those before it.
 """
 
 import triton
@@ -84,12 +84,12 @@ def scan_kernel(
 
 
 def state_planes(formula: Formula, like: Tensor, length: int) -> list[Tensor]:
-    """A scratch tensor for each field of a state."""
+    """Returns the *planes* that store `length` states: one scratch tensor for each field of the state."""
     return [scratch_like(like, dtype, length) for dtype in formula.dtypes]
 
 
 def totals(formula: Formula, inputs: Group, like: Tensor, tile: Tile, part_tiles: int, origin: int) -> Launch:
-    """It outputs the state of each stretch of `part_tiles` tiles from `origin` on, laid out as `like` is."""
+    """Returns the launch that totals each chunk of `part_tiles` tiles from `origin` on, in the layout of `like`."""
     length, summary = like.shape[-1], formula.unfinished
     parts = cdiv(length - origin, part_tiles * tile.span)
     arguments = (part_tiles, origin or None, length, summary, False, True)

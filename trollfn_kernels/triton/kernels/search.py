@@ -1,7 +1,7 @@
-"""The search engine: how many steps of a series a program says lie before each query.
+"""The search kernel: like `searchsorted`, it counts the steps that precede each query, by a traced comparison.
 
-Neighbouring queries mostly have neighbouring answers. So a thread guesses from its last one, widens a bracket round
-that until it holds the answer, and halves it.
+Neighbouring queries mostly have neighbouring answers. So a thread makes a guess from its previous answer, widens a
+bracket around the guess until it contains the answer, and then bisects the bracket.
 """
 
 import triton
@@ -19,7 +19,7 @@ from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan
 
 @triton.jit
 def _step_at(steps: tl.tuple, place: tiles.Place, position: tl.tensor, last: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
-    """Or the nearest that exists."""
+    """Loads the step at `position`, clamped to the series."""
     return [tiles.load_one(each, place, tl.minimum(tl.maximum(position, 0), last), True, TILE) for each in steps]
 
 
@@ -69,7 +69,11 @@ def search_kernel(
 def search(
     output: Tensor, program: Program, steps: Group, queries: Group, check: tuple[Program, Tensor] | None = None
 ) -> None:
-    """With a `check`, each query starts with its own step. A flag is set if its program holds for that and the last."""
+    """Writes how many `steps` precede each query, according to `program`.
+
+    `check` is a program and a flag. With it, each query must begin with the values of its own step, and the flag is set
+    if the program holds for any step and its predecessor.
+    """
     count, length = output.shape[-1], steps[0].shape[-1]
 
     def plan(*groups: Group) -> Plan:

@@ -1,4 +1,7 @@
-"""What the select engines share: their programs, which window an output has, and what becomes of what they find."""
+"""What the quantile and rank kernels share: their printed programs, each output's window, and writing results.
+
+A *key* is a value as it is compared, with NaN for a missing one. Its *ordinal* is an integer that sorts the same way.
+"""
 
 import dataclasses
 import functools
@@ -17,14 +20,14 @@ GEOMETRY = ["length", "skip", "count", "before", "after", "longest"]  # No kerne
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Key(Static):
-    """All that an index depends on, so that quantiles and ranks share its kernels."""
+    """The key function. An index depends on nothing else, so quantiles and ranks share the kernels that build it."""
 
     of: Jitted
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Select(Static):
-    """`Quantiles`, printed, or with no `ends`, `Ranks`."""
+    """A printed `Quantiles`, or a printed `Ranks` if `ends` is 0."""
 
     key: Key
     finish: Jitted
@@ -46,20 +49,20 @@ def select_of(form: Quantiles | Ranks) -> Select:
 
 
 class QueryRanges(NamedTuple):
-    """One output for each thread. Threads past the end repeat the last, which spares every read a mask."""
+    """Each thread's output and window. Threads past the end repeat the last output, so that no load needs a mask."""
 
     row: tl.tensor
     output: tl.tensor
-    is_first: tl.tensor  # of the threads with this output
+    is_first: tl.tensor  # whether this is the first of the threads with this output
     low: tl.tensor
     high: tl.tensor
-    ranked: tl.tensor  # the position
+    ranked: tl.tensor  # the position of the value to rank
     least: tl.tensor
 
 
 @triton.jit
 def flip(bits: tl.tensor) -> tl.tensor:
-    """Float bits as integers of the same order. It is its own inverse."""
+    """Maps a float's bits to an integer that sorts as the float does. The map is its own inverse."""
     if bits.dtype == tl.int64:
         return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
     else:
@@ -68,7 +71,7 @@ def flip(bits: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def ordinal_of(key: tl.tensor) -> tl.tensor:
-    """An integer of the same order, or the greatest for NaN."""
+    """Returns an integer that sorts as `key` does, or the greatest integer for NaN."""
     if key.dtype == tl.float64:
         return tl.where(key == key, flip(key.to(tl.int64, bitcast=True)), 0x7FFFFFFFFFFFFFFF)
     else:
@@ -81,7 +84,7 @@ def key_of(ordinal: tl.tensor) -> tl.tensor:
 
 
 def operand_of(rows: Tensor) -> tuple[Any, ...]:
-    """Of a [series, time] tensor. Its first stride is dressed so that Triton sees nothing to specialise on."""
+    """Returns a [series, time] tensor's operand. The series stride is encoded so Triton cannot specialise on it."""
     return rows, rows.stride(0) << 2 | 3, rows.stride(1) if rows.shape[1] > 1 else 1
 
 
@@ -100,7 +103,7 @@ def launch_query(
     numbers: tl.tuple,
     SELECT: tl.constexpr,
 ) -> QueryRanges:
-    """`limits` are none, bounds or queries."""
+    """Returns the window of output `wanted`. `limits` is empty for sliding windows, or holds bounds or queries."""
     INDEX: tl.constexpr = SELECT.index
     length, _, count, before, after, longest = geometry
     output = tl.minimum(wanted, count - 1)
@@ -138,9 +141,10 @@ def write_shares(
     numbers: tl.tuple,
     SELECT: tl.constexpr,
 ) -> None:
-    """Add the gradient to the one output, in no fixed order. Given two for each end, list its positions and shares.
+    """Writes a quantile's gradient. `found` holds the window and the values at the quantile's two places.
 
-    `found` is the window, and the values at its two places.
+    Given one output, this adds to it atomically, in no fixed order. Given two outputs for each end, it writes that
+    end's positions and shares of the gradient instead.
     """
     shares = SELECT.pull(found[0], found[1], [tl.load(address(grad, asked.row, asked.output))], numbers)
     for end in tl.static_range(len(positions)):

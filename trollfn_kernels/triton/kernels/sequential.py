@@ -1,4 +1,4 @@
-"""The walk engine: each thread takes one series through a program of one step, with what it carries in registers."""
+"""The sequential scan kernel. Each thread runs a step program along one series, with the carry in registers."""
 
 import dataclasses
 import functools
@@ -25,7 +25,7 @@ class Walk(Static):
 
 @triton.jit
 def _storable(value: tl.tensor, operand: tl.tuple) -> tl.tensor:
-    """Only float32 converts to the half types."""
+    """Casts a value to float32 if it is bound for a 16-bit tensor, since only float32 converts to those."""
     return value.to(tl.float32) if operand[0].dtype.element_ty.primitive_bitwidth == 16 else value
 
 
@@ -70,7 +70,11 @@ def _walk_of(step: Program, width: int) -> Walk:
 
 
 def walk(step: Program, outputs: Group, ends: Group, inputs: Group, starts: Group, numbers: Sequence[float]) -> None:
-    """In place of time, `starts` and `ends` have an equal number of the carried values each."""
+    """Runs `step` along each series.
+
+    The carry is split evenly among the tensors of `starts`, and likewise of `ends`. Their last axis holds the carried
+    values in place of time.
+    """
 
     def plan(*groups: Group) -> Plan:
         arguments = outputs[0].shape[-1], _walk_of(step, starts[0].shape[-1])

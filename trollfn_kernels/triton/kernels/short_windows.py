@@ -1,7 +1,7 @@
-"""The select engine for short sliding windows, which needs no index. A thread takes a run of outputs.
+"""Computes quantiles and ranks of short sliding windows, without an index. Each thread takes a run of outputs.
 
-For quantiles it sorts the run's first window, and then one pass takes out the key that leaves and puts in the one that
-enters. For a rank it only counts.
+For quantiles, a thread sorts the run's first window. For each later window, one pass removes the key that leaves and
+inserts the key that enters. For ranks it only counts comparisons.
 """
 
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ from trollfn_kernels.triton.kernels.window import clipped
 from trollfn_kernels.triton.runtime import plans, tuning
 from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan
 
-SLOTS = (5, 10, 20, 32)  # A quantile's window is padded to one of these, and each is a kernel.
+SLOTS = (5, 10, 20, 32)  # A quantile's window is padded to one of these sizes, and each size has its own kernel.
 LONGEST_COUNTED = 240
-LONGEST_SORTED_RUN = 8  # A kernel's code grows with it.
+LONGEST_SORTED_RUN = 8  # A kernel's code grows with the run length.
 WALK = 4  # tiles in a program
 
 
@@ -52,7 +52,7 @@ def _windows(
     least: tl.tensor,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """A run's, from the count of its first, and the oldest and newest key of each."""
+    """Returns [count, size, least] for each window of a run, from the first one's count and each one's end keys."""
     before, after, length = reach
     positions, windows = tiles.positions_of(start, TILE), []
     for k in tl.static_range(len(positions)):
@@ -74,7 +74,10 @@ def _replaced(ordered: tl.tuple, old: tl.tensor, new: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _picked(ordered: tl.tuple, places: tl.tuple) -> tl.tuple:
-    """Each bit of the first place moves the slots down by its worth, and only those that may still be wanted."""
+    """Returns the sorted keys at two adjacent `places`, using a barrel shifter.
+
+    Each bit of the first place shifts the slots down by its value. Only slots that may still be wanted are kept.
+    """
     for bit in tl.static_range(len(ordered).bit_length() - 1, -1, -1):
         is_set, moved = (places[0] & (1 << bit)) != 0, []
         for slot in tl.static_range(min((1 << bit) + 1, len(ordered))):
@@ -97,7 +100,7 @@ def _quantiles(
     NET: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tl.tuple:
-    """Keys are sorted as integers, so that the zero that leaves is the one that came in."""
+    """Returns a run's quantiles. Keys are sorted as integers, so a zero that leaves matches the sign it came with."""
     RUN: tl.constexpr = TILE.run
     SLOTS: tl.constexpr = NET.size
     before, after, length = reach
@@ -141,7 +144,7 @@ def _ranks(
     if after > 0:
         own = _keys(x, place, start, length, SELECT, TILE)
     oldest = _keys(x, place, start - before, length, SELECT, TILE)
-    zero = tiles.filled(0, tl.float32, TILE)  # A card adds floats beside its comparisons.
+    zero = tiles.filled(0, tl.float32, TILE)  # A GPU can add floats in parallel with its comparisons.
     tallies: tl.tuple = [[zero for _ in TILE.steps], [zero for _ in TILE.steps], zero]
     early, first = oldest, before * 0
     while first <= before + after:
@@ -187,7 +190,7 @@ def short_kernel(
 
 
 def suits(form: Quantiles | Ranks, x: Tensor, spec: WindowSpec) -> bool:
-    """Not for a stream's tick, whose few outputs would leave most of each tile idle."""
+    """Returns whether this kernel fits the call. A stream's tick has so few outputs that most of a tile would idle."""
     window, outputs = sum(clipped(spec.before, spec.after, x.shape[-1])) + 1, x.shape[-1] - spec.skip
     longest = LONGEST_COUNTED if isinstance(form, Ranks) else SLOTS[-1]
     return not spec.limits and window <= longest and outputs * SLOTS[-1] >= window

@@ -1,4 +1,4 @@
-"""The whole-window engine: a thread holds every value of a short window in registers."""
+"""The whole-window kernel. Each thread holds every value of a short window in registers and runs a program on them."""
 
 import dataclasses
 import functools
@@ -49,7 +49,7 @@ def whole_kernel(
     WHOLE: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """It has `count` outputs. With `grads`, it adds a gradient to the output."""
+    """Computes `count` outputs for each series. Given `grads`, it adds the input's gradient to the output instead."""
     SLOTS: tl.constexpr = WHOLE.slots
     PADDING: tl.constexpr = WHOLE.padding
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)

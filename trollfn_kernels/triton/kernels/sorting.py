@@ -1,8 +1,8 @@
 """Sorting networks over keys that each thread holds as a list of columns.
 
-A thread sorts its own by Batcher's odd-even merges. In a group, thread c holds slots 32 c to 32 c + 31, and the merges
-between threads are bitonic, with every comparison ascending: a merge first compares each slot with its mirror image in
-the merged run, and then with the slot at half, a quarter, ... of the run's length.
+A thread sorts its own keys by Batcher's odd-even mergesort. In a group of threads, thread c holds slots 32 c to 32 c +
+31. The merges between threads are bitonic, with every comparison ascending: a merge first compares each slot with its
+mirror image in the merged run, and then with the slot at half, a quarter, ... of the run's length.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ Pairs = Iterable[tuple[int, int]]
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Network(Static):
-    """The comparisons among one thread's slots, printed, since Triton reads straight lines far quicker than loops."""
+    """The sorting networks within one thread, printed unrolled because Triton compiles that far faster than loops."""
 
     size: int
     sort: Jitted
@@ -72,7 +72,7 @@ def network_of(size: int, dtype: torch.dtype) -> Network:
 
 @triton.jit
 def _opaque(keys: tl.tuple) -> tl.tuple:
-    """The same keys. From floats that a loop carries, LLVM would search the network for vectors, for seconds."""
+    """Hides the keys' origin from LLVM, which spends seconds trying to vectorise a network of loop-carried floats."""
     if keys[0].dtype.is_int():
         return keys
     else:
@@ -80,13 +80,13 @@ def _opaque(keys: tl.tuple) -> tl.tuple:
         return [tl.inline_asm_elementwise("", REGISTER, [key], tl.float64, True, 1) for key in keys]
 
 
-if triton.knobs.runtime.interpret:  # It has no assembly.
+if triton.knobs.runtime.interpret:  # The interpreter runs no assembly.
     _opaque = list
 
 
 @triton.jit
 def _from_threads(keys: tl.tuple, flip: tl.tensor) -> tl.tuple:
-    """Inside a warp that takes a shuffle, and between warps two barriers."""
+    """Returns the keys of thread `thread ^ flip`. That costs a shuffle within a warp, and two barriers across warps."""
     THREADS: tl.constexpr = keys[0].shape[0]
     partner = tl.arange(0, THREADS) ^ flip
     if THREADS == 32 or flip >= 32:

@@ -1,4 +1,7 @@
-"""The bodies of printed chains. A *stage* turns what is known of a step so far into the next link's terms."""
+"""The recurrence kernel's bodies for traced linear recurrences.
+
+A *stage* is a printed function that computes the next link's coefficients from what is known of a step so far.
+"""
 
 import triton
 import triton.language as tl
@@ -10,7 +13,7 @@ from trollfn_kernels.triton.kernels.recurrence import advance, cuts_among, unles
 def _through(
     known: tl.tuple, carries: tl.tuple, numbers: tl.tuple, STAGES: tl.constexpr, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """From each step's inputs: each step's results, and the new carries."""
+    """Runs all stages and links on each step's inputs. Returns each step's results and the new carries."""
     advanced = []
     for link in tl.static_range(len(STAGES.tallies)):
         staged = [STAGES.functions[link](each, numbers) for each in known]
@@ -46,7 +49,7 @@ def over_steps(
 def over_parts(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """For the maps of parts, of which the first has a factor of 0 for a cut."""
+    """The body that scans the parts' maps. A factor of 0 in the first map marks a cut."""
     cuts = cuts_among([factor == 0 for factor in inputs[0]], TILE)
     return over_steps(inputs, where, [carry[:3] + [cuts] for carry in carries], numbers, SELF, TILE)
 
@@ -55,7 +58,10 @@ def over_parts(
 def back_from_marks(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """For `RecurrenceGradient`. A thread takes the first along its run from the marks, and then the second goes back."""
+    """The body for a `RecurrenceGradient`.
+
+    A thread recomputes the first recurrence along its run from the marks, and then runs the second one backwards.
+    """
     BOTH: tl.constexpr = SELF.details
     SHARED: tl.constexpr = BOTH.shared
     EDGE: tl.constexpr = len(inputs) - BOTH.cotangents
@@ -75,7 +81,7 @@ def back_from_marks(
 def over_runs(
     inputs: tl.tuple, where: tl.tuple, carries: tl.tuple, numbers: tl.tuple, SELF: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """For a dry run: one chain over the steps, and then another that takes each thread's run as one step."""
+    """The body of a dry run: one recurrence over the steps, then another that takes each thread's run as one step."""
     STEPS: tl.constexpr = SELF.details.steps
     RUNS: tl.constexpr = SELF.details.runs
     OF_RUNS: tl.constexpr = TILE.of_runs

@@ -1,13 +1,13 @@
-"""Building the select engine's index: a wavelet tree over the ranks of each section of a series.
+"""Builds the index for quantiles and ranks: a wavelet tree over the ranks of each section of a series.
 
-A section is a power of two of positions, and neighbouring sections overlap so that every window lies in one.
-Its values are ranked, ties by position and missing values last. Level l of the tree lists the section's ranks
-in nodes of 2^(l+1) neighbouring ranks, each node in order of position, and keeps bit l of each. One more level
-says which positions are missing. A level is stored 32 bits to an entry, each with the count of ones up to its
-end, and closes with an empty entry.
+A *section* is a range of positions whose length is a power of two. Neighbouring sections overlap, so that every window
+lies within one. A section's values are ranked, with ties by position and missing values last. Level l of the tree lists
+the ranks in nodes of 2^(l+1) neighbouring ranks, each node in order of position, and keeps bit l of each. One more
+level, the *missing level*, says which positions are missing. A level is stored 32 bits to an entry, each with the count
+of ones up to its end, and closes with an empty entry.
 
-The five lowest levels are not stored. A leaf of 32 ranks has a set for each slot instead: a bit for each rank
-up to that slot. The difference of two is the set of the ranks between them.
+The five lowest levels are not stored. Instead, a leaf of 32 ranks has a bit set for each slot, with a bit for each rank
+up to that slot. The difference of two such sets is the set of the ranks between the two slots.
 """
 
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Sections(NamedTuple):
 
     @property
     def bytes_per_series(self) -> int:
-        """Of a float32 series' index: a value and a set for each slot, and two bits of each stored level."""
+        """The size of a float32 series' index. Each slot has a value, a bit set, and two bits for each stored level."""
         return self.per_series * self.size * (32 + 32 + 2 * self.stored_levels) // 8
 
 
@@ -57,7 +57,7 @@ class Index(NamedTuple):
 
 
 def sections_for(length: int, longest: int) -> Sections:
-    """Longer sections overlap less, and cost more to sort and to search."""
+    """Chooses the cheapest section size. Longer sections overlap less, but cost more to sort and to search."""
 
     def of_size(size: int) -> Sections:
         stride = size - longest + 1
@@ -74,7 +74,7 @@ def sections_for(length: int, longest: int) -> Sections:
 
 @triton.jit
 def popcount(word: tl.tensor) -> tl.tensor:
-    """The number of ones. LLVM knows this form, and emits the card's instruction."""
+    """Counts the set bits. LLVM recognises this form, and emits the GPU's own instruction."""
     bits = word.to(tl.uint32)
     bits -= (bits >> 1) & 0x55555555
     bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
@@ -98,7 +98,7 @@ def ones_before(level: tl.tensor, slot: tl.tensor) -> tl.tensor:
 def _load_keys(
     x: tl.tuple, section: tl.tensor, first: tl.tensor, steps: tl.tensor, geometry: tl.tuple, KEY: tl.constexpr
 ) -> tl.tensor:
-    """For each of `section`, a row of the keys that lie so many `steps` after its slot `first`."""
+    """Loads a row of keys for each `section`, at the offsets `steps` from its slot `first`."""
     length, count, per_series, stride = geometry
     start = (section % per_series).to(length.dtype) * stride + first
     pointers = address(x, (section // per_series).to(tl.int64), start)[:, None] + steps[None, :]
@@ -108,7 +108,7 @@ def _load_keys(
 
 @triton.jit
 def _packed(key: tl.tensor, offset: tl.tensor) -> tl.tensor:
-    """The value's 32 bits, 15 of its offset, and whether it is missing. A float64 compares faster than an int64."""
+    """Packs a key's 32 bits, 15 bits of offset and a missing bit into a float64, which compares faster than int64."""
     ordinal, tag = ordinal_of(key), 2 * offset + (key != key).to(tl.int32)
     words = (ordinal >> 16) + (1 << 30), (ordinal << 16) + tag
     return (words[0].to(tl.int64) << 32 | words[1].to(tl.uint32).to(tl.int64)).to(tl.float64, bitcast=True)
@@ -123,7 +123,8 @@ def _write_level(
         word = word << 1 | (keys[k] * to_top).to(tl.uint32) >> 31
     thread = tl.arange(0, word.shape[0])
     lane = thread & (threads - 1)
-    # Earlier sections in this program are half ones. That is untrue of the missing level, which is only differenced.
+    # Half the bits of each earlier section in this program are ones. That is false for the missing level, but only
+    # differences of its counts are used.
     ones = (tl.cumsum(popcount(word), 0) - (thread - lane) * (RUN // 2)).to(tl.int64) << 32
     entry = tree + (level - RUN_BITS) * (threads + 1) + lane
     registers.store(entry, ones | word.to(tl.int64), exists)
@@ -214,7 +215,7 @@ def pack_kernel(
     level: tl.tensor,
     WORDS: tl.constexpr,
 ) -> None:
-    """Write one bit of each key as a level, with each entry's own count of ones."""
+    """Writes one bit of each key as a level. Each entry gets the count of its own ones, not yet a running count."""
     word = tl.program_id(0).to(tl.int64) * WORDS + tl.arange(0, WORDS)
     k = tl.arange(0, RUN)[None, :]
     bits = (tl.load(keys + word[:, None] * RUN + k, word[:, None] < words, 0).to(tl.int64) >> bit) & 1
@@ -239,7 +240,7 @@ def partition_kernel(
     level: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """List the ranks as the level below does."""
+    """Partitions each node's ranks stably by bit `level`, which gives their order on the level below."""
     at = tl.minimum(tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK), slots - 1)
     rank = tl.load(ranks + at)
     slot = (at & ((1 << levels) - 1)).to(tl.int32)
@@ -254,7 +255,7 @@ def build(x: Tensor, sections: Sections, key: Key, with_offsets: bool) -> Index:
     count = x.shape[0] * sections.per_series
     shape = (count, sections.stored_levels, sections.size // RUN.value + 1)
     values = x.new_empty((count, sections.size), dtype=torch.promote_types(x.dtype, torch.float32))
-    x = x if x.stride(1) == 1 else x.contiguous()  # That costs little beside a sort.
+    x = x if x.stride(1) == 1 else x.contiguous()  # The copy costs little compared with the sort.
     source = operand_of(x), x.shape[1], count, sections.per_series, sections.stride, sections.levels, key
     if sections.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
         keys_kernel[(cdiv(values.numel(), 32 * RUN.value),)](values, *source, 32)

@@ -1,7 +1,8 @@
-"""Answering from the select engine's index, in one step for each level of the tree.
+"""Answers quantile and rank queries from the wavelet tree of `wavelet_build`, in one step for each level.
 
-A window is a range of slots in the root. At each level the ones in that range are its values in the upper half
-of the node's ranks, so two counts tell how many lie in each half, and where they are on the level below.
+A window is a range of slots in the root. At each level, the one bits in that range mark the window's values in the
+upper half of the node's ranks. So two counts tell how many values lie in each half, and where they are on the level
+below.
 """
 
 import triton
@@ -18,7 +19,7 @@ from trollfn_kernels.triton.kernels.wavelet_build import level_of, ones_before, 
 def _halves(level: tl.tensor, path: tl.tuple, half: tl.tensor) -> tl.tuple:
     """For a path [node, low, high]: the range's ends in the node's lower half and in its upper, one level down."""
     node, low, high = path
-    shift = (node >> 1) + half  # The nodes before this one are half ones.
+    shift = (node >> 1) + half  # Half the bits of the nodes before this one are ones.
     upper = [ones_before(level, low) + shift, ones_before(level, high) + shift]
     return [low + (node + half) - upper[0], high + (node + half) - upper[1]], upper
 
@@ -44,7 +45,11 @@ def _members(leaves: tl.tensor, path: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def _kth_one(members: tl.tensor, k: tl.tensor, half: tl.tensor) -> tl.tensor:
-    """`half` is that of a leaf. As a constant it would be folded into the first count, and spoil its form."""
+    """Returns the position of the k-th set bit of `members`.
+
+    `half` is half a leaf's size. As a constant it would be folded into the first popcount, and spoil the form that LLVM
+    recognises.
+    """
     dropped = tl.full(k.shape, RUN, tl.int32)
     for level in tl.static_range(RUN_BITS):
         fewer = dropped - (half >> level)
@@ -54,7 +59,7 @@ def _kth_one(members: tl.tensor, k: tl.tensor, half: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _kth_ranks(level: tl.tensor, leaves: tl.tensor, ends: tl.tuple, ks: tl.tuple, levels: tl.tensor) -> tl.tuple:
-    """The rank in its section of the window's k-th smallest value, for each k. `level` is the missing one."""
+    """Returns the section rank of the window's k-th smallest value, for each k. `level` is the missing level."""
     searches = [[ends[0] * 0, ends[0], ends[1], k.to(tl.int32)] for k in ks]
     half = 1 << (levels - 1)
     while half >= RUN:
@@ -63,7 +68,7 @@ def _kth_ranks(level: tl.tensor, leaves: tl.tensor, ends: tl.tuple, ks: tl.tuple
         half >>= 1
     bit = _kth_one(_members(leaves, searches[0]), searches[0][3], half)
     ranks = [searches[0][0] + bit]
-    if len(ks) == 2:  # The second is the least in its leaf, of those that are left.
+    if len(ks) == 2:  # The second rank is the least of those that remain in its leaf.
         passed = tl.where(searches[1][0] == searches[0][0], bit + (ks[1] - ks[0]).to(tl.int32), 0)
         left = _members(leaves, searches[1]) >> (passed & (RUN - 1)).to(tl.uint32)
         ranks = ranks + [searches[1][0] + ((passed + popcount(left ^ (left - 1)) - 1) & (RUN - 1))]
@@ -80,7 +85,10 @@ def _toward_value(level: tl.tensor, search: tl.tuple, upper: tl.tensor, half: tl
 def _standing(
     level: tl.tensor, leaves: tl.tensor, ends: tl.tuple, values: tl.tensor, value: tl.tensor, levels: tl.tensor
 ) -> tl.tuple:
-    """One search ends at the first of the section's equal values, and one at the last."""
+    """Counts the window's values that are less than `value`, and those that are not greater.
+
+    One search ends at the first of the section's values that equal it, and the other at the last.
+    """
     first = [ends[0] * 0, ends[0], ends[1], ends[0] * 0]
     last = first
     half = 1 << (levels - 1)

@@ -1,13 +1,13 @@
-"""The window engine: a mergeable state over a sliding window, at a cost that does not depend on its size.
+"""The sliding-window kernel, which reduces a monoid over each window at a cost that does not depend on its size.
 
-Take a block of consecutive outputs, no longer than the window. Each of their windows is three pieces:
+Take a block of consecutive outputs, the *head*, no longer than the window. Each of their windows has three pieces:
 
-    a suffix of the *tail* (the block one window back) + a *middle* that all share + a prefix of the *head*
+    a suffix of the *tail* (the block one window back) + a *middle* that all share + a prefix of the head
 
-A thread takes one run of the head and of the tail in registers, and only one state per run crosses between
-threads. The middle is a remainder shorter than a block, read directly, and whole blocks. Those come from
-this same engine, run over the blocks' totals. Nothing is ever subtracted, so a value outside a window
-cannot change one bit of its result.
+A thread holds one run of the head and one of the tail in registers, and only one state for each run passes between
+threads. The middle is a remainder shorter than a block, which is read directly, plus whole blocks. The state of those
+comes from the same kernel, run over the blocks' totals. Nothing is ever subtracted, so a value outside a window cannot
+change one bit of its result.
 """
 
 from collections.abc import Generator
@@ -30,10 +30,10 @@ from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan, Zeroed
 def _shared_in_any_order(
     totals: tl.tuple, lanes: tl.tensor, numbers: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """`_shared_in_order` in one piece, for a merge that commutes.
+    """Returns both results of `_shared_in_order` as one state, for a commutative merge.
 
-    Each lane's remainder rides along with its head and its tail. Lanes work in pairs, so that one scan does for
-    both: even lanes scan the pairs' heads, and odd lanes their tails.
+    Each lane's remainder is merged into its head and its tail. Lanes work in pairs, so that one scan serves both: even
+    lanes scan the pairs' heads, and odd lanes scan their tails.
     """
     tail, rest, head = totals
     lane = tiles.lane_of_thread(TILE)
@@ -57,7 +57,7 @@ def _shared_in_any_order(
 def _shared_in_order(
     totals: tl.tuple, lanes: tl.tensor, numbers: tl.tuple, FORMULA: tl.constexpr, TILE: tl.constexpr
 ) -> tl.tuple:
-    """From each run's totals: the later runs of the tail with the remainder, and the earlier runs of the head."""
+    """Returns two states: the tail's later runs plus the remainder, and the head's earlier runs."""
     lane = tiles.lane_of_thread(TILE)
     tail, rest = states.neighbour(totals[0], 1, lanes, FORMULA, TILE), totals[1]
     head = states.neighbour(totals[2], -1, lanes, FORMULA, TILE)
@@ -163,13 +163,15 @@ def window_kernel(
     AHEAD: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """Output t covers the `window` positions that end at t + lead. A block is `lanes` runs. None is 0 or 1.
+    """Computes output t over the `window` positions that end at t + lead. A block is `lanes` runs.
 
-    With AHEAD it covers those that start at t, as a gradient's do. The same windows with a lead would leave
-    every read but the outputs' unaligned. So many tiles of outputs are `skipped`.
+    An argument of None stands for 0, or for 1 in the case of `lanes`. The first `skipped` tiles are not computed.
 
-    Too few of these programs fit on a card to hide the wait for memory. So each may prefetch for one that is so many
-    series `later` and steps `further`.
+    With AHEAD, output t covers the positions that start at t, as a gradient's windows do. Expressing those windows with
+    a lead would leave every read unaligned except at the outputs' own positions.
+
+    Too few of these programs fit on a GPU to hide memory latency. So each may prefetch the tile that lies `later`
+    series and `further` steps ahead.
     """
     PADDING: tl.constexpr = FORMULAS.each[0].padding
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
@@ -190,7 +192,7 @@ def window_kernel(
         head = start if lead is None else start + lead.to(TILE.index)
         tail, rest = head - window, head - (window & -block) // TILE.run * TILE.run
         wanted = [block - (window & (block - 1)) - in_block <= k for k in TILE.steps]
-    # Every read is under way before the first is waited for. The compiler drops those that no formula looks at.
+    # All loads are issued before the first is waited for. The compiler drops those that no formula uses.
     heads = tiles.fetch_all(inputs, place, head, length, PADDING, TILE)
     tails = tiles.fetch_all(inputs, place, tail, length, PADDING, TILE)
     rests = tiles.fetch_all(inputs, place, rest, length, PADDING, TILE)
@@ -203,7 +205,7 @@ def window_kernel(
         tiles.unpack_all(own, inputs, start, length, None, PADDING, TILE),
         tiles.unpack_all(beside, sides, start, length, None, 0.0, TILE),
     ]
-    # The outputs' own steps are all the steps, unless some tiles are skipped.
+    # The range check must see every step. The outputs' own steps cover them all, unless tiles are skipped.
     every_step = runs[3] if skipped is None else runs[0] + runs[1] + runs[2]
     for index in tl.static_range(len(FORMULAS.each)):
         _watch(flags, every_step, FORMULAS, index)
@@ -211,13 +213,13 @@ def window_kernel(
 
 
 def clipped(before: int, after: int, length: int) -> tuple[int, int]:
-    """The same windows, reaching no further than the series is long. An empty one lies wholly before it."""
+    """Clips `before` and `after` to the series' length. An empty window is moved wholly before the series."""
     before, after = min(before, length), min(after, length)
     return (before, after) if before + after >= 0 else (length, -length)
 
 
 def _tiling(formulas: Formulas, like: Tensor, inputs: int, has_sides: bool, window: int) -> tuple[Tile, int | None]:
-    """And how many of its runs make a block."""
+    """Returns the tile, and the number of its runs in a block, or None for one."""
     first, block = formulas.each[0], 1 << (window.bit_length() - 1)
     engine = "window gradient" if first.role == "gradient" else "window coefficients" if has_sides else "window"
     held = inputs - first.segmented if engine == "window" else 0
@@ -240,7 +242,7 @@ def reduce_windows(
     ahead = before == 0 and after > 0
     tile, lanes = _tiling(formulas, like, len(inputs), bool(sides), window)
     skipped = skip // tile.span
-    later = (None, None) if sides else tuning.prefetched(tile, length)  # With sides, it waits for bandwidth instead.
+    later = (None, None) if sides else tuning.prefetched(tile, length)  # With sides, bandwidth is the limit.
     arguments = (skipped or None, None if ahead else after or None, window, lanes, length, *later, formulas, ahead)
 
     def launch(*groups: Group) -> Launch:

@@ -1,12 +1,12 @@
-"""The derived gradient of the window and scan engines, in memory and time that do not depend on the window.
+"""The derived gradient of the window and scan kernels. Its memory and time do not depend on the window's size.
 
-A thread takes the windows that end in one run of inputs. As in the window engine, each is
+A thread takes the windows that end in one run of inputs. As in `window`, each of them is
 
     a suffix of the *tail* + the *rest*, shorter than a run + a *middle* of whole runs + a prefix of the *head*
 
-It builds them again, and pulls the cotangents back to the head, the tail, the rest and the middle. The middles are
-windows over the runs' totals, so theirs go on by this same engine. A last launch collects what each input got.
-Nothing is added atomically, so the result is the same on every run.
+The thread recomputes their states, and pulls the cotangents back to the head, the tail, the rest and the middle. The
+middles are windows over the runs' totals, so the same algorithm pulls their cotangents back further. A last launch sums
+the contributions to each input. Nothing is added atomically, so the result is deterministic.
 """
 
 import torch
@@ -43,7 +43,7 @@ def _items(
 def _values(
     operands: tl.tuple, place: tiles.Place, start: tl.tensor, length: tl.tensor, TILE: tl.constexpr
 ) -> tl.tuple:
-    """At each step of the run, and 0 outside the series."""
+    """Loads the operands' values at each step of the run, with 0 outside the series."""
     fetched = tiles.fetch_all(operands, place, start, length, 0.0, TILE)
     return [step[0] for step in tiles.unpack_all(fetched, operands, start, length, None, 0.0, TILE)]
 
@@ -92,7 +92,7 @@ def pull_kernel(
     ADJOINT: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    """`shares` are the gradients by the head, the tail and the rest, all at the head's place. A lead of None is 0."""
+    """Writes `shares`: the gradients of head, tail and rest, all at the head's positions. A `lead` of None is 0."""
     FORMULA: tl.constexpr = ADJOINT.formula
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, run = tiles.decoded(encoded), part * TILE.lanes + tiles.lane_of_thread(TILE)
@@ -102,7 +102,7 @@ def pull_kernel(
     head = _items(inputs, place, start, length, None, numbers, FORMULA, TILE)
     tail = _items(inputs, place, start - window, length, None, numbers, FORMULA, TILE)
     rest = _items(inputs, place, start - window // TILE.run * TILE.run, length, wanted, numbers, FORMULA, TILE)
-    # No window reaches the first step of either.
+    # No window reaches the first step of the tail or of the rest.
     tail, rest = tiles.backwards(tail, TILE)[:-1], tiles.backwards(rest, TILE)[:-1]
     shared = adjoints.running(states.load(middles, place, run, runs, FORMULA, TILE), rest, numbers, True, ADJOINT)
     suffixes = adjoints.running(shared[TILE.run - 1], tail, numbers, True, ADJOINT)
@@ -177,7 +177,7 @@ def _pull(adjoint: Adjoint, outputs: Group, grads: Group, inputs: Group, lead: i
     runs, whole = cdiv(length + max(lead, 0), tile.run), window // tile.run - 1
 
     def planes(dtypes: tuple[torch.dtype, ...], size: int) -> list[Tensor]:
-        """With rows as well aligned at every level, so that the levels share their kernels."""
+        """Returns scratch tensors whose rows are equally aligned at every level, so that the levels share kernels."""
         return [scratch_like(like, dtype, cdiv(size, 16) * 16)[..., :size] for dtype in dtypes]
 
     def launch(kernel: object, groups: tuple[Group, ...], *arguments: object, steps: int = runs * tile.run) -> Launch:
@@ -200,10 +200,10 @@ def _pull(adjoint: Adjoint, outputs: Group, grads: Group, inputs: Group, lead: i
 def pull_windows(
     adjoint: Adjoint, before: int, after: int, outputs: Group, grads: Group, inputs: Group, numbers: Group
 ) -> Plan:
-    """Write the gradients of outputs over [t - before, t + after]. `numbers` holds any numbers of segments."""
+    """Writes the gradients of outputs over [t - before, t + after]. `numbers` holds the segment numbers, if any."""
     before, after = clipped(before, after, outputs[0].shape[-1])
     adjoint, formula = adjoint.in_segments if numbers else adjoint, adjoint.formula
-    # The shares, and the four sets of planes that each level keeps, at a quarter of the size of the last.
+    # Scratch holds the shares and four sets of planes for each level. A level is a quarter the size of the one below.
     scratch = (3 * len(outputs) + 1.5 * len(formula.fields)) * formula.real.itemsize / outputs[0].element_size()
     for groups in in_pieces([outputs, grads, [*inputs, *numbers]], scratch / (3 * len(outputs))):
         yield from _pull(adjoint, groups[0], groups[1], groups[2], after, before + after + 1)

@@ -1,6 +1,7 @@
-"""The flag that a float32 kernel raises if it meets a value out of range, and the fallback that then runs.
+"""Runs a fallback when a float32 kernel sets a flag to report a value outside its safe range.
 
-The host could not read the flag without a sync. So it launches the fallback's kernels anyway, and they return at once.
+The host cannot read the flag without synchronising. Where it must not, it launches the fallback's kernels anyway, and
+they return at once unless the flag is set.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,7 @@
-"""What the engines plan with: launches, scratch tensors, and pieces that bound the scratch.
+"""The building blocks of launch plans: launches, scratch tensors, and slicing of the batch to bound scratch memory.
 
-Every tensor here has time last, and all tensors of one launch have the same batch shape. A plan sees only their
-layouts, on the meta device, so it may take views of them but not compute. `plans.run` carries it out.
+A *plan* is a generator of launches, which `plans.run` executes. It sees only tensors on the meta device, so it may take
+views of them but cannot compute. Every tensor has time last, and all tensors of one launch have the same batch shape.
 """
 
 import math
@@ -23,15 +23,16 @@ COMPILE_OPTIONS = {
     "num_stages": 1,
     "sanitize_overflow": False,
 }
-SMALLEST_PIECE = 2**23  # elements: enough to fill a card
+SMALLEST_PIECE = 2**23  # elements: enough to fill a GPU
 
 
 class Launch(NamedTuple):
-    """`parts` programs for each tile's worth of series. The first group holds the outputs.
+    """One kernel launch, with `parts` programs for each tile's worth of series. The first group holds the outputs.
 
-    The kernel takes a tuple of operands for each group; so many of the call's run-time `numbers`, unless that is None;
-    the arguments of `tiles.locate`; `arguments`; and the tile. A thread has at most `registers` registers.
-    A kernel that `watches` its inputs takes one more group, which holds the call's flag if it has one.
+    The kernel's parameters are, in order: a tuple of operands for each group; the first `numbers` of the call's runtime
+    scalars, unless that is None; the arguments of `tiles.locate`; `arguments`; and the tile. A thread has at most
+    `registers` registers. A kernel that `watches` (range-checks) its inputs takes one more group, which holds the
+    call's flag if it has one.
     """
 
     kernel: Any
@@ -81,15 +82,15 @@ def scratch(shape: Sequence[int], dtype: torch.dtype, order: Sequence[int] | Non
 
 
 def scratch_like(tensor: Tensor, dtype: torch.dtype, length: int | None = None) -> Tensor:
-    """With the axes of `tensor` in the same order in memory, and perhaps another length."""
+    """Returns a scratch tensor with the shape and axis order of `tensor`, and optionally another length."""
     order = sorted(range(tensor.ndim - 1, -1, -1), key=tensor.stride().__getitem__)
     return scratch((*tensor.shape[:-1], length or tensor.shape[-1]), dtype, order)
 
 
 def in_pieces(groups: Sequence[Group], scratch_ratio: float) -> Iterator[Sequence[Group]]:
-    """Slices of `groups` along their longest batch axis, each needing scratch of about the first tensor's size.
+    """Yields slices of `groups` along the longest batch axis, each needing scratch of about the first tensor's size.
 
-    `scratch_ratio` is the scratch that a slice needs, over its own size.
+    `scratch_ratio` is the size of the scratch that a slice needs, divided by the size of the slice.
     """
     first = groups[0][0]
     batch = first.shape[:-1]
@@ -105,6 +106,6 @@ def in_pieces(groups: Sequence[Group], scratch_ratio: float) -> Iterator[Sequenc
 
 
 def regrouped(pieces: Sequence[Item], *groups: Sequence[object]) -> list[list[Item]]:
-    """`pieces`, in lists as long as `groups`."""
+    """Splits the flat sequence `pieces` into lists that have the lengths of `groups`."""
     remaining = iter(pieces)
     return [[next(remaining) for _ in group] for group in groups]

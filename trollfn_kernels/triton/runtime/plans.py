@@ -1,4 +1,7 @@
-"""Carrying out plans. Planning a launch takes longer than many kernels do, so each kind of call is planned once."""
+"""Executes launch plans, and caches them.
+
+Planning a launch takes longer than many kernels run, so each kind of call is planned only once.
+"""
 
 import contextvars
 import dataclasses
@@ -20,21 +23,21 @@ from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, Lau
 
 _ALIGNMENT = 16  # bytes: Triton specialises a kernel on it
 _DRESS = 2**48 + 3
-_CONDITIONAL_PROGRAMS = 2048  # enough to fill a card, and few enough to start in a few microseconds
+_CONDITIONAL_PROGRAMS = 2048  # enough to fill a GPU, and few enough to start in a few microseconds
 
 
 class Flag(NamedTuple):
-    """One int32 on the device. Kernels that watch their inputs may raise it, or else all run only if it is raised."""
+    """An int32 on the device that range checks set. With `is_condition`, kernels instead run only if it is set."""
 
     tensor: Tensor
     is_condition: bool
 
 
-FLAG: contextvars.ContextVar[Flag | None] = contextvars.ContextVar("flag", default=None)  # of the plans that are run
+FLAG: contextvars.ContextVar[Flag | None] = contextvars.ContextVar("flag", default=None)  # used by every plan that runs
 
 
 class _Operand(NamedTuple):
-    """A place in one of the call's tensors, or of the scratch tensors, which are numbered after them."""
+    """An address in one of the call's tensors or in a scratch tensor. Scratch tensors are numbered last."""
 
     tensor: int
     offset: int  # in bytes
@@ -42,7 +45,7 @@ class _Operand(NamedTuple):
 
 @dataclasses.dataclass
 class _Variant:
-    """A kernel with its integer arguments. They decide the compiled kernel, and Triton's own lookup is slow."""
+    """A kernel with the integer arguments that determine its compiled form. It avoids Triton's slow lookup."""
 
     kernel: Any
     options: dict[str, int]
@@ -93,7 +96,7 @@ def _variant(
 
 
 def _step(launch: Launch, is_conditional: bool, operands: list[_Operand], tensors: Sequence[Tensor]) -> _Step:
-    """Scratch tensors are aligned."""
+    """Resolves a launch into a `_Step`. Scratch tensors are assumed to be aligned."""
     views = [view for group in launch.groups for view in group]
     addresses = [(tensors[number].data_ptr() if number < len(tensors) else 0) + offset for number, offset in operands]
     described = [(view.stride(), view.dtype, at % _ALIGNMENT) for view, at in zip(views, addresses, strict=True)]
@@ -115,7 +118,7 @@ def _step(launch: Launch, is_conditional: bool, operands: list[_Operand], tensor
 def _steps(
     plan: Callable[..., Plan], groups: Sequence[Group], tensors: Sequence[Tensor], is_conditional: bool
 ) -> list[_Step]:
-    """The `tensors` are those of the groups, and then any flag."""
+    """Runs `plan` on meta tensors and returns its steps. `tensors` are the groups' tensors, and then any flag."""
     stand_ins = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device="meta") for each in tensors]
     numbers = {each.untyped_storage(): number for number, each in enumerate(stand_ins)}
     steps, zeroed, last_users, flags = [], set(), {}, stand_ins[sum(map(len, groups)) :]
@@ -146,7 +149,7 @@ def _pointer(tensor: Tensor, offset: int) -> Tensor:
 
 def _launch(step: _Step, held: dict[int, Tensor], numbers: tuple[Any, ...]) -> None:
     variant, compiled = step.variant, step.variant.compiled
-    if compiled:  # It takes addresses as they are, where it would ask the driver about each tensor.
+    if compiled:  # A compiled kernel takes raw addresses. Given tensors, it would query the driver about each.
         operands: list[Any] = [
             tuple([(held[number].data_ptr() + offset, *layout) for number, offset, layout in group])
             for group in step.groups
@@ -166,15 +169,15 @@ def _launch(step: _Step, held: dict[int, Tensor], numbers: tuple[Any, ...]) -> N
 
 @functools.lru_cache(maxsize=1024)
 def remembered(*call: Hashable) -> list[_Step]:
-    """Where `run` keeps a call's steps."""
+    """Returns the cached list in which `run` keeps the steps of this kind of call. It starts empty."""
     return []
 
 
 @functools.lru_cache(maxsize=1024)
 def _encoded(packed: bytes) -> tuple[tuple[int, int], ...]:
-    """Each float64 as its two halves, dressed so that Triton sees an int64 with nothing to specialise on.
+    """Encodes each float64 as two halves, padded so that Triton sees int64 values with nothing to specialise on.
 
-    Inside a tuple, it would round a float to float32.
+    Triton would round a float inside a tuple to float32.
     """
     return tuple((low << 8 | _DRESS, high << 8 | _DRESS) for low, high in struct.iter_unpack("II", packed))
 
@@ -191,7 +194,10 @@ def _carry_out(steps: list[_Step], encoded: tuple[Any, ...], tensors: Group) -> 
 
 
 def run(plan: Callable[..., Plan], groups: Sequence[Group], settings: Hashable, numbers: Sequence[float] = ()) -> None:
-    """Launch what `plan(*groups)` yields. The tensors have one shape, and `settings` are all else it depends on."""
+    """Launches what `plan(*groups)` yields.
+
+    The tensors have the same shape, and `settings` must hold everything else that the plan depends on.
+    """
     encoded = _encoded(struct.pack("d" * len(numbers), *numbers))
     flag = FLAG.get()
     tensors = [tensor for group in groups for tensor in group] + ([flag.tensor] if flag else [])

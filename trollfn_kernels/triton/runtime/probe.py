@@ -1,4 +1,4 @@
-"""Whether Triton works on a card at all."""
+"""Checks whether Triton works on a GPU at all."""
 
 import tempfile
 
@@ -9,7 +9,7 @@ import triton.language as tl
 
 @triton.jit
 def _add_one(total: tl.tensor) -> None:
-    tl.atomic_add(total, 1, sem="relaxed")  # A card that is too old for Triton lacks this.
+    tl.atomic_add(total, 1, sem="relaxed")  # A GPU that is too old for Triton lacks this instruction.
 
 
 def compile_for(device: torch.device) -> None:

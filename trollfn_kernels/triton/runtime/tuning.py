@@ -1,4 +1,4 @@
-"""Which tile a launch uses."""
+"""Heuristics that choose each launch's tile shape and register limit. A *word* is one 32-bit register."""
 
 import functools
 import math
@@ -12,15 +12,15 @@ from trollfn_kernels.triton.runtime.launching import coalesce, next_power_of_two
 from trollfn_kernels.triton.runtime.measured import REGISTERS, RUNS
 
 WARP = 32
-# Enough programs to hide memory latency on a large card. With far fewer, a scan splits its series in time.
+# Enough programs to hide memory latency on a large GPU. With far fewer, a scan splits its series in time.
 PROGRAMS = 4096
 SHORT_WALK = 16  # A scan of this many tiles is not worth splitting.
 PREFETCH = 400_000  # steps: more than memory delivers while a read waits, and a small part of the cache
-SPAN_ACROSS, THREADS_ACROSS = 128, 128  # of a window's tile of several warps
+SPAN_ACROSS, THREADS_ACROSS = 128, 128  # the shape of a window tile that has several warps
 
 
 def run_for(engine: str, words: int) -> int:
-    """How many steps a thread takes, if each step keeps `words` registers busy."""
+    """Returns how many steps a thread takes in the kernel named `engine`, if each step needs `words` registers."""
     for most, run in RUNS[engine].items():
         if words <= most:
             return run
@@ -28,14 +28,17 @@ def run_for(engine: str, words: int) -> int:
 
 
 def run_length(engine: str, formula: Formula, inputs: int = 0) -> int:
-    """A window kernel holds each of its `inputs` three times."""
+    """Returns the run length for a formula. A window kernel holds each of its `inputs` three times."""
     if formula.role == "states":
         return 4  # Merging stored states is a small part of any call, so keep it quick to compile.
     return run_for(engine, max(formula.words, 3 * inputs * formula.real.itemsize // 4))
 
 
 def most_registers(formulas: Formulas, inputs: int, has_lanes: bool) -> int | None:
-    """Given segments, several formulas or a pair, the compiler takes so many registers that too few programs fit."""
+    """Returns a window kernel's register limit, or None.
+
+    With segments, several formulas or two inputs, the compiler would use so many registers that too few programs fit.
+    """
     first = formulas.each[0]
     kind = "several" if len(formulas.each) > 2 else "segments" if first.segmented and first.role != "gradient" else None
     words = sum(formula.words for formula in formulas.each)
@@ -47,12 +50,18 @@ def most_registers(formulas: Formulas, inputs: int, has_lanes: bool) -> int | No
 
 
 def walking_registers(engine: str, words: int) -> int | None:
-    """A few registers over a threshold cost a walk one program in four. Only measured sizes have a limit."""
+    """Returns the register limit of a scan or recurrence kernel. Only sizes that were measured have one.
+
+    A few registers over a threshold cost such a kernel one in four of its concurrent programs.
+    """
     return REGISTERS[engine].get(words)
 
 
 def whole_registers(words: int) -> int | None:
-    """Left to itself with a long window, the compiler may stop at 168 and spill the rest."""
+    """Returns the whole-window kernel's register limit.
+
+    With a long window and no limit, the compiler may stop at 168 registers and spill the rest.
+    """
     return 255 if words > 64 else REGISTERS["whole"].get(words)
 
 
@@ -64,10 +73,10 @@ def tile_for(
     index: torch.dtype | None = None,
     walks: bool = False,
 ) -> Tile:
-    """The tile that reads a tensor laid out like `output` in order.
+    """Returns the tile that reads a tensor laid out like `output` in memory order.
 
-    With `longest_run`, a thread takes several short runs. If a program `walks` its series from end to end,
-    it takes few of them, so that there are enough programs.
+    With `longest_run`, a thread takes several short runs. `walks` says that a program scans its series from end to end.
+    It then takes few series, so that there are enough programs.
     """
     return _tile_for(output.shape, output.stride(), acc_dtype, run, min(run, longest_run or run), index, walks)
 
@@ -98,14 +107,17 @@ def _tile_for(
 
 
 def prefetched(tile: Tile, length: int) -> tuple[int, int] | tuple[None, None]:
-    """How many series and steps further on lies the tile that a window's program asks the cache for."""
+    """Returns how many series and how many steps ahead a window program prefetches."""
     if tile.across:
         return None, None
     return (PREFETCH // length, 0) if length <= PREFETCH else (0, PREFETCH)
 
 
 def window_tile(output: Tensor, formula: Formula, run: int, block: int) -> Tile:
-    """Across series, one warp holds so short a stretch that most windows would need a pass for their middles."""
+    """Returns the window kernel's tile, which may have several warps if it is `across`.
+
+    One warp would then span so few steps that most windows would need an extra pass for their middles.
+    """
     tile = tile_for(output, formula.real, run, block, formula.index)
     if not tile.across or min(block, SPAN_ACROSS) <= tile.span or formula.role == "states":
         return tile
@@ -115,11 +127,12 @@ def window_tile(output: Tensor, formula: Formula, run: int, block: int) -> Tile:
 
 
 def recurrence_tile(output: Tensor, acc_dtype: torch.dtype, words: int, is_plain: bool) -> tuple[Tile, int | None]:
-    """And a thread's registers. A recurrence `is_plain` if it has one input and one output."""
+    """Returns a recurrence's tile and register limit. It `is_plain` if it has one input and one output."""
     run = run_for("recurrence", words // 2)
     tile = tile_for(output, acc_dtype, run, walks=True)
     if is_plain and tile.run < run and (registers := walking_registers("recurrence across", words)):
-        # A small chain keeps its long runs, under a limit. Programs that share a sector of memory slow each other.
+        # A small recurrence keeps its long runs, under a register limit. Programs that share a memory sector slow each
+        # other down.
         series = 16 if tile.series == 8 and output.stride(-1) > 8 and output.stride(-1) % 8 else tile.series
         return _tile(series, WARP // series, run, True, acc_dtype, index_dtype(output.shape[-1])), registers
     return tile, walking_registers("recurrence", words) if is_plain else None
@@ -132,13 +145,13 @@ def _tile(
     return Tile(series, lanes, run, across, DTYPES[acc_dtype], DTYPES[index], warps)
 
 
-# The tiles that one program of the range engine takes. A card starts only about one program a nanosecond.
+# The number of tiles that one program of a range kernel takes. A GPU starts only about one program a nanosecond.
 RANGE_WALK = 4
-SEARCH_WALK = 8  # The first has no earlier answers to guess from.
+SEARCH_WALK = 8  # Tiles for each search program. Its first tile has no earlier answers to guess from.
 
 
 def few_states(length: int) -> int:
-    """So few that a range may merge them one by one: even the longest ranges then add 8 merges to an output."""
+    """Returns how many states are few enough to merge one by one. The longest ranges then add 8 merges an output."""
     return min(math.isqrt(16 * length), 512)
 
 
@@ -146,7 +159,7 @@ FOLD_SERIES = 4
 
 
 def fold_tile(stretch: Tensor, formula: Formula) -> Tile:
-    """A stretch is often so short that one series of it would not be worth starting a program for."""
+    """Returns the fold kernel's tile. It may take several series, as one short stretch is not worth a program."""
     tile = tile_for(stretch, formula.real, run_length("fold", formula), index=formula.index)
     if tile.across or tile.series > 1 or stretch.numel() < 64 * FOLD_SERIES * stretch.shape[-1]:
         return tile
@@ -154,7 +167,11 @@ def fold_tile(stretch: Tensor, formula: Formula) -> Tile:
 
 
 def leaf_bits(formula: Formula, queries: int, steps: int) -> int:
-    """With few queries the tree is most of the cost. But only a state with no anchor may take so many loose values."""
+    """Returns log2 of the steps in a leaf of the query tree.
+
+    With few queries, building the tree is most of the cost, so leaves are larger. But only a state with no anchor may
+    take that many loose values.
+    """
     return 4 if 16 * queries < steps and formula.words <= 2 and formula.start is None else 3
 
 
