@@ -58,7 +58,7 @@ class Model(torch.nn.Module):
 @pytest.fixture
 def as_in_a_cuda_graph(monkeypatch):
     monkeypatch.setenv("TROLLFN_BACKEND", "tensor")
-    for module in ("_api.bad_times", "_ops.times", "_ops.resolution", "_tensor.times"):
+    for module in ("_frontend.bad_times", "_ops.indexing.times", "_ops.indexing.resolution", "_eager.times"):
         monkeypatch.setattr(f"trollfn.{module}.is_capturing", lambda tensor: True)
 
 

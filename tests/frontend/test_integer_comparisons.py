@@ -53,20 +53,20 @@ def in_pieces(function, pieces, stream=trollfn.stream):
 
 
 def assert_same(got, want):
-    torch.testing.assert_close(torch.as_tensor(got).cpu(), want, equal_nan=True)
+    torch.testing.assert_close(torch.as_tensor(got).cpu(), want.cpu(), equal_nan=True)
 
 
 @every_range
 @pytest.mark.parametrize("name", CALLS)
 def test_one_call(name, values, fast_backend):
-    assert_same(CALLS[name](fast_backend.put(large(values))), CALLS[name](SMALL))
+    assert_same(CALLS[name](fast_backend.put(large(values))), CALLS[name](fast_backend.put(SMALL)))
 
 
 @every_range
 @pytest.mark.parametrize("name", STREAMED)
 def test_streams(name, values, fast_backend):
     pieces = fast_backend.put(large(values)).split([0, 1, 1, 3, 1, 3], -1)
-    assert_same(in_pieces(STREAMED[name], pieces), STREAMED[name](SMALL))
+    assert_same(in_pieces(STREAMED[name], pieces), STREAMED[name](fast_backend.put(SMALL)))
 
 
 @every_range

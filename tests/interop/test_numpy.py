@@ -171,7 +171,9 @@ def test_bad_input(call, message):
 
 
 def test_signatures_are_those_of_arrays():
-    assert str(inspect.signature(tnp.diff)).startswith("(x: ArrayLike, periods: int = 1, *, axis: int = -1, ")
+    assert str(inspect.signature(tnp.diff)).startswith(
+        "(x: ArrayLike, periods: int = 1, *, fill_value: float = nan, axis: int = -1, "
+    )
     assert numpy_stub.PATH.read_text() == numpy_stub.stub(), "run python -m scripts.numpy_stub"
 
 

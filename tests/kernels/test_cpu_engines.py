@@ -140,7 +140,7 @@ def test_every_engine_compiles_to_vectors_for_other_systems(name):
     """In a process of its own, where nothing that is compiled is ever run."""
     code = f"""
 import llvmlite.binding as llvm, torch
-from tests import test_cpu_engines as tests
+from tests.kernels import test_cpu_engines as tests
 from trollfn_kernels.llvm.runtime import launching, machine
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 (target, instruction), texts = tests.ELSEWHERE[{name!r}], []

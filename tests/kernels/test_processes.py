@@ -67,8 +67,8 @@ check()
     "hold",
     [
         "import llvmlite.binding as llvm; llvm.ffi.register_lock_callback(pause, lambda: None)",
-        "sys.addaudithook(lambda event, details: event == 'exec' and 'llvm/lanes' in str(details[0]) and pause())",
-        "sys.addaudithook(lambda event, details: event == 'exec' and 'llvm/machine' in str(details[0]) and pause())",
+        "sys.addaudithook(lambda event, details: event == 'exec' and 'codegen/lanes' in str(details[0]) and pause())",
+        "sys.addaudithook(lambda event, details: event == 'exec' and 'runtime/machine' in str(details[0]) and pause())",
     ],
     ids=["in LLVM", "importing an engine", "importing the compiler"],
 )

@@ -184,14 +184,17 @@ def test_opcheck(call):
     calls = [(op, arguments) for op, arguments in recorder.calls if op.namespace == "trollfn"]
     assert calls
     for op, arguments in calls:
-        forward = not any(each in op.name() for each in ("backward", "time_windows", "elapsed", "integer"))
+        forward = not any(each in op.name() for each in ("backward", "time_bounds", "elapsed"))
         arguments = pytree.tree_map_only(
             torch.Tensor,
             lambda each, forward=forward: each.detach().clone().requires_grad_(forward and each.is_floating_point()),
             list(arguments),
         )
         # opcheck takes NaN as unequal to itself, so these have only results that are defined.
-        arguments = [0.0 if isinstance(each, float) and each != each else each for each in arguments]
+        names = [each.name for each in op._schema.arguments]
+        arguments = [
+            [1] * len(each) if name == "is_finite" else each for name, each in zip(names, arguments, strict=True)
+        ]
         torch.library.opcheck(op, arguments)
 
 

@@ -213,12 +213,18 @@ def test_a_direct_onnx_export_names_the_way(dynamo, tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_tracing_works_or_names_the_way():
     x, other = gappy(2, 9), gappy(3, 14)
-    for function in (lambda x: trollfn.ewm_var(x, 0.3), lambda x: trollfn.rolling_median(trollfn.diff(x), 3)):
-        assert_matches(torch.jit.trace(function, x, check_trace=False)(other), function(other), 0)
     for function in (
-        lambda x: trollfn.rolling_mean(x, 3),
+        trollfn.expanding_std,
+        lambda x: trollfn.ewm_var(x, 0.3),
+        lambda x: trollfn.rolling_median(trollfn.diff(x), 3),
+    ):
+        assert_matches(
+            torch.jit.trace(lambda x, function=function: function(x), x, check_trace=False)(other), function(other), 0
+        )
+    for function in (
+        lambda x: trollfn.rolling_mean(x, 3, step=8),
         lambda x: trollfn.rolling_weighted_mean(x, x[0, :3]),
-        lambda x: trollfn.stream(trollfn.expanding_sum, x)[0],
+        lambda x: trollfn.stream(trollfn.rolling_sum, x, window=3)[0],
     ):
         with pytest.raises(
             RuntimeError, match=r"torch\.jit\.trace cannot record this call\. Use torch\.export\.export"

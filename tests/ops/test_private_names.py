@@ -11,7 +11,7 @@ def test_the_list_is_whole():
     paths = (Path(__file__).parents[2] / "trollfn").rglob("*.py")
     source = "".join(path.read_text() for path in paths if path.stem != "_torch_names")
     imported = " ".join(re.findall(r"^from torch\S* import .*", source, re.MULTILINE))
-    dotted = " ".join(re.findall(r"\b(?:torch|forward_ad|profiler)\.[\w.]+", source))
+    dotted = " ".join(re.findall(r"\b(?:torch|forward_ad|profiler|functorch|pytree)\.[\w.]+", source))
     used = set(re.findall(r"\b_[a-zA-Z]\w*", f"{imported} {dotted}")) | set(re.findall(r"pytree\.(tree_\w+)", source))
     used |= set(re.findall(r"\.(_version)\b", source))
     listed = {part for name in NAMES for part in name.split(".") if part.startswith(("_", "tree_"))}

@@ -71,8 +71,8 @@ def test_vmap_over_alphas_is_one_op_on_one_copy_of_x():
     with Recorder() as recorder:
         vmap(lambda alpha: trollfn.ewm_mean(x, alpha))(alphas)
     ((_, arguments),) = [call for call in recorder.calls if call[0].namespace == "trollfn"]
-    assert arguments[0].data_ptr() == x.data_ptr()
-    assert arguments[0].stride(0) == 0
+    assert arguments[0][0].data_ptr() == x.data_ptr()
+    assert arguments[0][0].stride(0) == 0
 
 
 def test_vmap_over_alphas_launches_no_more_kernels(kernels, monkeypatch):

@@ -51,8 +51,9 @@ def test_a_partial_product_may_leave_the_range(values, dtype, want, backend):
 def test_a_decay_that_ages_nothing(values, rate, adjust, want, backend):
     x = backend.put(torch.tensor(values, dtype=torch.float64))
     options = {name: backend.put(torch.tensor(each, dtype=torch.float64)) for name, each in rate.items()}
-    assert_matches(trollfn.ewm_mean(x, **options, adjust=adjust), torch.tensor(want))
-    assert_matches(streamed(BY_ID["ewm_mean"], x[None], [1, 1, 2], **options, adjust=adjust), torch.tensor(want))
+    want = torch.tensor(want, dtype=torch.float64)
+    assert_matches(trollfn.ewm_mean(x, **options, adjust=adjust), want)
+    assert_matches(streamed(BY_ID["ewm_mean"], x[None], [1, 1, 2], **options, adjust=adjust), want)
 
 
 @each_case(family="ewm")

@@ -151,7 +151,14 @@ def test_one_small_window_among_ordinary_ones(window, backend):
 def test_another_series_out_of_range_changes_no_bit(case, backend):
     x, y = backend.put(noise([1, 1e-9, 1e-10, 1e13, 1]), noise([1] * 5))
     changed = torch.cat([x[:-1], x[-1:] * 1e-30])
-    assert torch.equal(*(bits(case(each, y, **case.options(12))[:-1]) for each in (x, changed)))
+
+    def result_and_gradient(x):
+        def call(x):
+            return case(x, y, **case.options(12))
+
+        return torch.stack([call(x), *gradients(call, [x], y)])[:, :-1]
+
+    assert torch.equal(bits(result_and_gradient(x)), bits(result_and_gradient(changed)))
 
 
 @each_case("ewm_var", "ewm_std", "ewm_corr")

@@ -128,12 +128,10 @@ def test_compiled_gradients_of_small_integers(call):
 
 @pytest.mark.parametrize("dtype", [torch.int64, torch.uint64], ids=str)
 def test_one_series_at_levels_far_apart(dtype, native):
-    x = small()[0]
     levels = torch.tensor([300, EPOCH, -(2**63) + 300, -(2**62)]).repeat_interleave(10)
-    got, want = trollfn.rolling_std(native.put((x + levels).to(dtype)), 4).cpu(), trollfn.rolling_std(x.double(), 4)
-    is_at_one_level = torch.arange(LENGTH) % 10 >= 3
-    assert_close(got[is_at_one_level], want[is_at_one_level])
-    assert_close(got[~is_at_one_level], trollfn.rolling_std((x + levels).to(dtype).double(), 4)[~is_at_one_level])
+    x, large, is_at_one_level = native.put(small()[0], (small()[0] + levels).to(dtype), torch.arange(LENGTH) % 10 >= 3)
+    near, far = (trollfn.rolling_std(each.double(), 4) for each in (x, large))
+    assert_close(trollfn.rolling_std(large, 4), near.where(is_at_one_level, far))
 
 
 WINDOWS = {

@@ -262,7 +262,7 @@ def two_calls(x):
         (ValueError, lambda x: trollfn.expanding_median(x), "expanding_median cannot stream"),
         (ValueError, lambda x: trollfn.affine_scan(0.5, x), "affine_scan cannot stream"),
         (ValueError, lambda x: trollfn.associative_scan("sum", x), "use expanding_statistic"),
-        (TypeError, lambda x: trollfn.rolling_mean(x, 3, 2), "at most 2 positional"),
+        (TypeError, lambda x: trollfn.rolling_mean(x, 3, 2), "takes 2 positional"),
         (TypeError, lambda x: trollfn.rolling_mean(x, 3, window=3), "multiple values for argument 'window'"),
     ],
 )
@@ -309,7 +309,7 @@ def test_an_overfull_window_is_nan_where_nothing_can_raise(monkeypatch):
     def total(times):
         return trollfn.rolling_sum(torch.ones_like(times), 3, times=times)
 
-    for module in ("_ops.times", "_api.bad_times"):
+    for module in ("_ops.indexing.times", "_frontend.bad_times"):
         monkeypatch.setattr(f"trollfn.{module}.is_capturing", lambda tensor: True)
     times = torch.tensor([0.0, 1, 1, 1, 1, 1, 1, 2, 4, 4])
     assert in_pieces(total, [times], [1] * 10, capacity=3).nan_to_num(-1).tolist() == [1, 2, 3, *[-1] * 5, 2, 3]

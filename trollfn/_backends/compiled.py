@@ -24,6 +24,7 @@ from trollfn._ir.windows import WindowSpec
 from trollfn._stats import robust
 from trollfn._stats.direct import Differentiable
 from trollfn._stats.ewm import lowering as ewm
+from trollfn._stats.ewm.formulas import STATISTICS
 from trollfn._stats.ewm.lowering import EwmConfig
 from trollfn._stats.float32_range import Fallback
 
@@ -69,9 +70,9 @@ def reduce_gradient(
     else:
         spec = (specs.tightest if is_derived and backend_of(x) == "llvm" else specs.for_reductions)(x, windows)
     if is_derived and len(spec.limits) > 1 and _must_avoid_atomics(x):
-        eager.reduce_gradient(outputs, forms, grads, inputs, windows, numbers)
-    elif spec.has_queries:  # This gradient cannot raise the flag where only its own terms leave float32's range.
-        queries.write_gradient(outputs, queries.suited_gradient(forms[-1], windows), grads, inputs, spec, numbers)
+        eager.reduce_gradient(outputs, forms[-1:], grads, inputs, windows, numbers)
+    elif spec.has_queries:
+        queries.write_gradient(outputs, queries.suited_gradient(forms[0], windows), grads, inputs, spec, numbers)
     else:
         transposed = specs.for_reductions(x, windows, transposed=True) if isinstance(forms[0], TwoPasses) else spec
         write = kernels_for(x, "reduce").write_gradients
@@ -122,10 +123,14 @@ def recurrence_gradient(
     decay: Decay,
 ) -> None:
     like, (grads, shared, series) = outputs[0], groups
-    inputs = grads, [each.expand(like.shape) for each in shared], series, _cuts(like, decay)
+    inputs = [each.expand(like.shape) for each in shared], series, _cuts(like, decay)
     write, numbers = kernels_for(like, "recurrence").write_gradients, ewm.numbers_of(decay)
-    configs = [config, ewm.in_float64(config)] if config.is_watched else [config]
-    fallback.run(like, [functools.partial(write, outputs, form(each), *inputs, each.real, numbers) for each in configs])
+    launches = [functools.partial(write, outputs, form(config), grads, *inputs, config.real, numbers)]
+    if config.is_watched:
+        wide = ewm.in_float64(config)._replace(mends=config.name in STATISTICS)
+        earlier = [*grads, *(outputs if wide.mends else ())]
+        launches.append(functools.partial(write, outputs, form(wide), earlier, *inputs, wide.real, numbers))
+    fallback.run(like, launches)
 
 
 def quantiles(output: Tensor, form: Quantiles, x: Tensor, windows: Windows, numbers: Numbers) -> None:

@@ -90,7 +90,7 @@ def by_autograd(function: Callable[[Tensors], Tensors], grads: Tensors, inputs: 
 def reduce_gradient(
     outputs: Tensors, forms: Sequence[Backward], grads: Tensors, inputs: Tensors, windows: Windows, numbers: Numbers
 ) -> None:
-    form: Any = forms[-1]
+    form: Any = forms[0]
     grads, windows = queries.without_a_stride(grads, inputs[0], windows)
     interpreter = Interpreter(inputs[0].device, numbers, differentiable=isinstance(form, Derived))
     for chunk, covered in with_covered([*inputs, *grads, *outputs], windows, _REDUCE_CHUNK):

@@ -344,11 +344,14 @@ class TwoPasses(NamedTuple):
 
     If `divisors` is set, `first` has no side input and one output, whose values are multiples of 1/2 no larger than its
     count. The inputs of `second` are then the cotangent and that output.
+
+    If `mends` is set, the last side inputs of `second` are an earlier gradient, which it overwrites.
     """
 
     first: Reduction
     second: Reduction
     divisors: bool = False
+    mends: bool = False
 
 
 Backward = Derived | Scattered | TwoPasses

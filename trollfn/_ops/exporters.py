@@ -27,8 +27,8 @@ def refuse_onnx() -> None:
 
 
 def while_tracing(function: str, work: Callable[[], Any]) -> Any:
-    """`torch.jit.trace` can record only some calls: it takes no list of strings, and turns sizes into tensors."""
+    """`torch.jit.trace` can record only some calls: it turns sizes into tensors, and cannot follow a stream."""
     try:
         return work()
-    except (RuntimeError, TypeError) as error:
+    except (AssertionError, RuntimeError, TypeError) as error:
         raise RuntimeError(f"{function}: torch.jit.trace cannot record this call. {_REMEDY}") from error

@@ -84,10 +84,12 @@ def reductions_for(inputs: Tensors, names: Names, windows: Windows) -> tuple[Red
 
 
 def output_dtypes(inputs: Tensors, names: Names, windows: Windows) -> list[torch.dtype]:
-    dtype = next((each.dtype for each in inputs if each.is_floating_point()), inputs[0].dtype)
-    if names[0] == CUSTOM:
-        results = _custom(inputs, names[1], windows).stored.finish.dtypes
-        return [dtype if each.is_floating_point and dtype.is_floating_point else each for each in results]
+    if names[0] == CUSTOM:  # Its float outputs have the dtype of its widest float series.
+        stored = _custom(inputs, names[1], windows).stored
+        floats = [each.dtype for each in inputs[: len(stored.series)] if each.is_floating_point()] or [stored.real]
+        dtype = functools.reduce(torch.promote_types, floats)
+        return [dtype if each.is_floating_point else each for each in stored.finish.dtypes]
+    dtype = inputs[windows.has_weights].dtype
     of_counts, definitions = torch.promote_types(dtype, torch.float32), definitions_for(inputs, names, windows)
     return [of_counts if each.gradient is Gradient.ZERO else dtype for each in definitions for _ in range(each.outputs)]
 

@@ -223,8 +223,8 @@ def define(
 
     LIBRARY.impl(op.name, _untraced(under_autograd), "Autograd", with_keyset=True)
     _implement(op, _UNDER_TORCH_FUNC, _Bound.under_torch_func)
-    # `is_grads_batched` loops over the batch for other ops, but cannot for one that takes a list.
-    _implement(op, "Batched", _Bound.decomposed)
+    if "Tensor[]" in schema.text:  # `is_grads_batched` loops over the batch for other ops, but cannot with a list.
+        _implement(op, "Batched", _Bound.decomposed)
     return _registered(op)
 
 

@@ -32,6 +32,8 @@ class Schema:
 class RecordSchema(Schema):
     """For `name(inputs, names, options, *more) -> Tensor[]`. `more` is the text of any further arguments.
 
+    The names travel as one string, since `torch.jit.trace` takes no list of strings, nor of bools.
+
     All the record's floats travel in the one list `numbers`. AOTInductor cannot store a NaN or an infinity, so the list
     holds the sign of such a number, or 0 for NaN, and `is_finite` says which those are.
     """
@@ -44,16 +46,16 @@ class RecordSchema(Schema):
         self._has_parameters = "parameters" in kinds
         fields = "".join(f"{_TYPES[kinds[field]]} {field}, " for field in spelled)
         super().__init__(
-            f"{name}(Tensor[] inputs, str[] names, {fields}float[] numbers, bool[] is_finite{more}) -> Tensor[]"
+            f"{name}(Tensor[] inputs, str names, {fields}float[] numbers, int[] is_finite{more}) -> Tensor[]"
         )
 
     def flat(self, packed: Sequence[Any]) -> Sequence[Any]:
         inputs, names, options, *more = packed
         floats = [getattr(options, field) for field in self._floats]
         floats += options.parameters if self._has_parameters else ()
-        is_finite = [bool(-math.inf < each < math.inf) for each in floats]
+        is_finite = [1 if -math.inf < each < math.inf else 0 for each in floats]
         numbers = [each if flag else _sign(each) for each, flag in zip(floats, is_finite, strict=True)]
-        return inputs, names, *[getattr(options, field) for field in self._spelled], numbers, is_finite, *more
+        return inputs, "|".join(names), *[getattr(options, field) for field in self._spelled], numbers, is_finite, *more
 
     def packed(self, flat: Sequence[Any]) -> Sequence[Any]:
         inputs, names, *rest = flat
@@ -65,7 +67,7 @@ class RecordSchema(Schema):
         fields = dict(zip(self._spelled, rest, strict=False)) | dict(zip(self._floats, floats, strict=False))
         if self._has_parameters:
             fields["parameters"] = floats[len(self._floats) :]
-        return inputs, names, self._record(**fields), *more
+        return inputs, names.split("|"), self._record(**fields), *more
 
 
 def _sign(number: float) -> float:

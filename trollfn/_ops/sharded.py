@@ -45,7 +45,9 @@ def _placements(tensor: Tensor, first: Tensor, splits: Sequence[Shard | None], b
 def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> Any:
     tensors = [each for each in pytree.tree_leaves(arguments) if isinstance(each, Tensor)]
     mesh = next(each.device_mesh for each in tensors if isinstance(each, DTensor))
-    is_matrix = isinstance(arguments[1], list) and arguments[1][0] == PAIRS  # Its series are mixed along two axes.
+    is_matrix = (
+        isinstance(arguments[1], str) and arguments[1].split("|")[0] == PAIRS
+    )  # Its series are mixed along two axes.
     splits = _splits(tensors, mesh.ndim, 2 if is_matrix else 1)
 
     def local(tensor: Tensor) -> Tensor:

@@ -87,7 +87,7 @@ def _fitted(wide: Wide, pairwise: Tensors, differentiable: bool) -> Tensors:
 
 def _composite(wide: Wide, inputs: Tensors) -> Tensors:
     pairwise = wide.whole(*_pairs(wide, inputs, _labels(wide.options)))
-    return [each.to(inputs[0].dtype) for each in _fitted(wide, pairwise, True)]
+    return [each.to(inputs[max(wide.shared, 0)].dtype) for each in _fitted(wide, pairwise, True)]
 
 
 def _results(

@@ -18,6 +18,7 @@ from torch.utils import _pytree as pytree
 from trollfn._ir.intrinsics import one_over
 from trollfn._ir.monoids import Backward, Derived, Dtypes, Monoid, Place, Reduction, Scattered, TwoPasses, Values
 from trollfn._ir.options import Windows
+from trollfn._ir.program import SafeRange
 from trollfn._stats.arithmetic import added, all_finite, zero_unless
 from trollfn._stats.counted import counted
 from trollfn._stats.definitions import Definition, Divided, Gradient, Here, Numbers, Polynomial
@@ -215,16 +216,17 @@ def _divided(definition: Definition, form: Divided, setting: ReduceConfig) -> Tw
     return TwoPasses(_reduction(definition, setting, divisor), second, divisors=True)
 
 
-def _polynomial(definition: Definition, form: Polynomial, setting: ReduceConfig) -> TwoPasses:
-    count, sizes = len(setting.inputs), []
+def _polynomial(definition: Definition, form: Polynomial, setting: ReduceConfig, mends: bool) -> TwoPasses:
+    """With `mends` this is a fallback. It replaces an earlier gradient only at the inputs of windows out of range."""
+    count, sizes, safe = len(setting.inputs), [], definition.float32_range
     # A position's spread is never extreme.
-    variances = form.variances if setting.fallback and count == definition.series else None
+    variances = form.variances if (setting.fallback or mends) and count == definition.series else None
 
     def terms(window: _Window, place: Place) -> Values:
         polynomial, direct = form.terms(definition.finish, window.view, window.here, *place.sides)
         sizes.append(len(pytree.tree_leaves(polynomial)))
         first, *others = zero_unless(_passes(window), pytree.tree_leaves([polynomial, direct]))
-        if variances is not None:
+        if variances is not None and not mends:
             first = torch.where(any_outside(variances(window.view), CUBES_FIT), ALARM, first)
         return [first, *others]
 
@@ -234,22 +236,46 @@ def _polynomial(definition: Definition, form: Polynomial, setting: ReduceConfig)
         gradients = added(gradients, list(direct)) if direct else gradients
         return _unless_missing(gradients, series, setting.propagate and form.takes_infinity)
 
-    definition = definition._replace(monoid=form.monoid or definition.monoid)
-    first = _reduction(definition, setting, terms, sides=(setting.real,) * definition.outputs)
-    planes = first.outputs
-    sides, watched = setting.inputs + planes[sizes[0] :], variances and BELOW_ALARM
-    return TwoPasses(first, _over_transposed(form.sums, planes[: sizes[0]], setting, finish, sides, watched=watched))
+    def marked_terms(view: Pair, place: Place) -> Values:
+        assert safe is not None
+        window, is_outside = _opened(definition, view.main, place), any_outside(view.extra, safe)
+        if variances is not None:  # The margin takes in every window that has set the alarm in float32.
+            is_outside |= any_outside(variances(window.view), SafeRange(CUBES_FIT.least * 1.01, CUBES_FIT.most / 1.01))
+        return [is_outside.to(setting.real), *terms(window, place)]
+
+    def mended(sums: Pair, place: Place) -> Values:
+        gradients, earlier = finish(sums.main, place._replace(sides=place.sides[:-count])), place.sides[-count:]
+        return [new.where(sums.extra > 0, old) for new, old in zip(gradients, earlier, strict=True)]
+
+    definition, cotangents = (
+        definition._replace(monoid=form.monoid or definition.monoid),
+        (setting.real,) * definition.outputs,
+    )
+    if not mends:
+        first = _reduction(definition, setting, terms, sides=cotangents)
+        planes, watched = first.outputs, variances and BELOW_ALARM
+        sides = setting.inputs + planes[sizes[0] :]
+        return TwoPasses(
+            first, _over_transposed(form.sums, planes[: sizes[0]], setting, finish, sides, watched=watched)
+        )
+    first = _finished(
+        paired(monoid_of(definition, setting), peaks(count)), definition, setting, marked_terms, sides=cotangents
+    )
+    planes, marks = first.outputs, Monoid(lambda mark, *fields: mark, torch.add, 0, commutes=True)
+    sums = paired(form.sums._replace(lift=lambda mark, *fields: form.sums.lift(*fields)), marks)
+    sides = setting.inputs + planes[1 + sizes[0] :] + setting.inputs
+    return TwoPasses(first, _over_transposed(sums, planes[: 1 + sizes[0]], setting, mended, sides), mends=True)
 
 
 def gradients_of(definition: Definition, setting: ReduceConfig, of_queries: bool = False) -> tuple[Backward, ...]:
-    """Returns the gradient's programs, and then any fallback, which redoes the whole gradient if the flag is raised."""
+    """Returns the gradient's programs, and then any fallback, which mends the gradient if the flag is raised."""
     fallback = _fallback_of(definition, setting)
-    settings = {
-        None: [setting],
-        Fallback.ALWAYS: [setting.in_float64],
-        Fallback.IF_FLAGGED: [setting, setting.in_float64],
-    }
-    return tuple([_gradient_of(definition, each, of_queries) for each in settings[fallback]])
+    # Queries cannot raise the flag where only their gradient's own terms leave the range, so they start in float64.
+    if fallback is not Fallback.IF_FLAGGED or of_queries:
+        return (_gradient_of(definition, setting.in_float64 if fallback else setting, of_queries),)
+    form = definition.gradient
+    assert isinstance(form, Polynomial)
+    return _polynomial(definition, form, setting, False), _polynomial(definition, form, setting.in_float64, True)
 
 
 def _gradient_of(definition: Definition, setting: ReduceConfig, of_queries: bool) -> Backward:
@@ -260,7 +286,7 @@ def _gradient_of(definition: Definition, setting: ReduceConfig, of_queries: bool
     if isinstance(form, Divided):
         return _divided(definition, form, setting)
     if isinstance(form, Polynomial):
-        return _polynomial(definition, form, setting)
+        return _polynomial(definition, form, setting, False)
     if form is Gradient.SELECTED:
         return Scattered(
             _reduction(definition, setting, lambda window, _: [window.view.position.where(_passes(window), -1)])

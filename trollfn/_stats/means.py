@@ -14,7 +14,7 @@ from torch import Tensor
 from trollfn._ir.intrinsics import divide_finite_by, greater_of, is_finite, lesser_of, one_over, reinterpreted, tidied
 from trollfn._ir.monoids import Monoid, Place, Reduction, Values
 from trollfn._ir.program import LAYOUTS
-from trollfn._stats.arithmetic import added, invert_power_of_two, nan_unless, power_of_two_below
+from trollfn._stats.arithmetic import added, nan_unless
 from trollfn._stats.definitions import Definition, Divided, Here
 from trollfn._stats.sums import TOTAL
 
@@ -31,7 +31,8 @@ def unless_overflowed(mean: Tensor, shrunk: Tensor, count: Tensor) -> Tensor:
 def rescaled(weights: Tensor) -> Tensor:
     """Scales the weights by a power of two so that their magnitudes sum to under 1, and no weighted sum overflows."""
     weights = weights.to(torch.promote_types(weights.dtype, torch.float32))
-    return weights * (0.5 * invert_power_of_two(power_of_two_below(weights.abs().sum(-1, keepdim=True))))
+    size = weights.detach().abs().sum(-1, keepdim=True).clamp(min=torch.finfo(weights.dtype).tiny)
+    return weights * torch.exp2(-1 - size.log2().floor())
 
 
 class Extremes(NamedTuple):

@@ -82,8 +82,9 @@ def _two_passes(
         planes = [scratch_like(results[0], dtype) for dtype in dtypes]
         _reduce(form.first, planes, series, () if form.divisors else grads, spec.within(covered), numbers)
         planes = [*grads, *planes] if form.divisors else planes
-        _reduce(form.second, results, planes[:count], [*series, *planes[count:]], transposed.within(held), numbers)
-        del planes  # before the next piece's are made
+        sides = [*series, *planes[count:], *(results if form.mends else ())]
+        _reduce(form.second, results, planes[:count], sides, transposed.within(held), numbers)
+        del planes, sides  # before the next piece's are made
 
 
 def _scattered(

@@ -105,7 +105,8 @@ def _two_passes(form: TwoPasses, spec: WindowSpec, transposed: WindowSpec, *grou
     ):
         planes = [scratch_like(results[0], dtype) for dtype in dtypes]
         yield from _reduce(spec.within(covered), first, planes, series, grads)
-        yield from _reduce(transposed.within(held), second, results, planes[:count], [*series, *planes[count:]])
+        sides = [*series, *planes[count:], *(results if form.mends else ())]
+        yield from _reduce(transposed.within(held), second, results, planes[:count], sides)
 
 
 def _scattered(

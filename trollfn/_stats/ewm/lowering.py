@@ -34,6 +34,7 @@ class EwmConfig(NamedTuple):
     flags: tuple[bool | None, ...] = (None,) * 3  # adjust, ignore_na and bias, or None to read one at run time
     is_watched: bool = False  # whether `Steps.sizes` follow the outputs, for a kernel's range check
     has_float64: bool = True  # whether the device supports float64
+    mends: bool = False  # whether a gradient takes an earlier one, and replaces only the segments out of range
 
     @property
     def statistic(self) -> Weighted:
@@ -126,6 +127,12 @@ def in_float64(setting: EwmConfig) -> EwmConfig:
     return setting._replace(real=torch.float64, alpha=setting.alpha and torch.float64, is_watched=False)
 
 
+def _lost_so_far(steps: Steps) -> Tensor:
+    """Counts the steps so far that are out of float32's range."""
+    is_outside = any_outside(steps.sizes, SafeRange(WATCHED.least / 4, WATCHED.most * 4))
+    return tally("out of range", is_outside.to(steps.real)).after
+
+
 @functools.cache
 def fallback_of(setting: EwmConfig, outputs: int) -> LinearRecurrence:
     """Returns the float64 recurrence that replaces the outputs from the first out-of-range step onward.
@@ -135,8 +142,7 @@ def fallback_of(setting: EwmConfig, outputs: int) -> LinearRecurrence:
     """
 
     def formula(steps: Steps, earlier: Values) -> Values:
-        is_outside = any_outside(steps.sizes, SafeRange(WATCHED.least / 4, WATCHED.most * 4))
-        is_lost = tally("out of range", is_outside.to(steps.real)).after > 0
+        is_lost = _lost_so_far(steps) > 0
         return [new.float().where(is_lost, old.float()) for new, old in zip(steps.answer(()), earlier, strict=True)]
 
     return LinearRecurrence(_forward(in_float64(setting), formula, outputs))
@@ -162,6 +168,8 @@ def gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
     def first(steps: Steps, more: Values) -> Values:
         leaves, structure = pytree.tree_flatten(notes_of(steps, more[0] if early else None, learns))
         structures.append(structure)
+        if setting.mends:
+            return [*leaves, _lost_so_far(steps), *more[1:]]
         return [*leaves, *(steps.sizes if setting.is_watched else [])]
 
     def second(alpha: Any, inputs: Values, rules: Rules) -> Values:
@@ -172,12 +180,15 @@ def gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
         )
         if early and setting.real != setting.acc_dtype:  # Over a flat stretch a spread decays without end.
             gradients = [each.where(each.abs() <= torch.finfo(setting.acc_dtype).max, 0) for each in gradients]
+        if setting.mends:  # A step out of range reaches the gradients both before it and after it.
+            is_lost = tally("reached", sizes[0].clamp(max=1)).after > 0
+            return [new.where(is_lost, old) for new, old in zip(gradients, sizes[1:], strict=True)]
         return [*gradients, *sizes]
 
-    notes = _forward(setting, first, early)
+    notes = _forward(setting, first, early + setting.mends * (setting.series + learns))
     backward = _traced(setting, second, [*notes.dtypes, *[setting.real] * (not early)])
     return RecurrenceGradient(
-        LinearRecurrence(notes, in_parts=_in_parts(setting)),
+        LinearRecurrence(notes, in_parts=None if setting.mends else _in_parts(setting)),
         LinearRecurrence(backward, reverse=True, padding=0.0),
         early,
     )

@@ -229,7 +229,7 @@ def recurrence_kernel(
         elif DRY is None:
             for index in tl.static_range(len(outputs)):
                 tiles.store(outputs[index], place, start, length, _in_order(results[index], SELF, TILE), TILE)
-            if len(results) > len(outputs):
+            if len(flags) > 0 and len(results) > len(outputs):
                 sizes = []
                 for index in tl.static_range(len(outputs), len(results)):
                     sizes = sizes + results[index]
