@@ -104,6 +104,8 @@ def polars(row: Row, inputs: Sequence[Tensor]) -> Contender:
 def bottleneck(row: Row, inputs: Sequence[Tensor]) -> Contender:
     import bottleneck
 
+    if row.function == "cross_rank":
+        return functools.partial(bottleneck.nanrankdata, inputs[0].numpy(), axis=row.data.dim), torch.tensor
     function = getattr(bottleneck, f"move_{row.name}", None) if row.family == "rolling" else None
     x, options = inputs[0].detach().numpy(), {"ddof": 1} if row.name == "std" else {}
     return function and (lambda: function(x, row.window, row.min_periods, row.data.dim, **options), torch.tensor)

@@ -39,7 +39,7 @@ _OTHER_CALLS: dict[str, Callable[..., Any]] = {
 }
 _FIRST_ARGUMENTS = {"statistic": RALLY, "apply": lambda windows: windows.nansum(-1)}
 _PAIRS = ("cov", "corr", "spearman", "affine_scan", "chan_merge")
-GROUPS = 5000
+GROUPS, SECTORS = 5000, 30
 SWEEP = [5, 10, 20, 40, 80, 160, 320, 640]
 # The options of a row that asks for other outputs than one window at every step.
 ASKS: dict[str, Callable[[dict[str, Tensor]], dict[str, Any]]] = {
@@ -79,13 +79,15 @@ class Data(NamedTuple):
 
 class Row(NamedTuple):
     table: str
-    family: str  # rolling, expanding or ewm; or none
+    family: str  # rolling, expanding, ewm or cross; or none
     name: str
     window: int = 200  # or the span
     data: Data = Data()
     backward: bool = False
     peers: tuple[str, ...] = ()
-    along: str = ""  # "times" or "segments", which all series share; "own times" or "own segments"; or "groups"
+    # "times" or "segments", which all series share; "own times" or "own segments"; or "groups". Across series,
+    # "sectors" are groups that stay the same, and "changing sectors" are drawn again at every step.
+    along: str = ""
     weighted: bool = False  # Its last series are then sample weights.
     asks: str = ""  # one of `ASKS`
 
@@ -105,6 +107,8 @@ class Row(NamedTuple):
     def inputs(self, device: str) -> list[Tensor]:
         if self.name == "affine_scan":
             return [torch.rand(self.data.shape, device=device), torch.randn(self.data.shape, device=device)]
+        if self.family == "cross":  # Its `dim` is that of the series, and the walks run along the other.
+            return [self.data._replace(dim=1 - self.data.dim).make(device, seed) for seed in range(self.series)]
         if self.name == "ols":
             y = self.data.make(device, 0)  # Random walks as factors would now and then be nearly collinear.
             return [y, *torch.randn(FACTORS, y.shape[-1], generator=torch.Generator().manual_seed(1)).to(y)]
@@ -120,6 +124,12 @@ class Row(NamedTuple):
             return {"window": torch.randint(20, 401, self.data.shape, device=device, generator=generator)}
         if self.along == "groups":
             return {"groups": torch.randint(GROUPS, self.data.shape, device=device, generator=generator)}
+        if self.along.endswith("sectors"):
+            shape = [
+                size if axis == self.data.dim or self.along != "sectors" else 1
+                for axis, size in enumerate(self.data.shape)
+            ]
+            return {"groups": torch.randint(SECTORS, shape, device=device, generator=generator)}
         if not self.along:
             return {}
         shape = self.data.shape if self.along.startswith("own") else (1, self.data.shape[-1])
@@ -153,4 +163,6 @@ class Row(NamedTuple):
             options["weights"] = weights_for(options.pop("window")).to(inputs[0])
         if self.family == "ewm":
             options |= {"halflife": self.window * _SECOND // 3} if "times" in labels else {"span": self.window}
-        return functools.partial(function, *inputs, dim=dim, **options | labels)
+        return functools.partial(
+            function, *inputs, **{"across" if self.family == "cross" else "dim": dim} | options | labels
+        )

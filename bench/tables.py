@@ -123,6 +123,29 @@ def _asked() -> Iterator[Row]:
         yield from (Row("packed", family, name, data=SHAPES[0], along=along) for along in ("own segments", "groups"))
 
 
+def _cross(data: Data, rank_peers: tuple[str, ...] = ()) -> Iterator[Row]:
+    for name in ("rank", "zscore", "median"):
+        yield Row("cross", "cross", name, data=data, peers=rank_peers * (name == "rank"))
+        yield from (Row("cross", "cross", name, data=data, along=along) for along in ("sectors", "changing sectors"))
+    others = (
+        "count",
+        "sum",
+        "mean",
+        "var",
+        "std",
+        "min",
+        "max",
+        "quantile",
+        "cov",
+        "corr",
+        "spearman",
+        "ols",
+        "statistic",
+    )
+    yield from (Row("cross", "cross", name, data=data) for name in others)
+    yield from (Row("cross", "cross", name, data=data, backward=True) for name in ("mean", "zscore", "max", "median"))
+
+
 def gpu_rows() -> list[Row]:
     small = [
         Row("small", family, name, 20, Data((32, 256)), backward, peers=("torchrolling",))
@@ -130,7 +153,7 @@ def gpu_rows() -> list[Row]:
         for family, name in (("rolling", "mean"), ("rolling", "std"), ("rolling", "corr"), ("ewm", "mean"))
     ]
     tables = _panel, _passes, _training, _own, _several, _shapes, _irregular, _asked, _others
-    return [*(row for table in tables for row in table()), *small]
+    return [*(row for table in tables for row in table()), *_cross(Data((5000, 2500), 0)), *small]
 
 
 def _cpu_panel(dtype: str) -> Iterator[Row]:
@@ -162,4 +185,5 @@ def cpu_rows() -> list[Row]:
         for shape in ((2000, 10_000), (1000,))
         for each in (("rolling", "mean"), ("rolling", "std"), ("ewm", "mean"))
     ]
-    return [*_cpu_panel("float32"), *_cpu_panel("float64"), *small, *arrays]
+    cross = _cross(Data((1024, 2600), 0), ("bottleneck",))
+    return [*_cpu_panel("float32"), *_cpu_panel("float64"), *cross, *small, *arrays]

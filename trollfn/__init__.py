@@ -6,6 +6,24 @@ from trollfn import _torch_names  # noqa: F401  (first, so that its message is t
 from trollfn import _released  # noqa: F401  (it registers what earlier releases stored)
 from trollfn import testing as testing
 from trollfn._api.backend import backend
+from trollfn._api.cross import (
+    cross_corr,
+    cross_count,
+    cross_cov,
+    cross_max,
+    cross_mean,
+    cross_median,
+    cross_min,
+    cross_ols,
+    cross_quantile,
+    cross_rank,
+    cross_spearman,
+    cross_statistic,
+    cross_std,
+    cross_sum,
+    cross_var,
+    cross_zscore,
+)
 from trollfn._api.custom import expanding_statistic, rolling_apply, rolling_statistic
 from trollfn._api.deployment import decompositions
 from trollfn._api.ewm import ewm_corr, ewm_cov, ewm_mean, ewm_std, ewm_sum, ewm_var, ewm_zscore
@@ -106,6 +124,22 @@ __all__ = [
     "bfill",
     "block_prefix_suffix",
     "chan_merge",
+    "cross_corr",
+    "cross_count",
+    "cross_cov",
+    "cross_max",
+    "cross_mean",
+    "cross_median",
+    "cross_min",
+    "cross_ols",
+    "cross_quantile",
+    "cross_rank",
+    "cross_spearman",
+    "cross_statistic",
+    "cross_std",
+    "cross_sum",
+    "cross_var",
+    "cross_zscore",
     "decompositions",
     "diff",
     "ewm_corr",

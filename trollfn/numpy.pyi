@@ -45,6 +45,116 @@ def bfill(
 ) -> _Array:
     """Replace each NaN by the next other value, if that is at most `limit` steps ahead. ±inf is a value."""
 
+def cross_corr(
+    x: ArrayLike, y: ArrayLike, *, across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
+    sample_weights: ArrayLike | None = None
+) -> _Array:
+    """Pearson's correlation across the series at each step, where both are valid. NaN if either is constant."""
+
+def cross_count(
+    x: ArrayLike, *, across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...
+) -> _Array:
+    """How many series are not NaN at each step. ±inf counts, and `min_periods` is compared with the number of
+    series."""
+
+def cross_cov(
+    x: ArrayLike, y: ArrayLike, *, ddof: int = 1, across: int = -2, groups: ArrayLike | None = None,
+    min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
+    acc_dtype: DTypeLike | None = None, sample_weights: ArrayLike | None = None
+) -> _Array:
+    """The covariance across the series at each step, of those where both `x` and `y` are valid."""
+
+def cross_max(
+    x: ArrayLike, *, dtype: DTypeLike | None = None, across: int = -2, groups: ArrayLike | None = None,
+    min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...
+) -> _Array:
+    """The maximum across the series at each step. The gradient goes to the first series of a tie."""
+
+def cross_mean(
+    x: ArrayLike, *, across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
+    sample_weights: ArrayLike | None = None
+) -> _Array:
+    """The mean across the series at each step."""
+
+def cross_median(
+    x: ArrayLike, *, across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...
+) -> _Array:
+    """The median across the series at each step: the middle value, or the mean of the two middle ones."""
+
+def cross_min(
+    x: ArrayLike, *, dtype: DTypeLike | None = None, across: int = -2, groups: ArrayLike | None = None,
+    min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...
+) -> _Array:
+    """The minimum across the series at each step. The gradient goes to the first series of a tie."""
+
+def cross_ols(
+    y: ArrayLike, x: Sequence[ArrayLike], *, intercept: bool = True, ridge: float = 0.0, stderr: bool = False,
+    across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
+    sample_weights: ArrayLike | None = None
+) -> Fit | FitWithStderr:
+    """Least squares of `y` on the regressors `x` across the series at each step, as in `rolling_ols`."""
+
+def cross_quantile(
+    x: ArrayLike, q: float | Sequence[float], *,
+    interpolation: Literal['linear', 'lower', 'higher', 'midpoint', 'nearest'] = 'linear', across: int = -2,
+    groups: ArrayLike | None = None, min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit',
+    fill_value: float = ...
+) -> _Array:
+    """The `q` quantile across the series at each step."""
+
+def cross_rank(
+    x: ArrayLike, *, method: Literal['average', 'min', 'max'] = 'average', ascending: bool = True, pct: bool = False,
+    across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...
+) -> _Array:
+    """The rank of each series among the others at the same step, from 1. NaN where `x` is missing."""
+
+def cross_spearman(
+    x: ArrayLike, y: ArrayLike, *, across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None
+) -> _Array:
+    """Pearson's correlation of the average ranks across the series at each step, where both are valid."""
+
+def cross_statistic(
+    statistic: Statistic, x: ArrayLike | Sequence[ArrayLike], *, across: int = -2, groups: ArrayLike | None = None,
+    min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
+    acc_dtype: DTypeLike | None = None
+) -> Any:
+    """Your own `Statistic` across the series at each step, in the structure that its `finish` returns."""
+
+def cross_std(
+    x: ArrayLike, *, ddof: int = 1, across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
+    sample_weights: ArrayLike | None = None
+) -> _Array:
+    """The standard deviation across the series at each step. It is exactly 0 where they are all equal."""
+
+def cross_sum(
+    x: ArrayLike, *, dtype: DTypeLike | None = None, across: int = -2, groups: ArrayLike | None = None,
+    min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
+    acc_dtype: DTypeLike | None = None, sample_weights: ArrayLike | None = None
+) -> _Array:
+    """The sum across the series at each step."""
+
+def cross_var(
+    x: ArrayLike, *, ddof: int = 1, across: int = -2, groups: ArrayLike | None = None, min_periods: int = 1,
+    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
+    sample_weights: ArrayLike | None = None
+) -> _Array:
+    """The variance across the series at each step. It is exactly 0 where they are all equal."""
+
+def cross_zscore(
+    x: ArrayLike, *, ddof: int = 1, eps: float = 0.0, across: int = -2, groups: ArrayLike | None = None,
+    min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
+    acc_dtype: DTypeLike | None = None, sample_weights: ArrayLike | None = None
+) -> _Array:
+    """`(x - mean) / (std + eps)` across the series at each step. NaN where `x` is missing or the divisor is 0."""
+
 def diff(
     x: ArrayLike, periods: int = 1, *, fill_value: float = ..., axis: int = -1, segments: ArrayLike | None = None,
     groups: ArrayLike | None = None, dtype: DTypeLike | None = None

@@ -20,5 +20,5 @@ def test_every_function_has_a_row():
 
 @pytest.mark.parametrize("row", KINDS.values(), ids=lambda row: f"{row.function} {row.asks}".strip())
 def test_a_row_agrees_with_tensor_operations(row, compiled_cpu):
-    small = Data((3, 2, 700)[-len(row.data.shape) :])
+    small = Data((700, 3), 0) if row.family == "cross" else Data((3, 2, 700)[-len(row.data.shape) :])
     assert measure(row._replace(data=small, peers=()), "cpu", timed=False)["results"]["trollfn"]["error"] < 1e-4

@@ -32,8 +32,9 @@ def by_pandas(window="2h"):
 def test_every_function_gives_what_its_twin_does(name):
     good = good_arguments(name)[0] | ({"x": [X.flip(0)]} if name.endswith("_ols") else {})
     good |= {"across": 1} if name.endswith("_matrix") else {}
-    got = getattr(tnp, name)(**pytree.tree_map_only(torch.Tensor, torch.Tensor.numpy, good), axis=0)
-    want = getattr(trollfn, name)(**good, dim=0)
+    axis, dim = ({}, {}) if name.startswith("cross_") else ({"axis": 0}, {"dim": 0})
+    got = getattr(tnp, name)(**pytree.tree_map_only(torch.Tensor, torch.Tensor.numpy, good), **axis)
+    want = getattr(trollfn, name)(**good, **dim)
     assert pytree.tree_structure(got) == pytree.tree_structure(want)
     for mine, theirs in zip(pytree.tree_leaves(got), pytree.tree_leaves(want), strict=True):
         assert_array_equal(mine, theirs.numpy(), strict=True)

@@ -33,6 +33,10 @@ def calls():
         "fit": lambda x, y, *_: trollfn.ewm_ols(x, [y, y * y], 0.1, ridge=0.1).coefficients[1],
         "wide fit": lambda x, y, *_: trollfn.rolling_ols(x, [(y * k).cos() for k in range(6)], 5, ridge=0.1).r2,
         "starting value": lambda x, y, *_: trollfn.ewm_mean(x, 0.1, adjust=False, initial=1.0),
+        "across": lambda x, y, times, ids: trollfn.cross_zscore(x, across=-1, groups=ids),
+        "shared across": lambda x, y, *_: trollfn.cross_corr(x, y, across=-1),
+        "quantiles across": lambda x, y, *_: trollfn.cross_quantile(x, [0.2, 0.7], across=-1).sum(0),
+        "plain groups": lambda x, y, *_: y * trollfn.cross_rank(x, across=-1, groups=torch.arange(12) % 3),
         "time first": lambda x, y, *_: trollfn.rolling_cov(x.permute(2, 0, 1), y.permute(2, 0, 1), 3, dim=0).permute(
             1, 2, 0
         ),

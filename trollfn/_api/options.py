@@ -73,6 +73,22 @@ class ExpandingMoments(Expanding, _Weighted, total=False):
     pass
 
 
+class Cross(TypedDict, total=False):
+    across: Annotated[int, -2]
+    groups: Annotated[Tensor | None, None]
+    min_periods: Annotated[int, 1]
+    nan_policy: Annotated[Literal["omit", "propagate"], "omit"]
+    fill_value: Annotated[float, nan]
+
+
+class CrossSums(Cross, _Accumulated, total=False):
+    pass
+
+
+class CrossMoments(Cross, _Weighted, total=False):
+    pass
+
+
 class Exponential(_AlongTime, _Accumulated, total=False):
     com: Annotated[Rate, None]
     span: Annotated[Rate, None]

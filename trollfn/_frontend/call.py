@@ -15,6 +15,7 @@ from trollfn._stats.regression.wide_fits import MOST_REGRESSORS
 
 # A function's family says where its windows come from.
 ROLLING, EXPANDING, EWM, LAG, FILL, PRIMITIVE = "rolling", "expanding", "ewm", "lag", "fill", "primitive"
+CROSS = "cross"  # Its windows run across the series, so it has `across` and no `dim`, and keeps no state in a stream.
 # What the argument `x` may be.
 ONE, ONE_OR_SEVERAL, REGRESSORS = "one series", "one series or a tuple", "a list of regressors"
 NEEDS_EVERY_VALUE = "it needs every earlier value, so no state of a fixed size serves"

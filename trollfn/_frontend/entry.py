@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from trollfn._frontend.call import FUNCTIONS, PRIMITIVE, Call, Function, bind
+from trollfn._frontend.call import CROSS, FUNCTIONS, PRIMITIVE, Call, Function, bind
 from trollfn._ops.exporters import is_tracing, while_tracing
 from trollfn._runtime.launch_cache import cached
 
@@ -93,7 +93,7 @@ def public(
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             interceptor = getattr(_THREAD, "interceptor", None)
-            if interceptor is None:
+            if interceptor is None or family == CROSS:
                 return cached(_evaluated, name, arguments, keywords)
             return intercepted_by(None, lambda: interceptor.run(FUNCTIONS[name], arguments, keywords))
 

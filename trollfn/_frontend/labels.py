@@ -17,19 +17,21 @@ def along_axis(label: Tensor, axis: int, ndim: int) -> Tensor:
 
 
 def laid_along_time(
-    function: str, labels: dict[str, Tensor], shape: Sequence[int], axis: int, ndim: int
+    function: str, labels: dict[str, Tensor], shape: Sequence[int], axis: int, ndim: int, along: str = "dim"
 ) -> dict[str, Tensor]:
     """Checks per-step labels against a series of `shape`, and lays them along its time dimension.
 
-    The series and the labels broadcast to `ndim` dimensions, and `axis` is an index into those.
+    The series and the labels broadcast to `ndim` dimensions, and `axis` is an index into those. A message calls
+    that dimension `along`.
     """
     back = ndim - axis
     length = shape[-back] if back <= len(shape) else 1
     for name, label in labels.items():
         has_steps = label.ndim == 1 or (label.ndim >= back and label.shape[-back] != 1)
         if has_steps and label.shape[0 if label.ndim == 1 else -back] != length:
-            remedy = "A label with one dimension lies along dim. For one value in each series, add a dim of size 1"
-            allowed = f"as long as the series along dim, which has {length} steps"
+            unit, other = ("steps", "in each series") if along == "dim" else ("series", "at each step")
+            remedy = f"A label with one dimension lies along {along}. For one value {other}, add a dim of size 1"
+            allowed = f"as long as the series along {along}, which has {length} {unit}"
             raise checks.wrong_value(function, name, allowed, label, remedy * (label.ndim == 1))
     return {name: along_axis(label, axis, ndim) for name, label in labels.items()}
 

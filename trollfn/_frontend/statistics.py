@@ -1,16 +1,17 @@
-"""Evaluates the built-in rolling and expanding statistics: each function here takes a `Call` to its op and back."""
+"""Evaluates the built-in statistics of windows: each function here takes a `Call` to its op and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from trollfn._frontend import checks, integers
-from trollfn._frontend.call import Call
+from trollfn._frontend.call import CROSS, Call
 from trollfn._frontend.results import Regression
 from trollfn._frontend.series import Series, Use, has_remainders, use_of
 from trollfn._frontend.window_arguments import WindowArguments, is_several, window_arguments
+from trollfn._ops.cross import cross_op
 from trollfn._ops.direct import direct_op
 from trollfn._ops.multi_window import MULTI_WINDOW
 from trollfn._ops.reduce import reduce_op
@@ -24,6 +25,11 @@ _ONE_PASS = (
 )
 
 
+def _op_for(call: Call, along_time: Callable[..., Sequence[Tensor]]) -> Callable[..., Sequence[Tensor]]:
+    """The op `cross` takes the same names and options as the ops that work along time."""
+    return cross_op if call.function.family == CROSS else along_time
+
+
 def reduced(arguments: WindowArguments, names: Sequence[str], use: Use, **more: Any) -> tuple[Series, Sequence[Tensor]]:
     """The results of the op `reduce` for one window, before they are restored to the caller's layout."""
     call, has_weights = arguments.call, "sample_weights" in arguments.call.series
@@ -35,7 +41,7 @@ def reduced(arguments: WindowArguments, names: Sequence[str], use: Use, **more: 
     names = [series.exact(name) for name in names]
     if call.past is not None:
         return series, call.past.reduce(call, series, inputs, names, windows)
-    return series, reduce_op(inputs, names, windows)
+    return series, _op_for(call, reduce_op)(inputs, names, windows)
 
 
 def _at_several_windows(arguments: WindowArguments, names: Sequence[str], use: Use) -> tuple[Series, Sequence[Tensor]]:
@@ -100,7 +106,8 @@ def quantile(call: Call) -> Tensor:
 
     def of_one(arguments: WindowArguments) -> Tensor:
         series = arguments.prepare()
-        (result,) = select_op([series.x], ["quantile", interpolation], arguments.over(series, parameters=qs))
+        windows = arguments.over(series, parameters=qs)
+        (result,) = _op_for(call, select_op)([series.x], ["quantile", interpolation], windows)
         return series.restored(result.movedim(-1, 0) if is_several(q) else result.squeeze(-1), arguments.step)
 
     return window_arguments(call).each(of_one)
@@ -113,7 +120,7 @@ def rank(call: Call) -> Tensor:
 
     def of_one(arguments: WindowArguments) -> Tensor:
         series = arguments.prepare("compared")
-        (result,) = select_op([series.x], ["rank", method], arguments.over(series, True, sizes=flags))
+        (result,) = _op_for(call, select_op)([series.x], ["rank", method], arguments.over(series, True, sizes=flags))
         return series.restored(result, arguments.step, True)
 
     return window_arguments(call).each(of_one)
@@ -140,7 +147,8 @@ def direct(call: Call) -> Tensor:
         if "weights" in options:
             inputs.append(_weights(call, series))
             series = series.but(acc_dtype=torch.promote_types(series.acc_dtype, inputs[1].dtype))
-        (result,) = direct_op(inputs, [function.statistic], arguments.over(series, is_count, parameters=[proportion]))
+        windows = arguments.over(series, is_count, parameters=[proportion])
+        (result,) = _op_for(call, direct_op)(inputs, [function.statistic], windows)
         return series.restored(result, arguments.step, is_count)
 
     return window_arguments(call).each(of_one)

@@ -1,4 +1,4 @@
-"""Checks the window options of a rolling or expanding call, and turns them into the `Windows` that an op takes."""
+"""Checks the window options of a call, and turns them into the `Windows` that an op takes."""
 
 import math
 from collections.abc import Callable
@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._frontend import checks, data_windows, integers
-from trollfn._frontend.call import EXPANDING, ROLLING, Call
+from trollfn._frontend import checks, cross, data_windows, integers
+from trollfn._frontend.call import CROSS, EXPANDING, ROLLING, Call
 from trollfn._frontend.data_windows import DataWindows
 from trollfn._frontend.groups import segments_or_groups
 from trollfn._frontend.series import Series, Use, prepare
@@ -164,7 +164,8 @@ def _rolling(call: Call, windows: Windows) -> WindowArguments:
 
 
 def window_arguments(call: Call) -> WindowArguments:
-    """For a call of a rolling or expanding function, or of a fill."""
+    """For a call of a rolling, expanding or cross-sectional function, or of a fill."""
+    call = cross.along_series(call) if call.function.family == CROSS else call
     function, options = call.function, call.options
     name, policy = function.name, options.get("nan_policy", "omit")
     propagate = checks.choice(name, "nan_policy", policy, ("omit", "propagate")) == "propagate"
@@ -172,8 +173,9 @@ def window_arguments(call: Call) -> WindowArguments:
     windows = Windows(checks.UNBOUNDED, 0, 1, propagate, options.get("fill_value", math.nan), segments)
     if function.family == ROLLING:
         return _rolling(call, windows)
-    if function.family == EXPANDING:
-        windows = windows._replace(min_periods=checks.integer(name, "min_periods", options["min_periods"], 0))
+    if function.family in (EXPANDING, CROSS):
+        least = checks.integer(name, "min_periods", options["min_periods"], 0)
+        windows = windows._replace(after=checks.UNBOUNDED if function.family == CROSS else 0, min_periods=least)
         return WindowArguments(call, windows, checks.integer(name, "step", options.get("step", 1), 1))
     limit = checks.UNBOUNDED if options["limit"] is None else checks.integer(name, "limit", options["limit"], 1)
     before, after = (0, limit) if function.statistic == "bfill" else (limit, 0)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from trollfn._frontend import checks, custom
-from trollfn._frontend.call import FUNCTIONS, ONE_OR_SEVERAL, Function, bind
+from trollfn._frontend.call import CROSS, FUNCTIONS, ONE_OR_SEVERAL, Function, bind
 from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
 from trollfn._runtime.launch_cache import cached
@@ -119,4 +119,6 @@ def _stream(
     for parameter in function.parameters:
         if parameter not in keywords and parameter not in function.defaults:
             raise TypeError(f"stream: {name} needs the argument {parameter}")
+    if function.family == CROSS:
+        return fn(**keywords), tick.state()
     return intercepted_by(None, lambda: tick.run(function, (), keywords, "format 1")), tick.state()

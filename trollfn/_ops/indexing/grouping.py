@@ -1,0 +1,63 @@
+"""Finds the members of each group, for the statistics whose window is a whole group."""
+
+import torch
+from torch import Tensor
+
+from trollfn._cached import cached_property
+from trollfn._eager.basics import is_capturing, taken
+from trollfn._eager.segments import numbers_of
+from trollfn._ir.portable import searchsorted, stably_sorted
+from trollfn._ops.indexing.groups import group_places_op
+
+_LEAST_COUNTED = 2**16  # One sort of fewer ids takes less time than the many launches of a counting sort.
+
+
+def _inverse(permutation: Tensor) -> Tensor:
+    positions = torch.arange(permutation.shape[-1], device=permutation.device)
+    return permutation.scatter(-1, permutation, positions.expand(permutation.shape))
+
+
+class Grouping:
+    """The groups along the last dimension of `ids`. Those of each row are numbered from 0, in the order of their ids.
+
+    order: the positions, sorted stably by group.
+    numbers: the group of each entry of `order`.
+    """
+
+    def __init__(self, ids: Tensor) -> None:
+        if torch.compiler.is_compiling() or ids.numel() < _LEAST_COUNTED:
+            ordered, self.order = stably_sorted(ids.long())
+        else:
+            places, ordered = group_places_op(ids.long(), "cross")
+            self.order = _inverse(places)
+        self.numbers = numbers_of(ordered).contiguous()
+
+    @cached_property
+    def edges(self) -> Tensor:
+        """Group g is `order[edges[g] : edges[g + 1]]`. Counting the groups syncs the device.
+
+        A row that has fewer groups than another ends in empty ones.
+        """
+        numbers, count = self.numbers, self.numbers.shape[-1]
+        if not (torch.compiler.is_compiling() or is_capturing(numbers)):
+            count = int(torch.func.debug_unwrap(numbers[..., -1]).max()) + 1  # Under vmap, the batch shares one count.
+        wanted = torch.arange(count + 1, dtype=numbers.dtype, device=numbers.device)
+        return searchsorted(numbers, wanted.expand(*numbers.shape[:-1], -1).contiguous(), False, False)
+
+    @cached_property
+    def _places(self) -> Tensor:
+        return _inverse(self.order)
+
+    @cached_property
+    def _own_numbers(self) -> Tensor:
+        return self.unsorted(self.numbers)
+
+    def sorted(self, x: Tensor) -> Tensor:
+        return taken(x, self.order)
+
+    def unsorted(self, x: Tensor) -> Tensor:
+        return taken(x, self._places)
+
+    def spread(self, per_group: Tensor) -> Tensor:
+        """Gives each position the value of its group."""
+        return taken(per_group, self._own_numbers)
