@@ -95,6 +95,53 @@ def test_the_other_functions_agree_with_segments(name, compiled_cpu):
         )
 
 
+@pytest.fixture
+def sorts(monkeypatch):
+    """The ids of each sort, with small inputs treated as large ones are."""
+    calls = []
+    monkeypatch.setattr("trollfn._frontend.groups.LEAST_COUNTED", 1)
+    monkeypatch.setattr("trollfn._frontend.groups._GLANCE", 20)
+    monkeypatch.setattr(
+        "trollfn._frontend.groups.group_places_op", lambda *given: calls.append(given[0]) or group_places_op(*given)
+    )
+    return calls
+
+
+@pytest.mark.parametrize("name", [*OTHERS, *ALSO])
+def test_ids_in_runs_are_not_sorted(name, compiled_cpu, sorts):
+    function, x = (OTHERS | ALSO)[name], many_series(compiled_cpu)
+    groups = torch.tensor([5, -1, 9]).repeat_interleave(20)
+    for more in ({}, {"step": 9})[: 1 + (name in OTHERS or "matrix" in name)]:
+        torch.testing.assert_close(
+            function(x, 14, groups=groups, **more), function(x, 14, segments=groups, **more), equal_nan=True
+        )
+    assert not sorts
+
+
+def test_a_replay_notices_an_id_that_comes_back(compiled_cpu):
+    x, runs = torch.ones(6000), torch.tensor([5, -1, 9]).repeat_interleave(2000)
+    for groups, last in [(runs, 2000)] * 3 + [(runs.where(runs != 9, 5), 4000)] * 3 + [(runs, 2000)]:
+        assert trollfn.expanding_sum(x, groups=groups)[-1] == last
+
+
+@pytest.mark.parametrize(("ids", "is_sorted"), [([1, 2, 3], False), ([3, 1, 2], True)])
+def test_queries_find_ids_in_runs(ids, is_sorted, compiled_cpu, sorts):
+    groups, asked = torch.tensor(ids).repeat_interleave(20), torch.tensor([2, 3, 0, 1])
+    got = trollfn.rolling_sum(groups, 99, times=torch.arange(60), groups=groups, at=asked + 60, at_groups=asked)
+    assert got.nan_to_num().tolist() == [40, 60, 0, 20]
+    assert bool(sorts) == is_sorted
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64], ids=str)
+@pytest.mark.parametrize("shape", [(70_000, 1), (70_000, 2)], ids=["shared ids", "own ids"])
+def test_long_series_are_moved_by_a_kernel(shape, dtype, compiled_cpu):
+    x, groups = torch.randint(2**20, (70_000, 2)).to(dtype), torch.randint(50, shape)
+    got = trollfn.shift(x, dim=0, groups=groups, dtype=dtype, fill_value=-1)
+    for column, ids in enumerate(groups.expand(x.shape).T):
+        want = pd.Series(x[:, column].numpy()).groupby(ids.numpy()).shift(fill_value=-1)
+        assert got[:, column].tolist() == want.tolist()
+
+
 def test_time_first_integers_and_vmap(fast_backend):
     x, groups = fast_backend.put(
         2**60 + torch.tensor([[1], [2], [4], [8]]), torch.tensor([[0, 1], [1, 1], [0, 0], [1, 1]])

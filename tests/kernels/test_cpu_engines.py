@@ -100,6 +100,7 @@ def test_every_engine_stays_inside_its_memory(call, vectors, monkeypatch):
             pytest.skip(f"this processor has no {vectors}")
         pretend(X86[vectors], monkeypatch)
     monkeypatch.setattr(memory, "SMALL_SCRATCH", 2**17)
+    monkeypatch.setattr("trollfn._frontend.groups._LEAST_MOVED_BY_A_KERNEL", 1)
     for make in LAYOUTS.values():
         x = make()
         cotangent = torch.randn_like(x)

@@ -60,6 +60,7 @@ def main():
         "whole windows": lambda: trollfn.rolling_trimmed_mean(x, 5, 0.2, times=steps, at=steps),
         "passes of queries": lambda: trollfn.rolling_mad(x, **long, **few),
         "counting": lambda: trollfn.diff(x, groups=steps % 5),
+        "permute": lambda: trollfn.diff(x.detach(), groups=steps % 5),
         "walks": lambda: trollfn.stream(trollfn.ewm_mean, rows.detach(), alpha=0.1)[0],
     }
     endless = {  # These would take hours, so they are cancelled.

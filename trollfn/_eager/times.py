@@ -16,6 +16,10 @@ from trollfn._ir.intrinsics import is_finite
 _LONGEST = 2**63 - 1
 
 
+class TimesOutOfOrder(ValueError):
+    """Some times decrease, or are not finite. `trollfn.numpy` catches this, and sorts the rows."""
+
+
 def signed(times: Tensor) -> Tensor:
     """Maps uint64 times to int64 with the same order and differences, because torch has few operations on uint64."""
     return times.long() ^ (-_LONGEST - 1) if times.dtype == torch.uint64 else times
@@ -59,7 +63,8 @@ def require_order(function: str, times: Tensor, segments: Tensor | None, first: 
         if segments is not None:
             ids = segments.expand(times.shape)[tuple(series)][: position + 1]
             place += f", step {int((ids == ids[-1]).flip(0).cumprod(0).sum()) - 1} of id {ids[-1].item()}"
-        raise ValueError(f"{function}: times must be finite and never decrease inside a series, got {got} at {place}")
+        allowed = "finite and never decrease inside a series"
+        raise TimesOutOfOrder(f"{function}: times must be {allowed}, got {got} at {place}")
 
 
 def elapsed(times: Tensor, segments: Tensor | None) -> Tensor:

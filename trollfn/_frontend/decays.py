@@ -10,7 +10,7 @@ from torch import Tensor
 from trollfn._eager.basics import shifted, widest
 from trollfn._frontend import bad_times, checks
 from trollfn._frontend.call import Call
-from trollfn._frontend.groups import segments_or_groups
+from trollfn._frontend.groups import SORTS_TIMES, segments_or_groups
 from trollfn._frontend.series import Series, as_a_step, prepare
 from trollfn._ir.options import Decay
 from trollfn._ops.affine import affine
@@ -137,7 +137,7 @@ def prepared(call: Call) -> tuple[Series, Tensor | None, Decay]:
     value, times, segments = (
         options[form],
         options["times"],
-        segments_or_groups(name, options["segments"], options["groups"]),
+        segments_or_groups(name, options["segments"], options["groups"], sorts_times=SORTS_TIMES in options),
     )
     parameters = {form: value} if isinstance(value, Tensor) and value.ndim else None
     series = prepare(

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from trollfn._eager.basics import NAN, taken, widest
+from trollfn._eager.basics import NAN, widest
 from trollfn._frontend import checks, integers, labels
-from trollfn._frontend.groups import Groups, put_in_order
+from trollfn._frontend.groups import Groups, put_back, put_in_order
 from trollfn._ops.indexing.order_keys import order_keys_op
 from trollfn._stats.moments.large_integers import EXACT
 
@@ -29,7 +29,7 @@ class Series:
     acc_dtype: torch.dtype
     times: Tensor | None = None  # Times and segments are as long as the series, and broadcast against it.
     segments: Tensor | None = None
-    places: Tensor | None = None  # With groups, this is each step's position after sorting.
+    places: Tensor | None = None  # With groups, this is each step's position after sorting, if any moves.
     queries: int | None = None  # With `at`, this is the number of outputs. They are in the caller's order.
     undefined: Tensor | None = None  # This marks outputs whose window is not positive, if the op would not give NaN.
     bad_times: Tensor | None = None  # This marks series with invalid times, in a call that cannot raise.
@@ -77,12 +77,13 @@ class Series:
     def _in_order(self, tensor: Tensor) -> Tensor:
         return tensor if self.places is None or tensor.shape[-1] == 1 else put_in_order(tensor, self.places)
 
-    def grouped(self, function: str, groups: Groups, ids: Tensor, given: Sequence[Tensor]) -> "Series":
+    def grouped(self, function: str, groups: Groups, of_steps: dict[str, Tensor], given: Sequence[Tensor]) -> "Series":
         """Returns the series sorted by group, with the groups as its segments.
 
-        `ids` are the ids of `groups`, laid out to broadcast. `given` are the series before they were broadcast.
+        `of_steps` are the labels, laid out to broadcast. `given` are the series before they were broadcast.
         """
-        places, segments = groups.sorted(function, self.along_time(self.aligned(ids)))
+        aligned = {name: self.along_time(self.aligned(each)) for name, each in of_steps.items()}
+        places, segments = groups.sorted(function, aligned["groups"], aligned.get("times"))
         series = self.but(places=places, segments=segments)
         return series.but(tensors=[series.aligned(each.to(self.x.dtype)).expand(self.x.shape) for each in given])
 
@@ -115,7 +116,7 @@ class Series:
         if self.queries is not None:
             return result if self.queries else result[..., :0]
         if self.places is not None:
-            return taken(result, self.places[..., :: self.within_reach(step)])
+            return put_back(result, self.places, self.within_reach(step))
         # A view would keep every skipped output alive.
         return result if step == 1 else result[..., :: self.within_reach(step)].clone()
 
@@ -276,7 +277,7 @@ def prepare(
         tensors = [*tensors, *[integers.remainder(each) for each in without_weights(named)]]
     series = Series([_conformed(each, working, shape, axis) for each in tensors], axis, dtype, acc_dtype)
     if isinstance(segments, Groups):
-        series = series.grouped(function, segments, of_steps["groups"], tensors)
+        series = series.grouped(function, segments, of_steps, tensors)
     elif segments is not None:
         series = series.but(segments=series.along_time(series.aligned(of_steps["segments"])))
     if len(tensors) > count:

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from trollfn._frontend import checks, cross, data_windows, integers
 from trollfn._frontend.call import CROSS, EXPANDING, ROLLING, Call
 from trollfn._frontend.data_windows import DataWindows
-from trollfn._frontend.groups import segments_or_groups
+from trollfn._frontend.groups import SORTS_TIMES, segments_or_groups
 from trollfn._frontend.series import Series, Use, prepare
 from trollfn._ir.options import Windows, as_two_floats
 from trollfn._ir.records import compilable
@@ -169,7 +169,8 @@ def window_arguments(call: Call) -> WindowArguments:
     function, options = call.function, call.options
     name, policy = function.name, options.get("nan_policy", "omit")
     propagate = checks.choice(name, "nan_policy", policy, ("omit", "propagate")) == "propagate"
-    segments = segments_or_groups(name, options["segments"], options["groups"])
+    has_queries = options.get("at") is not None
+    segments = segments_or_groups(name, options["segments"], options["groups"], has_queries, SORTS_TIMES in options)
     windows = Windows(checks.UNBOUNDED, 0, 1, propagate, options.get("fill_value", math.nan), segments)
     if function.family == ROLLING:
         return _rolling(call, windows)

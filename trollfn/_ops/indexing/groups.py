@@ -11,22 +11,20 @@ from trollfn._ir.portable import stably_sorted
 from trollfn._ops.registration import define_constant
 
 _MOST_COUNTERS = 2**22  # So many counters fit in cache. One block per series may still need more.
-_LEAST_COUNTED = 2**12  # With fewer ids, sorting them is faster than reading their range.
+LEAST_COUNTED = 2**12  # With fewer ids, sorting them is faster than reading their range.
 
 
 def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
     """Runs a counting sort if the ids lie close together, and returns whether it did. The check syncs the device."""
     backend, length = backend_of(ids), ids.shape[-1]
-    if backend == "tensor" or not _LEAST_COUNTED <= length < 2**30 or is_capturing(ids):
+    if backend == "tensor" or not LEAST_COUNTED <= length < 2**30 or is_capturing(ids):
         return False
     ends = torch.stack(ids.aminmax())
     least, greatest = ends.tolist()
     kinds, series, engine = greatest - least + 1, ids.numel() // length, kernels_for(ids, "kernels.counting")
     if kinds > length:
         return False
-    most = min(
-        engine.STRETCHES // series, _MOST_COUNTERS // (series * kinds), length // max(kinds, _LEAST_COUNTED // 4)
-    )
+    most = min(engine.STRETCHES // series, _MOST_COUNTERS // (series * kinds), length // max(kinds, LEAST_COUNTED // 4))
     stretch = -(-length // max(most, 1))
     counters = ids.new_zeros((*ids.shape[:-1], -(-length // stretch), kinds), dtype=torch.int32)
     engine.count(counters.flatten(-2), ids, ends[0], stretch)
@@ -34,10 +32,7 @@ def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
     stops = totals.cumsum(-1, dtype=torch.int32)
     starts = (stops - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
     engine.count(starts.flatten(-2), ids, ends[0], stretch, places)
-    # The sorted ids rise by one wherever an id's steps end. Scattering them would take several times as long.
-    rises = stops[..., 0, :].long()
-    ordered.zero_()[..., 0] = least
-    ordered.scatter_add_(-1, rises.clamp(max=length - 1), (rises < length).long()).cumsum_(-1)
+    engine.write_sorted(ordered, ends[0], (stops - totals)[..., 0, :], stops[..., 0, :])
     return True
 
 

@@ -1,4 +1,4 @@
-"""The kernel of a counting sort, a stable sort of small integer keys. Each stretch has a counter for every key."""
+"""The kernels of a counting sort, a stable sort of small integer keys. Each stretch has a counter for every key."""
 
 import functools
 from typing import NamedTuple
@@ -46,3 +46,25 @@ def count(counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Te
         [each for group in groups for each in group],
     )
     launch(kernel, ids.numel() // ids.shape[-1] * parts, settings, tensors)
+
+
+@functools.cache
+def _runs_kernel(target: machine.Target, *groups: Dtypes) -> Compiled:
+    code = Kernel(target, _Settings, groups)
+    parts, stretch, kinds = code.settings
+    for task in code.tasks():
+        (ordered,), (least, starts, stops) = code.rows(task // parts)
+        first = task % parts * stretch
+        for key in code.range_in_strips(first, (first + stretch).at_most(kinds)):
+            value = least.load(key) + key
+            for position in code.range_in_strips(starts.load(key), stops.load(key)):
+                ordered.store(position, value)
+    return compiled(code)[0]
+
+
+def write_sorted(ordered: Tensor, least: Tensor, starts: Tensor, stops: Tensor) -> None:
+    """Writes the sorted ids: `least + key` from `starts[key]` up to `stops[key]`."""
+    inputs, kinds = [least.expand(stops.shape), starts, stops], stops.shape[-1]
+    kernel, stretch = _runs_kernel(machine.host(), (ordered.dtype,), dtypes_of(inputs)), cdiv(kinds, STRETCHES)
+    parts = cdiv(kinds, stretch)
+    launch(kernel, stops.shape[:-1].numel() * parts, _Settings(parts, stretch, kinds), [ordered, *inputs])

@@ -65,3 +65,13 @@ def count(counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Te
 
     groups = [ids, least.expand(ids.shape)], [counters], [] if places is None else [places]
     plans.run(plan, groups, (counting_kernel, stretch, counters.shape))
+
+
+def write_sorted(ordered: Tensor, least: Tensor, starts: Tensor, stops: Tensor) -> None:
+    """Writes the sorted ids: `least + key` from `starts[key]` up to `stops[key]`.
+
+    They rise by one wherever a key's steps end. Scattering them would take several times as long as this cumsum.
+    """
+    rises, length = stops.long(), ordered.shape[-1]
+    ordered.zero_()[..., 0] = least
+    ordered.scatter_add_(-1, rises.clamp(max=length - 1), (rises < length).long()).cumsum_(-1)
