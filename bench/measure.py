@@ -36,8 +36,11 @@ def _batch(call: Callable[[], object], calls: int, device: str) -> float:
 def seconds(call: Callable[[], object], device: str, budget: float = 0.06) -> float:
     """The median time of a call, over batches that run back to back, as in a program."""
     once = _batch(call, 1, device)
-    if once > 0.05:
+    if once > 5:
         return _batch(call, 1, device)
+    call()  # The first call may compile, and the launch cache records the second.
+    if (once := _batch(call, 1, device)) > 0.05:
+        return once
     return statistics.median(_batch(call, max(1, round(budget / 3 / once)), device) for _ in range(3))
 
 

@@ -63,7 +63,6 @@ from trollfn._api.matrices import (
     rolling_cov_matrix,
 )
 from trollfn._api.primitives import (
-    affine_scan,
     associative_scan,
     block_prefix_suffix,
     chan_merge,
@@ -105,6 +104,7 @@ from trollfn._api.rolling import (
     rolling_weighted_sum,
     rolling_zscore,
 )
+from trollfn._api.scans import affine_scan, scan
 from trollfn._frontend.custom import Statistic
 from trollfn._frontend.results import Fit, FitWithStderr, Regression
 from trollfn._stats.moments.power_sums import Moments
@@ -220,6 +220,7 @@ __all__ = [
     "rolling_weighted_mean",
     "rolling_weighted_sum",
     "rolling_zscore",
+    "scan",
     "shift",
     "stream",
     "windows",

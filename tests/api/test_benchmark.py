@@ -14,8 +14,9 @@ KINDS = {(row.function, row.asks, row.along == "groups"): row for row in reverse
 
 def test_every_function_has_a_row():
     functions = {name for name in trollfn.__all__ if inspect.isfunction(getattr(trollfn, name))}
-    # `bench.ticks` times `stream`, and the others compute nothing.
-    assert functions - {row.function for row in gpu_rows()} == {"backend", "decompositions", "windows", "stream"}
+    # `bench.ticks` times `stream`, `bench.recurrences` times `scan`, and the others compute nothing.
+    others = {"stream", "scan", "backend", "decompositions", "windows"}
+    assert functions - {row.function for row in gpu_rows()} == others
 
 
 @pytest.mark.parametrize("row", KINDS.values(), ids=lambda row: f"{row.function} {row.asks}".strip())

@@ -10,6 +10,7 @@ from tests.api.test_custom import OPERATIONS
 from tests.support import ops
 from tests.support.cases import BY_ID, CASES
 from tests.support.processes import run_python
+from tests.support.steps import damped
 from trollfn._ir.options import Windows
 
 
@@ -64,6 +65,9 @@ def every_path():
         ops.ranks(torch.zeros(300, dtype=torch.float16), asked, "min", False, True)
     trollfn.rolling_stats(torch.zeros(9, 5), 2, ("mean", "var", "argmin"))
     two_ticks(trollfn.ewm_var, torch.zeros(2, 40, 3, dtype=torch.bfloat16), span=9, segments=torch.arange(3))
+    with_gradient(lambda x: damped(x, x[:, :1], segments=torch.arange(70)), 40, 70, dtype=torch.bfloat16)
+    trollfn.scan(lambda count, x: (count + x, x), 0, torch.zeros(70, 40, dtype=torch.bool), dim=0, reverse=True)
+    trollfn.affine_scan(0.5j, torch.zeros(5000))
     trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)
     steps = torch.arange(700)
     with_gradient(lambda x: trollfn.rolling_std(x, 9, times=steps, at=steps[::9]), 700)
@@ -100,7 +104,7 @@ def test_compiles(target, calls):
         "query_kernel",
         "range_kernel",
         "pull_kernel",
-        "walk_kernel",
+        "sequential_kernel",
         "whole_kernel",
     }
     more = ("fold", "bisection", "answer", "tree", "pull_query", "search", "counting", "neighbours")

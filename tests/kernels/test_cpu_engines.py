@@ -13,6 +13,7 @@ import trollfn
 from tests.support.cases import BY_ID, arrivals, assert_matches, gappy, gradients, packed
 from tests.support.guards import Guards
 from tests.support.processes import run_python
+from tests.support.steps import damped
 from trollfn_kernels.llvm.runtime import machine, memory
 
 pytestmark = pytest.mark.usefixtures("compiled_cpu")
@@ -66,6 +67,7 @@ CALLS = {
     "asked quantiles": _call("rolling_median", 40, "at"),
     "asked passes": _call("rolling_mad", 9, "window"),
     "counting": _call("ewm_mean", along="groups"),
+    "sequential": lambda x: damped(x, 0.2, nan_policy="omit"),
 }
 LAYOUTS = {
     "one step": lambda: gappy(3, 1),

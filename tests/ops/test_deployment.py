@@ -10,6 +10,7 @@ import trollfn
 from bench.rows import RALLY
 from tests.support.cases import EPOCH, arrivals, assert_matches, gappy, needs_torch, packed
 from tests.support.processes import run_python
+from tests.support.steps import damped
 from trollfn._stats import arithmetic
 
 STEPS = 12
@@ -38,6 +39,7 @@ FAMILIES = {
         *trollfn.block_prefix_suffix("min", x.nan_to_num(), 5),
         trollfn.rolling_apply(lambda windows: windows.sum(-1), x, 3),
     ],
+    "scan": lambda x, y, times, ids: [damped(x, 0.2, segments=ids, nan_policy="omit")],
     "times": lambda x, y, times, ids: [
         trollfn.rolling_sum(x, 5, times=times, center=True),
         trollfn.ewm_mean(x, halflife=3, times=times[0]),
@@ -103,7 +105,8 @@ OF_ANY_LENGTH = {
     "rolling": lambda x: trollfn.rolling_std(x, 40, **SOME),
     "order": lambda x: trollfn.rolling_median(x, 40, **SOME),
     "own": lambda x: trollfn.expanding_statistic(RALLY, x),
-    "scan": lambda x: trollfn.affine_scan(0.9, x),
+    "affine_scan": lambda x: trollfn.affine_scan(0.9, x),
+    "scan": lambda x: damped(x, 0.2),
     "stream": lambda x: trollfn.stream(trollfn.ewm_mean, x, alpha=0.01)[0],
 }
 

@@ -8,6 +8,7 @@ import torch.distributed as dist
 
 import trollfn
 from tests.support.cases import CASES, arrivals, assert_matches, differentiable, gappy, gradients, needs_torch, packed
+from tests.support.steps import damped
 
 
 def calls():
@@ -29,6 +30,7 @@ def calls():
         "groups": lambda x, y, times, ids: trollfn.ewm_var(x, 0.3, groups=ids),
         "affine_scan": lambda x, y, *_: trollfn.affine_scan(y, y * y, initial=y[..., 0]),
         "affine_scan of numbers": lambda x, y, *_: trollfn.affine_scan(0.5, y, initial=1.0),
+        "scan": lambda x, y, times, ids: damped(x, y.sigmoid(), segments=ids, nan_policy="omit"),
         "weights": lambda x, y, times, ids: trollfn.rolling_std(x, 5, sample_weights=y * y, segments=ids),
         "fit": lambda x, y, *_: trollfn.ewm_ols(x, [y, y * y], 0.1, ridge=0.1).coefficients[1],
         "wide fit": lambda x, y, *_: trollfn.rolling_ols(x, [(y * k).cos() for k in range(6)], 5, ridge=0.1).r2,

@@ -7,6 +7,7 @@ import torch
 
 import trollfn
 from tests.support.cases import needs_torch
+from tests.support.steps import damped
 
 
 def exported(function, *inputs):
@@ -43,6 +44,7 @@ def test_an_aot_inductor_package_takes_nan_and_infinity(tmp_path):
             trollfn.ewm_std(x, 0.3),
             trollfn.diff(times),
             trollfn.rolling_statistic(capped, x, 3),
+            damped(x, 0.2, nan_policy="omit"),
         ]
 
     inputs = torch.randn(2, 96), torch.arange(96) * 2
@@ -56,6 +58,7 @@ TWO_TENSORS = {
     "decays": lambda x, y: trollfn.ewm_mean(x, y),
     "segments": lambda x, y: trollfn.rolling_median(x, 3, segments=y.long()),
     "affine_scan": lambda x, y: trollfn.affine_scan(x, y),
+    "scan": damped,
 }
 
 

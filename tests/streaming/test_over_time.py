@@ -15,6 +15,7 @@ from tests.api.test_custom import COMPOSED, unfusable
 from tests.streaming.test_stream import streams
 from tests.streaming.test_stream_functions import features
 from tests.support.cases import CASES, arrivals, assert_matches, gappy, gradients, packed
+from tests.support.steps import damped
 from trollfn._streaming.lockstep import MESSAGE_BYTES
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="this torch has no distributed package")
@@ -48,6 +49,8 @@ def functions():
         "matrices": lambda x, *_: sum(
             each[..., 0].mT for each in (trollfn.rolling_cov_matrix(x, 9), trollfn.expanding_cov_matrix(x))
         ),
+        "scan": lambda x, y, times, ids: damped(x, 0.2, segments=ids, nan_policy="omit"),
+        "affine": lambda x, y, *_: trollfn.affine_scan(y.tanh(), y) + trollfn.affine_scan(0.5j, y, initial=1.0).real,
         "composed": lambda x, y, times, ids: features(x, y, times)["calm"] + features(x, y, times)["flow"],
     }.items()
 

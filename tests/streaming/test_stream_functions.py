@@ -260,7 +260,6 @@ def two_calls(x):
         (ValueError, trollfn.diff, r"'format 1: diff.*got one from 'format 2"),
         (ValueError, lambda x: trollfn.bfill(x), "bfill cannot stream, because it looks ahead"),
         (ValueError, lambda x: trollfn.expanding_median(x), "expanding_median cannot stream"),
-        (ValueError, lambda x: trollfn.affine_scan(0.5, x), "affine_scan cannot stream"),
         (ValueError, lambda x: trollfn.associative_scan("sum", x), "use expanding_statistic"),
         (TypeError, lambda x: trollfn.rolling_mean(x, 3, 2), "takes 2 positional"),
         (TypeError, lambda x: trollfn.rolling_mean(x, 3, window=3), "multiple values for argument 'window'"),

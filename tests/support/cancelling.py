@@ -9,6 +9,7 @@ import ctypes
 import torch
 
 import trollfn
+from tests.support.steps import damped
 from trollfn_kernels.llvm.codegen.builder import Kernel
 from trollfn_kernels.llvm.codegen.functions import Array, Function
 
@@ -61,7 +62,9 @@ def main():
         "passes of queries": lambda: trollfn.rolling_mad(x, **long, **few),
         "counting": lambda: trollfn.diff(x, groups=steps % 5),
         "permute": lambda: trollfn.diff(x.detach(), groups=steps % 5),
-        "walks": lambda: trollfn.stream(trollfn.ewm_mean, rows.detach(), alpha=0.1)[0],
+        "scalar scan": lambda: damped(x, 0.2),
+        "vector scan": lambda: damped(x.view(4, -1), 0.2),
+        "ticks": lambda: trollfn.stream(trollfn.ewm_mean, rows.detach(), alpha=0.1)[0],
     }
     endless = {  # These would take hours, so they are cancelled.
         "passes": lambda: trollfn.rolling_mad(x, **long, center=True),

@@ -11,10 +11,9 @@ from trollfn._frontend import checks
 from trollfn._frontend.call import PRIMITIVE
 from trollfn._frontend.elements import Combine, Elements, Tree
 from trollfn._frontend.entry import Declared, public
-from trollfn._frontend.series import Series, as_a_step, as_tensor, float_dtype, time_last
+from trollfn._frontend.series import float_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.tracer import Symbol
-from trollfn._ops.affine import affine_op
 from trollfn._ops.registration import define_composite
 from trollfn._ops.schemas import Schema
 from trollfn._stats.moments import power_sums
@@ -25,28 +24,6 @@ chan_merge_op = define_composite(Schema("chan_merge(Tensor[] a, Tensor[] b) -> T
 
 def _primitive(remedy: str) -> Callable[[Declared], Declared]:
     return public(PRIMITIVE, cannot_stream=f"a primitive keeps no state: {remedy}")
-
-
-@_primitive("pass its last result as the next piece's initial, outside the stream")
-def affine_scan(
-    a: Tensor | float, b: Tensor, *, initial: Tensor | float | None = None, reverse: bool = False, dim: int = -1
-) -> Tensor:
-    """`y[t] = a[t] * y[t-1] + b[t]`, or with `reverse`, `y[t] = a[t] * y[t+1] + b[t]`.
-
-    `a` and `b` broadcast. `initial` is the `y` before the first step, and broadcasts to the result's shape
-    without `dim`. If it is None the first `y` is the first `b`. Nothing is missing here: NaN spreads. The scan
-    multiplies runs of `a` together, so those products have to stay finite even where `y` is 0.
-    """
-    b = checks.real_tensor("affine_scan", "b", b)
-    reverse = checks.flag("affine_scan", "reverse", reverse)
-    dtype = float_dtype(b, a) if isinstance(a, Tensor) and a.ndim else float_dtype(b)
-    acc_dtype = torch.promote_types(dtype, torch.float32)
-    a = as_tensor("affine_scan", "a", a, b, acc_dtype)
-    shape = checks.common_shape("affine_scan", {"b": b, "a": a})
-    axis = checks.axis("affine_scan", dim, len(shape), "b")
-    series = Series([time_last(b.to(dtype).expand(shape), axis)], axis, dtype, acc_dtype)
-    initial = None if initial is None else as_a_step("affine_scan", initial, series)
-    return series.restored(affine_op(series.x, series.aligned(a), initial, reverse))
 
 
 def chan_merge(a: Moments, b: Moments) -> Moments:

@@ -18,7 +18,9 @@ from trollfn._eager.segments import cuts_of
 from trollfn._ir.direct import Formula, Operands, passes_of
 from trollfn._ir.monoids import Backward, Derived, Reduction, TwoPasses, index_dtype
 from trollfn._ir.options import Decay, Windows
+from trollfn._ir.program import Program
 from trollfn._ir.recurrences import RecurrenceGradient
+from trollfn._ir.scans import without_unread_inputs
 from trollfn._ir.selections import Quantiles, Ranks
 from trollfn._ir.windows import WindowSpec
 from trollfn._stats import robust
@@ -131,6 +133,24 @@ def recurrence_gradient(
         earlier = [*grads, *(outputs if wide.mends else ())]
         launches.append(functools.partial(write, outputs, form(wide), earlier, *inputs, wide.real, numbers))
     fallback.run(like, launches)
+
+
+def _as_bytes(tensors: Tensors) -> list[Tensor]:
+    return [each.view(torch.uint8) if each.dtype == torch.bool else each for each in tensors]
+
+
+def scan(
+    step: Program,
+    outputs: Tensors,
+    inputs: Tensors,
+    ends: Tensors,
+    starts: Tensors,
+    numbers: Numbers,
+    reverse: bool = False,
+) -> None:
+    step, read = without_unread_inputs(step)
+    inputs, kernels = [inputs[index] for index in read], kernels_for(inputs[0], "kernels.sequential")
+    kernels.scan(step, _as_bytes(outputs), _as_bytes(inputs), ends, starts, numbers, reverse)
 
 
 def quantiles(output: Tensor, form: Quantiles, x: Tensor, windows: Windows, numbers: Numbers) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch._C import _SetExcludeDispatchKeyGuard
 
 from trollfn._backends import queries
-from trollfn._eager import scans, select
+from trollfn._eager import scans, select, sequential
 from trollfn._eager.basics import in_chunks, unexpanded, widest
 from trollfn._eager.direct import in_pieces
 from trollfn._eager.interpreter import Interpreter
@@ -21,6 +21,7 @@ from trollfn._eager.windows import covered_by, with_covered
 from trollfn._ir.direct import Formula, Operands
 from trollfn._ir.monoids import Backward, Derived, Reduction
 from trollfn._ir.options import Decay, Windows
+from trollfn._ir.program import Program
 from trollfn._ir.recurrences import RecurrenceGradient
 from trollfn._ir.selections import Quantiles, Ranks
 from trollfn._runtime.guards import AUTOGRAD
@@ -143,6 +144,25 @@ def recurrence_gradient(
 
 def _for_selection(tensors: Tensors, windows: Windows) -> Iterator[tuple[Tensors, Covered]]:
     return with_covered(tensors, windows, _SELECT_CHUNK * torch.get_num_threads())
+
+
+def scan(
+    step: Program,
+    outputs: Tensors,
+    inputs: Tensors,
+    ends: Tensors,
+    starts: Tensors,
+    numbers: Numbers,
+    reverse: bool = False,
+) -> None:
+    run, carried = Interpreter(inputs[0].device, numbers, False), sequential.columns(starts)
+    for position, values in sequential.positions(inputs, reverse):
+        results = run(step, values, carried)
+        carried = results[len(outputs) :]
+        for output, result in zip(outputs, results, strict=False):
+            output.narrow(-1, position, 1).copy_(result)
+    for end, value in zip(sequential.columns(ends), carried, strict=True):
+        end.copy_(value)
 
 
 def quantiles(output: Tensor, form: Quantiles, x: Tensor, windows: Windows, numbers: Numbers) -> None:

@@ -10,6 +10,7 @@ from trollfn._backends.choice import backend_of
 from trollfn._ir.direct import Formula
 from trollfn._ir.monoids import Backward, Reduction
 from trollfn._ir.options import Decay, Windows
+from trollfn._ir.program import Program
 from trollfn._ir.recurrences import RecurrenceGradient
 from trollfn._ir.selections import Quantiles, Ranks
 from trollfn._stats.direct import Differentiable
@@ -55,6 +56,22 @@ class Backend(Protocol):
         decay: Decay,
     ) -> None:
         """The `groups` are the cotangents, the inputs that both passes read, and those that only the first reads."""
+
+    def scan(
+        self,
+        step: Program,
+        outputs: Tensors,
+        inputs: Tensors,
+        ends: Tensors,
+        starts: Tensors,
+        numbers: Numbers,
+        reverse: bool = False,
+    ) -> None:
+        """Runs `step` along each series, one position after another. The inputs have the outputs' shape.
+
+        `starts` and `ends` hold the first and the last carry. In place of time, each of their tensors has a last
+        dimension with an equal share of the carried values.
+        """
 
     def quantiles(self, output: Tensor, form: Quantiles, x: Tensor, windows: Windows, numbers: Numbers) -> None:
         """The output has one more dimension, for the quantiles in `windows.parameters`."""

@@ -16,6 +16,7 @@ from trollfn._stats.regression.wide_fits import MOST_REGRESSORS
 # A function's family says where its windows come from.
 ROLLING, EXPANDING, EWM, LAG, FILL, PRIMITIVE = "rolling", "expanding", "ewm", "lag", "fill", "primitive"
 CROSS = "cross"  # Its windows run across the series, so it has `across` and no `dim`, and keeps no state in a stream.
+SCAN = "scan"  # It has a carry in place of windows.
 # What the argument `x` may be.
 ONE, ONE_OR_SEVERAL, REGRESSORS = "one series", "one series or a tuple", "a list of regressors"
 NEEDS_EVERY_VALUE = "it needs every earlier value, so no state of a fixed size serves"
@@ -35,6 +36,7 @@ class Function:
     options_of: Callable[..., dict[str, Any]]  # from a call's arguments to all of them by name, with the defaults
     defaults: dict[str, Any]
     series_names: tuple[str, ...]  # the parameters that are series. Any sample weights are last.
+    chunk_names: tuple[str, ...] = ()  # the parameters that `stream` takes as chunks, if those are not the series
     x_is: str = ONE
     is_matrix: bool = False
     counts_positions: bool = False  # It tells a missing value from the time before the series began.
@@ -62,6 +64,14 @@ class Past(Protocol):
     def alphas(self, call: "Call", series: Series, rate: Any, decay: Decay) -> tuple[Series, Any, Decay]: ...
 
     def recurrence(self, series: Series, name: str, alpha: Tensor | None, decay: Decay) -> Sequence[Tensor]: ...
+
+    def segments(self, series: Series) -> Tensor:
+        """The chunk's segment ids, after the last id of the chunk before."""
+
+    def scan(
+        self, series: Series, starts: Sequence[Tensor], run: Callable[[Sequence[Tensor]], Sequence[Tensor]]
+    ) -> Sequence[Tensor]:
+        """`run` of the carry so far, which at first is `starts`. It gives outputs, and then the next carry."""
 
 
 @compilable

@@ -16,7 +16,7 @@ from trollfn._frontend import checks
 from trollfn._frontend.call import Call
 from trollfn._frontend.series import Series
 from trollfn._frontend.window_arguments import WindowArguments, window_arguments
-from trollfn._ir.custom.tracing import Functions, InvalidStatistic, Traced, flattened, traced_statistic
+from trollfn._ir.custom.tracing import Functions, InvalidFunction, Traced, flattened, traced_statistic
 from trollfn._ir.custom.unfused import Recordings, recorded_statistic
 from trollfn._ops import custom_eager
 from trollfn._ops.monoids import CUSTOM
@@ -90,7 +90,7 @@ class Statistic:
 
     def _require_arguments(self, count: int) -> None:
         if not self._counts.start <= count < self._counts.stop:
-            raise InvalidStatistic(
+            raise InvalidFunction(
                 f"lift must take an argument for each of the {count} series. Pass several series as a tuple"
             )
 
@@ -98,7 +98,7 @@ class Statistic:
         traced = traced_statistic(self._functions, count, real)
         if torch.compiler.is_compiling():
             if traced.doubt is not None:
-                raise InvalidStatistic(
+                raise InvalidFunction(
                     f"functions use {traced.doubt}, which may not be elementwise. That cannot be checked while torch"
                     " compiles or exports, so make the Statistic beforehand"
                 )
@@ -125,10 +125,17 @@ class Statistic:
     def _warn_once(self, function: str, obstacle: str) -> None:
         if not torch.compiler.is_compiling() and not self._has_warned:
             self._has_warned = True
-            message = f"{function}: the statistic uses {obstacle}, so it runs on tensor operations, which are slower."
-            frames = traceback.walk_stack(inspect.currentframe())
-            are_ours = [str(frame.f_globals.get("__package__")).startswith("trollfn.") for frame, _ in frames]
-            warnings.warn(message, RuntimeWarning, stacklevel=[*are_ours, False].index(False) + 1)
+            warn_of_obstacle(
+                f"{function}: the statistic uses {obstacle}, so it runs on tensor operations, which are slower."
+            )
+
+
+def warn_of_obstacle(message: str) -> None:
+    """Warns at the user's own line, however deep in trollfn this is called."""
+    if not torch.compiler.is_compiling():
+        frames = traceback.walk_stack(inspect.currentframe())
+        are_ours = [str(frame.f_globals.get("__package__")).startswith("trollfn.") for frame, _ in frames]
+        warnings.warn(message, RuntimeWarning, stacklevel=[*are_ours, False].index(False) + 1)
 
 
 def checked(function: str, statistic: object) -> Statistic:
@@ -147,7 +154,7 @@ def state_text(function: str, statistic: Statistic, named: dict[str, Tensor]) ->
             series = [each.detach().float() for each in torch.broadcast_tensors(*named.values())]
             lift = statistic._on_tensors(len(named), torch.float32, device).lift
             fields = len(flattened("lift", lift(*series))[0])
-    except InvalidStatistic as error:
+    except InvalidFunction as error:
         raise ValueError(f"{function}: the statistic's {error}") from None
     return f"{fields} fields"
 
@@ -194,5 +201,5 @@ def statistic(call: Call) -> Any:
     own = checked(call.function.name, call.options["statistic"])
     try:
         return window_arguments(call).each(lambda arguments: _of_one_window(arguments, own))
-    except InvalidStatistic as error:
+    except InvalidFunction as error:
         raise ValueError(f"{call.function.name}: the statistic's {error}") from None

@@ -150,10 +150,17 @@ def as_tensor(function: str, argument: str, value: object, like: Tensor, dtype: 
 
 def as_a_step(function: str, initial: object, series: Series) -> Tensor:
     """Converts `initial` to one time step that holds a value for each series, and broadcasts against them."""
-    value, shape = as_tensor(function, "initial", initial, series.x, series.acc_dtype), series.x.shape[:-1]
-    step = series.x.new_empty(()).expand(shape)
-    if tuple(checks.common_shape(function, {"a step": step, "initial": value})) != shape:
-        raise checks.wrong_value(function, "initial", f"broadcastable to {tuple(shape)}", initial)
+    return one_step(function, "initial", as_tensor(function, "initial", initial, series.x, series.acc_dtype), series)
+
+
+def one_step(function: str, argument: str, value: Tensor, series: Series, remedy: str = "") -> Tensor:
+    """Gives a dimension of time to a tensor that has a value for each series, and checks its shape."""
+    shape = series.x.shape[:-1]
+    if value.device != series.x.device:
+        raise checks.wrong_value(function, argument, f"on {series.x.device}, as the series are", str(value.device))
+    sizes = zip(value.shape[::-1], shape[::-1], strict=False)
+    if value.ndim > len(shape) or any([own != 1 and own != size for own, size in sizes]):  # noqa: C419
+        raise checks.wrong_value(function, argument, f"broadcastable to {tuple(shape)}", value, remedy)
     return value[(None,) * (len(shape) - value.ndim)].unsqueeze(-1)
 
 

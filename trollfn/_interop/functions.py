@@ -137,7 +137,7 @@ def _on_arrays(row: table.Function) -> Function:
     return call
 
 
-FUNCTIONS = {name: _on_arrays(row) for name, row in sorted(table.FUNCTIONS.items()) if row.family != table.PRIMITIVE}
+FUNCTIONS = {name: _on_arrays(row) for name, row in sorted(table.FUNCTIONS.items()) if row.series_names}
 
 
 def stream(fn: Function, /, *chunks: Any, state: Any = None, capacity: int | None = None, **kwargs: Any) -> Any:

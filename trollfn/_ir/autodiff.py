@@ -5,7 +5,7 @@ Otherwise the zero cotangent of an unused value would be multiplied by an infini
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.utils import _pytree as pytree
@@ -56,7 +56,7 @@ _CURVED: dict[str, Callable[..., Sequence[Any]]] = {
     "remainder": lambda g, y, a, b: [g, -g * (a // b)],
     "sqrt": lambda g, y, x: [torch.where(x > 0, 0.5 * g * x.rsqrt(), 0)],
     "rsqrt": lambda g, y, x: [-0.5 * g * y * y * y],
-    "pow": lambda g, y, a, b: [g * b * a ** (b - 1), torch.where(a > 0, g * y * a.log(), 0)],
+    "pow": lambda g, y, a, b: [torch.where(b == 0, 0, g * b * a ** (b - 1)), torch.where(a > 0, g * y * a.log(), 0)],
     "exp": lambda g, y, x: [g * y],
     "expm1": lambda g, y, x: [g * x.exp()],
     "log": lambda g, y, x: [g / x],
@@ -100,10 +100,13 @@ def _through_link(name: str, g: Any, by_before: Any, y: Any, a: Any, rest: Any, 
     return [by_after * before.where(before.isfinite(), 0), None, by_after]
 
 
-def vjp(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard: bool = True) -> tuple[Any, Any]:
+def vjp(
+    formula: Callable[..., Any], inputs: Any, cotangents: Any, guard: Literal["singular", "unused"] | None = "singular"
+) -> tuple[Any, Any]:
     """Returns `formula(*inputs)` and the inputs' cotangents, given the results'. All are pytrees of symbols.
 
-    Without the `guard`, the caller has to discard the cotangents wherever a step is singular.
+    `guard` says which steps pass nothing back: the singular ones, or only those whose cotangent is 0. The latter
+    gives autograd's gradient wherever that is finite. With None, the caller has to discard what singular steps give.
     """
     leaves, structure = pytree.tree_flatten(inputs)
     tape: Tape = next(each.tape for each in leaves if each is not None)
@@ -130,6 +133,8 @@ def vjp(formula: Callable[..., Any], inputs: Any, cotangents: Any, guard: bool =
             y, *operands = (Symbol(tape, each, tape.steps[each].dtype) for each in (index, *step.operands))
             flags = [each in moving for each in step.operands]
             regular = _regular(step.operation, y, operands, flags) if guard else None
+            if regular is not None and guard == "unused":
+                regular = totals[index] != 0
             terms: Sequence[Any]
             if step.operation == "before":
                 by_befores[operands[0].index], terms = totals[index], [zero(totals[index])]

@@ -80,6 +80,15 @@ class Lag(NamedTuple):
     segments: Tensor | None = None
 
 
+@compilable
+class Scanning(NamedTuple):
+    """The direction of a `scan`, the `dtype` of its float outputs, and the run-time scalars of its step."""
+
+    reverse: bool
+    dtype: torch.dtype
+    parameters: Sequence[float] = ()
+
+
 def as_two_floats(integer: int) -> dict[str, Any]:
     """The fields of a record that stand for an integer fill value."""
     return {"fill_value": float(integer - integer % 2**11), "eps": float(integer % 2**11)}

@@ -5,14 +5,16 @@ reader checks every step against the table of operations, and lets through only 
 """
 
 import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from trollfn._ir.program import DTYPES, OPERATIONS, Program, Step
 
-FORMAT = 1
+Stored = TypeVar("Stored")
+
+FORMAT = 1  # of a statistic, and of a step
 _NAMES = dict(zip(DTYPES, ("bool", "int32", "int64", "float32", "float64"), strict=True))
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
@@ -29,6 +31,14 @@ class StoredStatistic(NamedTuple):
     lift: Program  # of "series"
     merge: Program  # of "old" and "new"
     finish: Program  # of "state"
+
+
+class StoredStep(NamedTuple):
+    """The step of a `scan`, with the dtypes of its arguments. `_ir/scans.py` describes the program."""
+
+    inputs: tuple[torch.dtype, ...]
+    carried: tuple[torch.dtype, ...]
+    program: Program
 
 
 # Written by hand, since torch.compile cannot follow `json.dumps`.
@@ -57,6 +67,10 @@ def _program_text(program: Program) -> str:
     return '{"steps":' + steps + ',"results":' + _listed(program.results) + "}"
 
 
+def _object_text(fields: dict[str, Any]) -> str:
+    return "{" + ",".join([f'"{name}":{text}' for name, text in fields.items()]) + "}"
+
+
 def write(formulas: StoredStatistic) -> str:
     fields = {
         "format": FORMAT,
@@ -70,7 +84,12 @@ def write(formulas: StoredStatistic) -> str:
         "merge": _program_text(formulas.merge),
         "finish": _program_text(formulas.finish),
     }
-    return "{" + ",".join([f'"{name}":{text}' for name, text in fields.items()]) + "}"
+    return _object_text(fields)
+
+
+def write_step(step: StoredStep) -> str:
+    inputs, carried = _dtypes_text(step.inputs), _dtypes_text(step.carried)
+    return _object_text({"format": FORMAT, "inputs": inputs, "carried": carried, "step": _program_text(step.program)})
 
 
 def _require(holds: bool, fault: str) -> None:
@@ -113,7 +132,7 @@ def _fits(operation: str, dtype: torch.dtype, operands: list[torch.dtype]) -> bo
     return alike and operands[0] in dtypes and dtype == (torch.bool if compares else operands[0])
 
 
-def _read_step(step: object, earlier: Sequence[Step], groups: dict[str, Sequence[torch.dtype]]) -> Step:
+def _read_instruction(step: object, earlier: Sequence[Step], groups: dict[str, Sequence[torch.dtype]]) -> Step:
     match step:
         case ["argument", name, "numbers", index] if _dtype(name).is_floating_point:
             return Step("argument", _dtype(name), detail=("numbers", _index(index, 2**16, "number")))
@@ -136,19 +155,15 @@ def _read_program(part: str, record: dict[str, Any], **groups: Sequence[torch.dt
         case {"steps": list(listed), "results": [_, *_] as results}:
             steps: list[Step] = []
             for step in listed:
-                steps.append(_read_step(step, steps, groups))
-            program = Program(
+                steps.append(_read_instruction(step, steps, groups))
+            return Program(
                 (*groups, "numbers"), tuple(steps), tuple(_index(each, len(steps), "result") for each in results)
             )
-            _require(torch.bool not in program.dtypes, f"{part} gives a bool")
-            return program
     raise ValueError(f"it has no {part}")
 
 
-def _read(record: object) -> StoredStatistic:
+def _read_statistic(record: object) -> StoredStatistic:
     match record:
-        case {"format": int(number)} if number != FORMAT:
-            raise ValueError(f"it is of format {number}, and this release reads format {FORMAT}")
         case {
             "format": 1,
             "real": "float32" | "float64" as real,
@@ -164,6 +179,8 @@ def _read(record: object) -> StoredStatistic:
             lift = _read_program("lift", record, series=series, captured=captured)
             merge = _read_program("merge", record, old=lift.dtypes, new=lift.dtypes, captured=captured)
             finish = _read_program("finish", record, state=lift.dtypes, captured=captured)
+            for part, program in (("lift", lift), ("merge", merge), ("finish", finish)):
+                _require(torch.bool not in program.dtypes, f"{part} gives a bool")
             _require(merge.dtypes == lift.dtypes, "merge and lift give different states")
             _require(listed is None or len(listed) == len(lift.dtypes), "empty is no state")
             empty = None if listed is None else tuple(map(_number, listed, lift.dtypes))
@@ -171,8 +188,31 @@ def _read(record: object) -> StoredStatistic:
     raise ValueError("its header is incomplete")
 
 
-def read(text: str) -> StoredStatistic:
+def _read_scan(record: object) -> StoredStep:
+    match record:
+        case {"format": 1, "inputs": [_, *_] as input_names, "carried": list(carried_names)}:
+            assert isinstance(record, dict)
+            inputs, carried = tuple(map(_dtype, input_names)), tuple(map(_dtype, carried_names))
+            _require(not {torch.bool, torch.int32} & {*carried}, "a carry is neither a float nor an int64")
+            program = _read_program("step", record, inputs=inputs, carried=carried)
+            _require(program.dtypes[::-1][: len(carried)] == carried[::-1], "the step gives another carry")
+            return StoredStep(inputs, carried, program)
+    raise ValueError("its header is incomplete")
+
+
+def _read(text: str, kind: str, reader: Callable[[object], Stored]) -> Stored:
     try:
-        return _read(json.loads(text))
+        match record := json.loads(text):
+            case {"format": int(number)} if number != FORMAT:
+                raise ValueError(f"it is of format {number}, and this release reads format {FORMAT}")
+        return reader(record)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"trollfn: the program of a statistic is malformed: {error}") from None
+        raise ValueError(f"trollfn: the program of a {kind} is malformed: {error}") from None
+
+
+def read(text: str) -> StoredStatistic:
+    return _read(text, "statistic", _read_statistic)
+
+
+def read_step(text: str) -> StoredStep:
+    return _read(text, "scan", _read_scan)

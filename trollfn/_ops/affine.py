@@ -1,6 +1,7 @@
 """The op `affine_scan`: y[t] = a[t] * y[t-1] + b[t].
 
-b has the result's shape and dtype. a broadcasts against it, and so does `initial`, which has length 1.
+b has the result's shape and dtype. a broadcasts against it, and so does `initial`, which has length 1. If b is
+complex, all three are.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from torch import Tensor
 from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._eager import scans
 from trollfn._eager.basics import given, in_chunks, padded, shifted, widest
+from trollfn._ops import complex_affine
 from trollfn._ops.registration import Arguments, define
 from trollfn._ops.schemas import Schema
 from trollfn._stats.ewm import lowering
@@ -31,7 +33,8 @@ def _is_first(like: Tensor, reverse: bool) -> Tensor:
 
 def _forward_form(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> tuple[Tensor, Tensor]:
     """The a and b of a recurrence that runs forward from nothing, in the widest float."""
-    a, b = a.to(widest(a.device)), b.to(widest(b.device))
+    wide = torch.promote_types(widest(b.device), b.dtype)
+    a, b = a.to(wide), b.to(wide)
     if initial is not None:
         b = (a * initial + b).where(_is_first(b, reverse), b)
     return (a.flip(-1), b.flip(-1)) if reverse else (a, b)
@@ -44,6 +47,9 @@ def _composite(b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> T
 
 def _write(output: Tensor, b: Tensor, a: Tensor, initial: Tensor | None, reverse: bool) -> None:
     backend = backend_of(b)
+    if b.is_complex() and backend != "tensor":
+        complex_affine.write(output, b, a, initial, reverse)
+        return
     if backend == "triton":
         kernels_for(b, "recurrence").affine_scan(output, _expanded(b, a, b, initial), reverse, _acc_dtype(b))
         return
@@ -67,7 +73,8 @@ def _backward(grads: Sequence[Tensor | None], arguments: Arguments, wanted: Sequ
     if initial is None or not wanted[2]:
         return [by_b, *by_a]
     first = slice(-1, None) if reverse else slice(1)
-    return [by_b, by_a[0] if by_a else None, (a.expand_as(by_b)[..., first] * by_b[..., first]).sum(-1, keepdim=True)]
+    by_initial = a.expand_as(by_b)[..., first].conj() * by_b[..., first]
+    return [by_b, by_a[0] if by_a else None, by_initial.sum(-1, keepdim=True)]
 
 
 def _allocate_gradient(
@@ -81,19 +88,20 @@ def _composite_gradient(
 ) -> list[Tensor]:
     """The same recurrence, running the other way."""
     onward = -1 if reverse else 1
-    by_b = affine_op(grad, shifted(a.expand_as(y), -onward), None, not reverse)
+    factors = a if a.shape[-1] == 1 else shifted(a, -onward)
+    by_b = affine_op(grad, factors.conj().resolve_conj(), None, not reverse)
     if not by_a:
         return [by_b]
     previous = shifted(y.to(_acc_dtype(y)), onward)
     if initial is not None:
         previous = initial.to(previous.dtype).where(_is_first(y, reverse), previous)
-    return [by_b, by_b * previous]
+    return [by_b, by_b * previous.conj()]
 
 
 def _write_gradient(
     outputs: Sequence[Tensor], grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
 ) -> None:
-    if backend_of(y) == "triton":
+    if backend_of(y) == "triton" and not y.is_complex():
         kernels_for(y, "recurrence").affine_gradients(
             outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y)
         )

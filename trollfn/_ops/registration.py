@@ -5,6 +5,7 @@ The private names of torch's that this takes are listed in `_torch_names`.
 
 import contextvars
 import itertools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,8 +69,15 @@ class _Op:
     """See `define`. Its methods take packed arguments."""
 
     def __init__(
-        self, schema: Schema, allocate: Function, write: Function, composite: Function, backward: Backward | None
+        self,
+        schema: Schema,
+        allocate: Function,
+        write: Function,
+        composite: Function,
+        backward: Backward | None,
+        takes_no_steps: bool = False,
     ) -> None:
+        self._takes_no_steps = takes_no_steps
         self.schema, (self.name, self.overload) = schema, _declared(schema)
         self._allocate, self._write, self._composite, self.backward = allocate, write, composite, backward
         # An argument whose name says so holds a number, and stays on the CPU.
@@ -83,9 +91,13 @@ class _Op:
                 raise ValueError(f"trollfn: all tensors must be on one device, got {first.device} and {each.device}")
         return self._allocate(*arguments)
 
+    def _has_work(self, arguments: Arguments) -> bool:
+        first = tensors_in(arguments[:1])[0]
+        return bool(math.prod(first.shape[:-1]) if self._takes_no_steps else first.numel())
+
     def written(self, *arguments: Any) -> Any:
         outputs = self.allocate(*arguments)
-        if tensors_in(arguments[:1])[0].numel():
+        if self._has_work(arguments):
             self._write(outputs, *arguments)
         else:
             for output in _as_list(outputs):
@@ -93,7 +105,7 @@ class _Op:
         return outputs
 
     def decomposed(self, *arguments: Any) -> Any:
-        if not tensors_in(arguments[:1])[0].numel():
+        if not self._has_work(arguments):
             return self.written(*arguments)
         token = _IN_A_COMPOSITE.set(True)
         try:
@@ -206,7 +218,13 @@ def _registered(op: _Op) -> Function:
 
 
 def define(
-    schema: Schema, *, allocate: Function, write: Function, composite: Function, backward: Backward | None = None
+    schema: Schema,
+    *,
+    allocate: Function,
+    write: Function,
+    composite: Function,
+    backward: Backward | None = None,
+    takes_no_steps: bool = False,
 ) -> Function:
     """Registers an op whose outputs have its first tensor's batch dimensions, and gives a function that calls it.
 
@@ -215,8 +233,10 @@ def define(
     composite(*arguments): the same outputs from tensor operations, whose every derivative is right. Forward mode and
         `decompositions()` use it.
     backward: the reverse-mode rule. By default it differentiates the composite.
+    takes_no_steps: whether `write` and `composite` run even on series of length 0. Otherwise the outputs are zeros.
     """
-    op: _Op = _Op(schema, allocate, write, composite, backward or (lambda *each: op.by_composite(*each)))
+    rule = backward or (lambda *each: op.by_composite(*each))
+    op: _Op = _Op(schema, allocate, write, composite, rule, takes_no_steps)
 
     def under_autograd(keys: torch.DispatchKeySet, *flat: Any) -> Any:
         return op.bound(lambda bound, tensors: bound.under_autograd(tensors, keys), schema.packed(flat))

@@ -1,11 +1,12 @@
-"""A short piece of a stream in one launch, which takes each series a step at a time. Nothing may be watching."""
+"""Runs a short piece of a stream as one sequential scan. Requires that no autograd or transform is active."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._backends.choice import backend_of
+from trollfn._backends.interface import backend_for_tensor
 from trollfn._ir.options import Decay, Windows
 from trollfn._ops.carrying import RunningReduction
 from trollfn._ops.links import split
@@ -27,7 +28,7 @@ def suits(inputs: Tensors, others: Tensors) -> bool:
 
 def _cuts(segments: Tensor | None, x: Tensor) -> list[Tensor]:
     """The ids start with that of the step before."""
-    return [] if segments is None else [(segments[..., 1:] != segments[..., :-1]).view(torch.uint8).expand(x.shape)]
+    return [] if segments is None else [(segments[..., 1:] != segments[..., :-1]).expand(x.shape)]
 
 
 def expanding(
@@ -47,9 +48,7 @@ def expanding(
     # All series count the same steps, and each writes that count.
     starts, written = ([each[0].expand(shape), *each[1:]] for each in (carried, ends))
     numbers = [*reduce_lowering.numbers_of(windows), *running.numbers]
-    kernels_for(x, "kernels.sequential").walk(
-        step, results, written, [*inputs, *_cuts(windows.segments, x)], starts, numbers
-    )
+    backend_for_tensor(x).scan(step, results, [*inputs, *_cuts(windows.segments, x)], written, starts, numbers)
     return results + ends
 
 
@@ -66,7 +65,5 @@ def exponential(given: Tensors, name: str, decay: Decay, links: Tensor) -> list[
     )
     results = [torch.empty_like(x) for _ in step.results[links.shape[-1] :]]
     ends = torch.empty_like(links, memory_format=torch.contiguous_format)
-    kernels_for(x, "kernels.sequential").walk(
-        step, results, [ends], [*inputs, *_cuts(decay.segments, x)], [links], numbers
-    )
+    backend_for_tensor(x).scan(step, results, [*inputs, *_cuts(decay.segments, x)], [ends], [links], numbers)
     return [*results, ends]

@@ -85,8 +85,8 @@ def under_the_innermost(work: Work, rule: Rule | None, tensors: Tensors) -> Tens
 
 
 def vjp(work: Work, grads: Sequence[Tensor | None], tensors: Tensors) -> list[Tensor | None]:
-    """The gradient of `work` by each float tensor. It can itself be differentiated."""
-    places = [place for place, each in enumerate(tensors) if each.is_floating_point()]
+    """The gradient of `work` by each float or complex tensor. It can itself be differentiated."""
+    places = [place for place, each in enumerate(tensors) if each.is_floating_point() or each.is_complex()]
 
     def of_floats(*floats: Tensor) -> list[Tensor]:
         replaced = dict(zip(places, floats, strict=True))

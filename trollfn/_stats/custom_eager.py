@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._ir.custom.tracing import Functions, InvalidStatistic, Layout, flattened
+from trollfn._ir.custom.tracing import Functions, InvalidFunction, Layout, flattened
 from trollfn._ir.monoids import Monoid
 from trollfn._stats.arithmetic import all_finite
 from trollfn._stats.definitions import Definition
@@ -47,7 +47,7 @@ class EagerStatistic:
         shape = like.movedim(-1, self._axis).shape
         for each in tensors:
             if each.ndim and each.shape != shape:
-                raise InvalidStatistic(
+                raise InvalidFunction(
                     f"{part} must treat each position alone, and so return tensors of shape {tuple(shape)}, got"
                     f" {tuple(each.shape)}. For several numbers, return a tuple"
                 )

@@ -1,7 +1,6 @@
 """Traces one step of an expanding or exponential statistic, from a stream's saved state to its next state.
 
-The step is a program with the argument groups "carried", "inputs" and "numbers" (the run-time scalars). It returns the
-results, and then the new carried state. With `has_cuts`, the last input says whether a segment starts at this step.
+`_ir/scans.py` describes such a step. With `has_cuts`, the last input says whether a segment starts at this position.
 """
 
 import functools
@@ -20,7 +19,7 @@ from trollfn._stats.stream_format import Saving, resumed_links, saved_links
 
 @functools.lru_cache(maxsize=1024)
 def of_reduction(reduction: Reduction, saving: Saving, dtypes: Dtypes, has_cuts: bool) -> Program:
-    def step(carried: Values, inputs: Values, numbers: Values) -> Values:
+    def step(inputs: Values, carried: Values, numbers: Values) -> Values:
         position, values, state = carried[0] + 1, inputs[: len(reduction.inputs)], saving.resume(carried[1:])
         if has_cuts:
             state = [each.where(~inputs[-1], nothing) for each, nothing in zip(state, reduction.empty, strict=True)]
@@ -29,14 +28,14 @@ def of_reduction(reduction: Reduction, saving: Saving, dtypes: Dtypes, has_cuts:
         return [*reduction.finish(state, values, (), [position], numbers), position, *saving.save(state)]
 
     inputs = reduction.inputs + (torch.bool,) * has_cuts
-    return trace(step, reduction.real, carried=dtypes, inputs=inputs, numbers=[reduction.real] * reduction.numbers)
+    return trace(step, reduction.real, inputs=inputs, carried=dtypes, numbers=[reduction.real] * reduction.numbers)
 
 
 @functools.cache
 def of_chain(chain: LinearRecurrence, links: tuple[str, ...], inputs: int, numbers: int, has_cuts: bool) -> Program:
     """Traces one step of a linear recurrence, entirely in float64."""
 
-    def step(carried: Sequence[Any], inputs: Values, numbers: Values) -> Values:
+    def step(inputs: Values, carried: Sequence[Any], numbers: Values) -> Values:
         values, given = resumed_links(links, carried), {"inputs": inputs, "numbers": numbers}
         befores: dict[int, Tensor] = {}
 
@@ -56,4 +55,4 @@ def of_chain(chain: LinearRecurrence, links: tuple[str, ...], inputs: int, numbe
 
     real = torch.float64
     dtypes = [real] * inputs + [torch.bool] * has_cuts
-    return trace(step, real, carried=[real] * len(links), inputs=dtypes, numbers=[real] * numbers)
+    return trace(step, real, inputs=dtypes, carried=[real] * len(links), numbers=[real] * numbers)

@@ -84,6 +84,21 @@ def expanding(ranks: Ranks, running: RunningReduction, inputs: Sequence[Tensor],
     return [each.expand_as(x) for each in formulas("finish", states, inputs, (), [position])]
 
 
+def scan(
+    ranks: Ranks, starts: Sequence[Tensor], run: Callable[[Sequence[Tensor]], Sequence[Tensor]]
+) -> Sequence[Tensor]:
+    """Runs a sequential scan, whose shards cannot be summarised. Each round gives one more rank its true start.
+
+    A rank has nothing better to do while it waits, so it runs every round, which keeps the ranks in lockstep.
+    """
+    results = run(starts)
+    for _ in ranks.lengths[1:] if starts else ():
+        ends = [end.expand_as(start) for start, end in zip(starts, results[-len(starts) :], strict=True)]
+        pairs = zip(starts, _of_every_rank(ranks, ends), strict=True)
+        results = run([torch.cat(pair, -1)[..., ranks.own, None] for pair in pairs])
+    return results
+
+
 class _Recurrences(Recurrences):
     def __init__(self, ranks: Ranks, x: Tensor, decay: Decay) -> None:
         cuts = None if decay.segments is None else cuts_of(decay.segments)

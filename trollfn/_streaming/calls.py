@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trollfn._frontend import checks, custom, decays, matrices, statistics
-from trollfn._frontend.call import EWM, EXPANDING, ROLLING, Call, Function
+from trollfn._frontend import checks, custom, decays, matrices, scan, statistics
+from trollfn._frontend.call import EWM, EXPANDING, ROLLING, SCAN, Call, Function
 from trollfn._frontend.series import default_result_dtype
 from trollfn._frontend.window_arguments import is_several
 from trollfn._ops.pairs import mirrored
@@ -44,11 +44,13 @@ def _obstacle(call: Call, capacity: int | None) -> str | None:
         return "it looks ahead"
     if checks.flag(name, "center", options.get("center", False)):
         return "with center=True it looks ahead"
-    if checks.integer(name, "step", options.get("step", 1), 1) != 1:
+    if checks.flag(name, "reverse", options.get("reverse", False)):
+        return "with reverse=True it looks ahead"
+    if call.function.family != SCAN and checks.integer(name, "step", options.get("step", 1), 1) != 1:
         return "with a step, the size of a result would depend on the earlier pieces"
     if options.get("at") is not None or options.get("at_groups") is not None:
         return "with at, a query may ask about any time. Stream it without, and pick the outputs"
-    if options["groups"] is not None:
+    if options.get("groups") is not None:
         return "groups may come back at any time. Give each its own series, with NaN where it has no value"
     if _needs_capacity(call) and capacity is None:
         kind = "a tensor of windows" if options["times"] is None else "a window of times"
@@ -76,7 +78,8 @@ def _text(name: str, value: object) -> str:
 def description(call: Call, capacity: int | None) -> str:
     """The call in its state's key, with the arguments that differ from their defaults. This is a stored format."""
     function, defaults = call.function.name, call.function.defaults
-    texts = {name: _text(name, value) for name, value in call.options.items()}
+    pytrees = scan.state_texts(call) if "xs" in call.options else {}
+    texts = {name: pytrees.get(name) or _text(name, value) for name, value in call.options.items()}
     if "statistic" in texts:
         texts["x"] = ", ".join(["..."] * len(call.series))
         texts["statistic"] = custom.state_text(
@@ -86,13 +89,14 @@ def description(call: Call, capacity: int | None) -> str:
         texts["capacity"] = _text("capacity", capacity)
     changed = [name for name in sorted(texts) if name not in defaults or texts[name] != _text(name, defaults[name])]
     arguments = ", ".join([f"{name}={texts[name]}" for name in changed])
-    return f"{function}({arguments}) of {default_result_dtype(call.series)}"
+    # A scan's dtypes are those of its carry, which are checked when that is read.
+    return f"{function}({arguments})" + (f" of {default_result_dtype(call.series)}" if call.series else "")
 
 
 def _look_back(call: Call, capacity: int | None) -> tuple[str, int] | None:
     """The argument that says how far the call looks back, and that many steps. None if it is the whole past."""
     name, options = call.function.name, call.options
-    if call.function.family in (EXPANDING, EWM) or options.get("limit", 0) is None:
+    if call.function.family in (EXPANDING, EWM, SCAN) or options.get("limit", 0) is None:
         return None
     if capacity is not None and _needs_capacity(call):
         return "capacity", capacity + 1  # The one more shows by how much a window is overfull.

@@ -3,6 +3,7 @@
 Every rank makes the same exchanges in the same order.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -57,6 +58,9 @@ class Exchange(History):
             self.ranks, statistic.running(), [after_a_gap(each) for each in inputs], windows
         )
         return [each[..., 1:].to(statistic.dtype) for each in outputs]
+
+    def scan(self, series: Series, starts: Tensors, run: Callable[[Tensors], Tensors]) -> Tensors:
+        return across_ranks.scan(self.ranks, [each.expand(*series.x.shape[:-1], 1) for each in starts], run)
 
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
         inputs = [alpha_after_a_gap(series, alpha, decay), *[after_a_gap(each) for each in series.inputs]]

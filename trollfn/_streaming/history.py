@@ -126,6 +126,16 @@ class History:
         self.kept.update(zip(names or _carried(len(outputs) - count), outputs[count:], strict=True))
         return [each[..., 1:].to(statistic.dtype) if is_padded else each for each in outputs[:count]]
 
+    def scan(self, series: Series, starts: Tensors, run: Callable[[Tensors], Tensors]) -> Tensors:
+        """Continues a scan. `run` takes the carry before the chunk, and gives outputs and then the carry after it."""
+        names = [f"carry {index}" for index in range(len(starts))]
+        if self.stored is not None:
+            starts = [self._recall(name, series.x, 1, 0, each.dtype) for name, each in zip(names, starts, strict=True)]
+        results = run(starts)
+        for name, end in zip(names, results[len(results) - len(starts) :], strict=True):
+            self._keep(name, end.expand(*series.x.shape[:-1], 1))
+        return results
+
     def exponential(self, name: str, series: Series, alpha: Tensor | None, decay: Decay) -> Tensors:
         """Continues an exponential statistic. Any segments must start with the last id of the previous chunk."""
         x, size = series.x, len(links_of(name, len(series.tensors)))

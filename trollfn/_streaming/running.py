@@ -1,6 +1,6 @@
-"""The `Past` of an expanding or exponential statistic, whose whole history is a few numbers for each series."""
+"""The `Past` of a scan, or an expanding or exponential statistic, whose history is a few numbers for each series."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -52,6 +52,14 @@ def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, his
 class Running:
     def __init__(self, history: History) -> None:
         self._history = history
+
+    def segments(self, series: Series) -> Tensor:
+        ids = self._history.segments(series)
+        assert ids is not None
+        return ids
+
+    def scan(self, series: Series, starts: Tensors, run: Callable[[Tensors], Tensors]) -> Tensors:
+        return self._history.scan(series, starts, run)
 
     def _continuing(self, options: Any, series: Series) -> Any:
         """With the last segment id of the chunk before."""

@@ -27,7 +27,9 @@ def _advanced(
     calls.require_possible(call, capacity)
     if found is not None and found != key:
         # Floats may change their dtype only after a call on integers has, since they may be that call's result.
-        may_migrate = entry is not None and (is_migrating or migration.has_only_integers(call.series))
+        may_migrate = (
+            entry is not None and bool(call.series) and (is_migrating or migration.has_only_integers(call.series))
+        )
         entry = migration.widened(entry or {}, found, key, call.series) if may_migrate else None
         if entry is None:
             raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {found!r}")
@@ -65,6 +67,7 @@ class _Tick:
 def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
     """The keyword arguments of one of trollfn's own functions, with the chunks as its series."""
     series = [name for name in function.series_names if name != "sample_weights"]
+    series = series or [name for name in function.chunk_names if name not in given]
     if (
         function.statistic == "statistic"
         and "statistic" not in given
@@ -72,10 +75,11 @@ def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, An
         and isinstance(chunks[0], custom.Statistic)
     ):
         given, chunks = {**given, "statistic": chunks[0]}, chunks[1:]
-    if len(chunks) > 1 and function.x_is == ONE_OR_SEVERAL:
+    if len(chunks) > 1 and (function.x_is == ONE_OR_SEVERAL or series == ["xs"]):
         chunks = (chunks,)
     if len(chunks) > len(series) or any(name in given for name in series[: len(chunks)]):
-        raise TypeError(f"stream: {function.name} takes {' and '.join(series)} as chunks, and the rest by keyword")
+        names = " and ".join(function.chunk_names or series)
+        raise TypeError(f"stream: {function.name} takes {names} as chunks, and the rest by keyword")
     return {**given, **dict(zip(series[: len(chunks)], chunks, strict=True))}
 
 

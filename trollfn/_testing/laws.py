@@ -9,7 +9,7 @@ from torch.utils import _pytree as pytree
 
 from trollfn._frontend import custom
 from trollfn._frontend.series import one_or_several, prepare
-from trollfn._ir.custom.tracing import InvalidStatistic, empty_numbers, flattened
+from trollfn._ir.custom.tracing import InvalidFunction, empty_numbers, flattened
 from trollfn._ir.program import as_constant
 from trollfn._stats.arithmetic import all_finite
 
@@ -122,5 +122,5 @@ def assert_lawful(statistic: custom.Statistic, x: Tensor | Sequence[Tensor], *, 
             statistic._require_arguments(len(values))
             statistic._traced(len(values), torch.float64, series.x.device)
             _check_laws(_Stretches(statistic, values, series.axis))
-    except InvalidStatistic as error:
+    except InvalidFunction as error:
         raise ValueError(f"assert_lawful: the statistic's {error}") from None

@@ -18,8 +18,8 @@ CHANGED = "must use the same captured tensors in the same places as when it was 
 _DIGIT = 2**22  # A float32 holds any integer below this exactly, and three such digits make an int64.
 
 
-class InvalidStatistic(Exception):
-    """Raised when a function cannot define a statistic, even eagerly. The message says why, and how to fix it."""
+class InvalidFunction(Exception):
+    """Raised when a user's function cannot serve, even eagerly. The message says why, and how to fix it."""
 
 
 class Functions(NamedTuple):
@@ -53,23 +53,21 @@ def flattened(part: str, result: Any, state: Layout | None = None) -> tuple[list
     )
     for each in tensors:
         if not isinstance(each, (Tensor, Symbol)):
-            raise InvalidStatistic(
+            raise InvalidFunction(
                 f"{part} must return a tensor or a pytree of tensors, got a leaf of type {type(each).__name__}."
                 " For a constant, write torch.full_like(x, value)"
             )
     if not tensors:
-        raise InvalidStatistic(f"{part} must return a tensor or a pytree of tensors, got {result}")
+        raise InvalidFunction(f"{part} must return a tensor or a pytree of tensors, got {result}")
     if state is not None and (structure != state.structure or layout.is_tensor != state.is_tensor):
-        raise InvalidStatistic(
-            f"{part} must return the structure that lift does, {state.shown()}, got {layout.shown()}"
-        )
+        raise InvalidFunction(f"{part} must return the structure that lift does, {state.shown()}, got {layout.shown()}")
     return tensors, layout
 
 
 def empty_numbers(empty: Any, state: Layout) -> list[float]:
     numbers = [each for each in pytree.tree_leaves(empty) if each is not None]
     if len(numbers) != sum(state.is_tensor):
-        raise InvalidStatistic(
+        raise InvalidFunction(
             f"empty must have a number for each tensor that lift returns, {state.shown()}, got {empty}"
         )
     return numbers
@@ -99,10 +97,10 @@ class Traced(NamedTuple):
         # A tensor has changed its kind of dtype, or two that were the same tensor no longer are.
         if later.obstacle is None and (len(later.uses), len(later.numbers)) == (len(self.uses), len(self.numbers)):
             return later._replace(numbers=self.numbers)
-        raise InvalidStatistic(f"functions {CHANGED}")
+        raise InvalidFunction(f"functions {CHANGED}")
 
 
-class _Mentions:
+class Mentions:
     """Collects what the functions capture. Scalars are read at run time, so a new value never compiles a new kernel."""
 
     def __init__(self) -> None:
@@ -112,13 +110,20 @@ class _Mentions:
         self.obstacles: list[str] = []
         self.may_divide_by_zero = False  # among integers
 
+    def doubt(self) -> str | None:
+        """The first obstacle that may not be elementwise."""
+        doubts = [each for each in self.obstacles if each not in KNOWN_BY_NAME]
+        return doubts[0] if doubts else None
+
 
 def _held_as(dtype: torch.dtype, real: torch.dtype) -> torch.dtype:
     return real if dtype.is_floating_point else torch.int64
 
 
-class _OwnTape(Tape):
-    def __init__(self, real: torch.dtype, mentions: _Mentions) -> None:
+class ClosureTape(Tape):
+    """The tape for a user's function. The numbers and tensors that it captures become arguments."""
+
+    def __init__(self, real: torch.dtype, mentions: Mentions) -> None:
         super().__init__(real)
         self.mentions = mentions
 
@@ -155,8 +160,11 @@ class _OwnTape(Tape):
             tensors.append(value)
         index = [each is value for each in tensors].index(True)
         self.mentions.uses.append((index, self.real if value.is_floating_point() else value.dtype))
-        held = self.record("argument", _held_as(value.dtype, self.real), detail=("captured", index))
-        return self.symbol(held, torch.bool) if value.dtype == torch.bool else held
+        return self.captured(index, value.dtype)
+
+    def captured(self, index: int, dtype: torch.dtype) -> Any:
+        held = self.record("argument", _held_as(dtype, self.real), detail=("captured", index))
+        return self.symbol(held, torch.bool) if dtype == torch.bool else held
 
     def unknown(self, name: str) -> Any:
         """Notes the obstacle and returns a placeholder, so that tracing can continue and find any later error."""
@@ -195,20 +203,20 @@ def called(part: str, function: Callable[..., Any], *arguments: Any) -> Any:
         with tracing():
             return function(*arguments)
     except Branch:
-        raise InvalidStatistic(
+        raise InvalidFunction(
             f"{part} branches on a value, with if, and, or, min, max or a conversion to a Python number. It runs on"
             " many positions at once, so write torch.where(condition, a, b), &, |, torch.minimum or torch.maximum"
         ) from None
 
 
 def _traced(
-    functions: Functions, series: Sequence[torch.dtype], real: torch.dtype, is_statistic: bool, mentions: _Mentions
+    functions: Functions, series: Sequence[torch.dtype], real: torch.dtype, is_statistic: bool, mentions: Mentions
 ) -> Traced:
-    lifting = _OwnTape(real, mentions)
+    lifting = ClosureTape(real, mentions)
     lifted, state = flattened("lift", called("lift", functions.lift, *lifting.given("series", series)))
     dtypes = [lifting.symbol(each).dtype for each in lifted]
     while True:  # Widen the fields' dtypes until `merge` no longer promotes them.
-        merging = _OwnTape(real, mentions)
+        merging = ClosureTape(real, mentions)
         old, new = state.filled(merging.given("old", dtypes)), state.filled(merging.given("new", dtypes))
         merged = [
             merging.symbol(each) for each in flattened("merge", called("merge", functions.merge, old, new), state)[0]
@@ -222,7 +230,7 @@ def _traced(
         if not is_statistic:
             return Traced("a change of dtype")
         dtypes = wider
-    finishing = _OwnTape(real, mentions)
+    finishing = ClosureTape(real, mentions)
     results, outputs = flattened(
         "finish", called("finish", functions.finish, state.filled(finishing.given("state", dtypes)))
     )
@@ -233,8 +241,7 @@ def _traced(
         finishing.giving(results, [real] * len(results) if is_statistic else dtypes),
     )
     if mentions.obstacles:
-        doubts = [each for each in mentions.obstacles if each not in KNOWN_BY_NAME]
-        return Traced(mentions.obstacles[0], doubt=doubts[0] if doubts else None)
+        return Traced(mentions.obstacles[0], doubt=mentions.doubt())
     captured = tuple([_held_as(each.dtype, real) for each in mentions.tensors])
     nothing = None if empty is None else _empty_state(empty, _stored(dtypes))
     formulas = serialize.StoredStatistic(
@@ -245,20 +252,24 @@ def _traced(
     )
 
 
-def traced_statistic(functions: Functions, count: int, real: torch.dtype) -> Traced:
-    """Traces the functions of a statistic that takes `count` series."""
-    mentions = _Mentions()
+def attempted(trace: Callable[[Mentions], Traced]) -> Traced:
+    """Returns the result of `trace`, or if that fails, the obstacle that stopped it."""
+    mentions = Mentions()
     try:
-        return _traced(functions, [real] * count, real, True, mentions)
-    except InvalidStatistic:
+        return trace(mentions)
+    except InvalidFunction:
         if not mentions.obstacles:  # After an obstacle the trace is guesswork, so the fault may not be real.
             raise
     except Unfusable as error:
         mentions.obstacles.append(error.args[0])
     except Exception as error:  # If the function is at fault, it fails again on tensors.
         mentions.obstacles.append(f"something that cannot be traced ({error})")
-    doubts = [each for each in mentions.obstacles if each not in KNOWN_BY_NAME]
-    return Traced(mentions.obstacles[0], doubt=(doubts or mentions.obstacles)[0])
+    return Traced(mentions.obstacles[0], doubt=mentions.doubt() or mentions.obstacles[0])
+
+
+def traced_statistic(functions: Functions, count: int, real: torch.dtype) -> Traced:
+    """Traces the functions of a statistic that takes `count` series."""
+    return attempted(lambda mentions: _traced(functions, [real] * count, real, True, mentions))
 
 
 def traced_combine(
@@ -271,7 +282,7 @@ def traced_combine(
     """
     if not all(dtype in DTYPES for dtype in dtypes):
         return None
-    functions, mentions = Functions(lambda *values: list(values), combine, lambda state: state), _Mentions()
+    functions, mentions = Functions(lambda *values: list(values), combine, lambda state: state), Mentions()
     try:
         traced = _traced(functions, dtypes, real, False, mentions)
     except Exception:  # If the function is at fault, it fails again on tensors.

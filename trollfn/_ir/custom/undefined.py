@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import torch
 
 from trollfn._ir.program import Program, Step
-from trollfn._ir.serialize import StoredStatistic
+from trollfn._ir.serialize import StoredStatistic, StoredStep
 from trollfn._ir.tracer import Tape
 
 DIVISIONS = ("floor_divide", "remainder")
-_RESERVED = -0x7FF8_5EED_0BAD_0D1F  # It is far from the extremes, which formulas do use.
-_STATES = ("old", "new", "state")
+RESERVED = -0x7FF8_5EED_0BAD_0D1F  # It is far from the extremes, which formulas do use.
+_STATES = ("old", "new", "state", "carried")
 
 
 class _Flagged(NamedTuple):
@@ -61,7 +61,7 @@ def _rewritten(program: Program, fields: frozenset[int]) -> tuple[Tape, list[_Fl
     def visit(step: Step, operands: list[_Flagged]) -> _Flagged:
         if step.operation == "argument" and step.detail[0] in _STATES and step.detail[1] in fields:
             stored = tape.record("argument", torch.int64, detail=step.detail)
-            return _Flagged(stored.to(step.dtype), stored == _RESERVED)
+            return _Flagged(stored.to(step.dtype), stored == RESERVED)
         fault, values, flags = None, [each.value for each in operands], [each.is_undefined for each in operands]
         if _may_fail(step, program.steps):
             fault, values = _fault(tape, step, values)
@@ -84,7 +84,7 @@ def _giving_states(program: Program, fields: frozenset[int]) -> Program:
     tape, results = _rewritten(program, fields)
     values = [each.value.long() if at in fields else each.value for at, each in enumerate(results)]
     pairs = zip(values, [each.is_undefined for each in results], strict=True)
-    return tape.program(program.groups, [a if flag is None else tape.where(flag, _RESERVED, a) for a, flag in pairs])
+    return tape.program(program.groups, [a if flag is None else tape.where(flag, RESERVED, a) for a, flag in pairs])
 
 
 def with_undefined_as_nan(formulas: StoredStatistic) -> StoredStatistic:
@@ -100,3 +100,19 @@ def with_undefined_as_nan(formulas: StoredStatistic) -> StoredStatistic:
         merge=_giving_states(formulas.merge, fields),
         finish=tape.program(formulas.finish.groups, [each.value for each in results]),
     )
+
+
+def least_of(dtype: torch.dtype) -> int:
+    """What a scan's caller sees in place of an undefined integer or bool."""
+    return False if dtype == torch.bool else torch.iinfo(dtype).min
+
+
+def with_undefined_marked(step: StoredStep) -> Program:
+    """Rewrites a scan's step, so that an undefined integer stays so in the carry, and is `least_of` in an output."""
+    count, fields = len(step.program.results) - len(step.carried), frozenset[int]()
+    while not (more := {at - count for at in _flagged_results(step.program, fields) if at >= count}) <= fields:
+        fields |= more
+    tape, results = _rewritten(step.program, fields)
+    marks = [least_of(each.value.dtype) if each.is_undefined is not None else 0 for each in results[:count]]
+    pairs = zip(results, marks + [RESERVED] * len(step.carried), strict=True)
+    return tape.program(step.program.groups, [a if flag is None else tape.where(flag, b, a) for (a, flag), b in pairs])

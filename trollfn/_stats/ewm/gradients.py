@@ -44,7 +44,7 @@ def notes_of(steps: Steps, grad: Tensor | None, learns: bool) -> Notes:
         return Notes(status, steps.weight.before, _finite_part(steps.links.surprises) if learns else ())
     links = steps.links
     now = [[each.after for each in links.moments], links.pairs.after, steps.deviation]
-    value, (by_moments, by_pairs, by_deviation) = vjp(steps.finished, now, torch.ones_like(grad), guard=False)
+    value, (by_moments, by_pairs, by_deviation) = vjp(steps.finished, now, torch.ones_like(grad), guard=None)
     passes = steps.present & is_finite(value)
 
     def cotangents(slopes: Values) -> Values:

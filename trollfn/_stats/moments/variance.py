@@ -61,7 +61,7 @@ def slopes_of(finish: Finish, view: Any, here: Here) -> tuple[Tensor, Any, Value
     """Returns a finish's value, and its derivatives with respect to the view and to any of `here.own` that it reads."""
     one = torch.ones_like(here.count)
     value, (by_view, by_own) = vjp(
-        lambda each, own: finish(each, here._replace(own=own)), [view, list(here.own)], one, guard=False
+        lambda each, own: finish(each, here._replace(own=own)), [view, list(here.own)], one, guard=None
     )
     return value, by_view, [each for each in by_own if not is_zero(each)]
 

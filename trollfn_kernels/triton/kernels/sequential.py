@@ -1,4 +1,9 @@
-"""The sequential scan kernel. Each thread runs a step program along one series, with the carry in registers."""
+"""The sequential scan kernel. Each thread runs a step program along one series, with the carry in registers.
+
+A thread cannot start on a position before it has finished the last, so nothing hides the wait for memory but reading
+ahead. The kernel therefore fetches the next tile while it works on this one. The few positions that do not fill a tile
+are read one by one.
+"""
 
 import dataclasses
 import functools
@@ -10,17 +15,18 @@ import triton.language as tl
 from trollfn._ir.program import Program
 from trollfn_kernels.triton.codegen import tiles
 from trollfn_kernels.triton.codegen.printing import printed
-from trollfn_kernels.triton.codegen.static import Jitted, Static, Tile
+from trollfn_kernels.triton.codegen.static import Jitted, Static
 from trollfn_kernels.triton.runtime import plans, tuning
 from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan
 
-_TILE = Tile(tuning.WARP, 1, 1, True, tl.float64, tl.int32)
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Walk(Static):
+class Scan(Static):
+    """`width` is the number of carried values in each tensor of the starts and the ends."""
+
     step: Jitted
     width: int
+    reverse: bool
 
 
 @triton.jit
@@ -29,11 +35,70 @@ def _storable(value: tl.tensor, operand: tl.tuple) -> tl.tensor:
     return value.to(tl.float32) if operand[0].dtype.element_ty.primitive_bitwidth == 16 else value
 
 
-@triton.jit(do_not_specialize=["width", "band", "parts", "length"])
-def walk_kernel(
+@triton.jit
+def _one_by_one(
     outputs: tl.tuple,
-    ends: tl.tuple,
     inputs: tl.tuple,
+    carried: tl.tuple,
+    numbers: tl.tuple,
+    place: tiles.Place,
+    start: tl.tensor,
+    stop: tl.tensor,
+    SCAN: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Scans the positions from `start` up to `stop`, and returns the carry."""
+    zero = tiles.filled(0, TILE.index, TILE)
+    always, left = zero == 0, stop - start
+    while left > 0:
+        position = zero + (start + left - 1 if SCAN.reverse else stop - left)
+        values = [tiles.load_one(each, place, position, always, TILE) for each in inputs]
+        results = SCAN.step(values, carried, numbers)
+        for output in tl.static_range(len(outputs)):
+            value = _storable(results[output], outputs[output])
+            tiles.store_one(outputs[output], place, position, value, always, TILE)
+        carried = results[len(outputs) :]
+        left -= 1
+    return carried
+
+
+@triton.jit
+def _in_tiles(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    carried: tl.tuple,
+    numbers: tl.tuple,
+    place: tiles.Place,
+    count: tl.tensor,
+    SCAN: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tl.tuple:
+    """Scans the first `count` tiles, and returns the carry."""
+    ONWARD: tl.constexpr = -1 if SCAN.reverse else 1
+    length, tile = count * TILE.run, count - 1 if SCAN.reverse else count * 0
+    fetched = tiles.fetch_all(inputs, place, tile * TILE.run, length, 0.0, TILE)
+    while tiles.within(tile, count):
+        columns = []
+        for index in tl.static_range(len(inputs)):
+            columns = columns + [tiles.columns_of(fetched[index], inputs[index], TILE)]
+        fetched = tiles.fetch_all(inputs, place, (tile + ONWARD) * TILE.run, length, 0.0, TILE)
+        rows = []
+        for k in tl.static_range(len(TILE.steps)):
+            results = SCAN.step([each[TILE.run - 1 - k if SCAN.reverse else k] for each in columns], carried, numbers)
+            rows = [results] + rows if SCAN.reverse else rows + [results]
+            carried = results[len(outputs) :]
+        for index in tl.static_range(len(outputs)):
+            stored = [_storable(row[index], outputs[index]) for row in rows]
+            tiles.store(outputs[index], place, tile * TILE.run, length, stored, TILE)
+        tile += ONWARD
+    return carried
+
+
+@triton.jit(do_not_specialize=["width", "band", "parts", "length"])
+def sequential_kernel(
+    outputs: tl.tuple,
+    inputs: tl.tuple,
+    ends: tl.tuple,
     starts: tl.tuple,
     encoded: tl.tuple,
     program: tl.tensor,
@@ -42,42 +107,43 @@ def walk_kernel(
     band: tl.tensor,
     parts: tl.tensor,
     length: tl.tensor,
-    WALK: tl.constexpr,
+    SCAN: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    WIDTH: tl.constexpr = WALK.width
+    WIDTH: tl.constexpr = SCAN.width
     place, _ = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, first = tiles.decoded(encoded), tiles.filled(0, tl.int32, TILE)
     always, carried = first == 0, []
     for index in tl.static_range(len(starts) * WIDTH):
         carried = carried + [tiles.load_one(starts[index // WIDTH], place, first + index % WIDTH, always, TILE)]
-    done = 0
-    while done < length:
-        values = [tiles.load_one(each, place, first + done, always, TILE) for each in inputs]
-        results = WALK.step(carried, values, numbers)
-        for output in tl.static_range(len(outputs)):
-            value = _storable(results[output], outputs[output])
-            tiles.store_one(outputs[output], place, first + done, value, always, TILE)
-        carried = results[len(outputs) :]
-        done += 1
+    count = length // TILE.run if TILE.run > 1 else length * 0
+    if TILE.run > 1 and not SCAN.reverse:
+        carried = _in_tiles(outputs, inputs, carried, numbers, place, count, SCAN, TILE)
+    carried = _one_by_one(outputs, inputs, carried, numbers, place, count * TILE.run, length, SCAN, TILE)
+    if TILE.run > 1 and SCAN.reverse:
+        carried = _in_tiles(outputs, inputs, carried, numbers, place, count, SCAN, TILE)
     for index in tl.static_range(len(ends) * WIDTH):
         tiles.store_one(ends[index // WIDTH], place, first + index % WIDTH, carried[index], always, TILE)
 
 
 @functools.lru_cache(maxsize=1024)
-def _walk_of(step: Program, width: int) -> Walk:
-    return Walk(printed(step, exact=True), width)
+def _scan_of(step: Program, width: int, reverse: bool) -> Scan:
+    return Scan(printed(step, exact=True), width, reverse)
 
 
-def walk(step: Program, outputs: Group, ends: Group, inputs: Group, starts: Group, numbers: Sequence[float]) -> None:
-    """Runs `step` along each series.
+def _words(tensors: Group) -> int:
+    return sum(max(each.itemsize // 4, 1) for each in tensors if each.stride(-1))
 
-    The carry is split evenly among the tensors of `starts`, and likewise of `ends`. Their last axis holds the carried
-    values in place of time.
-    """
+
+def scan(
+    step: Program, outputs: Group, inputs: Group, ends: Group, starts: Group, numbers: Sequence[float], reverse: bool
+) -> None:
+    """See `Backend.scan`."""
 
     def plan(*groups: Group) -> Plan:
-        arguments = outputs[0].shape[-1], _walk_of(step, starts[0].shape[-1])
-        yield Launch(walk_kernel, _TILE, 1, groups, arguments, len(numbers))
+        length = inputs[0].shape[-1]
+        tile = tuning.sequential_tile(length, 2 * _words(inputs) + _words(outputs), len(step.steps))
+        arguments = length, _scan_of(step, starts[0].shape[-1] if starts else 1, reverse)
+        yield Launch(sequential_kernel, tile, 1, groups, arguments, len(numbers))
 
-    plans.run(plan, (outputs, ends, inputs, starts), step, numbers)
+    plans.run(plan, (outputs, inputs, ends, starts), (step, reverse), numbers)

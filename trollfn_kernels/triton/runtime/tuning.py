@@ -138,6 +138,17 @@ def recurrence_tile(output: Tensor, acc_dtype: torch.dtype, words: int, is_plain
     return tile, walking_registers("recurrence", words) if is_plain else None
 
 
+def sequential_tile(length: int, words: int, instructions: int) -> Tile:
+    """Returns the tile of a sequential scan, in which each thread has a series to itself.
+
+    The GPU then has few warps, so only a long run keeps enough reads in flight. A run is unrolled, and has to fit in
+    registers: a step takes `words` of them. A short series is read one step at a time.
+    """
+    most = min(32, 128 // max(words, 1), 4096 // max(instructions, 1))
+    run = next_power_of_two(most + 1) // 2 if most and length >= 32 else 1
+    return _tile(WARP, 1, run, True, torch.float64, index_dtype(length))
+
+
 @functools.cache
 def _tile(
     series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: torch.dtype, warps: int = 1
