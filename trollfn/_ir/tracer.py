@@ -54,7 +54,7 @@ class Tape:
         raise Unfusable(name)
 
     def symbol(self, value: Any, dtype: torch.dtype | None = None) -> Any:
-        if isinstance(value, Tensor):
+        if type(value) is not Symbol and isinstance(value, Tensor):
             value = self.tensor(value)
         if not isinstance(value, Symbol):
             return self.number(value, dtype or self.promoted([value]))
@@ -81,10 +81,14 @@ class Tape:
         return dtype
 
     def _captured(self, values: Sequence[Any]) -> list[Any]:
-        return [self.tensor(each) if isinstance(each, Tensor) else each for each in values]
+        return [each if type(each) is Symbol or not isinstance(each, Tensor) else self.tensor(each) for each in values]
 
     def apply(self, operation: str, *operands: Any) -> Any:
         signature, values = OPERATIONS[operation], self._captured(operands)
+        first, last = values[0], values[-1]
+        # Most operands need no promotion, and `scan` traces at every call.
+        if type(first) is Symbol and type(last) is Symbol and first.dtype == last.dtype in signature.dtypes:
+            return self.record(operation, torch.bool if signature.compares else first.dtype, values)
         given = self.promoted(values)
         if given.is_floating_point and given not in signature.dtypes:
             raise Unfusable(f"{operation} of floats")

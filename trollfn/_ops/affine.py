@@ -83,16 +83,18 @@ def _allocate_gradient(
     return [torch.empty_like(y, dtype=each) for each in [y.dtype, _acc_dtype(y)][: 1 + by_a]]
 
 
+def _factors_of_the_transpose(a: Tensor, reverse: bool) -> Tensor:
+    return (a if a.shape[-1] == 1 else shifted(a, 1 if reverse else -1)).conj().resolve_conj()
+
+
 def _composite_gradient(
     grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
 ) -> list[Tensor]:
     """The same recurrence, running the other way."""
-    onward = -1 if reverse else 1
-    factors = a if a.shape[-1] == 1 else shifted(a, -onward)
-    by_b = affine_op(grad, factors.conj().resolve_conj(), None, not reverse)
+    by_b = affine_op(grad, _factors_of_the_transpose(a, reverse), None, not reverse)
     if not by_a:
         return [by_b]
-    previous = shifted(y.to(_acc_dtype(y)), onward)
+    previous = shifted(y.to(_acc_dtype(y)), -1 if reverse else 1)
     if initial is not None:
         previous = initial.to(previous.dtype).where(_is_first(y, reverse), previous)
     return [by_b, by_b * previous.conj()]
@@ -106,8 +108,12 @@ def _write_gradient(
             outputs, _expanded(y, grad, a, y, initial), reverse, _acc_dtype(y)
         )
         return
-    for output, result in zip(outputs, _composite_gradient(grad, a, y, initial, reverse, by_a), strict=False):
-        output.copy_(result)
+    _write(outputs[0], grad, _factors_of_the_transpose(a, reverse), None, not reverse)
+    if by_a:  # This is `_composite_gradient` in place, which spares two tensors of the series' size.
+        first, rest, earlier = (-1, slice(-1), slice(1, None)) if reverse else (0, slice(1, None), slice(-1))
+        outputs[1][..., first] = 0 if initial is None else initial[..., 0].conj()
+        outputs[1][..., rest] = y[..., earlier].conj()
+        outputs[1].mul_(outputs[0])
 
 
 affine_op = define(

@@ -1,5 +1,6 @@
 """Turns a user's `step(carry, x)` on pytrees into a scan's step on lists, and traces that into stored text."""
 
+import functools
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,8 @@ from torch.utils import _pytree as pytree
 
 from trollfn._ir import serialize
 from trollfn._ir.custom.tracing import ClosureTape, InvalidFunction, Layout, Mentions, Traced, attempted, called
+from trollfn._ir.monoids import Dtypes
+from trollfn._ir.program import Program, Step
 from trollfn._ir.records import compilable
 from trollfn._ir.tracer import Symbol, tracing
 
@@ -153,6 +156,13 @@ class _StepTape(ClosureTape):
         return self.record("argument", held_dtype(dtype, self.real), detail=("inputs", self.count + index))
 
 
+def _text(inputs: Dtypes, carried: Dtypes, steps: tuple[Step, ...], results: tuple[int, ...]) -> str:
+    return serialize.write_step(serialize.StoredStep(inputs, carried, Program((), steps, results)))
+
+
+_remembered_text = functools.lru_cache(maxsize=256)(_text)
+
+
 def _traced(flat: FlatStep, xs: Sequence[torch.dtype], mentions: Mentions) -> Traced:
     carried = [stored_dtype(each, flat.real) for each in flat.fields]
     given = [held_dtype(each, flat.real) for each in xs] + ([torch.bool, *carried] if flat.has_cuts else [])
@@ -164,7 +174,8 @@ def _traced(flat: FlatStep, xs: Sequence[torch.dtype], mentions: Mentions) -> Tr
     if not results:
         raise InvalidFunction("step must return a carry or outputs, got neither")
     inputs = (*given, *[held_dtype(each.dtype, flat.real) for each in mentions.tensors])
-    text = serialize.write_step(serialize.StoredStep(inputs, tuple(carried), tape.program((), results)))
+    program, write = tape.program((), results), _text if torch.compiler.is_compiling() else _remembered_text
+    text = write(inputs, tuple(carried), program.steps, program.results)
     return Traced(None, text, mentions.numbers, mentions.tensors, len(carried), outputs)
 
 

@@ -19,6 +19,17 @@ def _horner(x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def _estrin(x: Value, coefficients: Sequence[float]) -> Value:
+    """Returns the same polynomial by Estrin's scheme, in which fewer operations wait for each other."""
+    terms = [x.code.constant(each, x.dtype) for each in coefficients]
+    while len(terms) > 1:
+        terms, x = (
+            [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)] + terms[len(terms) & -2 :],
+            x * x,
+        )
+    return terms[0]
+
+
 def _reduced(x: Value) -> tuple[Value, Value, Value]:
     """Returns powers of two p and q and a small e with exp(x) = p * q * (1 + e).
 
@@ -31,7 +42,8 @@ def _reduced(x: Value) -> tuple[Value, Value, Value]:
     terms = 7 if x.dtype == torch.float32 else 13
     exponent = whole.to(torch.int32).to(integer)
     first, second = (((each + bias) << mantissa).view(x.dtype) for each in (exponent >> 1, exponent - (exponent >> 1)))
-    return first, second, rest * _horner(rest, [1 / math.factorial(k + 1) for k in range(terms)])
+    # A sequential scan waits for each exponential, so its latency matters.
+    return first, second, rest + rest * rest * _estrin(rest, [1 / math.factorial(k + 1) for k in range(1, terms)])
 
 
 def exp(x: Value) -> Value:
