@@ -12,6 +12,7 @@ nav:
   - migrating.md
   - several.md
   - own.md
+  - scan.md
   - irregular.md
   - streams.md
   - arrays.md

@@ -154,6 +154,21 @@ def _risk(report: Record) -> str:
     return "\n\n".join([f"{_setting(report)} In milliseconds.", *tables, memory])
 
 
+def _recurrences(report: Record) -> str:
+    columns = {" × ".join(f"{size:,}" for size in each["shape"]): each["seconds"] for each in report["egarch"]}
+    rows = [
+        [
+            name.replace("peer", report["peer"]),
+            *(f"{each[name] * 1e3:.2f}" if name in each else "" for each in columns.values()),
+        ]
+        for name in report["egarch"][0]["seconds"]
+    ]
+    memory = f"With backward, the peak memory is {report['egarch'][0]['memory with backward']:.1f} inputs."
+    affine = f"A complex64 `affine_scan` of {next(iter(columns))} values, with a factor for each series:"
+    tables = _markdown([["", *columns], *rows]), memory, affine, _times(report["complex"]["seconds"], 1e3)
+    return "\n\n".join([f"{_setting(report)} In milliseconds.", *tables])
+
+
 def _sections(results: dict[str, Record]) -> dict[str, str]:
     gpu, cpu, cores = results["gpu"], results["cpu"], results["cpu_16"]
 
@@ -187,6 +202,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "alpha158": _factors(results["alpha158"]),
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
         "cpu risk": _risk(results["risk_cpu"]),
+        **{name.replace("_", " "): _recurrences(each) for name, each in results.items() if "egarch" in each},
         "cpu large": _on_cpu(cpu, "large", 1e3),
         "cpu cores": f"{_setting(cores)} {cores['threads']} threads.\n\n{_on_cpu(cores, 'large', 1e3)}",
         "cpu small": _on_cpu(cpu, "small", 1e6),

@@ -270,6 +270,19 @@ def test_a_loop_takes_tables_and_empty_series():
         assert (last.item(), outputs.tolist()) == ((60, [0, 30, 40]) if length else (0, []))
 
 
+@pytest.mark.filterwarnings("ignore:scan. the step uses erf")
+@pytest.mark.parametrize("function", [torch.tanh, torch.erf])
+def test_augmented_assignment_changes_no_argument(function):
+    def step(y, x):
+        x *= 2
+        y += function(x)
+        return y, y
+
+    x, init = torch.ones(2, 3), torch.zeros(1)
+    assert_same(trollfn.scan(step, init, x)[1], function(2 * x).cumsum(-1), 1e-6)
+    assert (x.unique().tolist(), init.tolist()) == ([1], [0])
+
+
 X = torch.ones(2, 5)
 
 

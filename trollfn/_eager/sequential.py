@@ -27,7 +27,8 @@ def looped(step: Callable[[Tensors, Tensors], Tensors], inputs: Tensors, starts:
 
     `step(values, carried)` gives one position's outputs and then the next carry, which broadcast to the batch shape.
     """
-    batch, carried, rows = inputs[0].shape[:-1], starts, []
+    batch, rows = inputs[0].shape[:-1], []
+    starts = carried = [each.expand(*batch, 1) for each in starts]
     for _, values in positions(inputs, reverse):
         results = [each.expand(*batch, 1) for each in step(values, carried)]
         carried = results[len(results) - len(starts) :]

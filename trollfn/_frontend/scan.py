@@ -140,7 +140,7 @@ def _scanned(checked: _Checked, captured: Tensors, run: Run, past: Past | None) 
     starts = [_start(*each, stored_dtype(dtype, checked.real), series) for each, dtype in pairs]
     first, *others = [series.aligned(each) for each in checked.xs.values()]
     restarts = [] if series.segments is None else [_cuts(series, checked.reverse, past), *starts]
-    moved = [series.aligned(each.to(first.device)) for each in captured]
+    moved = [series.aligned(each if each.ndim else each.to(first.device)) for each in captured]
     work = functools.partial(run, series, [first.expand(series.x.shape), *others, *restarts, *moved])
     results = work(starts) if past is None else past.scan(series, starts, work)
     count = len(results) - len(starts)

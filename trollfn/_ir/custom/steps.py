@@ -127,7 +127,8 @@ class FlatStep(NamedTuple):
         present = _all_finite(values[: self.watched])
         if isinstance(present, Tensor):  # Autograd would multiply a missing value by its cotangent of 0.
             values = [each.where(present, 1) if each.is_floating_point() else each for each in values]
-        result = called("step", self.step, self.carry.filled(old), self.xs.filled(values))
+        carry, x = [each.clone() for each in old], [each.clone() for each in values]  # The step may use `+=`.
+        result = called("step", self.step, self.carry.filled(carry), self.xs.filled(x))
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise InvalidFunction(
                 "step must return a pair, (carry, outputs). To output the carry, return it twice, and for no outputs,"
