@@ -10,7 +10,7 @@ import trollfn
 from bench.measure import peak_bytes
 from tests.support.cases import arrivals, assert_matches, awkward, check_against_oracle, each_case, gappy, gradients
 from tests.support.guards import Guards
-from trollfn._ir.vectors import _exchanges
+from trollfn._ir.vectors import exchanges
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 robust = each_case("rolling_spearman", "rolling_median_abs_deviation", "rolling_trimmed_mean")
@@ -21,7 +21,7 @@ def test_the_network_sorts(size):
     """One that sorts all rows of zeros and ones sorts anything. There are too many of those beyond 16."""
     rows = torch.tensor(list(itertools.product((0, 1), repeat=size))) if size <= 16 else torch.rand(5000, size)
     columns = list(rows.T)
-    for low, high in _exchanges(size):
+    for low, high in exchanges(size):
         columns[low], columns[high] = columns[low].minimum(columns[high]), columns[low].maximum(columns[high])
     assert torch.equal(torch.stack(columns, 1), rows.sort().values)
 

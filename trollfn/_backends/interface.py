@@ -20,8 +20,8 @@ Tensors = Sequence[Tensor]
 Numbers = Sequence[float]  # the run-time scalars of a formula, such as `min_periods`
 
 
-class Backend(Protocol):
-    """The modules `eager` and `compiled` each are one."""
+class Reducer(Protocol):
+    """The part of a backend that runs monoids. `cross.WholeGroups` is one too."""
 
     def reduce(
         self, outputs: Tensors, reductions: tuple[Reduction, ...], inputs: Tensors, windows: Windows, numbers: Numbers
@@ -38,6 +38,10 @@ class Backend(Protocol):
         numbers: Numbers,
     ) -> None:
         """The gradient by each float input. A second form is the float64 fallback of the first."""
+
+
+class Backend(Reducer, Protocol):
+    """The modules `eager` and `compiled` each are one."""
 
     def recurrence_config(self, series: Tensors, alpha: Tensor | None, name: str, decay: Decay) -> EwmConfig:
         """Chooses the dtypes, and the options that are compiled in."""

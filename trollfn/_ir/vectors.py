@@ -124,7 +124,7 @@ def at_slot(x: Vector, slot: Tensor, most: int) -> Tensor:
     return found  # type: ignore[no-any-return]
 
 
-def _exchanges(size: int) -> Iterator[tuple[int, int]]:
+def exchanges(size: int) -> Iterator[tuple[int, int]]:
     """Yields the comparator pairs of Batcher's merge exchange, a sorting network for any number of values."""
     strides = [1 << level for level in reversed(range((size - 1).bit_length()))]
     for rank, stride in enumerate(strides):
@@ -137,7 +137,7 @@ def in_order(x: Vector) -> Vector:
     if isinstance(x, Tensor):
         return x.sort(0).values
     values = list(x)
-    for low, high in _exchanges(len(values)):
+    for low, high in exchanges(len(values)):
         values[low], values[high] = lesser_of(values[low], values[high]), greater_of(values[low], values[high])
     return Column(values)
 
@@ -152,7 +152,7 @@ def in_order_with(keys: Vector, riders: Vector, are_whole: bool = False) -> tupl
         ordered, order = keys.sort(0)
         return ordered, riders.gather(0, order)
     values, others = list(keys), list(riders)
-    for low, high in _exchanges(len(values)):
+    for low, high in exchanges(len(values)):
         swaps, a, b = values[low] > values[high], others[low], others[high]
         values[low], values[high] = lesser_of(values[low], values[high]), greater_of(values[low], values[high])
         moved = swaps.to(a.dtype) * (b - a)

@@ -12,7 +12,7 @@ import torch
 
 from trollfn._backends import eager, queries
 from trollfn._backends.fallback import fallback_for
-from trollfn._backends.interface import backend_for_tensor
+from trollfn._backends.interface import Reducer, backend_for_tensor
 from trollfn._eager.basics import is_capturing
 from trollfn._ir import serialize
 from trollfn._ir.custom.undefined import with_undefined_as_nan
@@ -98,7 +98,7 @@ def allocate(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     return [new_output(inputs[windows.has_weights], windows, each) for each in output_dtypes(inputs, names, windows)]
 
 
-def write(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+def write(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows, backend: Reducer | None = None) -> None:
     # Nothing differentiates these outputs, so a definition with the same values and no derivatives will do.
     is_short = min(windows.before + windows.after + 1, inputs[0].shape[-1]) <= longest_split(windows.acc_dtype)
     definitions = definitions_for(inputs, names, windows)
@@ -106,7 +106,7 @@ def write(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> 
     config = config_for(inputs, names, windows)
     reductions, order = _grouped(quickest, config)
     outputs, numbers = [outputs[index] for index in order], numbers_for(config, windows)
-    backend_for_tensor(inputs[0]).reduce(outputs, reductions, inputs, windows, numbers)
+    (backend or backend_for_tensor(inputs[0])).reduce(outputs, reductions, inputs, windows, numbers)
 
 
 def composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
@@ -116,11 +116,18 @@ def composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     return [results[order.index(index)].to(each) for index, each in enumerate(output_dtypes(inputs, names, windows))]
 
 
-def write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
+def write_gradient(
+    gradients: Optionals,
+    grads: Optionals,
+    inputs: Tensors,
+    names: Names,
+    windows: Windows,
+    backend: Reducer | None = None,
+) -> None:
     if names[0].startswith(EXACT):
         _write_exact_gradient(gradients, grads, inputs, names, windows)
         return
-    config, backend = config_for(inputs, names, windows), backend_for_tensor(inputs[0])
+    config, backend = config_for(inputs, names, windows), backend or backend_for_tensor(inputs[0])
     is_float = [each.is_floating_point for each in output_dtypes(inputs, names, windows)]
     are_scattered = windows.own is not None and not windows.stride
 

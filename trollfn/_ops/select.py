@@ -23,7 +23,7 @@ def _config(x: Tensor, windows: Windows) -> SelectConfig:
     return SelectConfig(windows.propagate, real, index_dtype(x.shape[-1]), widest(x.device))
 
 
-def _numbers(x: Tensor, windows: Windows) -> tuple[float, float]:
+def numbers_for(x: Tensor, windows: Windows) -> tuple[float, float]:
     return torch.sym_min(windows.min_periods, x.shape[-1] + 1), windows.fill_value
 
 
@@ -45,26 +45,28 @@ def _allocate_quantiles(inputs: Tensors, names: Names, windows: Windows) -> Tens
 
 def _write_quantiles(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
     (x,) = inputs
-    backend_for_tensor(x).quantiles(outputs[0], _quantiles(x, names, windows), x, windows, _numbers(x, windows))
+    backend_for_tensor(x).quantiles(outputs[0], _quantiles(x, names, windows), x, windows, numbers_for(x, windows))
 
 
 def _composite_quantiles(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     (x,) = inputs
     form, covered = _quantiles(x, names, windows), covered_by(x, windows)
     return [
-        torch.stack(select.quantiles(form, x, covered, _numbers(x, windows), windows.parameters, True), -1).to(x.dtype)
+        torch.stack(select.quantiles(form, x, covered, numbers_for(x, windows), windows.parameters, True), -1).to(
+            x.dtype
+        )
     ]
 
 
 def _write_gradient(gradients: Optionals, grads: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
     (x,), (gradient,) = inputs, given(*gradients)
     dense = gradient if gradient.is_contiguous() else x.new_empty(x.shape)  # A GPU's kernels write whole rows.
-    form, numbers = _quantiles(x, names, windows), _numbers(x, windows)
+    form, numbers = _quantiles(x, names, windows), numbers_for(x, windows)
     backend_for_tensor(x).quantile_gradient(dense, form, grads[0], x, windows, numbers)
     gradient.copy_(dense)
 
 
-def _ranks(x: Tensor, names: Names, windows: Windows) -> Ranks:
+def ranks_for(x: Tensor, names: Names, windows: Windows) -> Ranks:
     ascending, pct = windows.sizes
     return ranks_of((names[1], bool(ascending), bool(pct)), _config(x, windows))
 
@@ -76,12 +78,12 @@ def _allocate_ranks(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
 
 def _write_ranks(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
     (x,) = inputs
-    backend_for_tensor(x).ranks(outputs[0], _ranks(x, names, windows), x, windows, _numbers(x, windows))
+    backend_for_tensor(x).ranks(outputs[0], ranks_for(x, names, windows), x, windows, numbers_for(x, windows))
 
 
 def _composite_ranks(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     (x,) = inputs
-    return [select.ranks(_ranks(x, names, windows), x, covered_by(x, windows), _numbers(x, windows))]
+    return [select.ranks(ranks_for(x, names, windows), x, covered_by(x, windows), numbers_for(x, windows))]
 
 
 _IMPLEMENTATIONS = {

@@ -17,6 +17,11 @@ def _inverse(permutation: Tensor) -> Tensor:
     return permutation.scatter(-1, permutation, positions.expand(permutation.shape))
 
 
+def _span(ids: Tensor) -> int:
+    least, greatest = torch.stack(ids.aminmax()).tolist()
+    return int(greatest - least)
+
+
 class Grouping:
     """The groups along the last dimension of `ids`. Those of each row are numbered from 0, in the order of their ids.
 
@@ -44,6 +49,12 @@ class Grouping:
         wanted = torch.arange(count + 1, dtype=numbers.dtype, device=numbers.device)
         return searchsorted(numbers, wanted.expand(*numbers.shape[:-1], -1).contiguous(), False, False)
 
+    def are_within(self, size: int) -> bool:
+        """Returns whether no group is known to be larger. Unless the rows are that short, this syncs the device."""
+        if self.order.shape[-1] <= size:
+            return True
+        return not is_capturing(self.order) and int(self.edges.diff().max()) <= size
+
     @cached_property
     def _places(self) -> Tensor:
         return _inverse(self.order)
@@ -61,3 +72,13 @@ class Grouping:
     def spread(self, per_group: Tensor) -> Tensor:
         """Gives each position the value of its group."""
         return taken(per_group, self._own_numbers)
+
+
+def as_int16(ids: Tensor) -> Tensor:
+    """Returns int16 ids for the same groups, in rows that are no longer than 2^15. It may sync the device."""
+    if ids.itemsize > 2:
+        ids = ids.long()
+        if is_capturing(ids) or _span(ids) >= 2**16:  # Ids that lie closer together differ in their lowest 16 bits.
+            grouping = Grouping(ids)
+            ids = grouping.unsorted(grouping.numbers)
+    return ids.to(torch.int16)

@@ -11,7 +11,7 @@ import torch
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm.codegen import formats
 from trollfn_kernels.llvm.codegen.builder import CACHE_LINE, Kernel, Operand
-from trollfn_kernels.llvm.codegen.functions import Array
+from trollfn_kernels.llvm.codegen.functions import Array, Variable
 from trollfn_kernels.llvm.codegen.tiles import TileCopy, staging_bytes, tile_copier
 from trollfn_kernels.llvm.codegen.values import Like, Value, where
 from trollfn_kernels.llvm.runtime.launching import TASKS
@@ -53,6 +53,37 @@ class Lanes:
             address = self._addresses[each.number][lane] + (self._starts[lane] + offset - lane) * each.stride
             for line in range(0, code.lanes * size, CACHE_LINE):
                 code.prefetch(address + line)
+
+    def _located(self, operand: Operand, positions: Value) -> tuple[Value, Value]:
+        """Returns the address of each lane's position, and whether those are adjacent in memory."""
+        code = self._code
+        rows = code.load(self._addresses[operand.number].address, torch.int64, code.lanes)
+        addresses = rows + positions * operand.stride
+        return addresses, addresses.eq(addresses.lane(0) + code.iota() * operand.dtype.itemsize).reduced("and")
+
+    def gather(self, operand: Operand, positions: Value) -> Value:
+        """Loads one value for each lane. Every position must lie within the series."""
+        code, raw, (addresses, are_adjacent) = self._code, formats.raw(operand.dtype), self._located(operand, positions)
+        are_one, stored = addresses.eq(addresses.lane(0)).reduced("and"), Variable(code, code.filled(0, raw))
+        with code.when(are_adjacent):
+            stored.value = code.load(addresses.lane(0), raw, code.lanes)
+        with code.when(are_one):
+            stored.value = code.load(addresses.lane(0), raw)
+        with code.when(~are_adjacent & ~are_one):
+            stored.value = code.load(addresses, raw)
+        return formats.decoded(stored.value, operand.dtype)
+
+    def scatter(self, operand: Operand, positions: Value, values: Value, is_wanted: Value) -> None:
+        """Stores one value for each lane that `is_wanted`. The other lanes write to scratch."""
+        code, (addresses, are_adjacent) = self._code, self._located(operand, positions)
+        stored, is_quick = (
+            formats.encoded(values.spread(code.lanes), operand.dtype),
+            are_adjacent & is_wanted.reduced("and"),
+        )
+        with code.when(is_quick):
+            code.store(addresses.lane(0), stored)
+        with code.when(~is_quick):
+            code.store(where(is_wanted, addresses, self._staging), stored)
 
     def _move(
         self, operand: Operand, tile: Array, offset: Value, steps: Value, shift: Like, padding: float

@@ -39,7 +39,7 @@ def _by_thread(each: tl.tensor, GROUP: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _how_many(flags: tl.tuple, GROUP: tl.constexpr) -> tl.tensor:
+def how_many(flags: tl.tuple, GROUP: tl.constexpr) -> tl.tensor:
     total = tl.zeros(flags[0].shape, tl.float32)  # A GPU can add floats in parallel with its comparisons.
     for k in tl.static_range(len(flags)):
         total = tl.where(flags[k], total + 1, total)
@@ -51,7 +51,7 @@ def _kth(numbers: tl.tuple, k: tl.tensor, LOWEST: tl.constexpr, BITS: tl.constex
     found = tl.full(k.shape, LOWEST, numbers[0].dtype)
     for turn in range(BITS):
         tried = found ^ (tl.full([], 1, found.dtype) << (BITS - 1 - turn))
-        found = tl.where(_how_many([each < tried for each in numbers], GROUP) <= k, tried, found)
+        found = tl.where(how_many([each < tried for each in numbers], GROUP) <= k, tried, found)
     return found
 
 
@@ -63,7 +63,7 @@ def _ordinals_at(ordinals: tl.tuple, places: tl.tuple, GROUP: tl.constexpr) -> t
         above = tl.full(found[0].shape, (1 << (BITS - 1)) - 1, found[0].dtype)
         for k in tl.static_range(len(ordinals)):
             above = tl.where(ordinals[k] > found[0], tl.minimum(above, ordinals[k]), above)
-        is_same = _how_many([each <= found[0] for each in ordinals], GROUP) > places[1]
+        is_same = how_many([each <= found[0] for each in ordinals], GROUP) > places[1]
         found = found + [tl.where(is_same, found[0], _by_thread(tl.min(_by_group(above, GROUP), 1), GROUP))]
     return found
 
@@ -75,7 +75,7 @@ def _slot_of(
     """Returns the slot of the k-th smallest value, whose ordinal is `found`. Equal values rank by position."""
     BITS: tl.constexpr = (NET.size * GROUP - 1).bit_length()
     ties = [tl.where(ordinals[each] == found, each * GROUP + lane, 1 << BITS) for each in NET.slots]
-    return _kth(ties, k - _how_many([each < found for each in ordinals], GROUP), 0, BITS, GROUP)
+    return _kth(ties, k - how_many([each < found for each in ordinals], GROUP), 0, BITS, GROUP)
 
 
 @triton.jit(do_not_specialize=[*GEOMETRY, "total"])
@@ -115,10 +115,10 @@ def bisection_kernel(
         registers.load(first + k * GROUP * tl.cast(x[2], tl.int64), left > k * GROUP, float("nan")) for k in NET.slots
     ]
     keys = [SELECT.key.of([each], [])[0] for each in keys]
-    window = selecting.window_of(asked, _how_many([key == key for key in keys], GROUP))
+    window = selecting.window_of(asked, how_many([key == key for key in keys], GROUP))
     if ENDS == 0:
         own = SELECT.key.of([tl.load(address(x, row, asked.ranked))], [])
-        standing = [_how_many([key < own[0] for key in keys], GROUP), _how_many([key <= own[0] for key in keys], GROUP)]
+        standing = [how_many([key < own[0] for key in keys], GROUP), how_many([key <= own[0] for key in keys], GROUP)]
         selecting.write(outputs[0], asked, SELECT.finish(window, standing, own, numbers)[0])
     else:
         ordinals, places = [ordinal_of(key) for key in keys], SELECT.places(window, numbers)[:ENDS]

@@ -177,6 +177,18 @@ def fold_tile(stretch: Tensor, formula: Formula) -> Tile:
     return _tile(FOLD_SERIES, WARP // FOLD_SERIES, tile.run, False, formula.real, formula.index)
 
 
+def groups_tile(output: Tensor, formula: Formula) -> Tile:
+    """Returns the group kernel's tile. Its lanes are groups, which fill the warp if there are too few rows."""
+    series = WARP if output.shape[:-1].numel() >= WARP // 2 else 1
+    return _tile(series, WARP // series, run_length("fold", formula), True, formula.real, formula.index)
+
+
+def sorting_tile(length: int, run: int) -> Tile:
+    """Returns a tile that holds whole rows. Several short rows share a warp, and a long one takes several."""
+    lanes = max(next_power_of_two(length) // run, 1)
+    return _tile(max(WARP // lanes, 1), lanes, run, False, torch.float32, torch.int32, max(lanes // WARP, 1))
+
+
 def leaf_bits(formula: Formula, queries: int, steps: int) -> int:
     """Returns log2 of the steps in a leaf of the query tree.
 
