@@ -31,7 +31,7 @@ def _read(
 ) -> tl.tuple:
     """Returns a run of members, in the format of `tiles.unpack_all`."""
     run = []
-    for k in tl.static_range(TILE.run):
+    for k in tl.static_range(len(TILE.steps)):
         values = [
             tiles.load_steps(each, place, positions[k], [exist[k]], FORMULA.padding, TILE)[0] for each in operands
         ]
@@ -85,7 +85,7 @@ def groups_kernel(
         positions, exist = _members(members[0], place, low + offset, high, TILE)
         own = _read(inputs, place, positions, exist, FORMULA, TILE)
         beside = _read(sides, place, positions, exist, FORMULA, TILE)
-        for k in tl.static_range(TILE.run):
+        for k in tl.static_range(len(TILE.steps)):
             results = states.finish(total, own[k], beside[k], numbers, FORMULA)
             for index in tl.static_range(len(outputs)):
                 tiles.store_one(outputs[index], place, positions[k], results[index], exist[k], TILE)

@@ -39,10 +39,10 @@ def _equal_before(labels: tl.tuple, STEP: tl.constexpr, TILE: tl.constexpr) -> t
     turn = lane if STEP == 1 else TILE.lanes - 1 - lane
     previous = tiles.from_lane([labels[TILE.run - 1]], lane - STEP, TILE)[0]
     rises = [(labels[0] != previous) | (turn == 0)]
-    for k in tl.static_range(1, TILE.run):
+    for k in tl.static_range(1, len(TILE.steps)):
         rises = rises + [labels[k] != labels[k - 1]]
     latest = turn * 0  # This becomes the last slot, in this lane or an earlier one, at which the label changes.
-    for k in tl.static_range(TILE.run):
+    for k in tl.static_range(len(TILE.steps)):
         latest = tl.where(rises[k], turn * TILE.run + k, latest)
     if TILE.lanes > 1:
         distance = 1
@@ -51,7 +51,7 @@ def _equal_before(labels: tl.tuple, STEP: tl.constexpr, TILE: tl.constexpr) -> t
             latest = tl.where(turn >= distance, tl.maximum(latest, earlier), latest)
             distance *= 2
     count, counts = turn * TILE.run - 1 - tiles.from_lane([latest], lane - STEP, TILE)[0], []
-    for k in tl.static_range(TILE.run):
+    for k in tl.static_range(len(TILE.steps)):
         count = tl.where(rises[k], 0, count + 1)
         counts = counts + [count]
     return counts
@@ -80,7 +80,7 @@ def row_ranks_kernel(
     """Positions beyond the row are missing values of the greatest group, so they sort last."""
     place, _ = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     numbers, lane, entries = tiles.decoded(encoded), registers.unvectorised(tiles.lane_of_thread(TILE)), []
-    for k in tl.static_range(TILE.run):
+    for k in tl.static_range(len(TILE.steps)):
         position, group = lane + k * TILE.lanes, lane * 0
         value = tiles.load_steps(inputs[0], place, position, [position < length], float("nan"), TILE)
         if len(inputs) > 1:
@@ -101,7 +101,7 @@ def row_ranks_kernel(
         count = bisection.how_many([each == each for each in keys], TILE.lanes)
         before, sizes, counts = slots, [lane * 0 + length for _ in TILE.steps], [count for _ in TILE.steps]
     least = tiles.filled(numbers[0], TILE.index, TILE)
-    for k in tl.static_range(TILE.run):
+    for k in tl.static_range(len(TILE.steps)):
         standing = [before[k] - tied_before[k], before[k] + tied_after[k] + 1]
         rank = SELECT.finish([counts[k], sizes[k], least], standing, [keys[k]], numbers)[0]
         tiles.store_one(outputs[0], place, entries[k].to(tl.int32) & 0x1FFF, rank, slots[k] < length, TILE)
