@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bench import alpha158_pandas
+from bench import alpha158_pandas, market
 from bench.measure import side_by_side
 from bench.setting import add_device
 from docs.examples.alpha158 import alpha158
@@ -19,15 +19,7 @@ DAYS, PANDAS_SERIES = 2500, 20
 
 
 def prices(device: str) -> list[Tensor]:
-    def noise() -> Tensor:
-        return torch.randn(SERIES[device], DAYS, device=device)
-
-    torch.manual_seed(0)
-    close = 100 * (0.02 * noise()).cumsum(-1).exp()
-    open = close * (0.01 * noise()).exp()
-    high = torch.maximum(open, close) * (0.01 * noise().abs()).exp()
-    low = torch.minimum(open, close) / (0.01 * noise().abs()).exp()
-    return [open, high, low, close, (high + low + close) / 3, (1e6 * noise().exp()).round()]
+    return list(market.prices(SERIES[device], DAYS, device).values())
 
 
 def main() -> None:

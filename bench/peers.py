@@ -37,6 +37,23 @@ def unfold(row: Row, inputs: Sequence[Tensor]) -> Contender:
     )
 
 
+def by_hand(row: Row, inputs: Sequence[Tensor]) -> Contender:
+    """A rank or a z-score across series, in plain torch. The rank breaks ties by position."""
+    x, dim = inputs[0], row.data.dim
+
+    def rank() -> Tensor:
+        order = x.movedim(dim, -1).argsort(-1)
+        ranks = torch.arange(1.0, x.shape[dim] + 1, device=x.device).expand(order.shape)
+        return torch.empty_like(ranks).scatter_(-1, order, ranks).movedim(-1, dim).masked_fill(x.isnan(), torch.nan)
+
+    def zscore() -> Tensor:
+        deviations = x - x.nanmean(dim, keepdim=True)
+        degrees = x.isfinite().sum(dim, keepdim=True) - 1
+        return deviations / (deviations.square().nansum(dim, keepdim=True) / degrees).sqrt()
+
+    return {"rank": rank, "zscore": zscore}[row.name], _same
+
+
 def accelerated_scan(row: Row, inputs: Sequence[Tensor]) -> Contender:
     from accelerated_scan.scalar import scan
 
@@ -140,5 +157,8 @@ def arrays(row: Row, inputs: Sequence[Tensor]) -> Contender:
 
 PEERS = {
     each.__name__.replace("_", "-"): each
-    for each in (torchrolling, unfold, accelerated_scan, pandas, polars, bottleneck, numbagg, qfeval_functions, arrays)
+    for each in (
+        *(torchrolling, unfold, by_hand, accelerated_scan),
+        *(pandas, polars, bottleneck, numbagg, qfeval_functions, arrays),
+    )
 }

@@ -20,7 +20,7 @@ def setting(device: str, rows: list[Row]) -> dict[str, Any]:
     packages = [
         "torch",
         *(["triton"] if device == "cuda" else ["llvmlite"]),
-        *sorted({peer for row in rows for peer in row.peers} - {"unfold", "arrays"}),
+        *sorted({peer for row in rows for peer in row.peers} - {"unfold", "by-hand", "arrays"}),
     ]
     processor = (
         re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) if platform.system() == "Linux" else None

@@ -124,8 +124,8 @@ def _asked() -> Iterator[Row]:
 
 
 def _cross(data: Data, rank_peers: tuple[str, ...] = ()) -> Iterator[Row]:
-    for name in ("rank", "zscore", "median"):
-        yield Row("cross", "cross", name, data=data, peers=rank_peers * (name == "rank"))
+    for name, peers in {"rank": ("by-hand", *rank_peers), "zscore": ("by-hand",), "median": ()}.items():
+        yield Row("cross", "cross", name, data=data, peers=peers)
         yield from (Row("cross", "cross", name, data=data, along=along) for along in ("sectors", "changing sectors"))
     others = (
         "count",

@@ -215,6 +215,27 @@ def test_integers_are_exact(backend):
     assert trollfn.cross_max(x, dtype=torch.int64, groups=x[:, 1])[:, 0].tolist() == [EPOCH + 3, EPOCH + 2, EPOCH + 2]
 
 
+@pytest.mark.parametrize(
+    "options", [{"intercept": False, "ridge": 0.5}, {"nan_policy": "propagate"}, {"min_periods": 22}]
+)
+def test_a_wide_fit_follows_the_rules_of_the_rolling_twin(options, native, monkeypatch):
+    monkeypatch.setattr("trollfn._ops.cross._CPU_CHUNK", 1000)
+    inputs, groups = gappy(8, 60, 5, missing=0.003), torch.randint(2, (60, 5))
+    inputs[0] = inputs[0].abs() * (torch.rand(60, 5) > 0.1)  # These are the weights.
+    inputs[0, 7, 1], inputs[0, :, 2], groups[:20, 3], groups[0, 4] = -1.0, 0.0, 2, 9
+    inputs, groups, cotangent = *native.put(inputs, groups), torch.randn(9, 60, 5)
+    options = {"min_periods": 1, "fill_value": 3.0, "groups": groups} | options
+
+    def results(function, **more):
+        def stacked(each):
+            fit = function(each[1], each[2:].unbind(), sample_weights=each[0], **options, **more)
+            return torch.stack([*fit.coefficients, *fit[1:]])
+
+        return torch.cat([stacked(inputs), *gradients(stacked, [inputs], cotangent)])
+
+    assert_matches(results(trollfn.cross_ols), results(trollfn.rolling_ols, window=121, center=True, dim=0), 1e-8)
+
+
 def test_a_wide_fit_subtracts_large_integers_exactly(native):
     y, *xs = native.put(torch.randint(1000, (7, 30, 2)))
     assert_matches(

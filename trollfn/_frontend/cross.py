@@ -20,6 +20,6 @@ def along_series(call: Call) -> Call:
     ids = labels.laid_along_time(name, ids, shape, axis, ndim, "across")
     labels.require_no_growth(name, ids, shape)
     checks.common_shape(name, {**call.series, **ids})
-    if call.function.statistic == "statistic":
+    if call.function.statistic == "statistic":  # A user's functions may not fuse, so they go as a rolling window does.
         return call.with_options(dim=across, segments=None)
     return call.with_options(dim=across, segments=groups, groups=None)

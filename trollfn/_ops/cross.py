@@ -5,22 +5,35 @@ That dimension holds the series here, and time is one of the batch dimensions. T
 """
 
 import math
+from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._backends.cross import LARGEST_GROUP, WholeGroups
 from trollfn._backends.eager import by_autograd
-from trollfn._eager.basics import given, unexpanded
+from trollfn._eager.basics import given, in_chunks, unexpanded
 from trollfn._ir.intrinsics import is_finite
 from trollfn._ir.options import Windows
 from trollfn._ops import monoids, select
-from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, define_algebra, or_zeros, write_zeros
+from trollfn._ops.algebras import (
+    Implementation,
+    Names,
+    Optionals,
+    Tensors,
+    define_algebra,
+    or_scratch,
+    or_zeros,
+    write_zeros,
+)
 from trollfn._ops.cross_general import results_of, varying_output
-from trollfn._ops.indexing.grouping import Grouping, as_int16
+from trollfn._ops.indexing.grouping import Grouping, OneGroup, as_int16
 from trollfn._stats.definitions import Divided, Polynomial
 from trollfn._stats.moments.large_integers import EXACT
 from trollfn._stats.regression.wide_fits import is_wide
+
+_CPU_CHUNK, _GPU_CHUNK = 2**21, 2**25  # values of all a wide fit's series together
 
 
 def _output_dtypes(inputs: Tensors, names: Names, windows: Windows) -> list[torch.dtype]:
@@ -59,58 +72,71 @@ def _composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     return results_of(inputs, names, windows, None if windows.segments is None else Grouping(windows.segments))
 
 
-def _kernels(inputs: Tensors, names: Names, windows: Windows, grouping: Grouping | None) -> WholeGroups | None:
-    """Returns the kernels that reduce whole groups, if they serve this call."""
-    if (
-        backend_of(inputs[0]) == "tensor"
-        or names[0] == "quantile"
-        or is_wide(names[0], len(inputs) - windows.has_weights)
-    ):
-        return None
-    if grouping is None:
-        return WholeGroups()
-    return WholeGroups(grouping.order, grouping.edges) if grouping.are_within(LARGEST_GROUP) else None
+def _write_by_composite(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    _copy(outputs, results_of(inputs, names, windows, _grouping(windows)), inputs[0].ndim - 1)
 
 
-def _has_closed_form(inputs: Tensors, names: Names, windows: Windows) -> bool:
-    gradient = monoids.definitions_for(inputs, names, windows)[0].gradient
-    return isinstance(gradient, (Divided, Polynomial)) and not names[0].startswith(EXACT)
-
-
-def _write(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
-    grouping = _grouping(windows)
-    if (kernels := _kernels(inputs, names, windows, grouping)) is not None:
-        monoids.write(outputs, inputs, names, windows, kernels)
-    else:
-        _copy(outputs, results_of(inputs, names, windows, grouping), inputs[0].ndim - 1)
-
-
-def _write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
-    grouping = _grouping(windows)
-    kernels = _kernels(inputs, names, windows, grouping)
-    if kernels is not None and _has_closed_form(inputs, names, windows):
-        monoids.write_gradient(gradients, grads, inputs, names, windows, kernels)
-        return
-    dtypes = _output_dtypes(inputs, names, windows)
-    cotangents = [each for each, dtype in zip(or_zeros(grads), dtypes, strict=True) if dtype.is_floating_point]
-    found = by_autograd(lambda each: results_of(each, names, windows, grouping), cotangents, inputs)
-    of_floats = [gradient for gradient, x in zip(gradients, inputs, strict=True) if x.is_floating_point()]
-    for gradient, result in zip(of_floats, found, strict=True):
+def _write_by_autograd(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
+    found = by_autograd(lambda each: results_of(each, names, windows, _grouping(windows)), or_zeros(grads), inputs)
+    for gradient, result in zip(gradients, found, strict=True):
         if gradient is not None:
             gradient.copy_(result)
 
 
+def _kernels(x: Tensor, windows: Windows, is_shared: bool = False) -> WholeGroups | None:
+    """Returns the kernels that reduce whole groups, if they serve this call."""
+    if backend_of(x) == "tensor":
+        return None
+    if (grouping := _grouping(windows)) is None:
+        # A CPU's group kernel finishes a state once for all its members, and is quicker if its lanes read together.
+        is_one_group = backend_of(x) == "llvm" and not is_shared and x.stride(-1) >= 8 and x.shape[-1] <= LARGEST_GROUP
+        return WholeGroups((one := OneGroup(x)).order, one.edges) if is_one_group else WholeGroups()
+    return WholeGroups(grouping.order, grouping.edges) if grouping.are_within(LARGEST_GROUP) else None
+
+
+def _write_reduced(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    if (kernels := _kernels(inputs[0], windows, varying_output(inputs, names, windows) is None)) is not None:
+        monoids.write(outputs, inputs, names, windows, kernels)
+    else:
+        _write_by_composite(outputs, inputs, names, windows)
+
+
+def _write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
+    form = monoids.definitions_for(inputs, names, windows)[0].gradient
+    has_two_passes = isinstance(form, (Divided, Polynomial)) and not names[0].startswith(EXACT)
+    if has_two_passes and (kernels := _kernels(inputs[0], windows)) is not None:
+        monoids.write_gradient(gradients, grads, inputs, names, windows, kernels)
+    else:
+        _write_by_autograd(gradients, grads, inputs, names, windows)
+
+
 def _write_ranks(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
     (x,) = inputs
-    form, kernel = (
-        select.ranks_for(x, names, windows),
-        backend_of(x) != "tensor" and kernels_for(x, "kernels.row_ranks"),
-    )
-    if kernel and kernel.suits(form, x.shape[-1]):
+    form = select.ranks_for(x, names, windows)
+    if backend_of(x) != "tensor" and (kernel := kernels_for(x, "kernels.row_ranks")).suits(form, x.shape[-1]):
         ids = [as_int16(unexpanded(each)).expand(x.shape) for each in given(windows.segments)]
         kernel.write(outputs[0], form, x, ids, [*select.numbers_for(x, windows), 0.0])
     else:
-        _copy(outputs, results_of(inputs, names, windows, _grouping(windows)), -1)
+        _write_by_composite(outputs, inputs, names, windows)
+
+
+def _in_chunks(inputs: Tensors, others: Tensors, windows: Windows) -> Iterator[tuple[Tensors, Tensors, Windows]]:
+    """Yields a few rows at a time, which bounds the memory of a wide fit."""
+    count, edge = len(inputs), len(inputs) + len(others)
+    for chunk in in_chunks([*inputs, *others, *given(windows.segments)], _CPU_CHUNK // count, _GPU_CHUNK // count):
+        yield chunk[:count], chunk[count:edge], windows._replace(segments=chunk[edge] if chunk[edge:] else None)
+
+
+def _write_wide_fit(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    for series, targets, options in _in_chunks(inputs, outputs, windows):
+        _write_by_composite(targets, series, names, options)
+
+
+def _write_wide_gradient(
+    gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows
+) -> None:
+    for series, others, options in _in_chunks(inputs, [*or_scratch(gradients, inputs), *or_zeros(grads)], windows):
+        _write_by_autograd(others[: len(inputs)], others[len(inputs) :], series, names, options)
 
 
 def _spearman(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
@@ -128,9 +154,17 @@ def _write_spearman(outputs: Tensors, inputs: Tensors, names: Names, windows: Wi
     _copy(outputs, _spearman(inputs, names, windows), -1)
 
 
-_GENERAL = Implementation(_allocate, _write, _composite, _write_gradient)
+_REDUCED = Implementation(_allocate, _write_reduced, _composite, _write_gradient)
+_WIDE_FIT = Implementation(_allocate, _write_wide_fit, _composite, _write_wide_gradient)
 _BY_FIRST_NAME = {
+    "quantile": Implementation(_allocate, _write_by_composite, _composite, _write_by_autograd),
     "rank": Implementation(_allocate, _write_ranks, _composite, write_zeros),
     "spearman": Implementation(_allocate, _write_spearman, _spearman, write_zeros),
 }
-cross_op = define_algebra("cross", Windows, lambda inputs, names, windows: _BY_FIRST_NAME.get(names[0], _GENERAL))
+
+
+def _choose(inputs: Tensors, names: Names, windows: Windows) -> Implementation:
+    return _WIDE_FIT if is_wide(names[0], len(inputs) - windows.has_weights) else _BY_FIRST_NAME.get(names[0], _REDUCED)
+
+
+cross_op = define_algebra("cross", Windows, _choose)

@@ -17,8 +17,12 @@ def _inverse(permutation: Tensor) -> Tensor:
     return permutation.scatter(-1, permutation, positions.expand(permutation.shape))
 
 
+def _products(a: Tensor, b: Tensor) -> Tensor:
+    return (a.movedim(0, -2) @ b.movedim(0, -1)).movedim((-2, -1), (0, 1))
+
+
 def _span(ids: Tensor) -> int:
-    least, greatest = torch.stack(ids.aminmax()).tolist()
+    least, greatest = torch.stack([ids.amin(), ids.amax()]).tolist()  # `aminmax` would copy a transposed tensor.
     return int(greatest - least)
 
 
@@ -30,10 +34,11 @@ class Grouping:
     """
 
     def __init__(self, ids: Tensor) -> None:
+        ids = ids.long().contiguous()
         if torch.compiler.is_compiling() or ids.numel() < _LEAST_COUNTED:
-            ordered, self.order = stably_sorted(ids.long())
+            ordered, self.order = stably_sorted(ids)
         else:
-            places, ordered = group_places_op(ids.long(), "cross")
+            places, ordered = group_places_op(ids, "cross")
             self.order = _inverse(places)
         self.numbers = numbers_of(ordered).contiguous()
 
@@ -72,6 +77,46 @@ class Grouping:
     def spread(self, per_group: Tensor) -> Tensor:
         """Gives each position the value of its group."""
         return taken(per_group, self._own_numbers)
+
+    def sums(self, x: Tensor) -> Tensor:
+        totals = x.new_zeros((*x.shape[:-1], self.edges.shape[-1] - 1))
+        return totals.scatter_add(-1, self._own_numbers.long().expand(x.shape), x)
+
+    def products(self, a: Tensor, b: Tensor) -> Tensor:
+        """Returns each group's sum of `a[i] * b[j]`, as [i, j, ..., group].
+
+        Groups are cut into blocks of their mean size, for one batched product. Padding those at most doubles the work.
+        """
+        numbers, edges, count = self.numbers.long(), self.edges, self.edges.shape[-1] - 1
+        size, position = -(-a.shape[-1] // count), torch.arange(a.shape[-1], device=a.device)
+        blocks = (edges.diff() + (size - 1)) // size
+        slots = position + taken((blocks.cumsum(-1) - blocks) * size - edges[..., :-1], numbers)
+        owners = numbers.new_zeros((*numbers.shape[:-1], 2 * count)).scatter(-1, slots // size, numbers)
+        places, empty = self.unsorted(slots).expand(a.shape), a.new_zeros((*a.shape[:-1], 2 * count * size))
+        of_blocks = _products(*[empty.scatter(-1, places, each).unflatten(-1, (-1, size)) for each in (a, b)])
+        totals = a.new_zeros((*of_blocks.shape[:-1], count))
+        return totals.scatter_add(-1, owners.expand(of_blocks.shape), of_blocks)
+
+
+class OneGroup:
+    """Stands for a `Grouping` in which each row of `like` is one group. Nothing has to move."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._length, leading = like.shape[-1], (None,) * (like.ndim - 1)
+        self.order = torch.arange(self._length, device=like.device)[leading]
+        self.edges = (torch.arange(2, device=like.device) * self._length)[leading]
+
+    def sorted(self, x: Tensor) -> Tensor:
+        return x
+
+    def spread(self, per_group: Tensor) -> Tensor:
+        return per_group.expand(*per_group.shape[:-1], self._length)
+
+    def sums(self, x: Tensor) -> Tensor:
+        return x.sum(-1, keepdim=True)
+
+    def products(self, a: Tensor, b: Tensor) -> Tensor:
+        return _products(a, b).unsqueeze(-1)
 
 
 def as_int16(ids: Tensor) -> Tensor:

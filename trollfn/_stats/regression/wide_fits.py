@@ -71,7 +71,13 @@ def _equations(pairwise: Sequence[Tensor]) -> Equations:
 def fitted(
     pairwise: Sequence[Tensor], name: str, ridge: float, fill_value: float, acc_dtype: torch.dtype, differentiable: bool
 ) -> list[Tensor]:
-    given = _equations(pairwise)
+    return solved(_equations(pairwise), name, ridge, fill_value, acc_dtype, differentiable)
+
+
+def solved(
+    given: Equations, name: str, ridge: float, fill_value: float, acc_dtype: torch.dtype, differentiable: bool
+) -> list[Tensor]:
+    """Returns the outputs of the named fit. Those whose `rows` are `ABSENT` get the fill value."""
     options = given.yy.new_full((), ridge), MODELS[name.removeprefix(EXACT)], acc_dtype
     results = fit(Equations(*(each.detach() for each in given)), *options)
     present = given.rows != ABSENT

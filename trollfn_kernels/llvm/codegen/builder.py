@@ -38,14 +38,14 @@ class Row(NamedTuple):
     address: Value
     stride: Value
 
-    def _at(self, position: Value) -> Value:
+    def at(self, position: Value) -> Value:
         return self.address + position.to(torch.int64) * self.stride
 
     def load(self, position: Value) -> Value:
-        return formats.decoded(self.code.load(self._at(position), formats.raw(self.dtype)), self.dtype)
+        return formats.decoded(self.code.load(self.at(position), formats.raw(self.dtype)), self.dtype)
 
     def store(self, position: Value, value: Value) -> None:
-        self.code.store(self._at(position), formats.encoded(value, self.dtype))
+        self.code.store(self.at(position), formats.encoded(value, self.dtype))
 
     def add(self, position: Value, value: Value) -> None:
         """Adds `value` at `position`. If a position occurs twice in a vector, only one of its values is added."""
@@ -60,7 +60,7 @@ class Row(NamedTuple):
         code, quick = self.code, self._are_neighbours(positions)
         result = Variable(code, code.filled(0, formats.held(self.dtype)))
         with code.when(quick):
-            stored = code.load(self._at(positions.lane(0)), formats.raw(self.dtype), code.lanes)
+            stored = code.load(self.at(positions.lane(0)), formats.raw(self.dtype), code.lanes)
             result.value = formats.decoded(stored, self.dtype)
         with code.when(~quick):
             result.value = self.load(positions)
@@ -70,9 +70,9 @@ class Row(NamedTuple):
         code, quick = self.code, self._are_neighbours(positions)
         stored = formats.encoded(value.spread(code.lanes), self.dtype)
         with code.when(quick):
-            code.store(self._at(positions.lane(0)), stored)
+            code.store(self.at(positions.lane(0)), stored)
         with code.when(~quick):
-            code.store(self._at(positions), stored)
+            code.store(self.at(positions), stored)
 
 
 class Kernel(Function):

@@ -10,7 +10,7 @@ import torch
 
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm.codegen import formats
-from trollfn_kernels.llvm.codegen.builder import CACHE_LINE, Kernel, Operand
+from trollfn_kernels.llvm.codegen.builder import CACHE_LINE, Kernel, Operand, Row
 from trollfn_kernels.llvm.codegen.functions import Array, Variable
 from trollfn_kernels.llvm.codegen.tiles import TileCopy, staging_bytes, tile_copier
 from trollfn_kernels.llvm.codegen.values import Like, Value, where
@@ -53,6 +53,10 @@ class Lanes:
             address = self._addresses[each.number][lane] + (self._starts[lane] + offset - lane) * each.stride
             for line in range(0, code.lanes * size, CACHE_LINE):
                 code.prefetch(address + line)
+
+    def first_row(self, operand: Operand) -> Row:
+        """Returns the first lane's series."""
+        return Row(self._code, operand.dtype, self._addresses[operand.number][0], operand.stride)
 
     def _located(self, operand: Operand, positions: Value) -> tuple[Value, Value]:
         """Returns the address of each lane's position, and whether those are adjacent in memory."""

@@ -19,6 +19,8 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import TASKS, Compiled, compiled, dtypes_of, launch
 from trollfn_kernels.llvm.runtime.memory import Group
 
+_AHEAD = 24  # members. No processor can guess where the next ones lie, so they are prefetched.
+
 
 class _Settings(NamedTuple):
     groups: int  # in a row
@@ -42,6 +44,10 @@ def _reduce_group(code: Kernel, states: States, lanes: Lanes, group: Value) -> N
             tiles = [lanes.tile(each, RUN) for each in inputs]
             for row in code.range(0, count):
                 exists, position = member(start + row)
+                later = lanes.first_row(order).load((low.lane(0) + start + row + _AHEAD).at_most(code.length - 1))
+                for each in (*inputs, *sides, *outputs):
+                    for lane in (0, code.lanes - 1):
+                        code.prefetch(lanes.first_row(each).at(later) + lane * each.dtype.itemsize)
                 for tile, each in zip(tiles, inputs, strict=True):
                     padding = reduction.padding if each.dtype.is_floating_point else 0
                     tile[row] = where(exists, lanes.gather(each, position), padding)

@@ -1,7 +1,7 @@
 """Ranks every value of a float32 row within that row, or within its group there. A row is sorted in registers.
 
 A value's group, its ordinal and its position are packed into one float64, which sorts by them in that order. After the
-sort, lane c holds slots 32 c to 32 c + 31, and a rank follows from how many neighbouring slots have equal labels.
+sort, each lane holds a run of consecutive slots, and a rank follows from how many neighbouring slots have equal labels.
 """
 
 from collections.abc import Sequence
@@ -114,6 +114,6 @@ def write(output: Tensor, form: Ranks, x: Tensor, ids: Group, numbers: Sequence[
     def plan(*groups: Group) -> Plan:
         tile = tuning.sorting_tile(length, sorting.RUN.value)
         arguments = length, select_of(form), sorting.network_of(tile.run, torch.float64)
-        yield Launch(row_ranks_kernel, tile, 1, groups, arguments, len(numbers))
+        yield Launch(row_ranks_kernel, tile, 1, groups, arguments, len(numbers), tuning.SORTING_REGISTERS)
 
     plans.run(plan, ([output], [x, *ids]), (row_ranks_kernel, form), numbers)

@@ -45,8 +45,12 @@ def _odd_even(size: int) -> Iterator[tuple[int, int]]:
 
 
 def _bitonic(size: int) -> Iterator[tuple[int, int]]:
-    for distance in (1 << bit for bit in reversed(range((size - 1).bit_length()))):
-        yield from ((low, low + distance) for low in range(size - distance) if not low & distance)
+    """Halves a bitonic sequence for as long as its parts are of even size, and then sorts each part."""
+    part = size
+    while part % 2 == 0:
+        part //= 2
+        yield from ((low, low + part) for low in range(size) if low // part % 2 == 0)
+    yield from ((start + low, start + high) for start in range(0, size, part) for low, high in _odd_even(part))
 
 
 def _in_order(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

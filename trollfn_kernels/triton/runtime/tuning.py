@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from trollfn._ir.monoids import index_dtype
+from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.codegen.static import DTYPES, Formula, Formulas, Tile
 from trollfn_kernels.triton.runtime.launching import coalesce, next_power_of_two
 from trollfn_kernels.triton.runtime.measured import REGISTERS, RUNS
@@ -183,9 +184,16 @@ def groups_tile(output: Tensor, formula: Formula) -> Tile:
     return _tile(series, WARP // series, run_length("fold", formula), True, formula.real, formula.index)
 
 
-def sorting_tile(length: int, run: int) -> Tile:
-    """Returns a tile that holds whole rows. Several short rows share a warp, and a long one takes several."""
-    lanes = max(next_power_of_two(length) // run, 1)
+SORTING_REGISTERS = 128  # Two of the largest programs then fit a multiprocessor, and hide each other's barriers.
+
+
+def sorting_tile(length: int, longest_run: int) -> Tile:
+    """Returns a tile that holds whole rows. Several short rows share a warp, and a long one takes several.
+
+    A sort needs a power of two of lanes, so the runs are shortened to fit. Rows of about one length share a kernel.
+    """
+    lanes = max(next_power_of_two(length) // longest_run, 1)
+    run = 4 * cdiv(length, 4 * lanes)
     return _tile(max(WARP // lanes, 1), lanes, run, False, torch.float32, torch.int32, max(lanes // WARP, 1))
 
 

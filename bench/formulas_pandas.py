@@ -1,0 +1,42 @@
+"""The operators of `bench.formulas` in pandas, on frames of [time, series]."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench.formulas import Operators
+
+
+def _finite(x: pd.DataFrame) -> pd.DataFrame:
+    """pandas skips ±inf in a rolling window, but not across a row."""
+    return x.where(np.isfinite(x))
+
+
+def _rolling(method: str) -> Any:
+    return lambda x, window: getattr(x.rolling(window), method)()
+
+
+def _decay(x: pd.DataFrame, window: int) -> pd.DataFrame:
+    return sum((window - age) * _finite(x).shift(age) for age in range(window)) / (window * (window + 1) / 2)
+
+
+def _demeaned(x: pd.DataFrame) -> pd.DataFrame:
+    return x.sub(_finite(x).mean(axis=1), axis=0)
+
+
+PANDAS: Operators = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
+    "div": operator.truediv,
+    "sign": lambda x: np.sign(_finite(x)),
+    "log": lambda x: np.log1p(x.abs()),
+    **{name: _rolling(name) for name in ("sum", "mean", "std", "min", "max", "rank")},
+    "corr": lambda x, y, window: x.rolling(window).corr(y),
+    "shift": pd.DataFrame.shift,
+    "diff": pd.DataFrame.diff,
+    "decay": _decay,
+    "cross_rank": lambda x: _finite(x).rank(axis=1, pct=True),
+    "cross_zscore": lambda x: _demeaned(_finite(x)).div(_finite(x).std(axis=1), axis=0),
+    "cross_demean": _demeaned,
+}
