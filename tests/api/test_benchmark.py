@@ -1,13 +1,17 @@
 """The benchmark leaves no function out, and each of its calls runs and passes its own check."""
 
 import inspect
+import re
 
 import pytest
 
 import trollfn
+from bench import formulas, market
 from bench.measure import measure
 from bench.rows import Data
+from bench.search import agreement_with_pandas
 from bench.tables import gpu_rows
+from trollfn_kernels.llvm.runtime import machine
 
 KINDS = {(row.function, row.asks, row.along == "groups"): row for row in reversed(gpu_rows())}
 
@@ -23,3 +27,21 @@ def test_every_function_has_a_row():
 def test_a_row_agrees_with_tensor_operations(row, compiled_cpu):
     small = Data((700, 3), 0) if row.family == "cross" else Data((3, 2, 700)[-len(row.data.shape) :])
     assert measure(row._replace(data=small, peers=()), "cpu", timed=False)["results"]["trollfn"]["error"] < 1e-4
+
+
+def test_generated_formulas_agree_with_pandas(compiled_cpu):
+    prices = {name: each.double() for name, each in market.prices(20, 200, "cpu").items()}
+    generated = formulas.generate(40)
+    for formula, share in zip(generated, agreement_with_pandas(generated, prices), strict=True):
+        # Each operator is checked alone too. These two turn the rounding of equal values into a difference.
+        assert share == 1 or re.search(r"\b(rank|sign)\(", str(formula))
+
+
+def test_no_formula_compiles_a_kernel_of_its_own(compiled_cpu, monkeypatch):
+    prices, generated = market.prices(20, 100, "cpu"), formulas.generate(300)
+    assert generated[:50] == formulas.generate(50) != formulas.generate(50, seed=1)
+    for each in generated[:50]:
+        formulas.evaluate(each, prices)
+    monkeypatch.setattr(machine, "compiled", lambda *arguments: pytest.fail("it compiled again"))
+    for each in generated[50:]:
+        formulas.evaluate(each, prices)

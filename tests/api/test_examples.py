@@ -22,6 +22,7 @@ PRINTS = {
     "kalman_hedge": "as in statsmodels\n20 live ticks equal the batch's",
     "iir_filter": "369.6 ppm, and equals scipy's in each of 2284 weeks",
     "parabolic_sar": "all 5030 equal TA-Lib's",
+    "factor_search": r"best of 1000: .*\nmean rank IC: 0\.0[6-9]\d in the search, 0\.0[6-9]\d held out",
     "indicators": "all 6 equal TA-Lib's on each of 5031 days",
     "minimum_variance": r"half-life 20 days.*\n.* 0\.82 before, 0\.60 after",
     "larger_than_memory": r"\Aspike at 7,500,001\nread 10,000,000 values",

@@ -77,6 +77,9 @@ def every_path():
     for function in (trollfn.pct_change, lambda x, **ids: trollfn.rolling_weighted_mean(x, x[:5], **ids)):
         with_gradient(lambda x, f=function: f(x, segments=steps // 9), 700, dtype=torch.bfloat16)
     trollfn.rolling_mean(torch.zeros(700), 70, step=70)
+    trollfn.cross_rank(torch.zeros(300, 3), groups=steps[:300] % 3)
+    trollfn.cross_zscore(torch.zeros(300, 40), groups=steps[:300] % 3)
+    trollfn.cross_std(torch.zeros(300, 40))
     trollfn.diff(torch.zeros(5000), groups=torch.arange(5000) % 3)
     with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, segments=steps // 9), 700, dtype=torch.float16)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
@@ -107,7 +110,18 @@ def test_compiles(target, calls):
         "sequential_kernel",
         "whole_kernel",
     }
-    more = ("fold", "bisection", "answer", "tree", "pull_query", "search", "counting", "neighbours")
+    more = (
+        "fold",
+        "bisection",
+        "answer",
+        "tree",
+        "pull_query",
+        "search",
+        "counting",
+        "neighbours",
+        "row_ranks",
+        "groups",
+    )
     engines |= {f"{each}_kernel" for each in (more if calls == "every_path" else ("passes", "lag", "short"))}
     assert engines <= set(run_python("-m", "tests.kernels.test_ahead_of_time", target, calls).split())
 

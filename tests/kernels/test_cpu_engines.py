@@ -66,6 +66,8 @@ CALLS = {
     "own windows": _call("rolling_max", 40, "window"),
     "asked quantiles": _call("rolling_median", 40, "at"),
     "asked passes": _call("rolling_mad", 9, "window"),
+    "row ranks": lambda x: trollfn.cross_rank(x, across=-1, groups=torch.arange(x.shape[-1]) ** 2 % 7),
+    "groups": lambda x: trollfn.cross_mean(x, across=-1, groups=torch.arange(x.shape[-1]) ** 2 % 53),
     "counting": _call("ewm_mean", along="groups"),
     "sequential": lambda x: damped(x, 0.2, nan_policy="omit"),
 }

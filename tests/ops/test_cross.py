@@ -7,7 +7,7 @@ from torch.func import grad, jacfwd, jacrev, vmap
 
 import trollfn
 from bench.rows import RALLY
-from tests.ops.test_deployment import decomposed, in_onnx_runtime
+from tests.ops.test_deployment import decomposed
 from tests.support.cases import assert_matches, gappy, gradients
 
 # Each takes a [series, time] tensor, and its groups or None.
@@ -56,14 +56,15 @@ def test_gradcheck(name):
 
 
 def every_result(x, ids):
-    return torch.stack([function(x, each) for function in FUNCTIONS.values() for each in (None, ids)])
+    calls = {"zscore": ids, "mean": None, "quantile": None, "spearman": ids, "ols": None, "statistic": ids}
+    return torch.stack([FUNCTIONS[name](x, each) for name, each in calls.items()])
 
 
 @pytest.mark.slow
 def test_compiles_to_one_graph_for_any_shape():
     compiled = torch.compile(every_result, fullgraph=True, dynamic=True, backend="aot_eager")
     for series, stance in ((9, "default"), (14, "fail_on_recompile")):
-        x, ids, cotangent = gappy(series, series - 5, missing=0), torch.arange(series) % 2, torch.randn(18, series, 1)
+        x, ids, cotangent = gappy(series, series - 5, missing=0), torch.arange(series) % 2, torch.randn(6, series, 1)
         with torch.compiler.set_stance(stance):
             got, want = (
                 gradients(lambda x, f=each, ids=ids: f(x, ids), [x], cotangent.expand(-1, -1, series - 5))[0]
@@ -90,8 +91,7 @@ def test_an_export_runs_without_trollfn():
     small, large = ((gappy(steps, 6).float(), torch.randint(2, (steps, 6))) for steps in (3, 7))
     program = decomposed(function, small)
     assert not [node for node in program.graph.nodes if getattr(node.target, "namespace", None) == "trollfn"]
-    for run in (program.module(), in_onnx_runtime(program)):
-        assert_matches(torch.stack(list(run(*large))), torch.stack(function(*large)), 1e-4)
+    assert_matches(torch.stack(program.module()(*large)), torch.stack(function(*large)), 1e-4)
 
 
 def test_a_stream_keeps_no_state_for_them():

@@ -38,7 +38,7 @@ def calls():
         "across": lambda x, y, times, ids: trollfn.cross_zscore(x, across=-1, groups=ids),
         "shared across": lambda x, y, *_: trollfn.cross_corr(x, y, across=-1),
         "quantiles across": lambda x, y, *_: trollfn.cross_quantile(x, [0.2, 0.7], across=-1).sum(0),
-        "plain groups": lambda x, y, *_: y * trollfn.cross_rank(x, across=-1, groups=torch.arange(12) % 3),
+        "plain groups": lambda x, y, *_: trollfn.cross_std(x, across=-1, groups=torch.arange(12) % 3),
         "time first": lambda x, y, *_: trollfn.rolling_cov(x.permute(2, 0, 1), y.permute(2, 0, 1), 3, dim=0).permute(
             1, 2, 0
         ),

@@ -60,6 +60,8 @@ def main():
         "bisection": lambda: trollfn.rolling_median(x, **long, **few),
         "whole windows": lambda: trollfn.rolling_trimmed_mean(x, 5, 0.2, times=steps, at=steps),
         "passes of queries": lambda: trollfn.rolling_mad(x, **long, **few),
+        "row ranks": lambda: trollfn.cross_rank(x.detach().view(2**14, -1)),
+        "groups": lambda: trollfn.cross_mean(x.detach().view(-1, 16), groups=steps[: LENGTH // 16] % 5),
         "counting": lambda: trollfn.diff(x, groups=steps % 5),
         "permute": lambda: trollfn.diff(x.detach(), groups=steps % 5),
         "scalar scan": lambda: damped(x, 0.2),

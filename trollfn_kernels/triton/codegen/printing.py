@@ -119,8 +119,8 @@ def conditional(kernel: Any, groups: int) -> Any:
     declared = [f"{name}: tl.constexpr" if annotations[name] is tl.constexpr else name for name in names]
     source = f"""({", ".join([*declared[:groups], "condition", *declared[groups:]])}):
     if tl.load(condition[0][0]) != 0:
-        count, program = program, tl.program_id(0)
-        while program < count:
+        all_programs, program = program, tl.program_id(0)
+        while program < all_programs:
             kernel({", ".join(names)})
             program += tl.num_programs(0)
 """
