@@ -10,6 +10,7 @@ nav:
   - recipes.md
   - semantics.md
   - migrating.md
+  - cross.md
   - several.md
   - own.md
   - scan.md

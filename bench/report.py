@@ -169,6 +169,30 @@ def _recurrences(report: Record) -> str:
     return "\n\n".join([f"{_setting(report)} In milliseconds.", *tables])
 
 
+def _across(report: Record) -> str:
+    records = [{**each, "with": extras(each) or "plain"} for each in report["rows"]]
+
+    def cell(record: Record) -> str:
+        own, *peers = [(name, _time_of(name, 1e3)(record)) for name in record["results"]]
+        return f"**{own[1]}**" + "".join(f", {name.replace('-', ' ')} {time}" for name, time in peers)
+
+    return f"{_setting(report)}\n\n{_pivot(records, 'function', 'with', cell)}"
+
+
+def _search(report: Record) -> str:
+    values, whole = report["values that agree"], report["formulas that agree throughout"]
+    rows = [
+        [
+            name,
+            f"{report['seconds'][name] * 1e3:,.0f} ms" if name in report["seconds"] else "",
+            *([f"{values[name]:.2%}", str(whole[name])] if name in values else ["", ""]),
+        ]
+        for name in report["seconds"] | values
+    ]
+    title = f"{report['formulas']} formulas on {report['series']:,} × {report['days']:,}"
+    return _markdown([[title, "time", "values that agree with trollfn's", "formulas that agree throughout"], *rows])
+
+
 def _sections(results: dict[str, Record]) -> dict[str, str]:
     gpu, cpu, cores = results["gpu"], results["cpu"], results["cpu_16"]
 
@@ -201,6 +225,8 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "startup": _starts(results["startup"], sweeps=True),
         "alpha158": _factors(results["alpha158"]),
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
+        "cpu cross": _across(results["cross_cpu"]),
+        "cpu search": _search(results["search_cpu"]),
         "cpu risk": _risk(results["risk_cpu"]),
         **{name.replace("_", " "): _recurrences(each) for name, each in results.items() if "egarch" in each},
         "cpu large": _on_cpu(cpu, "large", 1e3),

@@ -38,7 +38,9 @@ def test_generated_formulas_agree_with_pandas(compiled_cpu):
 
 
 def test_no_formula_compiles_a_kernel_of_its_own(compiled_cpu, monkeypatch):
-    prices, generated = market.prices(20, 100, "cpu"), formulas.generate(300)
+    """In float32, an operator's float64 fallback could first be needed by any formula."""
+    prices = {name: each.double() for name, each in market.prices(20, 100, "cpu").items()}
+    generated = formulas.generate(300)
     assert generated[:50] == formulas.generate(50) != formulas.generate(50, seed=1)
     for each in generated[:50]:
         formulas.evaluate(each, prices)

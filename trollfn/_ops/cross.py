@@ -4,7 +4,6 @@ That dimension holds the series here, and time is one of the batch dimensions. T
 `reduce` and `select`, and there is also `["spearman"]`. The `segments` are group ids, which may interleave.
 """
 
-import math
 from collections.abc import Iterator
 
 import torch
@@ -14,7 +13,6 @@ from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._backends.cross import LARGEST_GROUP, WholeGroups
 from trollfn._backends.eager import by_autograd
 from trollfn._eager.basics import given, in_chunks, unexpanded
-from trollfn._ir.intrinsics import is_finite
 from trollfn._ir.options import Windows
 from trollfn._ops import monoids, select
 from trollfn._ops.algebras import (
@@ -143,7 +141,7 @@ def _spearman(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     """Correlates the ranks. Each side is ranked among the series where the other is valid too."""
     x, y = [each.detach() for each in inputs]
     if not windows.propagate:
-        x, y = x.where(is_finite(y), math.nan), y.where(is_finite(x), math.nan)
+        x, y = x + 0 * y, y + 0 * x  # Each becomes NaN where the other is not finite.
     ranking = windows._replace(min_periods=0, sizes=[1, 0])
     ranks = [cross_op([each], ["rank", "average"], ranking)[0].to(windows.acc_dtype) for each in (x, y)]
     (result,) = cross_op(ranks, ["corr"], windows)
