@@ -25,7 +25,7 @@ from trollfn._ops.algebras import (
     or_zeros,
     write_zeros,
 )
-from trollfn._ops.cross_general import results_of, varying_output
+from trollfn._ops.cross_composite import results_of, varying_output
 from trollfn._ops.indexing.grouping import Grouping, OneGroup, as_int16
 from trollfn._stats.definitions import Divided, Polynomial
 from trollfn._stats.moments.large_integers import EXACT
@@ -81,19 +81,22 @@ def _write_by_autograd(gradients: Optionals, grads: Optionals, inputs: Tensors, 
             gradient.copy_(result)
 
 
-def _kernels(x: Tensor, windows: Windows, is_shared: bool = False) -> WholeGroups | None:
+def _kernels(x: Tensor, windows: Windows, outputs_vary: bool) -> WholeGroups | None:
     """Returns the kernels that reduce whole groups, if they serve this call."""
     if backend_of(x) == "tensor":
         return None
-    if (grouping := _grouping(windows)) is None:
-        # A CPU's group kernel finishes a state once for all its members, and is quicker if its lanes read together.
-        is_one_group = backend_of(x) == "llvm" and not is_shared and x.stride(-1) >= 8 and x.shape[-1] <= LARGEST_GROUP
-        return WholeGroups((one := OneGroup(x)).order, one.edges) if is_one_group else WholeGroups()
-    return WholeGroups(grouping.order, grouping.edges) if grouping.are_within(LARGEST_GROUP) else None
+    if (grouping := _grouping(windows)) is not None:
+        return WholeGroups(grouping.order, grouping.edges) if grouping.are_within(LARGEST_GROUP) else None
+    # A CPU's group kernel takes a state's roots and quotients only once. That pays if neighbouring rows fill its lanes.
+    if backend_of(x) == "llvm" and outputs_vary and x.stride(-1) >= 8 and x.shape[-1] <= LARGEST_GROUP:
+        everything = OneGroup(x)
+        return WholeGroups(everything.order, everything.edges)
+    return WholeGroups()
 
 
 def _write_reduced(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
-    if (kernels := _kernels(inputs[0], windows, varying_output(inputs, names, windows) is None)) is not None:
+    outputs_vary = varying_output(inputs, names, windows) is not None
+    if (kernels := _kernels(inputs[0], windows, outputs_vary)) is not None:
         monoids.write(outputs, inputs, names, windows, kernels)
     else:
         _write_by_composite(outputs, inputs, names, windows)
@@ -102,7 +105,7 @@ def _write_reduced(outputs: Tensors, inputs: Tensors, names: Names, windows: Win
 def _write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
     form = monoids.definitions_for(inputs, names, windows)[0].gradient
     has_two_passes = isinstance(form, (Divided, Polynomial)) and not names[0].startswith(EXACT)
-    if has_two_passes and (kernels := _kernels(inputs[0], windows)) is not None:
+    if has_two_passes and (kernels := _kernels(inputs[0], windows, outputs_vary=True)) is not None:
         monoids.write_gradient(gradients, grads, inputs, names, windows, kernels)
     else:
         _write_by_autograd(gradients, grads, inputs, names, windows)

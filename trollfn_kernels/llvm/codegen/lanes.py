@@ -80,10 +80,8 @@ class Lanes:
     def scatter(self, operand: Operand, positions: Value, values: Value, is_wanted: Value) -> None:
         """Stores one value for each lane that `is_wanted`. The other lanes write to scratch."""
         code, (addresses, are_adjacent) = self._code, self._located(operand, positions)
-        stored, is_quick = (
-            formats.encoded(values.spread(code.lanes), operand.dtype),
-            are_adjacent & is_wanted.reduced("and"),
-        )
+        stored = formats.encoded(values.spread(code.lanes), operand.dtype)
+        is_quick = are_adjacent & is_wanted.reduced("and")
         with code.when(is_quick):
             code.store(addresses.lane(0), stored)
         with code.when(~is_quick):

@@ -82,9 +82,6 @@ def write(
     target, operands = machine.host(), (outputs, inputs, sides, members)
     rows, groups = outputs[0].shape[:-1].numel(), members[1].shape[-1] - 1
     stretch = cdiv(groups, cdiv(TASKS * target.lanes, rows))
-    kernel, tasks = (
-        _kernel(target, reduction, *map(dtypes_of, operands)),
-        cdiv(cdiv(groups, stretch) * rows, target.lanes),
-    )
-    tensors = [each for group in operands for each in group]
+    tasks = cdiv(cdiv(groups, stretch) * rows, target.lanes)
+    kernel, tensors = _kernel(target, reduction, *map(dtypes_of, operands)), [*outputs, *inputs, *sides, *members]
     launch(kernel, tasks, _Settings(groups, stretch), tensors, (), numbers[: reduction.numbers], effort=4)

@@ -152,8 +152,6 @@ def write(output: Tensor, form: Ranks, x: Tensor, ids: Group, numbers: Sequence[
     target, inputs = machine.host(), [x, *ids]
     capacity = cdiv(x.shape[-1] + 1, target.lanes) * target.lanes
     spare = capacity * Table.bytes_of_row([*_entry_dtypes(form, bool(ids)), *_COUNTS, output.dtype], target.lanes)
-    kernel, tasks = (
-        _kernel(target, form, len(numbers), (output.dtype,), dtypes_of(inputs)),
-        cdiv(x.shape[:-1].numel(), target.lanes),
-    )
+    kernel = _kernel(target, form, len(numbers), (output.dtype,), dtypes_of(inputs))
+    tasks = cdiv(x.shape[:-1].numel(), target.lanes)
     launch(kernel, tasks, _Settings(capacity), [output, *inputs], (), numbers, effort=4, spare=spare)
