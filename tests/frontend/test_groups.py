@@ -11,6 +11,7 @@ import trollfn
 from tests.frontend.test_queries import OTHERS, assert_same_with_gradients, many_series
 from tests.support.cases import BY_ID, arrivals, assert_matches, awkward, check_against_oracle, each_case, gappy, packed
 from trollfn._ops.indexing.groups import group_places_op
+from trollfn._runtime import launch_cache
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 FAR_APART = torch.tensor([2**63 - 1, -5, -(2**63)])
@@ -97,13 +98,12 @@ def test_the_other_functions_agree_with_segments(name, compiled_cpu):
 
 @pytest.fixture
 def sorts(monkeypatch):
-    """The ids of each sort, with small inputs treated as large ones are."""
+    """A list of the sorts that ran, with small inputs treated as large ones are."""
     calls = []
-    monkeypatch.setattr("trollfn._frontend.groups.LEAST_COUNTED", 1)
-    monkeypatch.setattr("trollfn._frontend.groups._GLANCE", 20)
-    monkeypatch.setattr(
-        "trollfn._frontend.groups.group_places_op", lambda *given: calls.append(given[0]) or group_places_op(*given)
-    )
+    monkeypatch.setattr("trollfn._backends.specs._LEAST_FOR_RUNS", 1)
+    for name in ("counting_sort", "group_places_op"):
+        sort = getattr(trollfn._frontend.groups, name)
+        monkeypatch.setattr(f"trollfn._frontend.groups.{name}", lambda *given, f=sort: calls.append(f) or f(*given))
     return calls
 
 
@@ -118,9 +118,47 @@ def test_ids_in_runs_are_not_sorted(name, compiled_cpu, sorts):
     assert not sorts
 
 
+@pytest.mark.parametrize("name", [*OTHERS, *ALSO])
+def test_a_long_row_of_ids_gives_what_the_op_does(name, compiled_cpu, request):
+    function, x = (OTHERS | ALSO)[name], many_series(compiled_cpu)
+    groups = 7 * torch.randint(3, (60,))
+    want = function(x, 14, groups=groups)
+    sorts = request.getfixturevalue("sorts")
+    launch_cache.clear()
+    torch.testing.assert_close(function(x, 14, groups=groups), want, equal_nan=True)
+    assert {each.__name__ for each in sorts} == {"counting_sort"}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "ids"),
+    [
+        (torch.int8, [-128, 127, 0]),
+        (torch.uint8, [255, 1, 0]),
+        (torch.int16, [3, 2**15 - 1, 9]),
+        (torch.int32, [2**15, 1, -1]),
+        (torch.int64, [2**63 - 1, 2**63 - 9, 2**63 - 2]),
+        (torch.int64, FAR_APART.tolist()),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("are_in_runs", [False, True])
+def test_long_rows_of_ids_of_any_dtype(dtype, ids, are_in_runs, compiled_cpu):
+    x, picks = torch.rand(40_001, dtype=torch.float64, requires_grad=True), torch.randint(3, (40_001,))
+    picks = picks.sort().values if are_in_runs else picks
+    groups, grouped = torch.tensor(ids, dtype=dtype)[picks], pd.Series(x.detach().numpy()).groupby(picks.numpy())
+    for got, function in (
+        (trollfn.rolling_max(x, 3, groups=groups), lambda each: each.rolling(3).max()),
+        (trollfn.ewm_mean(x, 0.1, groups=groups), lambda each: each.ewm(alpha=0.1).mean()),
+        (trollfn.diff(x, groups=groups), lambda each: each.diff()),
+    ):
+        assert_matches(got.detach(), torch.tensor(grouped.transform(function).to_numpy()))
+    (gradient,) = torch.autograd.grad(trollfn.expanding_sum(x, groups=groups).sum(), x)
+    assert gradient.tolist() == (1 + grouped.cumcount(ascending=False)).tolist()
+
+
 def test_a_replay_notices_an_id_that_comes_back(compiled_cpu):
-    x, runs = torch.ones(6000), torch.tensor([5, -1, 9]).repeat_interleave(2000)
-    for groups, last in [(runs, 2000)] * 3 + [(runs.where(runs != 9, 5), 4000)] * 3 + [(runs, 2000)]:
+    x, runs = torch.ones(36_000), torch.tensor([5, -1, 9]).repeat_interleave(12_000)
+    for groups, last in [(runs, 12_000)] * 3 + [(runs.where(runs != 9, 5), 24_000)] * 3 + [(runs, 12_000)]:
         assert trollfn.expanding_sum(x, groups=groups)[-1] == last
 
 

@@ -105,6 +105,7 @@ def test_every_engine_stays_inside_its_memory(call, vectors, monkeypatch):
         pretend(X86[vectors], monkeypatch)
     monkeypatch.setattr(memory, "SMALL_SCRATCH", 2**17)
     monkeypatch.setattr("trollfn._frontend.groups._LEAST_MOVED_BY_A_KERNEL", 1)
+    monkeypatch.setattr("trollfn._backends.specs._LEAST_FOR_RUNS", 1)
     for make in LAYOUTS.values():
         x = make()
         cotangent = torch.randn_like(x)

@@ -14,7 +14,6 @@ from torch import Tensor
 from trollfn._backends import eager, fallback, queries, specs
 from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._eager.basics import in_chunks, unexpanded
-from trollfn._eager.segments import cuts_of
 from trollfn._ir.direct import Formula, Operands, passes_of
 from trollfn._ir.monoids import Backward, Derived, Reduction, TwoPasses, index_dtype
 from trollfn._ir.options import Decay, Windows
@@ -100,7 +99,7 @@ def _cuts(x: Tensor, decay: Decay) -> list[Tensor]:
         return []
     segments = unexpanded(decay.segments)
     if backend_of(x) != "triton":
-        return [cuts_of(segments).view(torch.uint8).expand(x.shape)]
+        return [specs.cuts(segments).view(torch.uint8).expand(x.shape)]
     cuts = torch.empty_like(segments, dtype=torch.uint8)
     kernels_for(x, "kernels.neighbours").write_cuts(cuts, segments)
     return [cuts.expand(x.shape)]

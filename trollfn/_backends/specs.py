@@ -5,15 +5,17 @@ from torch import Tensor
 
 from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._eager.basics import unexpanded
-from trollfn._eager.segments import numbers_of
+from trollfn._eager.segments import cuts_of, numbers_of
 from trollfn._eager.sorted_windows import slots_for
 from trollfn._eager.windows import Extent, Ranges, compact, extent_of, query_ranges_of, within_segments
 from trollfn._ir.monoids import index_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.windows import WindowSpec
+from trollfn._runtime import recorder
 from trollfn._stats.window_bounds import numbering
 
 _LEAST_SCANNED = 2**20  # Fewer ids are not worth compiling a kernel for.
+_LEAST_FOR_RUNS = 2**15  # The same, for the CPU's far smaller kernels of runs.
 
 
 def of_queries(x: Tensor, windows: Windows, is_tight: bool = False) -> WindowSpec:
@@ -37,11 +39,36 @@ def tightest(x: Tensor, windows: Windows) -> WindowSpec:
     return _with_bounds(x, extent, windows.skip)
 
 
+def suits_the_kernels_of_runs(ids: Tensor) -> bool:
+    """Only a CPU has those kernels."""
+    is_many = ids.numel() >= _LEAST_FOR_RUNS
+    return is_many and backend_of(ids) == "llvm" and ids.dtype in kernels_for(ids, "kernels.runs").DTYPES
+
+
+def _can_stand_for_numbers(segments: Tensor) -> bool:
+    found = kernels_for(segments, "kernels.runs").survey(segments.flatten())
+    return bool(found.least >= 0 and not found.falls)
+
+
+def _numbered_on_a_cpu(segments: Tensor) -> Tensor:
+    is_one_narrow_row = segments.dtype == torch.int16 and segments.numel() == segments.shape[-1]
+    if is_one_narrow_row and recorder.as_one_step(_can_stand_for_numbers, segments):  # Sorted groups are like that.
+        return segments
+    return kernels_for(segments, "kernels.runs").marked(segments, index_dtype(segments.shape[-1]))  # type: ignore[no-any-return]
+
+
+def cuts(segments: Tensor) -> Tensor:
+    """Whether each position's id differs from the one before."""
+    if suits_the_kernels_of_runs(segments):
+        return kernels_for(segments, "kernels.runs").marked(segments, torch.bool)  # type: ignore[no-any-return]
+    return cuts_of(segments)
+
+
 def numbered(segments: Tensor) -> Tensor:
-    """The number of each position's segment, counted from 0."""
+    """A number for each position's segment. The numbers start at 0 or more, and rise from one segment to the next."""
     length, is_small = segments.shape[-1], segments.numel() < _LEAST_SCANNED
     if is_small or backend_of(segments) == "tensor" or segments.dtype not in (torch.int32, torch.int64):
-        return numbers_of(segments)
+        return _numbered_on_a_cpu(segments) if suits_the_kernels_of_runs(segments) else numbers_of(segments)
     numbers = torch.empty_like(segments, dtype=torch.int16 if length < 2**15 else index_dtype(length))
     reduction = numbering(segments.dtype, index_dtype(length))
     kernels_for(segments, "reduce").write([numbers], (reduction,), [segments], WindowSpec(length, 0), ())

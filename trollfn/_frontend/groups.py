@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 
 from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._backends.specs import suits_the_kernels_of_runs
 from trollfn._eager.basics import taken
 from trollfn._eager.times import signed
 from trollfn._frontend import checks
-from trollfn._ops.indexing.groups import LEAST_COUNTED, group_places_op
+from trollfn._ops.indexing.groups import MOST_COUNTED, counting_sort, group_places_op
 from trollfn._runtime import recorder
 from trollfn._runtime.guards import may_be_differentiated
 
 # The name of an option that only `trollfn.numpy` sets. The steps of each group are then sorted by their times too.
 SORTS_TIMES = "sorts_times"
 
-_GLANCE = 1024  # So many ids show that most tables interleave, without a pass over the rest.
 _LEAST_MOVED_BY_A_KERNEL = 2**16  # Fewer values are not worth compiling a kernel for.
 
 
@@ -25,15 +25,31 @@ def _are_plain_on_a_cpu(*tensors: Tensor) -> bool:
     return tensors[0].is_cpu and not may_be_differentiated(tensors)
 
 
-def _lie_in_runs(ids: Tensor, must_rise: bool) -> bool:
-    """Returns whether the steps of each id are all neighbours. Runs of under two steps on average do not count."""
-    for part in (ids[:_GLANCE], ids):
-        heads = part.unique_consecutive()
-        if 2 * len(heads) > len(part):
-            return False
-        if not (heads[1:] > heads[:-1]).all() and (must_rise or len(heads.unique()) < len(heads)):
-            return False
-    return True
+def _range_unless_in_runs(ids: Tensor, must_rise: bool) -> tuple[int, int] | None:
+    """Returns the least and the greatest id, or None if the steps of each id are neighbours already."""
+    least, greatest, rises, falls = kernels_for(ids, "kernels.runs").survey(ids)
+    if not falls:
+        return None
+    runs = 1 + rises + falls
+    # With more runs than ids in the range, one comes back. And checking very short runs costs more than sorting them.
+    if not must_rise and runs <= min(greatest - least + 1, len(ids) // 8):
+        return None if len(ids.unique_consecutive().unique()) == runs else (least, greatest)
+    return least, greatest
+
+
+def _sorted_long_row(function: str, ids: Tensor, has_queries: bool) -> tuple[Tensor | None, Tensor]:
+    """Works like the op, for ids whose values a CPU may look at. Its results are as narrow as those values allow."""
+    ends = recorder.as_one_step(_range_unless_in_runs, ids.flatten(), has_queries)
+    if ends is None:
+        return None, ids
+    least, greatest = ends
+    if not greatest - least < ids.numel() < MOST_COUNTED:
+        return group_places_op(ids.long(), function)  # type: ignore[no-any-return]
+    is_narrow = not has_queries and -(2**15) <= least <= greatest < 2**15
+    places = ids.new_empty(ids.shape, dtype=torch.int32)
+    ordered = ids.new_empty(ids.shape, dtype=torch.int16 if is_narrow else ids.dtype)
+    counting_sort(places, ordered, ids, ids.new_full((), least, dtype=torch.int64), greatest - least + 1)
+    return places, ordered
 
 
 class Groups:
@@ -49,18 +65,18 @@ class Groups:
     def sorted(self, function: str, aligned: Tensor, times: Tensor | None = None) -> tuple[Tensor | None, Tensor]:
         """Returns each step's position after sorting, or None if no step needs to move, and the sorted ids."""
         if self._sorted is None:
-            self._sorted = self._sort(function, aligned.long(), times)
+            self._sorted = self._sort(function, aligned, times)
         return self._sorted
 
     def _sort(self, function: str, ids: Tensor, times: Tensor | None) -> tuple[Tensor | None, Tensor]:
         if self._sorts_times and times is not None:
             by_time = signed(times).argsort(dim=-1, stable=True)
-            places, ordered = group_places_op(taken(ids, by_time), function)
+            places, ordered = group_places_op(taken(ids.long(), by_time), function)
             return put_in_order(places, by_time), ordered
-        is_one_long_row = _are_plain_on_a_cpu(ids) and ids.numel() == ids.shape[-1] >= LEAST_COUNTED
-        if is_one_long_row and recorder.as_one_step(_lie_in_runs, ids.flatten(), self._has_queries):
-            return None, ids
-        return group_places_op(ids, function)  # type: ignore[no-any-return]
+        ids = ids if ids.dtype.is_signed and not self._has_queries else ids.long()
+        if _are_plain_on_a_cpu(ids) and ids.numel() == ids.shape[-1] and suits_the_kernels_of_runs(ids):
+            return _sorted_long_row(function, ids, self._has_queries)
+        return group_places_op(ids.long(), function)  # type: ignore[no-any-return]
 
 
 def segments_or_groups(
@@ -92,7 +108,7 @@ def put_in_order(x: Tensor, places: Tensor) -> Tensor:
         return put_in_order(x.long(), places).to(x.dtype)
     if _suits_a_kernel(x, places):
         return _permuted(x, places, False)
-    x, places = torch.broadcast_tensors(x, places)
+    x, places = torch.broadcast_tensors(x, places.long())
     return torch.empty_like(x).scatter(-1, places, x)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._backends.specs import numbered
 from trollfn._eager import lags
 from trollfn._eager.basics import taken, unexpanded
 from trollfn._eager.lags import widened
@@ -44,11 +45,12 @@ def _write_formula(
     number: float,
 ) -> None:
     x, real = series[0], torch.promote_types(output.dtype, torch.float32)
-    labels = [] if segments is None else [numbers_of(unexpanded(segments))]
+    labels = [] if segments is None else [(numbered if x.is_cpu else numbers_of)(unexpanded(segments))]
     if not _has_kernel(x):
         output.copy_(lags.lagged(functools.partial(formula, kind), series + labels, periods, number))
         return
-    program = for_kernels(formula, kind, (*[real] * len(series), *(each.dtype for each in labels)))
+    indices = [torch.promote_types(each.dtype, torch.int32) for each in labels]
+    program = for_kernels(formula, kind, (*[real] * len(series), *indices))
     inputs, periods = series + [each.expand(x.shape) for each in labels], max(-x.shape[-1], min(periods, x.shape[-1]))
     kernels_for(x, "kernels.lags").write(output, program, inputs, periods, [number])
 

@@ -11,28 +11,37 @@ from trollfn._ir.portable import stably_sorted
 from trollfn._ops.registration import define_constant
 
 _MOST_COUNTERS = 2**22  # So many counters fit in cache. One block per series may still need more.
-LEAST_COUNTED = 2**12  # With fewer ids, sorting them is faster than reading their range.
+_LEAST_COUNTED = 2**12  # With fewer ids, sorting them is faster than reading their range.
+MOST_COUNTED = 2**30  # The counters are int32.
+
+
+def counting_sort(places: Tensor, ordered: Tensor, ids: Tensor, least: Tensor, kinds: int) -> None:
+    """Writes each step's position after sorting, and the sorted ids. Those lie in a range of `kinds` from `least`."""
+    length, engine = ids.shape[-1], kernels_for(ids, "kernels.counting")
+    series = ids.numel() // length
+    most = min(
+        engine.STRETCHES // series, _MOST_COUNTERS // (series * kinds), length // max(kinds, _LEAST_COUNTED // 4)
+    )
+    stretch = -(-length // max(most, 1))
+    counters = ids.new_zeros((*ids.shape[:-1], -(-length // stretch), kinds), dtype=torch.int32)
+    engine.count(counters.flatten(-2), ids, least, stretch)
+    totals = counters.sum(-2, keepdim=True, dtype=torch.int32)
+    stops = totals.cumsum(-1, dtype=torch.int32)
+    starts = (stops - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
+    engine.count(starts.flatten(-2), ids, least, stretch, places)
+    engine.write_sorted(ordered, least, (stops - totals)[..., 0, :], stops[..., 0, :])
 
 
 def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
     """Runs a counting sort if the ids lie close together, and returns whether it did. The check syncs the device."""
     backend, length = backend_of(ids), ids.shape[-1]
-    if backend == "tensor" or not LEAST_COUNTED <= length < 2**30 or is_capturing(ids):
+    if backend == "tensor" or not _LEAST_COUNTED <= length < MOST_COUNTED or is_capturing(ids):
         return False
     ends = torch.stack(ids.aminmax())
     least, greatest = ends.tolist()
-    kinds, series, engine = greatest - least + 1, ids.numel() // length, kernels_for(ids, "kernels.counting")
-    if kinds > length:
+    if greatest - least >= length:
         return False
-    most = min(engine.STRETCHES // series, _MOST_COUNTERS // (series * kinds), length // max(kinds, LEAST_COUNTED // 4))
-    stretch = -(-length // max(most, 1))
-    counters = ids.new_zeros((*ids.shape[:-1], -(-length // stretch), kinds), dtype=torch.int32)
-    engine.count(counters.flatten(-2), ids, ends[0], stretch)
-    totals = counters.sum(-2, keepdim=True, dtype=torch.int32)
-    stops = totals.cumsum(-1, dtype=torch.int32)
-    starts = (stops - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
-    engine.count(starts.flatten(-2), ids, ends[0], stretch, places)
-    engine.write_sorted(ordered, ends[0], (stops - totals)[..., 0, :], stops[..., 0, :])
+    counting_sort(places, ordered, ids, ends[0], greatest - least + 1)
     return True
 
 

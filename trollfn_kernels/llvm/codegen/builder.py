@@ -47,6 +47,11 @@ class Row(NamedTuple):
     def store(self, position: Value, value: Value) -> None:
         self.code.store(self.at(position), formats.encoded(value, self.dtype))
 
+    def prefetch(self, positions: Value) -> None:
+        addresses = self.at(positions)
+        for lane in range(addresses.lanes):
+            self.code.prefetch(addresses.lane(lane))
+
     def add(self, position: Value, value: Value) -> None:
         """Adds `value` at `position`. If a position occurs twice in a vector, only one of its values is added."""
         self.store(position, self.load(position) + value.to(formats.held(self.dtype)))

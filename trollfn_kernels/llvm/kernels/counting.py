@@ -3,15 +3,16 @@
 import functools
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from trollfn._ir.monoids import Dtypes
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.llvm.codegen.builder import Kernel
 from trollfn_kernels.llvm.runtime import machine
-from trollfn_kernels.llvm.runtime.launching import TASKS, Compiled, compiled, dtypes_of, launch
+from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 
-STRETCHES = TASKS
+STRETCHES = 16  # More would only add counters to sum up.
 
 
 class _Settings(NamedTuple):
@@ -29,7 +30,7 @@ def _kernel(target: machine.Target, *groups: Dtypes) -> Compiled:
         start = task % parts * stretch
         origin = task % parts * kinds - least.load(start)
         for position in code.range_in_strips(start, (start + stretch).at_most(code.length)):
-            counter = origin + ids.load(position)
+            counter = origin + ids.load(position).to(torch.int64)
             so_far = counters.load(counter)
             counters.store(counter, so_far + 1)
             for each in places:

@@ -12,6 +12,7 @@ from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.launching import Compiled, compiled, dtypes_of, launch
 
 STRETCH = 65536  # steps in a task
+AHEAD = 128  # A processor cannot foresee the places, so the kernel prefetches this many steps ahead.
 
 
 class _Settings(NamedTuple):
@@ -24,9 +25,15 @@ def _kernel(target: machine.Target, is_inverse: bool, *groups: Dtypes) -> Compil
     (parts,) = code.settings
     for task in code.tasks():
         ((output,), (x, places)), start = code.rows(task // parts), task % parts * STRETCH
-        for position in code.range_in_strips(start, (start + STRETCH).at_most(code.length)):
-            place = places.load(position)
-            output.store(position if is_inverse else place, x.load(place if is_inverse else position))
+        stop = (start + STRETCH).at_most(code.length)
+        for first in code.long_range(start, stop, code.lanes):
+            # Past the end, lanes repeat the last step, and so write what that writes.
+            now, later = ((first + ahead + code.iota()).at_most(code.length - 1) for ahead in (0, AHEAD))
+            (x if is_inverse else output).prefetch(places.load_run(later))
+            if is_inverse:
+                output.store_run(now, x.load(places.load_run(now)))
+            else:
+                output.store(places.load_run(now), x.load_run(now))
     return compiled(code)[0]
 
 

@@ -1,6 +1,7 @@
 """Allocates scratch memory for kernels, and splits large calls to limit how much they need."""
 
 import ctypes
+import functools
 import math
 import mmap
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,11 @@ def scratch_like(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return scratch(tensor.numel(), dtype).as_strided(tensor.shape, torch.empty_like(tensor, device="meta").stride())
 
 
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def ask_for_huge_pages(tensor: Tensor) -> None:
     """Asks the system to back a large tensor with huge pages, which only Linux supports.
 
@@ -33,7 +39,7 @@ def ask_for_huge_pages(tensor: Tensor) -> None:
     if storage.nbytes() >= 2 * HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         gap = -storage.data_ptr() % HUGE_PAGE
         start, size = ctypes.c_void_p(storage.data_ptr() + gap), ctypes.c_size_t(storage.nbytes() - gap)
-        ctypes.CDLL(None).madvise(start, size, mmap.MADV_HUGEPAGE)
+        _c_library().madvise(start, size, mmap.MADV_HUGEPAGE)
 
 
 def in_pieces(groups: Sequence[Group], bytes_each: float) -> Iterator[Sequence[Group]]:
