@@ -99,6 +99,16 @@ def _on_arrays(report: Record) -> str:
     return _listed(records, {"input": lambda record: record["data"]} | times)
 
 
+def _long_table(report: Record) -> str:
+    def cells(seconds: dict[str, float]) -> list[str]:
+        ours = [f"{seconds[name] * 1e3:.0f} (**{seconds[name] / seconds['polars']:.2f}**)" for name in names[1:]]
+        return [f"{seconds['polars'] * 1e3:.0f}", *ours]
+
+    names = list(report["rows"][0]["seconds"])
+    rows = [[row["ids"], row["order"], *cells(row["seconds"])] for row in report["rows"]]
+    return f"{_setting(report)} {report['threads']} threads.\n\n" + _markdown([["ids", "rows", *names], *rows])
+
+
 def _starts(report: Record, sweeps: bool) -> str:
     def in_seconds(key: str) -> Callable[[Record], str]:
         return lambda record: f"{record[key]:.2f} s"
@@ -234,6 +244,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "cpu small": _on_cpu(cpu, "small", 1e6),
         "cpu overhead": _overhead(results["overhead_cpu"]),
         "cpu arrays": _on_arrays(cpu),
+        "cpu long table": _long_table(results["long_table_cpu"]),
         "cpu ticks": _ticks(results["ticks_cpu"]),
         "cpu startup": _starts(results["startup_cpu"], sweeps=False),
         "cpu alpha158": _factors(results["alpha158_cpu"]),

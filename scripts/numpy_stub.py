@@ -14,16 +14,21 @@ _HEAD = f'''\
 # fmt: off
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from trollfn import Statistic as Statistic
 
-_Array: TypeAlias = NDArray[Any]
-_Duration: TypeAlias = np.timedelta64 | timedelta
-_State: TypeAlias = dict[str, dict[str, _Array]]
+class _Offset(Protocol):  # a pandas.DateOffset
+    @property
+    def freqstr(self) -> str: ...
+
+_Values: TypeAlias = ArrayLike | Sequence[Any]  # Series, frames and DataArrays are array-like too.
+_Like: TypeAlias = Any  # an array, or the kind of table that the function was given
+_Duration: TypeAlias = np.timedelta64 | timedelta | str
+_State: TypeAlias = dict[str, dict[str, NDArray[Any]]]
 _Result = TypeVar("_Result")
 
 def stream(
@@ -34,7 +39,7 @@ def stream(
 
 
 def _record(record: type[tuple[object, ...]]) -> str:
-    return f"class {record.__name__}(NamedTuple):\n" + "".join(f"    {name}: _Array\n" for name in record._fields)
+    return f"class {record.__name__}(NamedTuple):\n" + "".join(f"    {name}: _Like\n" for name in record._fields)
 
 
 def _filled(text: str) -> str:
@@ -42,7 +47,9 @@ def _filled(text: str) -> str:
 
 
 def _function(name: str) -> str:
-    text = re.sub(r"\b(Array|Duration)\b", r"_\1", str(inspect.signature(FUNCTIONS[name])).replace("= nan", "= ..."))
+    text = re.sub(
+        r"\b(Duration|Like|Offset|Values)\b", r"_\1", str(inspect.signature(FUNCTIONS[name])).replace("= nan", "= ...")
+    )
     parameters, result = text[1:].split(") -> ")
     # A line may break only between parameters.
     unbroken = re.sub(r",\0(?=\*|\w+:)", ", ", parameters.replace(" ", "\0"))

@@ -1,4 +1,4 @@
-"""The statistics, lags, fills and `stream` for NumPy arrays, with `axis` for `dim`. `numpy.pyi` has their types."""
+"""The functions for arrays, Series, frames and DataArrays, with `axis` for `dim`. `numpy.pyi` has their types."""
 
 from trollfn import Fit, FitWithStderr, Regression, Statistic
 from trollfn._interop.functions import FUNCTIONS, stream

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import trollfn
-from bench import formulas, market
+from bench import formulas, long_table, market
 from bench.measure import measure
 from bench.rows import Data
 from bench.search import agreement_with_pandas
@@ -47,3 +47,9 @@ def test_no_formula_compiles_a_kernel_of_its_own(compiled_cpu, monkeypatch):
     monkeypatch.setattr(machine, "compiled", lambda *arguments: pytest.fail("it compiled again"))
     for each in generated[50:]:
         formulas.evaluate(each, prices)
+
+
+@pytest.mark.parametrize("kind", long_table.KINDS)
+@pytest.mark.parametrize("order", long_table.ORDERS)
+def test_the_long_table_agrees_with_polars(kind, order, compiled_cpu):
+    long_table.checked_calls(long_table.sales(kind, order, ids=900, days=40))

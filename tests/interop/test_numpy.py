@@ -1,4 +1,4 @@
-"""`trollfn.numpy`: the same answers on arrays, Series and datetimes."""
+"""`trollfn.numpy`: the same answers on arrays and datetimes."""
 
 import datetime
 import inspect
@@ -14,9 +14,9 @@ from torch.utils import _pytree as pytree
 import trollfn
 import trollfn.numpy as tnp
 from scripts import numpy_stub
-from tests.frontend.test_arguments import X, good_arguments
+from tests.frontend.test_arguments import X
+from tests.support.arrays import FUNCTIONS, arguments_for
 from tests.support.processes import run_python
-from trollfn._interop.functions import FUNCTIONS
 from trollfn._interop.tensors import as_tensor
 
 VALUES = np.random.default_rng(0).normal(size=60)
@@ -30,14 +30,25 @@ def by_pandas(window="2h"):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_function_gives_what_its_twin_does(name):
-    good = good_arguments(name)[0] | ({"x": [X.flip(0)]} if name.endswith("_ols") else {})
-    good |= {"across": 1} if name.endswith("_matrix") else {}
+    good = arguments_for(name, X.numpy()) | ({"across": 1} if name.endswith("_matrix") else {})
     axis, dim = ({}, {}) if name.startswith("cross_") else ({"axis": 0}, {"dim": 0})
-    got = getattr(tnp, name)(**pytree.tree_map_only(torch.Tensor, torch.Tensor.numpy, good), **axis)
-    want = getattr(trollfn, name)(**good, **dim)
+    got = getattr(tnp, name)(**good, **axis)
+    want = getattr(trollfn, name)(**pytree.tree_map_only(np.ndarray, torch.tensor, good), **dim)
     assert pytree.tree_structure(got) == pytree.tree_structure(want)
     for mine, theirs in zip(pytree.tree_leaves(got), pytree.tree_leaves(want), strict=True):
         assert_array_equal(mine, theirs.numpy(), strict=True)
+
+
+def test_scans_keep_integers_and_give_float64():
+    def step(carry, up):
+        return (carry[0] + up, carry[1] / 3), carry
+
+    (count, share), _ = tnp.scan(step, (0, 1.0), np.array([True, False, True]))
+    assert (count.dtype, count, share.dtype, share) == (np.int64, 2, np.float64, 1 / 3 / 3 / 3)
+    last, sums = tnp.scan(lambda total, x: (total + x[0] * x[1],) * 2, np.array([0.0, 10]), ([[1, 2], [3, 4]], [1, 2]))
+    assert (last.tolist(), sums.tolist()) == ([5, 21], [[1, 5], [13, 21]])
+    assert_array_equal(tnp.affine_scan(np.array([1j, 2]), [1, 1], initial=1 + 0j), [1 + 1j, 3 + 2j], strict=True)
+    assert tnp.affine_scan(0.5, [True, False]).dtype == np.float64
 
 
 def read_only(array):
@@ -47,8 +58,9 @@ def read_only(array):
 
 HOLDERS = {
     "list": VALUES.tolist(),
-    "Series": pd.Series(VALUES),
-    "nullable Series": pd.Series(VALUES, dtype="Float64"),
+    "Index": pd.Index(VALUES),
+    "nullable array": pd.array(VALUES, dtype="Float64"),
+    "objects": VALUES.astype(object),
     "read-only": read_only(VALUES.copy()),
     "reversed": VALUES[::-1].copy()[::-1],
     "big-endian": VALUES.astype(">f8"),
@@ -149,7 +161,6 @@ def test_a_state_of_tensors_carries_on_with_arrays():
     [
         (lambda: tnp.rolling_mean(VALUES, 7200, times=TIMES), "window must be a timedelta, .* to give its unit"),
         (lambda: tnp.rolling_mean(VALUES, np.timedelta64(5), times=TIMES), "to give its unit"),
-        (lambda: tnp.rolling_mean(VALUES, "2h", times=TIMES), "window must be a timedelta"),
         (lambda: tnp.ewm_mean(VALUES, halflife=3.0, times=TIMES), "halflife must be a timedelta"),
         (lambda: tnp.rolling_mean(VALUES, HOUR), "pass times"),
         (lambda: tnp.rolling_mean(VALUES, HOUR, times=np.arange(60)), "a number in the units of times"),
@@ -172,8 +183,8 @@ def test_bad_input(call, message):
 
 
 def test_signatures_are_those_of_arrays():
-    assert str(inspect.signature(tnp.diff)).startswith(
-        "(x: ArrayLike, periods: int = 1, *, fill_value: float = nan, axis: int = -1, "
+    assert str(inspect.signature(tnp.pct_change)).startswith(
+        "(x: Values, periods: int = 1, *, fill_value: float = nan, axis: int | str = -1, "
     )
     assert numpy_stub.PATH.read_text() == numpy_stub.stub(), "run python -m scripts.numpy_stub"
 

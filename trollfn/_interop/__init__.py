@@ -1,1 +1,1 @@
-"""Wraps the public functions so that they take and return NumPy arrays."""
+"""Wraps the public functions so that they take and return NumPy arrays, frames and labelled arrays."""

@@ -2,15 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Callable
-from typing import Any
+
+from trollfn._frontend import call as table
+from trollfn._interop.time_values import STATISTICS
 
 _BY_NAME = {
-    "window": "float | Duration | Sequence[Duration] | ArrayLike",
-    "halflife": "Duration | ArrayLike | None",
-    "times": "ArrayLike | Sequence[date] | None",
-    "at": "ArrayLike | date | Sequence[date] | None",
-    "initial": "ArrayLike | Literal['mean'] | None",
+    "window": "Duration | Offset | Sequence[Duration | Offset] | Values",
+    "halflife": "Duration | Values | None",
+    "at": "Values | date | None",
+    "initial": "Values | Literal['mean'] | None",
+    "dim": "int | str",
+    "across": "int | str",
 }
 
 
@@ -25,13 +27,27 @@ def _for_arrays(annotation: object, array: str) -> str:
     return re.sub(r"\b(\w+\.)+(?=\w)", "", text)
 
 
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    signature = inspect.signature(function)
+def _of_parameter(row: table.Function, parameter: inspect.Parameter) -> str:
+    if parameter.name == "x" and row.x_is != table.ONE:  # A list of arrays is one of `Values` already.
+        return "Values"
+    if parameter.name == "fill_value" and row.statistic in STATISTICS - {"pct_change"}:
+        return "float | date | np.datetime64 | np.timedelta64 | timedelta"
+    return _BY_NAME.get(parameter.name) or _for_arrays(parameter.annotation, "Values")
+
+
+def docstring_of(row: table.Function) -> str:
+    """Returns the tensor function's docstring in terms of arrays. Its examples are in torch, and are left out."""
+    text = (inspect.getdoc(row.declared) or "").partition("\n\nExamples:")[0]
+    return re.sub(r"\bdim\b", "axis", re.sub(r"\b([aA]) tensor", r"\1n array", text).replace("tensor", "array"))
+
+
+def signature_of(row: table.Function) -> inspect.Signature:
+    signature = row.signature
     parameters = [
         each.replace(
             name="axis" if name == "dim" else name,
-            annotation=_Text(_BY_NAME.get(name) or _for_arrays(each.annotation, "ArrayLike")),
+            annotation=_Text(_of_parameter(row, each)),
         )
         for name, each in signature.parameters.items()
     ]
-    return inspect.Signature(parameters, return_annotation=_Text(_for_arrays(signature.return_annotation, "Array")))
+    return inspect.Signature(parameters, return_annotation=_Text(_for_arrays(signature.return_annotation, "Like")))

@@ -5,20 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from trollfn._frontend import checks
-
-Array = NDArray[Any]
-
-
-def as_array(value: Any) -> Array:
-    if np.ma.is_masked(value) and value.dtype.kind in "biuf":  # `asarray` would bring the hidden values back.
-        return np.where(value.mask, np.nan, value.data)
-    has_zone = getattr(getattr(value, "dtype", None), "tz", None) is not None  # pandas would give objects.
-    return np.asarray(value, value.dtype.base if has_zone else None)
+from trollfn._interop.columns import Array, as_numbers
 
 
 def _writable(array: Array) -> Array:
@@ -30,9 +21,10 @@ def _writable(array: Array) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface, keeps_alive=array))
 
 
-def as_tensor(function: str, argument: str, value: Any) -> Tensor:
-    array = as_array(value)
-    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+def as_tensor(function: str, argument: str, value: Any, must_be_exact: bool = False) -> Tensor:
+    is_read = type(value) is np.ndarray and value.dtype.kind in "biufc"
+    array = value if is_read else as_numbers(function, argument, value, must_be_exact)
+    if array.itemsize > (16 if array.dtype.kind == "c" else 8):
         raise checks.wrong_type(function, argument, "an array of bools, integers, or floats to float64", array.dtype)
     has_whole_steps = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
     if not (has_whole_steps and array.flags.aligned and array.dtype.isnative):
@@ -52,8 +44,13 @@ def as_dtype(function: str, argument: str, value: Any) -> torch.dtype:
         raise checks.wrong_type(function, argument, "a NumPy dtype of numbers", value) from None
 
 
+def _as_array(tensor: Tensor) -> Array:
+    """Writing to one element of an expanded tensor would change many, so that is copied."""
+    return (tensor.contiguous() if 0 in tensor.stride() else tensor).numpy()
+
+
 def arrays_in(tree: Any) -> Any:
-    return tree.numpy() if isinstance(tree, Tensor) else pytree.tree_map_only(Tensor, Tensor.numpy, tree)
+    return _as_array(tree) if isinstance(tree, Tensor) else pytree.tree_map_only(Tensor, _as_array, tree)
 
 
 def tensors_in(function: str, argument: str, tree: Any) -> Any:
