@@ -53,6 +53,7 @@ from trollfn._api.expanding import (
     expanding_var,
     expanding_zscore,
 )
+from trollfn._api.fuse import fuse
 from trollfn._api.lags import bfill, diff, ffill, pct_change, shift
 from trollfn._api.matrices import (
     ewm_corr_matrix,
@@ -181,6 +182,7 @@ __all__ = [
     "expanding_var",
     "expanding_zscore",
     "ffill",
+    "fuse",
     "pct_change",
     "rolling_apply",
     "rolling_argmax",

@@ -1,6 +1,6 @@
 """The scans and merges that the statistics are built from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -14,12 +14,20 @@ from trollfn._frontend.entry import Declared, public
 from trollfn._frontend.series import float_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.tracer import Symbol
+from trollfn._ops import elementwise
 from trollfn._ops.registration import define_composite
 from trollfn._ops.schemas import Schema
 from trollfn._stats.moments import power_sums
 from trollfn._stats.moments.power_sums import Moments
 
-chan_merge_op = define_composite(Schema("chan_merge(Tensor[] a, Tensor[] b) -> Tensor[]"), power_sums.chan_merge)
+
+def _merged(fields: Sequence[Tensor]) -> Sequence[Tensor]:
+    return power_sums.chan_merge(fields[: len(fields) // 2], fields[len(fields) // 2 :])
+
+
+chan_merge_op = define_composite(
+    Schema("chan_merge(Tensor[] a, Tensor[] b) -> Tensor[]"), lambda a, b: elementwise.applied(_merged, [*a, *b])
+)
 
 
 def _primitive(remedy: str) -> Callable[[Declared], Declared]:

@@ -87,6 +87,21 @@ class Program:
         arguments = [step for step in self.steps if step.operation == "argument" and step.detail[0] == group]
         return {step.detail[1]: step.dtype for step in sorted(arguments, key=lambda step: DTYPES.index(step.dtype))}
 
+    @property
+    def count_of_numbers(self) -> int:
+        """How many run-time scalars it has to be given."""
+        return max(self.reads("numbers"), default=-1) + 1
+
+    def with_numbers_from(self, first: int) -> "Program":
+        """Returns the program with its run-time scalars numbered from `first`, and not from 0."""
+        steps = [
+            step._replace(detail=("numbers", first + step.detail[1]))
+            if step.operation == "argument" and step.detail[0] == "numbers"
+            else step
+            for step in self.steps
+        ]
+        return dataclasses.replace(self, steps=tuple(steps))
+
     def walk(self, visit: Callable[[Step, list[Value]], Value]) -> list[Value]:
         """Evaluates the steps in order, each with `visit(step, operand_values)`, and returns the results."""
         values: list[Value] = []

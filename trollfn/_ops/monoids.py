@@ -18,6 +18,7 @@ from trollfn._ir import serialize
 from trollfn._ir.custom.undefined import with_undefined_as_nan
 from trollfn._ir.monoids import Reduction, index_dtype
 from trollfn._ir.options import Windows
+from trollfn._ir.program import Program
 from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, new_output, or_scratch, or_zeros, write_sum
 from trollfn._stats import lowering
 from trollfn._stats.custom import definition_of, numbers_in
@@ -98,12 +99,36 @@ def allocate(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     return [new_output(inputs[windows.has_weights], windows, each) for each in output_dtypes(inputs, names, windows)]
 
 
-def write(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows, backend: Reducer | None = None) -> None:
+@functools.lru_cache(maxsize=1024)
+def _with_epilogues(
+    definitions: tuple[Definition, ...], epilogues: tuple[Program | None, ...]
+) -> tuple[Definition, ...]:
+    """Each epilogue's run-time scalars follow those of the one before. It rounds as torch's operations do."""
+    changed, first = [], NUMBERS
+    for definition, epilogue in zip(definitions, epilogues, strict=True):
+        exact = definition._replace(monoid=definition.monoid._replace(exact=True))
+        changed.append(exact._replace(epilogue=epilogue and epilogue.with_numbers_from(first)))
+        first += 0 if epilogue is None else epilogue.count_of_numbers
+    return tuple(changed)
+
+
+def write(
+    outputs: Tensors,
+    inputs: Tensors,
+    names: Names,
+    windows: Windows,
+    backend: Reducer | None = None,
+    epilogues: Sequence[Program | None] = (),
+) -> None:
+    """With `epilogues`, which are as in `Definition`, the `parameters` are their run-time scalars."""
     # Nothing differentiates these outputs, so a definition with the same values and no derivatives will do.
     is_short = min(windows.before + windows.after + 1, inputs[0].shape[-1]) <= longest_split(windows.acc_dtype)
     definitions = definitions_for(inputs, names, windows)
     quickest = tuple([SHORT_MEAN if each is MEAN and is_short else each.quicker or each for each in definitions])
     config = config_for(inputs, names, windows)
+    if epilogues:
+        quickest = _with_epilogues(quickest, tuple(epilogues))
+        config = config._replace(numbers=NUMBERS + len(windows.parameters))
     reductions, order = _grouped(quickest, config)
     outputs, numbers = [outputs[index] for index in order], numbers_for(config, windows)
     (backend or backend_for_tensor(inputs[0])).reduce(outputs, reductions, inputs, windows, numbers)

@@ -8,7 +8,7 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,7 +37,6 @@ Arguments = Sequence[Any]
 # From the cotangents, the packed arguments and which of their tensors need a gradient, to the gradients.
 Backward = Callable[[Sequence[Tensor | None], Arguments, Sequence[bool]], Sequence[Tensor | None]]
 
-FUSED_OPS: list[Any] = []  # the ops that have kernels
 COMPOSITES: dict[Any, Function] = {}  # for every op, tensor operations that take its flat arguments
 
 
@@ -199,6 +198,21 @@ class _Bound:
             return run(tensors)
 
 
+class DirectOp(NamedTuple):
+    """An op that takes packed arguments and skips the dispatcher. Requires that no autograd or transform is active."""
+
+    name: str
+    schema: Schema
+    has_gradient: bool
+    run: Function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.run(*arguments)
+
+
+DIRECT_OPS: dict[Any, DirectOp] = {}  # for each op that has kernels
+
+
 def _implement(op: _Op, key: str, method: Callable[[_Bound, Tensors], Tensors]) -> None:
     LIBRARY.impl(op.name, _untraced(lambda *flat: op.bound(method, op.schema.packed(flat))), key)
 
@@ -207,7 +221,7 @@ def _registered(op: _Op) -> Function:
     overload, schema = op.overload, op.schema
     _implement(op, "CompositeExplicitAutograd", _Bound.run)
     torch.library.register_fake(f"trollfn::{op.name}", lambda *flat: op.allocate(*schema.packed(flat)), lib=LIBRARY)
-    FUSED_OPS.append(overload)
+    DIRECT_OPS[overload] = DirectOp(op.name, schema, op.backward is not None, lambda *each: op.bound(_Bound.run, each))
     COMPOSITES[overload] = lambda *flat: op.decomposed(*schema.packed(flat))
     eagerly = _untraced(lambda *arguments: op.bound(_Bound.call, arguments))
 

@@ -43,7 +43,7 @@ def _step_of(text: str) -> StoredStep:
 def _checked_step(inputs: Tensors, names: Names, options: Scanning, starts: Tensors) -> StoredStep:
     """An exported program reaches the op without the front end's checks, and a kernel trusts what it is given."""
     step = _step_of(names[0])
-    numbers = max(step.program.reads("numbers"), default=-1) + 1
+    numbers = step.program.count_of_numbers
     if len(inputs) != len(step.inputs) or len(starts) != len(step.carried) or len(options.parameters) < numbers:
         raise ValueError("trollfn: a scan's step takes other arguments than it is given")
     return step

@@ -67,5 +67,5 @@ def _on_shards(cls: type, op: Any, types: Any, arguments: Sequence[Any], keyword
     return joined(shares, wholes) if isinstance(shares, Tensor) else type(shares)(map(joined, shares, wholes))
 
 
-for _op in registration.FUSED_OPS:
+for _op in registration.DIRECT_OPS:
     torch.library.register_torch_dispatch(_op, DTensor, _on_shards, lib=registration.LIBRARY)

@@ -29,21 +29,25 @@ _FUSED = TransformType.Vmap, TransformType.Grad
 AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 
 
-def _has_only(allowed: int, tensors: Sequence[Tensor]) -> bool:
+def _has_only(allowed: int, tensors: Sequence[Tensor], may_profile: bool = False) -> bool:
     if has_torch_function(tensors) and ACTIVE.get() is None:  # The launch cache's mode does not count.
         return False
     keys = _dispatch_tls_local_include_set().raw_repr()
     for each in tensors:
         keys |= _dispatch_keys(each).raw_repr()
-    return not (keys & ~allowed or forward_ad._current_level >= 0 or profiler._is_profiler_enabled)
+    return not (
+        keys & ~allowed or forward_ad._current_level >= 0 or (profiler._is_profiler_enabled and not may_profile)
+    )
 
 
-def is_plain(tensors: Sequence[Tensor]) -> bool:
+def is_plain(tensors: Sequence[Tensor], may_profile: bool = False) -> bool:
     """Whether no transform, mode, subclass, tracer or profiler is active. Reverse-mode autograd may be.
+
+    So may a profiler, with `may_profile`.
 
     torch.compile cannot follow this function, so callers ask `torch.compiler.is_compiling` first.
     """
-    return _has_only(_PLAIN_KEYS, tensors)
+    return _has_only(_PLAIN_KEYS, tensors, may_profile)
 
 
 def are_vmap_and_grad() -> bool:

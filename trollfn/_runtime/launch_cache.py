@@ -40,8 +40,11 @@ def _entry(*key: Hashable) -> _Entry:
 clear = _entry.cache_clear
 
 
-def _describe(values: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> bool:
-    """Adds the values to the key, and collects their tensors. False if a value has no key, as a function has not."""
+def describe(values: Iterable[Any], key: list[Any], tensors: list[Tensor], objects: list[Any] | None = None) -> bool:
+    """Adds the values to the key, and collects their tensors. False if a value has no key, as a function has not.
+
+    With `objects`, any value that has attributes is keyed by its id, and collected there.
+    """
     for value in values:
         kind = type(value)
         if kind in _AS_THEY_ARE:
@@ -53,14 +56,17 @@ def _describe(values: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> b
             key.append((kind, repr(value)))  # Equality would confuse 1, 1.0 and True, and 0.0 with -0.0.
         elif kind is dict:
             key.append((dict, *value))
-            if value and not _describe(value.values(), key, tensors):
+            if value and not describe(value.values(), key, tensors, objects):
                 return False
         elif kind is tuple or isinstance(value, (tuple, list)):
             key.append((kind, len(value)))
-            if len(value) > _LONGEST_LIST or not _describe(value, key, tensors):
+            if len(value) > _LONGEST_LIST or not describe(value, key, tensors, objects):
                 return False
         elif (token := getattr(value, "launch_key", None)) is not None:
             key.append(token)
+        elif objects is not None and hasattr(value, "__dict__") and not isinstance(value, Tensor):
+            key.append((object, id(value)))
+            objects.append(value)
         else:
             return False
     return True
@@ -69,7 +75,7 @@ def _describe(values: Iterable[Any], key: list[Any], tensors: list[Tensor]) -> b
 def key_of(values: Iterable[Any]) -> Hashable:
     """A `launch_key` for an object that stands for these values. Their tensors count only as places."""
     key: list[Any] = []
-    return tuple(key) if _describe(values, key, []) else None
+    return tuple(key) if describe(values, key, []) else None
 
 
 def cached(work: Callable[..., Result], *arguments: Any) -> Result:
@@ -78,7 +84,7 @@ def cached(work: Callable[..., Result], *arguments: Any) -> Result:
     tensors: list[Tensor] = []
     if torch.compiler.is_compiling() or ACTIVE.get() is not None:
         return work(*arguments)
-    if not (_describe(arguments, key, tensors) and tensors):
+    if not (describe(arguments, key, tensors) and tensors):
         return work(*arguments)
     has_addresses = is_plain(tensors)  # Under a transform, only the ops see memory, and they have keys of their own.
     if not (has_addresses or is_only_transformed(tensors)):

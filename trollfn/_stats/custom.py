@@ -28,8 +28,7 @@ def _replayed(program: Program, like: Any, **groups: Any) -> list[Any]:
 
 def numbers_in(formulas: StoredStatistic) -> int:
     """Returns how many run-time scalars the statistic's programs read."""
-    programs = (formulas.lift, formulas.merge, formulas.finish)
-    return max([index + 1 for program in programs for index in program.reads("numbers")], default=0)
+    return max(program.count_of_numbers for program in (formulas.lift, formulas.merge, formulas.finish))
 
 
 def definition_of(formulas: StoredStatistic) -> Definition:

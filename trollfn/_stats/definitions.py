@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from trollfn._ir.monoids import Monoid, Values
-from trollfn._ir.program import SafeRange
+from trollfn._ir.program import Program, SafeRange
 from trollfn._stats.arithmetic import all_finite
 
 
@@ -87,6 +87,7 @@ class Definition(NamedTuple):
     outputs: how many outputs `finish` returns.
     float32_range: outside it, a window is computed in float64. None if float32 is always safe.
     quicker: another definition with the same values, for when no derivative is wanted.
+    epilogue: a program that is applied to the answer before that is stored. Its "inputs" are the answer and the series.
     """
 
     monoid: Monoid
@@ -100,3 +101,4 @@ class Definition(NamedTuple):
     quicker: "Definition | None" = None
     outputs: int = 1
     float32_range: SafeRange | None = None
+    epilogue: Program | None = None

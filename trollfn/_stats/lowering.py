@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from trollfn._ir.intrinsics import one_over
 from trollfn._ir.monoids import Backward, Derived, Dtypes, Monoid, Place, Reduction, Scattered, TwoPasses, Values
 from trollfn._ir.options import Windows
-from trollfn._ir.program import SafeRange
+from trollfn._ir.program import SafeRange, Step
 from trollfn._stats.arithmetic import added, all_finite, zero_unless
 from trollfn._stats.counted import counted
 from trollfn._stats.definitions import Definition, Divided, Gradient, Here, Numbers, Polynomial
@@ -148,13 +148,25 @@ def _fallback(
     return _finished(monoid, definition, wide, finish, sides=(setting.real,) * count)
 
 
+def _given(answer: Any, place: Place, argument: Step) -> Any:
+    """Returns an argument of an epilogue."""
+    group, index = argument.detail
+    if group == "numbers":
+        return answer.tape.record("argument", argument.dtype, detail=argument.detail)
+    return [answer, *place.own][index]
+
+
 def of_values(definitions: Sequence[Definition], setting: ReduceConfig, sample: Any = None) -> Reduction:
     """Returns one reduction for the outputs of definitions that differ only in their finish."""
     first, fallback = definitions[0], _fallback_of(definitions[0], setting)
 
     def outputs(window: _Window, place: Place) -> Values:
         values = pytree.tree_leaves([each.finish(window.view, window.here) for each in definitions])
-        return [_answer(value, window, first.usable is None) for value in values]
+        answers = [_answer(value, window, first.usable is None) for value in values]
+        for at, each in enumerate(definitions):
+            if each.epilogue is not None:
+                (answers[at],) = answers[at].tape.replay(each.epilogue, functools.partial(_given, answers[at], place))
+        return answers
 
     if fallback is not Fallback.IF_FLAGGED:
         return _reduction(first, setting.in_float64 if fallback else setting, outputs, sample=sample)
@@ -166,7 +178,7 @@ def grouped(definitions: Sequence[Definition], setting: ReduceConfig) -> tuple[t
     """Returns one reduction for each monoid that the definitions need, and the order in which they give the outputs."""
     groups: dict[Definition, list[int]] = {}
     for index, each in enumerate(definitions):
-        groups.setdefault(each._replace(finish=None, gradient=None, quicker=None), []).append(index)  # type: ignore[arg-type]
+        groups.setdefault(each._replace(finish=None, gradient=None, quicker=None, epilogue=None), []).append(index)  # type: ignore[arg-type]
     reductions = tuple(of_values([definitions[index] for index in group], setting) for group in groups.values())
     starts = list(itertools.accumulate([each.outputs for each in definitions], initial=0))
     return reductions, [at for group in groups.values() for index in group for at in range(*starts[index : index + 2])]

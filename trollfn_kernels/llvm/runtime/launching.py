@@ -116,10 +116,15 @@ def launch(
     *,
     effort: float = 1,
     spare: int = 0,
+    viewed_as: tuple[Sequence[int], Sequence[Strides]] | None = None,
 ) -> None:
-    """Runs `tasks` tasks of `kernel`. `effort` is the cost per element, relative to a cheap statistic's."""
+    """Runs `tasks` tasks of `kernel`. `effort` is the cost per element, relative to a cheap statistic's.
+
+    `viewed_as` gives the tensors another shape and other strides.
+    """
     first = tensors[0]
-    layout = _layout(first.shape, *[(each.stride(), each.itemsize) for each in tensors])
+    shape, strides = viewed_as or (first.shape, [each.stride() for each in tensors])
+    layout = _layout(shape, *zip(strides, [each.itemsize for each in tensors], strict=True))
     words = struct.pack(f"{2 + len(settings)}q{len(numbers)}d", tasks, kernel.scratch_bytes, *settings, *numbers)
     elements = int(first.numel() * effort)
     run = _Launch(kernel, layout, words, min(tasks, elements // WORTH_A_THREAD), elements * kernel.weight, spare).run

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import logging
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -81,7 +83,10 @@ def compiled(target: Target, functions: Sequence[Function]) -> Code:
 
     An interrupt inside llvmlite could leave its lock held, and LLVM itself would not notice one for seconds.
     """
-    return threads.shielded(lambda: _compiled(target, functions))
+    start, code = time.perf_counter(), threads.shielded(lambda: _compiled(target, functions))
+    lines, seconds = sum(len(each.lines) for each in functions), time.perf_counter() - start
+    logging.getLogger("trollfn").info("Compiled a CPU kernel of %d instructions in %.2f s", lines, seconds)
+    return code
 
 
 def probe() -> None:

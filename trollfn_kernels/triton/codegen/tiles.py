@@ -108,6 +108,12 @@ def _address(operand: tl.tuple, place: Place, series: tl.tensor, position: tl.te
 
 
 @triton.jit
+def in_first_series(operand: tl.tuple, place: Place, positions: tl.tensor) -> tl.tensor:
+    """The addresses of some positions of the program's first series."""
+    return _address(operand, place, tl.zeros(positions.shape, tl.int32), positions)
+
+
+@triton.jit
 def _exists(series: tl.tensor, place: Place, TILE: tl.constexpr) -> tl.tensor:
     return series < (1 if TILE.series == 1 and not TILE.across else place.remaining)
 

@@ -32,7 +32,7 @@ class Launch(NamedTuple):
     The kernel's parameters are, in order: a tuple of operands for each group; the first `numbers` of the call's runtime
     scalars, unless that is None; the arguments of `tiles.locate`; `arguments`; and the tile. A thread has at most
     `registers` registers. A kernel that `watches` (range-checks) its inputs takes one more group, which holds the
-    call's flag if it has one.
+    call's flag if it has one. Unless it `contracts`, a product and a sum never become one instruction.
     """
 
     kernel: Any
@@ -43,6 +43,7 @@ class Launch(NamedTuple):
     numbers: int | None = None
     registers: int | None = None
     watches: bool = False
+    contracts: bool = True
 
     @property
     def outputs(self) -> Group:

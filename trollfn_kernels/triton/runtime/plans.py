@@ -6,8 +6,10 @@ Planning a launch takes longer than many kernels run, so each kind of call is pl
 import contextvars
 import dataclasses
 import functools
+import logging
 import math
 import struct
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -75,6 +77,7 @@ def _variant(
     kernel: Any,
     is_conditional: bool,
     registers: int | None,
+    contracts: bool,
     constants: Hashable,
     device: int,
     tile: Tile,
@@ -92,7 +95,8 @@ def _variant(
     if is_conditional:
         kernel, programs = conditional(kernel, len(groups) - 1), min(programs, _CONDITIONAL_PROGRAMS)
     limit = {"maxnreg": registers} if registers and _is_for_nvidia(kernel) else {}
-    return _Variant(kernel, {"num_warps": tile.warps, **COMPILE_OPTIONS, **limit}, (programs, 1, 1), layouts, place)
+    options = {"num_warps": tile.warps, **COMPILE_OPTIONS, "enable_fp_fusion": contracts, **limit}
+    return _Variant(kernel, options, (programs, 1, 1), layouts, place)
 
 
 def _step(launch: Launch, is_conditional: bool, operands: list[_Operand], tensors: Sequence[Tensor]) -> _Step:
@@ -103,6 +107,7 @@ def _step(launch: Launch, is_conditional: bool, operands: list[_Operand], tensor
     settings = (
         is_conditional,
         launch.registers,
+        launch.contracts,
         launch.arguments,
         tensors[0].get_device(),
         launch.tile,
@@ -163,8 +168,11 @@ def _launch(step: _Step, held: dict[int, Tensor], numbers: tuple[Any, ...]) -> N
         operands.append(numbers[: step.numbers])
     if compiled:
         compiled(*operands, *step.arguments)
-    elif compiled := variant.kernel[variant.grid](*operands, *step.arguments, **variant.options):
-        variant.compiled = compiled[variant.grid]
+        return
+    start = time.perf_counter()
+    if compiled := variant.kernel[variant.grid](*operands, *step.arguments, **variant.options):
+        variant.compiled, seconds = compiled[variant.grid], time.perf_counter() - start
+        logging.getLogger("trollfn").info("Compiled or loaded %s in %.2f s", compiled.name, seconds)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -150,6 +150,11 @@ def sequential_tile(length: int, words: int, instructions: int) -> Tile:
     return _tile(WARP, 1, run, True, torch.float64, index_dtype(length))
 
 
+def elementwise_tile(words: int, index: torch.dtype) -> Tile:
+    """Returns the elementwise kernel's tile, for inputs that take `words` registers for each element."""
+    return _tile(1, 4 * WARP, 4 if words <= 16 else 2, False, torch.float32, index, 4)
+
+
 @functools.cache
 def _tile(
     series: int, lanes: int, run: int, across: bool, acc_dtype: torch.dtype, index: torch.dtype, warps: int = 1
