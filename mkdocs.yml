@@ -14,6 +14,7 @@ nav:
   - several.md
   - own.md
   - scan.md
+  - fuse.md
   - irregular.md
   - streams.md
   - arrays.md

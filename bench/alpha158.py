@@ -1,4 +1,4 @@
-"""Time the Alpha158 example, eager and compiled, beside pandas on fewer series. On a CPU, beside KunQuant too."""
+"""Time the Alpha158 example eager, fused and compiled, beside pandas on fewer series, and on a CPU KunQuant."""
 
 import argparse
 import functools
@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+import trollfn
 from bench import alpha158_pandas, market
 from bench.measure import side_by_side
 from bench.setting import add_device
@@ -32,7 +33,11 @@ def main() -> None:
     start = time.perf_counter()
     want = alpha158_pandas.alpha158(*frames)
     times = {"pandas": (time.perf_counter() - start) * series / PANDAS_SERIES}
-    functions = {"eager": alpha158, "compiled": torch.compile(alpha158, fullgraph=True)}
+    functions = {
+        "eager": alpha158,
+        "fused": trollfn.fuse(alpha158),
+        "compiled": torch.compile(alpha158, fullgraph=True),
+    }
     calls = {name: functools.partial(function, *inputs) for name, function in functions.items()}
     for call in calls.values():
         for feature, got in call().items():

@@ -179,6 +179,16 @@ def _recurrences(report: Record) -> str:
     return "\n\n".join([f"{_setting(report)} In milliseconds.", *tables])
 
 
+def _fusion(report: Record) -> str:
+    eager, fused = (report["small"][name] * 1e6 for name in ("eager", "fused"))
+    return (
+        f"{_setting(report)}\n\nTen features on 32 × 256 values take {fused:.0f} µs fused, and {eager:.0f} µs eagerly."
+        f" Alpha158 is {report['launches']} launches, and its first call takes {report['first call']:.0f} s with nothing"
+        f" compiled. Its peak memory is {report['memory, fused']:.0f} inputs fused, and {report['memory, eager']:.0f}"
+        " eagerly, of which 158 are its results."
+    )
+
+
 def _across(report: Record) -> str:
     records = [{**each, "with": extras(each) or "plain"} for each in report["rows"]]
 
@@ -239,6 +249,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "cpu search": _search(results["search_cpu"]),
         "cpu risk": _risk(results["risk_cpu"]),
         **{name.replace("_", " "): _recurrences(each) for name, each in results.items() if "egarch" in each},
+        **{name.replace("_", " "): _fusion(each) for name, each in results.items() if "launches" in each},
         "cpu large": _on_cpu(cpu, "large", 1e3),
         "cpu cores": f"{_setting(cores)} {cores['threads']} threads.\n\n{_on_cpu(cores, 'large', 1e3)}",
         "cpu small": _on_cpu(cpu, "small", 1e6),

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+import trollfn
 from bench import market
 from bench.formulas import TROLLFN, Formula, evaluate, generate
 from bench.formulas_pandas import PANDAS
@@ -63,6 +64,10 @@ def main() -> None:
     small = {name: each.double() for name, each in market.prices(*CHECKED, device).items()}
     shares, prices = {"pandas": agreement_with_pandas(formulas, small)}, market.prices(SERIES[device], DAYS, device)
     calls = {"trollfn": lambda: [evaluate(each, prices) for each in formulas]}
+    calls["trollfn, fused"] = trollfn.fuse(calls["trollfn"])
+    shares["trollfn, fused"] = [
+        _agreement(a, b.cpu(), 1e-2) for a, b in zip(calls["trollfn, fused"](), calls["trollfn"](), strict=True)
+    ]
     if device == "cpu":
         from bench.formulas_kunquant import together
 

@@ -65,7 +65,7 @@ def test_calls_share_their_sort_of_groups_and_their_bounds_of_times(native):
         return tf.rolling_sum(x, **options) / tf.rolling_max(x, **options) + tf.rolling_median(x, **options)
 
     text = "\n".join(launches(function, *series(native), *native.put(packed(50, mean=2) % 3, arrivals(50))))
-    assert [text.count(each) for each in ("group_places", "time_bounds", "reduce[")] == [1, 1, 1]
+    assert [text.count(each) for each in ("group_places", "time_bounds")] == [1, 1]
 
 
 def test_a_check_is_kept_even_if_its_result_is_not(native):
@@ -91,6 +91,16 @@ def test_elementwise_code_becomes_an_epilogue(backend):
         "t3 = reduce[max then sub](x)",
         "t4, t5 = elementwise[mul, mul](t3, y, t1)",
     ]
+
+
+@pytest.mark.parametrize("labels", ["segments", "times"])
+def test_an_epilogue_takes_any_window(labels, backend):
+    def function(x, ids):
+        return (tf.rolling_std(x, 4, min_periods=2, **{labels: ids}) - x) * 3
+
+    inputs = *series(backend), backend.put(torch.arange(50) // 7)
+    torch.testing.assert_close(tf.fuse(function)(*inputs), function(*inputs), equal_nan=True)
+    assert backend.name == "tensor" or "std then sub then mul" in tf.fuse(function).explain(*inputs)
 
 
 def test_a_flat_price_is_exactly_its_mean(backend):

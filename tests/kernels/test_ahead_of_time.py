@@ -67,6 +67,8 @@ def every_path():
     two_ticks(trollfn.ewm_var, torch.zeros(2, 40, 3, dtype=torch.bfloat16), span=9, segments=torch.arange(3))
     with_gradient(lambda x: damped(x, x[:, :1], segments=torch.arange(70)), 40, 70, dtype=torch.bfloat16)
     trollfn.scan(lambda count, x: (count + x, x), 0, torch.zeros(70, 40, dtype=torch.bool), dim=0, reverse=True)
+    fused = trollfn.fuse(lambda x, n: ((trollfn.rolling_std(x, 5) / x).exp(), (x > n) | (n.sum() > 0), x.T * 2))
+    fused(torch.zeros(40, 70), torch.arange(70.0))
     trollfn.affine_scan(0.5j, torch.zeros(5000))
     trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)
     steps = torch.arange(700)

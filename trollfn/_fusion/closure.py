@@ -61,6 +61,8 @@ def _inside(owner: Any) -> Iterator[tuple[Any, Any]]:
         yield from ((owner, key) for key in keys if len(keys) <= _LONGEST_CONTAINER)
     elif isinstance(owner, types.FunctionType):
         yield from _of_function(owner)
+    elif isinstance(owner, _CachedFunction) and str(owner.__module__).startswith("trollfn."):
+        return  # It holds the earlier graphs of a fused function.
     elif isinstance(owner, (types.MethodType, functools.partial, property, staticmethod, _CachedFunction)):
         yield from (((each,), 0) for each in gc.get_referents(owner))
     elif isinstance(owner, type):

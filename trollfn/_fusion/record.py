@@ -109,7 +109,7 @@ class Recorder(TorchDispatchMode):
             result = op(*fakes[0], **fakes[1])
         tensors = leaves(result, Tensor)
         if tensors or result is None:  # Any other result only tells of a layout.
-            self._record(op, *given, [self._new_value(each, each) for each in tensors])
+            self._record(op, given[0], given[1], [self._new_value(each, each) for each in tensors])
         return result
 
     def _record(self, op: Any, arguments: Any, keywords: dict[str, Any], results: list[Value]) -> None:

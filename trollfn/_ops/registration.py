@@ -119,6 +119,9 @@ class _Op:
         outputs = method(_Bound(self, arguments), tensors_in(arguments))
         return outputs[0] if self.schema.is_single else outputs
 
+    def directly(self, *arguments: Any) -> Any:
+        return self.bound(_Bound.run, arguments)
+
     def under_vmap(self, info: Any, dims: Sequence[int | None], *arguments: Any) -> tuple[Any, int]:
         """For an op with no gradient, whose tensors are all plain arguments."""
 
@@ -204,6 +207,7 @@ class DirectOp(NamedTuple):
     name: str
     schema: Schema
     has_gradient: bool
+    label: int | None  # The argument at this place only names the public function, for an error's message.
     run: Function
 
     def __call__(self, *arguments: Any) -> Any:
@@ -221,7 +225,8 @@ def _registered(op: _Op) -> Function:
     overload, schema = op.overload, op.schema
     _implement(op, "CompositeExplicitAutograd", _Bound.run)
     torch.library.register_fake(f"trollfn::{op.name}", lambda *flat: op.allocate(*schema.packed(flat)), lib=LIBRARY)
-    DIRECT_OPS[overload] = DirectOp(op.name, schema, op.backward is not None, lambda *each: op.bound(_Bound.run, each))
+    label = next((at for at, each in enumerate(overload._schema.arguments) if each.name == "function"), None)
+    DIRECT_OPS[overload] = DirectOp(op.name, schema, op.backward is not None, label, op.directly)
     COMPOSITES[overload] = lambda *flat: op.decomposed(*schema.packed(flat))
     eagerly = _untraced(lambda *arguments: op.bound(_Bound.call, arguments))
 

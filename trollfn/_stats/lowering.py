@@ -18,7 +18,7 @@ from torch.utils import _pytree as pytree
 from trollfn._ir.intrinsics import one_over
 from trollfn._ir.monoids import Backward, Derived, Dtypes, Monoid, Place, Reduction, Scattered, TwoPasses, Values
 from trollfn._ir.options import Windows
-from trollfn._ir.program import SafeRange, Step
+from trollfn._ir.program import Program, SafeRange, Step
 from trollfn._stats.arithmetic import added, all_finite, zero_unless
 from trollfn._stats.counted import counted
 from trollfn._stats.definitions import Definition, Divided, Gradient, Here, Numbers, Polynomial
@@ -148,12 +148,14 @@ def _fallback(
     return _finished(monoid, definition, wide, finish, sides=(setting.real,) * count)
 
 
-def _given(answer: Any, place: Place, argument: Step) -> Any:
-    """Returns an argument of an epilogue."""
-    group, index = argument.detail
-    if group == "numbers":
-        return answer.tape.record("argument", argument.dtype, detail=argument.detail)
-    return [answer, *place.own][index]
+def _through(epilogue: Program, answer: Any, series: Values) -> Any:
+    def argument(step: Step) -> Any:
+        group, index = step.detail
+        if group == "numbers":
+            return answer.tape.record("argument", step.dtype, detail=step.detail)
+        return [answer, *series][index]
+
+    return answer.tape.replay(epilogue, argument)[0]
 
 
 def of_values(definitions: Sequence[Definition], setting: ReduceConfig, sample: Any = None) -> Reduction:
@@ -165,7 +167,7 @@ def of_values(definitions: Sequence[Definition], setting: ReduceConfig, sample: 
         answers = [_answer(value, window, first.usable is None) for value in values]
         for at, each in enumerate(definitions):
             if each.epilogue is not None:
-                (answers[at],) = answers[at].tape.replay(each.epilogue, functools.partial(_given, answers[at], place))
+                answers[at] = _through(each.epilogue, answers[at], place.own)
         return answers
 
     if fallback is not Fallback.IF_FLAGGED:

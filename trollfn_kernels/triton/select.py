@@ -21,7 +21,7 @@ from trollfn_kernels.triton.kernels.selecting import Select, operand_of, select_
 from trollfn_kernels.triton.kernels.sorting import RUN, network_of
 from trollfn_kernels.triton.kernels.wavelet_build import build, sections_for
 from trollfn_kernels.triton.runtime import tuning
-from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, in_pieces
+from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, in_pieces, logged
 
 Numbers = Sequence[float]
 # Launches a query kernel, given the outputs, any cotangent, and one quantile q.
@@ -69,7 +69,7 @@ def _query_launcher(
 ) -> LaunchQuery:
     def launch_query(outputs: Group, grads: Group, q: float) -> None:
         operands = _operands(outputs), _operands(grads), operand_of(x), _operands(limits)
-        launch(*operands, *geometry, *map(float, numbers), q, select, **COMPILE_OPTIONS)
+        logged(launch)(*operands, *geometry, *map(float, numbers), q, select, **COMPILE_OPTIONS)
 
     return launch_query
 

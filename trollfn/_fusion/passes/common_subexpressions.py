@@ -13,7 +13,8 @@ _MAY_CHANGE_NOTHING = ("alias", "detach", "expand", "view", "_unsafe_view")
 
 def _key(node: Node) -> tuple[Any, str]:
     """As text, NaN equals itself, and 1 differs from 1.0."""
-    return node.op, repr(mapped((node.arguments, node.keywords), Value, lambda each: f"value {id(each)}"))
+    arguments = [each for at, each in enumerate(node.arguments) if at != getattr(node.op, "label", None)]
+    return node.op, repr(mapped((arguments, node.keywords), Value, lambda each: f"value {id(each)}"))
 
 
 def merge_common_subexpressions(graph: Graph) -> Graph:

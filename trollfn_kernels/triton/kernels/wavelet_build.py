@@ -23,7 +23,7 @@ from trollfn_kernels.triton.kernels import sorting
 from trollfn_kernels.triton.kernels.selecting import Key, address, key_of, operand_of, ordinal_of
 from trollfn_kernels.triton.kernels.sorting import RUN, RUN_BITS
 from trollfn_kernels.triton.runtime import tuning
-from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, next_power_of_two
+from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, logged, next_power_of_two
 
 _LARGEST_IN_REGISTERS = 8192
 
@@ -258,12 +258,12 @@ def build(x: Tensor, sections: Sections, key: Key, with_offsets: bool) -> Index:
     x = x if x.stride(1) == 1 else x.contiguous()  # The copy costs little compared with the sort.
     source = operand_of(x), x.shape[1], count, sections.per_series, sections.stride, sections.levels, key
     if sections.size > _LARGEST_IN_REGISTERS or x.dtype == torch.float64:
-        keys_kernel[(cdiv(values.numel(), 32 * RUN.value),)](values, *source, 32)
+        logged(keys_kernel[(cdiv(values.numel(), 32 * RUN.value),)])(values, *source, 32)
         return _build_in_memory(values, sections, with_offsets, x.new_zeros(shape, dtype=torch.int64))
     tree, leaves = x.new_empty(shape, dtype=torch.int64), torch.empty_like(values, dtype=torch.int32)
     offsets = torch.empty_like(values, dtype=torch.int16) if with_offsets else None
     threads = max(tuning.WARP, sections.size // RUN.value)
-    sort_kernel[(cdiv(values.numel(), threads * RUN.value),)](
+    logged(sort_kernel[(cdiv(values.numel(), threads * RUN.value),)])(
         values,
         offsets,
         tree,
@@ -286,14 +286,14 @@ def _build_in_memory(x: Tensor, sections: Sections, with_offsets: bool, tree: Te
     below, words = torch.empty_like(ranks), ranks.numel() // RUN.value
 
     def write_level(keys: Tensor, bit: int, level: int) -> None:
-        pack_kernel[(cdiv(words, 64),)](tree, keys, words, bit, levels, level, 64)
+        logged(pack_kernel[(cdiv(words, 64),)])(tree, keys, words, bit, levels, level, 64)
         counts = tree.view(torch.int32)[:, level - RUN_BITS.value, 1::2]
         counts.copy_(counts.cumsum(1))
 
     write_level(x.isnan().view(torch.uint8), 0, levels)
     for level in reversed(range(RUN_BITS.value, levels)):
         write_level(ranks, level, level)
-        partition_kernel[(cdiv(ranks.numel(), 1024),)](below, ranks, tree, ranks.numel(), levels, level, 1024)
+        logged(partition_kernel[(cdiv(ranks.numel(), 1024),)])(below, ranks, tree, ranks.numel(), levels, level, 1024)
         ranks, below = below, ranks
-    leaves_kernel[(cdiv(words, 64),)](below, ranks, words, 64)
+    logged(leaves_kernel[(cdiv(words, 64),)])(below, ranks, words, 64)
     return Index(values, tree, below, offsets if with_offsets else None)

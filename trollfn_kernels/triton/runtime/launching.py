@@ -4,8 +4,10 @@ A *plan* is a generator of launches, which `plans.run` executes. It sees only te
 views of them but cannot compute. Every tensor has time last, and all tensors of one launch have the same batch shape.
 """
 
+import logging
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -57,6 +59,23 @@ class Zeroed(NamedTuple):
 
 
 Plan = Iterator[Launch | Zeroed]
+
+
+_LOGGED: set[str] = set()
+
+
+def logged(launch: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `kernel[grid]`, so that it logs each variant of the kernel that it meets for the first time."""
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        start, compiled = time.perf_counter(), launch(*arguments, **options)
+        if compiled is not None and compiled.hash not in _LOGGED:  # The interpreter compiles nothing.
+            _LOGGED.add(compiled.hash)
+            seconds = time.perf_counter() - start
+            logging.getLogger("trollfn").info("Compiled or loaded %s in %.2f s", compiled.name, seconds)
+        return compiled
+
+    return call
 
 
 def next_power_of_two(number: int) -> int:

@@ -6,10 +6,8 @@ Planning a launch takes longer than many kernels run, so each kind of call is pl
 import contextvars
 import dataclasses
 import functools
-import logging
 import math
 import struct
-import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,7 +19,16 @@ from trollfn._runtime import recorder
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.codegen.printing import conditional
 from trollfn_kernels.triton.codegen.static import Tile
-from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, Launch, Plan, Zeroed, coalesce, regrouped
+from trollfn_kernels.triton.runtime.launching import (
+    COMPILE_OPTIONS,
+    Group,
+    Launch,
+    Plan,
+    Zeroed,
+    coalesce,
+    logged,
+    regrouped,
+)
 
 _ALIGNMENT = 16  # bytes: Triton specialises a kernel on it
 _DRESS = 2**48 + 3
@@ -168,11 +175,8 @@ def _launch(step: _Step, held: dict[int, Tensor], numbers: tuple[Any, ...]) -> N
         operands.append(numbers[: step.numbers])
     if compiled:
         compiled(*operands, *step.arguments)
-        return
-    start = time.perf_counter()
-    if compiled := variant.kernel[variant.grid](*operands, *step.arguments, **variant.options):
-        variant.compiled, seconds = compiled[variant.grid], time.perf_counter() - start
-        logging.getLogger("trollfn").info("Compiled or loaded %s in %.2f s", compiled.name, seconds)
+    elif compiled := logged(variant.kernel[variant.grid])(*operands, *step.arguments, **variant.options):
+        variant.compiled = compiled[variant.grid]
 
 
 @functools.lru_cache(maxsize=1024)
