@@ -183,8 +183,8 @@ def _fusion(report: Record) -> str:
     eager, fused = (report["small"][name] * 1e6 for name in ("eager", "fused"))
     return (
         f"{_setting(report)}\n\nTen features on 32 × 256 values take {fused:.0f} µs fused, and {eager:.0f} µs eagerly."
-        f" Alpha158 is {report['launches']} launches, and its first call takes {report['first call']:.0f} s with nothing"
-        f" compiled. Its peak memory is {report['memory, fused']:.0f} inputs fused, and {report['memory, eager']:.0f}"
+        f" Alpha158 is {report['launches']} launches, and its first call takes {report['first call']:.0f} s with no"
+        f" cache. Its peak memory is {report['memory, fused']:.0f} inputs fused, and {report['memory, eager']:.0f}"
         " eagerly, of which 158 are its results."
     )
 

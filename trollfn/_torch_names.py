@@ -21,6 +21,8 @@ NAMES = [
     "torch._C.DisableTorchFunction",
     "torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter",
     "torch._functorch.utils.enable_single_level_autograd_function",
+    "torch._subclasses.fake_tensor.FakeTensorMode",
+    "torch.utils._python_dispatch.TorchDispatchMode",
     "torch.utils._pytree._register_namedtuple",
     "torch.Tensor._version",
     "torch._unpack_dual",
