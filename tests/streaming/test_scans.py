@@ -60,7 +60,8 @@ def test_the_state_is_saved_and_keeps_its_digits():
         return trollfn.scan(lambda y, x: (y + x,) * 2, 2.0**24, x, acc_dtype=torch.float64)[1]
 
     state = trollfn.stream(total, torch.ones(2, 1))[1]
-    key = "format 2, call 0: scan(acc_dtype=torch.float64, init=1 leaves, step=..., xs=1 leaves)"
+    key = next(iter(state))
+    assert key.startswith("format 3: scan(acc_dtype=torch.float64, init=1 leaves, step=..., xs=1 leaves) from chunk 0")
     torch.testing.assert_close(
         state, {key: {"carry 0": torch.full((2, 1), 2.0**24 + 1, dtype=torch.float64)}}, rtol=0, atol=0
     )

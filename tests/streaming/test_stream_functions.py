@@ -5,6 +5,7 @@ import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -241,10 +242,6 @@ def test_a_saved_state_carries_on():
 
     series = market()
     assert_same(in_pieces(features, series, SIZES, through_a_file, capacity=20), features(*series))
-    assert list(trollfn.stream(features, *series, capacity=20)[1])[3:5] == [
-        "format 2, call 3: ewm_mean(span=5.0, x=...) of torch.float64",
-        "format 2, call 4: rolling_sum(capacity=20.0, times=..., window=6.0, x=...) of torch.float64",
-    ]
 
 
 def two_calls(x):
@@ -254,10 +251,10 @@ def two_calls(x):
 @pytest.mark.parametrize(
     ("error", "fn", "message"),
     [
-        (ValueError, lambda x: trollfn.rolling_mean(x, 3), r"one more, 'format 2, call 1: ewm_mean"),
-        (ValueError, lambda x: trollfn.diff(two_calls(x)), r"same call, 'format 2, call 2: diff"),
-        (ValueError, lambda x: trollfn.rolling_mean(x, 4), r"call 0: .*window=4.*got one from .*call 0: .*window=3"),
-        (ValueError, trollfn.diff, r"'format 1: diff.*got one from 'format 2"),
+        (ValueError, lambda x: trollfn.rolling_mean(x, 3), r"one more, 'format 3: ewm_mean"),
+        (ValueError, lambda x: trollfn.diff(two_calls(x)), r"same call, 'format 3: diff"),
+        (ValueError, lambda x: trollfn.rolling_mean(x, 4), r"window=4.*got one from .*window=3"),
+        (ValueError, trollfn.diff, r"'format 1: diff.*got one from 'format 3"),
         (ValueError, lambda x: trollfn.bfill(x), "bfill cannot stream, because it looks ahead"),
         (ValueError, lambda x: trollfn.expanding_median(x), "expanding_median cannot stream"),
         (ValueError, lambda x: trollfn.associative_scan("sum", x), "use expanding_statistic"),
@@ -332,12 +329,21 @@ def test_sound_features_pass():
     )
 
 
+def in_numpy(function):
+    """`stream` cannot see what happens there."""
+    return lambda x: torch.from_numpy(function(x.numpy()))
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (lambda x: x.cumsum(-1), r"the result\['bad'\] differs at position 1 of series \(0,\): 3.0 whole, but 2.0"),
-        (lambda x: x - x.mean(-1, keepdim=True), r"\['bad'\] differs at position 0"),
-        (lambda x: x.where(x < 30, x.roll(-1, -1)), r"position 0 of series \(1,\)"),
+        (lambda x: x.cumsum(-1), "cumsum cannot stream"),
+        (
+            in_numpy(lambda x: x.cumsum(-1)),
+            r"the result\['bad'\] differs at position 1 of series \(0,\): 3.0 whole, but 2.0",
+        ),
+        (in_numpy(lambda x: x - x.mean(-1, keepdims=True)), r"\['bad'\] differs at position 0"),
+        (lambda x: x.where(x < 30, in_numpy(lambda x: np.roll(x, -1, -1))(x)), r"position 0 of series \(1,\)"),
         (lambda x: x.sum(-1, keepdim=True), r"\['bad'\] has 1 steps along dimension 1, and the series 50"),
         (
             lambda x: x.double() if x.shape[-1] == 2 else x,

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-from trollfn._frontend.call import CROSS, FUNCTIONS, PRIMITIVE, Call, Function, bind
+from trollfn._frontend.call import FUNCTIONS, PRIMITIVE, Call, Function, bind
 from trollfn._ops.exporters import is_tracing, while_tracing
 from trollfn._runtime.launch_cache import cached
 
@@ -67,6 +67,11 @@ def _evaluated(name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) 
     return function.evaluate(bind(function, arguments, keywords))
 
 
+def evaluated(function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Returns the result of a call that has no state."""
+    return cached(_evaluated, function.name, arguments, keywords)
+
+
 def public(
     family: str, evaluate: Callable[[Call], Any] | None = None, statistic: str = "", **row: Any
 ) -> Callable[[Declared], Declared]:
@@ -93,7 +98,7 @@ def public(
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             interceptor = getattr(_THREAD, "interceptor", None)
-            if interceptor is None or family == CROSS:
+            if interceptor is None:
                 return cached(_evaluated, name, arguments, keywords)
             return intercepted_by(None, lambda: interceptor.run(FUNCTIONS[name], arguments, keywords))
 

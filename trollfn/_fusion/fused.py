@@ -14,12 +14,12 @@ from torch.utils import _pytree as pytree
 from trollfn import _forks
 from trollfn._backends.choice import switch
 from trollfn._frontend.entry import is_streaming
-from trollfn._fusion.closure import Place, Reach
 from trollfn._fusion.explain import explained
 from trollfn._fusion.graph import Graph, Value, leaves
 from trollfn._fusion.passes.pipeline import optimized
 from trollfn._fusion.record import Recorder, Recording, Unrecordable, is_fake
 from trollfn._fusion.run import compile_in_parallel, run
+from trollfn._runtime.closure import Place, Reach
 from trollfn._runtime.guards import is_plain, needs_grad
 from trollfn._runtime.launch_cache import cached, describe
 

@@ -14,7 +14,8 @@ from trollfn._interop.arguments import Arguments
 from trollfn._interop.libraries import POLARS, library_of
 from trollfn._interop.signatures import docstring_of, signature_of
 from trollfn._interop.tensors import arrays_in, tensors_in
-from trollfn._streaming.stream import State, with_chunks
+from trollfn._streaming.stream import with_chunks
+from trollfn._streaming.ticks import State
 
 Function = Callable[..., Any]
 
@@ -65,8 +66,8 @@ class _OwnFunction:
     Datetimes as values take more than one call of that function. The keys of each further call get a prefix.
     """
 
-    def __init__(self, state: State | None, capacity: int | None) -> None:
-        self._stored, self._capacity = state, capacity
+    def __init__(self, state: State | None, capacity: int | None, strict: bool) -> None:
+        self._stored, self._options = state, {"capacity": capacity, "strict": strict}
         self.kept: State = {}
 
     def run(self, function: table.Function, values: tuple[Any, ...], keywords: Arguments) -> Any:
@@ -76,19 +77,21 @@ class _OwnFunction:
                 key for key in state if (f"{key}".startswith(prefix) if prefix else not f"{key}".startswith("part "))
             ]
             state = {key.removeprefix(prefix) if prefix else key: state[key] for key in own}
-        result, state = trollfn.stream(
-            getattr(trollfn, function.name), state=state, capacity=self._capacity, **keywords
-        )
+        result, state = trollfn.stream(getattr(trollfn, function.name), state=state, **self._options, **keywords)
         self.kept |= {prefix + key: entry for key, entry in state.items()}
         return result
 
 
-def stream(fn: Function, /, *chunks: Any, state: Any = None, capacity: int | None = None, **kwargs: Any) -> Any:
+def stream(
+    fn: Function, /, *chunks: Any, state: Any = None, capacity: int | None = None, strict: bool = True, **kwargs: Any
+) -> Any:
     """`trollfn.stream`, for a function of arrays that is made of `trollfn.numpy` calls. The state holds arrays."""
     state, name = tensors_in("stream", "state", state), getattr(fn, "__name__", "")
     if FUNCTIONS.get(name) is fn:
         chunks, kwargs = (), with_chunks(table.FUNCTIONS[name], chunks, kwargs)
         if table.FUNCTIONS[name].family != table.CROSS:
-            own = _OwnFunction(state, capacity)
+            own = _OwnFunction(state, capacity, strict)
             return intercepted_by(own, lambda: fn(**kwargs)), arrays_in(own.kept)
-    return arrays.in_terms_of_arrays(lambda: trollfn.stream(fn, *chunks, state=state, capacity=capacity, **kwargs))
+    return arrays.in_terms_of_arrays(
+        lambda: trollfn.stream(fn, *chunks, state=state, capacity=capacity, strict=strict, **kwargs)
+    )

@@ -37,6 +37,10 @@ class RunningReduction(NamedTuple):
     saving: Saving
     numbers: Sequence[float] = ()
 
+    def count_carried(self) -> int:
+        """Returns how many tensors its state has. The first is the number of steps."""
+        return 1 + len(_program(self.saving.save, self.reduction.real, self.reduction.fields).results)
+
 
 @functools.lru_cache(maxsize=1024)
 def _prepared(name: str | None, definitions: tuple[Definition, ...], setting: ReduceConfig) -> tuple[Reduction, Saving]:

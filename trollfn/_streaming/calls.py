@@ -51,7 +51,7 @@ def _obstacle(call: Call, capacity: int | None) -> str | None:
     if options.get("at") is not None or options.get("at_groups") is not None:
         return "with at, a query may ask about any time. Stream it without, and pick the outputs"
     if options.get("groups") is not None:
-        return "groups may come back at any time. Give each its own series, with NaN where it has no value"
+        return "no state of a fixed size serves any number of groups"
     if _needs_capacity(call) and capacity is None:
         kind = "a tensor of windows" if options["times"] is None else "a window of times"
         return f"{kind} can hold any number of values. Pass the most that one may hold as capacity"

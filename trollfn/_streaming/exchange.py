@@ -11,7 +11,8 @@ from torch import Tensor
 
 from trollfn._eager.segments import numbers_of
 from trollfn._frontend import decays
-from trollfn._frontend.call import Function, bind
+from trollfn._frontend.call import CROSS, Function, bind
+from trollfn._frontend.entry import evaluated
 from trollfn._frontend.series import Series
 from trollfn._ir.options import Decay, Windows
 from trollfn._stats.arithmetic import all_finite
@@ -26,6 +27,8 @@ class Exchange(History):
         self.ranks, self.capacity = ranks, capacity
 
     def run(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if function.family == CROSS:
+            return evaluated(function, arguments, keywords)
         calls.require_streaming(function)
         call = bind(function, arguments, keywords)
         calls.require_possible(call, self.capacity)

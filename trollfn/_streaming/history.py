@@ -66,6 +66,15 @@ class History:
             raise checks.wrong_value("stream", f"to continue with this piece, the state's {name!r}", allowed, found)
         return found
 
+    def _field(self, name: str, like: Tensor, is_shared: bool) -> Tensor:
+        """Returns a stored tensor of any dtype, which has one value for each series or, if it `is_shared`, for all."""
+        assert self.stored is not None
+        found, shape = self.stored.get(name), () if is_shared else (*like.shape[:-1], 1)
+        if not isinstance(found, Tensor) or (found.shape, found.device) != (shape, like.device):
+            allowed = f"a tensor of shape {shape} on {like.device}"
+            raise checks.wrong_value("stream", f"to continue with this piece, the state's {name!r}", allowed, found)
+        return found
+
     def _keep(self, name: str, values: Tensor) -> None:
         self.kept[name] = values.clone(memory_format=torch.contiguous_format)  # A view would keep the chunk alive.
 
@@ -113,8 +122,11 @@ class History:
         carried: list[Tensor] = []
         if self.stored is not None:
             self._recall("carried 1", inputs[0], 1, 0, torch.int64)
-            names = _carried(len([name for name in self.stored if name.startswith("carried ")]))
-            carried = [self.stored[name] for name in names]
+            count = len([name for name in self.stored if name.startswith("carried ")])
+            if not torch.compiler.is_compiling() and (running := statistic.running()).reduction.is_traced:
+                count = running.count_carried()
+            names = _carried(count)
+            carried = [self._field(name, inputs[0], name == "carried 0") for name in names]
         outputs: Tensors | None = None
         if carried and sequential.suits(inputs, carried):
             outputs = sequential.expanding(statistic.running(), inputs, carried, windows, statistic.dtype)

@@ -1,67 +1,29 @@
 """`stream`: runs a function on one chunk of its series, and gives each of its calls their own part of the state."""
 
-from collections.abc import Callable
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
 from trollfn._frontend import checks, custom
-from trollfn._frontend.call import CROSS, FUNCTIONS, ONE_OR_SEVERAL, Function, bind
+from trollfn._frontend.call import FUNCTIONS, ONE_OR_SEVERAL, Function
 from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
-from trollfn._runtime.launch_cache import cached
-from trollfn._streaming import calls, migration
-from trollfn._streaming.history import History
+from trollfn._runtime.launch_cache import key_of
+from trollfn._streaming import calls
+from trollfn._streaming.keys import Ambiguous, Key
+from trollfn._streaming.lineage import EXPORTED, Lineage
+from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, State, Tick
 
 Result = TypeVar("Result")
-Entry = dict[str, Tensor]
-State = dict[str, Entry]
 
-
-def _advanced(
-    name: str, given: Any, capacity: int | None, prefix: str, found: str | None, entry: Entry | None, is_migrating: bool
-) -> tuple[Any, str, Entry]:
-    """The call's result, and its key and entry in the next state. `found` is the key that `entry` is stored under."""
-    call = bind(FUNCTIONS[name], *given)
-    key = f"{prefix}: {calls.description(call, capacity)}"
-    calls.require_possible(call, capacity)
-    if found is not None and found != key:
-        # Floats may change their dtype only after a call on integers has, since they may be that call's result.
-        may_migrate = (
-            entry is not None and bool(call.series) and (is_migrating or migration.has_only_integers(call.series))
-        )
-        entry = migration.widened(entry or {}, found, key, call.series) if may_migrate else None
-        if entry is None:
-            raise ValueError(f"stream: state must be from the same call, {key!r}, got one from {found!r}")
-    history = History(entry)
-    return calls.advance(call, capacity, history), key, history.kept
-
-
-class _Tick:
-    """Intercepts the calls of one chunk. A key of the state starts with a prefix that says which call it is for."""
-
-    def __init__(self, stored: State | None, capacity: int | None) -> None:
-        self._stored, self._capacity = stored, capacity
-        self._unused = {f"{key}".partition(": ")[0]: key for key in stored or {}}
-        self._kept: State = {}
-        self._is_migrating = False
-
-    def run(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any], prefix: str = "") -> Any:
-        calls.require_streaming(function)
-        prefix, found, entry = prefix or f"format 2, call {len(self._kept)}", None, None
-        if self._stored is not None:
-            is_stored = prefix in self._unused
-            found = self._unused.pop(prefix) if is_stored else ["no call", *self._stored][-1]
-            entry = self._stored[found] if is_stored else None
-        options = self._capacity, prefix, found, entry, self._is_migrating
-        result, key, kept = cached(_advanced, function.name, (arguments, keywords), *options)
-        self._kept[key], self._is_migrating = kept, self._is_migrating or found not in (None, key)
-        return result
-
-    def state(self) -> State:
-        for key in self._unused.values():
-            raise ValueError(f"stream: state must be from the same calls, got one more, {key!r}")
-        return self._kept
+# Watching a function's operations takes longer than a tick does. So for each function or module, this holds the
+# structure of the arguments and the keys of the state from the last time that it was watched.
+_WATCHED: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
@@ -84,45 +46,131 @@ def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, An
 
 
 def stream(
-    fn: Callable[..., Result], /, *chunks: Any, state: State | None = None, capacity: int | None = None, **kwargs: Any
+    fn: Callable[..., Result],
+    /,
+    *chunks: Any,
+    state: State | None = None,
+    capacity: int | None = None,
+    strict: bool = True,
+    **kwargs: Any,
 ) -> tuple[Result, State]:
     """`fn` over the next piece of a series: its result for this piece, and the state to pass with the next.
 
-    `fn` is any function or module made of trollfn calls that never look ahead, and of operations that treat each
-    position alone. It gets `chunks` and `kwargs` as they are, and must make the same calls for every piece.
-    If it is one of trollfn's own, `chunks` are its series. Cut `times`, `segments` and any decay per step as the
-    series is cut. A window of `times` needs a `capacity`: the most values that it may hold.
-
     The results, concatenated, equal one call to rounding. A piece may have any length. The state is a pytree of
     tensors whose shapes never change; an empty piece gives the first one. Gradients flow through it.
+
+    Args:
+        fn: Any function or module made of trollfn calls that never look ahead, and of operations that treat each
+            position alone. It must make the same calls for every piece.
+        chunks: Its arguments. If `fn` is one of trollfn's own, they are its series. Cut `times`, `segments` and any
+            decay per step as the series is cut.
+        state: What the piece before returned, or None at the start.
+        capacity: The most values that a window of `times` may hold.
+        strict: With False, a call that the state cannot serve starts empty, and what no call wants is dropped.
+            Otherwise either is a `ValueError`.
+        kwargs: More arguments for `fn`.
+
+    Examples:
+        >>> _, state = trollfn.stream(trollfn.expanding_sum, torch.tensor([1.0, 2.0]))
+        >>> trollfn.stream(trollfn.expanding_sum, torch.tensor([4.0]), state=state)[0]
+        tensor([7.])
     """
     checks.function_argument("stream", "fn", fn)
-    if is_tracing():
-        return while_tracing("stream", lambda: _stream(fn, chunks, state, capacity, kwargs))  # type: ignore[no-any-return]
-    return _stream(fn, chunks, state, capacity, kwargs)
-
-
-def _stream(
-    fn: Callable[..., Result],
-    chunks: tuple[Any, ...],
-    state: State | None,
-    capacity: int | None,
-    kwargs: dict[str, Any],
-) -> tuple[Result, State]:
     if state is not None and not (isinstance(state, dict) and all(isinstance(each, dict) for each in state.values())):
         raise checks.wrong_type("stream", "state", "None, or a state that stream returned", state)
-    tick = _Tick(state, calls.checked_capacity("stream", capacity))
+    options = calls.checked_capacity("stream", capacity), checks.flag("stream", "strict", strict)
     name = getattr(fn, "__name__", "")
-    if name not in FUNCTIONS or getattr(fn, "__wrapped__", None) is not FUNCTIONS[name].declared:
-        return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
-    function = FUNCTIONS[name]
+    is_own = name in FUNCTIONS and getattr(fn, "__wrapped__", None) is FUNCTIONS[name].declared
+    work: Any = _of_own_function if is_own else _of_any_function
+    if is_tracing():
+        return while_tracing("stream", lambda: work(fn, chunks, kwargs, state, *options))  # type: ignore[no-any-return]
+    return work(fn, chunks, kwargs, state, *options)  # type: ignore[no-any-return]
+
+
+def _of_own_function(
+    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, capacity: int | None, strict: bool
+) -> tuple[Any, State]:
+    function = FUNCTIONS[fn.__name__]
     calls.require_streaming(function)
     keywords = with_chunks(function, chunks, kwargs)
     for keyword in keywords:
-        checks.choice("stream", f"each keyword for {name}", keyword, function.parameters)
+        checks.choice("stream", f"each keyword for {function.name}", keyword, function.parameters)
     for parameter in function.parameters:
         if parameter not in keywords and parameter not in function.defaults:
-            raise TypeError(f"stream: {name} needs the argument {parameter}")
-    if function.family == CROSS:
-        return fn(**keywords), tick.state()
-    return intercepted_by(None, lambda: tick.run(function, (), keywords, "format 1")), tick.state()
+            raise TypeError(f"stream: {function.name} needs the argument {parameter}")
+    if state and not torch.compiler.is_compiling():
+        try:
+            repeated = RepeatedTick(state, capacity)
+            return intercepted_by(None, lambda: repeated.run(function, (), keywords)), repeated.state()
+        except OtherCalls:
+            pass
+    tick = OwnTick(state, capacity, strict, {})
+    return intercepted_by(None, lambda: tick.run(function, (), keywords)), tick.state()
+
+
+def _named(chunks: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
+    """Returns the tensors among the arguments, by the names that keys give them."""
+    trees = {f"chunk {at}": each for at, each in enumerate(chunks)} | kwargs
+    named = {}
+    for name, tree in trees.items():
+        for path, leaf in [((), tree)] if isinstance(tree, Tensor) else pytree.tree_flatten_with_path(tree)[0]:
+            if isinstance(leaf, Tensor):
+                named[name + (pytree.keystr(path) if path else "")] = leaf
+    return named
+
+
+def _told_apart(arguments: Any) -> Any:
+    """Replaces a tensor that occurs again by a view of itself, since a lineage knows a tensor by its identity."""
+    tensors = [each for each in pytree.tree_leaves(arguments) if isinstance(each, Tensor)]
+    if len({id(each) for each in tensors}) == len(tensors):
+        return arguments
+    return pytree.tree_map_only(Tensor, lambda each: each.view_as(each), arguments)
+
+
+def _watched(
+    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, capacity: int | None, strict: bool
+) -> tuple[Any, State]:
+    chunks, kwargs = _told_apart((chunks, kwargs))
+    named, exacting = _named(chunks, kwargs), list[Key]()
+    while True:
+        lineage = Lineage(fn, named, list(_named(chunks, {}).values())) if named else None
+        tick = Tick(state, capacity, strict, named, lineage, exacting)
+        try:
+            with lineage or contextlib.nullcontext():
+                result = intercepted_by(tick, lambda: fn(*chunks, **kwargs))
+        except Ambiguous as error:
+            exacting.append(error.args[0])
+            continue
+        if isinstance(result, Iterator):
+            raise calls.CannotStream("a generator", "it makes its calls after the stream has ended. Return a list")
+        if tick.lineage is not None:
+            tick.lineage.require_positions_apart(result)
+        return result, tick.state()
+
+
+def _of_any_function(
+    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, capacity: int | None, strict: bool
+) -> tuple[Any, State]:
+    if isinstance(fn, torch.fx.GraphModule):
+        raise calls.CannotStream("an exported module", EXPORTED)
+    if torch.compiler.is_compiling() or hasattr(fn, "_torchdynamo_orig_callable"):  # Compiled code cannot be watched.
+        tick = Tick(state, capacity, strict, _named(chunks, kwargs))
+        return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
+    owner, structure = getattr(fn, "__self__", fn), key_of((chunks, kwargs))
+    structure = structure or not _named(chunks, kwargs)  # With no tensor, watching would show nothing.
+    structure = structure and (structure, getattr(fn, "__func__", None), torch.is_grad_enabled())
+    with contextlib.suppress(OtherCalls):
+        if strict and state and structure and _last_watched(owner) == (structure, tuple(state)):
+            repeated = RepeatedTick(state, capacity)
+            return intercepted_by(repeated, lambda: fn(*chunks, **kwargs)), repeated.state()
+    result, following = _watched(fn, chunks, kwargs, state, capacity, strict)
+    with contextlib.suppress(TypeError):  # Not every object has a hash and takes a weak reference.
+        _WATCHED[owner] = structure, tuple(following)
+    return result, following
+
+
+def _last_watched(owner: object) -> Any:
+    try:
+        return _WATCHED.get(owner)
+    except TypeError:
+        return None

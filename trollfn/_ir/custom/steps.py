@@ -83,13 +83,13 @@ class FlatStep(NamedTuple):
 
     def _carry_leaves(self, carry: Any) -> list[Any]:
         leaves, layout = split(carry)
-        if layout != self.carry and len(layout.is_tensor) == len(self.carry.is_tensor):
+        if not layout.equals(self.carry) and len(layout.is_tensor) == len(self.carry.is_tensor):
             try:  # Only the order of a dict's keys may differ.
                 ordered = pytree.tree_unflatten(self.carry.structure.flatten_up_to(carry), self.carry.structure)
             except ValueError:
                 ordered = carry
             leaves, layout = split(ordered)
-        if layout != self.carry:
+        if not layout.equals(self.carry):
             raise InvalidFunction(
                 f"step must return (carry, outputs), with a carry in the structure of init, {self.carry.shown()}, got"
                 f" {layout.shown()}. Give init a leaf for all that the carry ever holds"

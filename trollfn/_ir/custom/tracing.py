@@ -40,6 +40,10 @@ class Layout(NamedTuple):
         rest = list(tensors)
         return pytree.tree_unflatten([rest.pop(0) if each else None for each in self.is_tensor], self.structure)
 
+    def equals(self, other: "Layout") -> bool:
+        """torch 2.11 cannot compile `==` of two whole layouts."""
+        return not (self.structure != other.structure or self.is_tensor != other.is_tensor)
+
     def shown(self) -> str:
         return f"{self.filled(['tensor'] * len(self.is_tensor))}".replace("'tensor'", "tensor")
 
@@ -59,7 +63,7 @@ def flattened(part: str, result: Any, state: Layout | None = None) -> tuple[list
             )
     if not tensors:
         raise InvalidFunction(f"{part} must return a tensor or a pytree of tensors, got {result}")
-    if state is not None and (structure != state.structure or layout.is_tensor != state.is_tensor):
+    if state is not None and not layout.equals(state):
         raise InvalidFunction(f"{part} must return the structure that lift does, {state.shown()}, got {layout.shown()}")
     return tensors, layout
 

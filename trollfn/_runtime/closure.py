@@ -45,13 +45,13 @@ def _names_in(code: types.CodeType) -> set[str]:
 
 
 def _of_function(function: types.FunctionType) -> Iterator[tuple[Any, Any]]:
-    yield from ((cell, None) for cell in function.__closure__ or ())
+    yield from zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
     yield from (((each,), 0) for each in (function.__defaults__, function.__kwdefaults__))
     if not _is_library(function.__globals__.get("__name__")):
         names, scope = _names_in(function.__code__), function.__globals__
         modules = [each for name in names if isinstance(each := scope.get(name), types.ModuleType)]
         scopes = [scope, *[vars(each) for each in modules if not _is_library(each.__name__)]]
-        yield from ((each, name) for each in scopes for name in names if name in each)
+        yield from ((each, name) for each in scopes for name in sorted(names) if name in each)
 
 
 def _inside(owner: Any) -> Iterator[tuple[Any, Any]]:
@@ -81,7 +81,7 @@ class Reach:
         self.places: list[Place] = []
         self._owners: list[Any] = []  # for each place, the object that it was found in
         self._holding: dict[int, list[int]] = {id(each): [] for each in roots}  # by id, the places that hold an object
-        self._found = list(roots)
+        self._found, self._roots = list(roots), {id(each) for each in roots}
         for owner in self._found:
             for holder, key in _inside(owner) if len(self.places) < _MOST_PLACES else ():
                 value = _read(holder, key)
@@ -100,6 +100,14 @@ class Reach:
             seen.update(earlier)
             pending += earlier
         return [self.places[at] for at in pending]
+
+    def path_to(self, identity: int) -> str:
+        """Returns the names along the shortest way to the object of that id, or "" if there is none."""
+        keys = []
+        while (places := self._holding.get(identity)) and identity not in self._roots:
+            keys.append(f"{self.places[places[0]].key}")
+            identity = id(self._owners[places[0]])
+        return ".".join(reversed(keys))
 
     def take_back(self, stored: Iterable[Place]) -> None:
         """Puts back what the `stored` places, which a later reach has found, held at the time of this one."""

@@ -1,0 +1,214 @@
+"""Watches a streamed function's torch operations, to learn what feeds each of its calls, and which of them mix time.
+
+Each tensor that comes from a chunk has two digests. Its *source* is of the operations that made it. Its *variant* is
+of the numbers and captured tensors that they took, which may change in a running stream.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode, handle_torch_function
+from torch.utils import _pytree as pytree
+from torch.utils.weak import WeakIdKeyDictionary
+
+from trollfn._frontend.call import CROSS, Call
+from trollfn._frontend.entry import is_streaming
+from trollfn._runtime.closure import Reach
+from trollfn._streaming.calls import CannotStream
+from trollfn._streaming.dimensions import RULES, Dim, Dims, Operation, broadcast, effect_of, new_dims
+from trollfn._streaming.keys import CAPTURED, Key
+
+# These keep the values. Whether they even copy may depend on the chunk's layout, and their numbers on its length.
+_COPIES = frozenset(
+    """
+    bfloat16 broadcast_to clone contiguous cpu cuda data detach double expand expand_as flatten float half ravel
+    requires_grad reshape reshape_as squeeze to type_as unflatten unsqueeze view view_as
+    """.split()  # noqa: SIM905
+)
+# The same operation has other names as an operator, and in other versions of torch.
+_SYNONYMS = {
+    **{"truediv": "div", "true_divide": "div", "floordiv": "floor_divide", "mod": "remainder", "invert": "bitwise_not"},
+    **{
+        "rtruediv": "rdiv",
+        "and": "bitwise_and",
+        "or": "bitwise_or",
+        "xor": "bitwise_xor",
+        "radd": "add",
+        "rmul": "mul",
+    },
+    **{"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "clip": "clamp"},
+}
+EXPORTED = "its ops keep no state. Export a stream's step instead"
+_STATELESS_OPS = ("trollfn::chan_merge", "trollfn::cross")
+
+
+class _Origin(NamedTuple):
+    source: str
+    variant: str
+    dims: Dims
+    mixes: frozenset[tuple[Dim, str]] = frozenset()  # the dimensions that were mixed on the way to it, and by what
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=5).hexdigest()
+
+
+def _flat(values: Iterable[Any]) -> list[Any]:
+    return [each for value in values for each in (_flat(value) if isinstance(value, (tuple, list)) else [value])]
+
+
+def _tensors_in(*values: Any) -> list[Tensor]:
+    return [each for each in _flat(values) if isinstance(each, Tensor)]
+
+
+def _outside(work: Callable[[], Any]) -> Any:
+    return work()
+
+
+class Lineage(TorchFunctionMode):
+    """`named` are the function's tensor arguments, and `chunks` are those that certainly have a dimension of time."""
+
+    def __init__(self, fn: Callable[..., Any], named: dict[str, Tensor], chunks: Sequence[Tensor]) -> None:
+        super().__init__()
+        self._fn, self._chunks, self._reach = fn, chunks, None
+        self._origins = WeakIdKeyDictionary()
+        self._captures = WeakIdKeyDictionary()  # for a tensor that comes from no chunk, the captured ones that made it
+        self._times: list[tuple[Dim, str]] = []  # the dimension that each call runs along, and its name
+        self._used: set[tuple[Dim, str]] = set()  # the mixes that have fed a call
+        self._has_cross_calls = self._has_bare_ops = False
+        for name, each in named.items():
+            self._origins[each] = _Origin(name, "", new_dims(each.ndim))
+        self._dims_of_chunks = [self._dims_of(each) for each in chunks]
+
+    def _dims_of(self, tensor: Tensor) -> Dims:
+        return self._origins[tensor].dims if tensor in self._origins else new_dims(tensor.ndim)
+
+    def _names_of(self, tensor: Tensor) -> list[str]:
+        """Returns the names under which the function holds the captured tensors that `tensor` was made of."""
+        if self._reach is None:
+            self._reach = Reach([self._fn])
+        return [self._reach.path_to(each) for each in self._captures.get(tensor, [id(tensor)])]
+
+    def _combined(self, name: str, values: Sequence[Any]) -> _Origin:
+        """An integer that says which dimension or which row belongs to the source. Any other number is a variant."""
+        sources, variants, mixes = [], [], frozenset[tuple[Dim, str]]()
+        for each in values:
+            if isinstance(each, Tensor) and (origin := self._origins.get(each)) is not None:
+                sources.append(origin.source)
+                variants.append(origin.variant)
+                mixes |= origin.mixes
+            elif isinstance(each, Tensor):
+                sources.append(CAPTURED)
+                variants.append(self._names_of(each))
+            elif isinstance(each, (int, slice, str, type(None), type(...))) and name in RULES:
+                sources.append(repr(each))
+            elif isinstance(each, (int, float, complex, str)):
+                variants.append(repr(each))
+        return _Origin(_digest(name, sources), _digest(variants), (), mixes)
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if torch.compiler.is_compiling() or function is _outside or not is_streaming():  # The last is in an inner call.
+            return function(*arguments, **keywords)
+        op_name = getattr(function, "_qualified_op_name", None) or getattr(function, "_name", "")
+        if op_name.startswith("trollfn::") and op_name not in _STATELESS_OPS:
+            self._has_bare_ops = True
+        result = function(*arguments, **keywords)
+        name = getattr(function.__self__ if function.__name__ == "__get__" else function, "__name__", "")
+        results = _tensors_in(arguments[0] if name == "__setitem__" else result)
+        if results:
+            name = name.partition(".")[0].strip("_")
+            self._follow(_SYNONYMS.get(name, name), arguments, keywords, results)
+        return result
+
+    def _follow(self, name: str, arguments: Any, keywords: dict[str, Any], results: list[Tensor]) -> None:
+        values = _flat([*arguments, *keywords.values()])
+        operands = _tensors_in(values)
+        is_new = name.startswith("new_") or name.endswith("_like")  # It reads only a shape.
+        if is_new or not any(each in self._origins for each in operands[: 1 if name in _COPIES else None]):
+            captures = [] if is_new else _flat([self._captures.get(each, id(each)) for each in operands])
+            self._captures.update((each, list(dict.fromkeys(captures))) for each in results)
+            return
+        operands = operands[:1] if name in _COPIES else operands
+        origin = self._origins[operands[0]] if name in _COPIES else self._combined(name, values)
+        effects = [effect_of(Operation(name, arguments, keywords, operands, each, self._dims_of)) for each in results]
+        for at, (result, (dims, mixed)) in enumerate(zip(results, effects, strict=True)):
+            source = origin.source if len(results) == 1 else _digest(origin.source, at)
+            self._origins[result] = _Origin(source, origin.variant, dims, origin.mixes | {(dim, name) for dim in mixed})
+
+    def unwatched(self, work: Callable[[], Any]) -> Any:
+        """`work()`, with this mode out of the way. Torch takes a mode off its stack while that handles a function."""
+        return handle_torch_function(_outside, (), work)
+
+    def key_of(self, call: Call, description: str) -> Key:
+        tensors = _tensors_in(*pytree.tree_leaves(call.options))
+        sources = [self._origins[each].source if each in self._origins else CAPTURED for each in tensors]
+        functions = [each for each in call.options.values() if callable(each) or hasattr(each, "launch_key")]
+        if functions and self._reach is None:
+            self._reach = Reach([self._fn])
+        names = [self._reach.path_to(id(each)) for each in functions if self._reach]
+        return Key(description, tuple(sources), _digest(self._combined("", tensors).variant, names))
+
+    def follow_call(self, call: Call, key: Key, result: Any) -> None:
+        function, options = call.function, call.options
+        series = list(call.series.values()) or _tensors_in(
+            *pytree.tree_leaves([options[each] for each in function.chunk_names])
+        )
+        dims = broadcast(torch.broadcast_shapes(*[each.shape for each in series]), series, self._dims_of)
+        axis = options["across" if function.family == CROSS else "dim"]
+        along = dims[axis] if -len(dims) <= axis < len(dims) else Dim()
+        mixes = self._combined("", _tensors_in(*pytree.tree_leaves(options))).mixes
+        if function.family == CROSS:
+            self._has_cross_calls, mixes = True, mixes | {(along, function.name)}
+        else:
+            self._times.append((along, function.name))
+            self._used |= mixes
+        for at, (path, each) in enumerate(pytree.tree_flatten_with_path(result)[0]):
+            if isinstance(each, Tensor):
+                is_carry = "init" in options and path[0].idx == 0  # type: ignore[attr-defined]
+                own = (along, Dim(), Dim()) if function.is_matrix else () if is_carry else dims
+                own = new_dims(each.ndim - len(own)) + own if each.ndim >= len(own) else new_dims(each.ndim)
+                source = _digest(key.without_layout, key.sources, pytree.keystr(path) or at)
+                self._origins[each] = _Origin(source, key.variant or "", own, mixes)
+
+    def _time(self) -> set[Dim]:
+        """A chunk that no call reads has its time where the others of its shape do."""
+        times = {dim.root for dim, _ in self._times}
+        axes = {}
+        for chunk, dims in zip(self._chunks, self._dims_of_chunks, strict=True):
+            roots = [dim.root for dim in dims]
+            calls = [(roots.index(dim.root), name) for dim, name in self._times if dim.root in roots]
+            for axis, name in calls:
+                if axis != calls[0][0]:
+                    obstacle = (
+                        f"it runs along dimension {axis} of a chunk, and {calls[0][1]} along dimension {calls[0][0]}"
+                    )
+                    raise CannotStream(name, f"{obstacle}. For a statistic across series, use a cross_ function")
+                axes[chunk.shape] = axis
+        default = None if self._times or self._has_cross_calls else -1
+        for chunk, dims in zip(self._chunks, self._dims_of_chunks, strict=True):
+            if (
+                (axis := axes.get(chunk.shape, default)) is not None
+                and dims
+                and times.isdisjoint(each.root for each in dims)
+            ):
+                times.add(dims[axis].root)
+        return times
+
+    def require_positions_apart(self, result: Any) -> None:
+        """Raises if an operation that feeds a call or the function's `result` mixes positions in time."""
+        if self._has_bare_ops:
+            raise CannotStream("an exported module", EXPORTED)
+        outputs = [self._origins[each] for each in _tensors_in(*pytree.tree_leaves(result)) if each in self._origins]
+        times = self._time()
+        for name in sorted(
+            name for dim, name in self._used.union(*[each.mixes for each in outputs]) if dim.root in times
+        ):
+            raise CannotStream(
+                "indexing" if name in ("getitem", "setitem") else name,
+                "it mixes positions in time, and would see only one piece of them. Use a trollfn function such as"
+                " expanding_sum or shift, or apply it to the stream's results",
+            )
