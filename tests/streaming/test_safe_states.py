@@ -15,6 +15,7 @@ import trollfn as tf
 from bench import market
 from bench.formulas import evaluate, generate
 from tests.ops.test_exported import exported
+from trollfn._streaming.lineage import Lineage
 
 pytestmark = pytest.mark.usefixtures("compiled_cpu")
 X, Y = torch.rand(2, 3, 12, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -108,6 +109,31 @@ def test_a_function_that_changes_its_calls_is_watched_again():
     assert_close(
         tf.stream(function, X[:, 9:], state=state)[0], {name: each[:, 9:] for name, each in function(X).items()}
     )
+
+
+def test_a_function_is_watched_once_and_so_are_equal_lambdas(monkeypatch):
+    watched, start = [], Lineage.__init__
+    monkeypatch.setattr(Lineage, "__init__", lambda *arguments: watched.append(start(*arguments)))
+
+    def pair(first, second):
+        return lambda x: (mean(first(x)), mean(second(x)))
+
+    def scaled(x, factor):
+        return mean(x * factor)
+
+    module = type("Model", (), {"forward": lambda self, x: mean(x)})()
+    for make in (
+        lambda: mean,
+        lambda: module.forward,
+        lambda: functools.partial(scaled, factor=2),
+        lambda: pair(logged, masked),
+    ):
+        state, before = None, len(watched)
+        for piece in X.split(2, -1):
+            state = tf.stream(make(), piece, state=state)[1]
+        assert len(watched) == before + 1
+    got = tf.stream(pair(masked, logged), X[:, :1], state=state)[0]
+    assert_close(got, tf.stream(pair(logged, masked), X[:, :1], state=state)[0][::-1])
 
 
 def test_copies_and_one_tensor_twice_change_no_key():
@@ -223,6 +249,18 @@ def test_what_mixes_time_is_refused(name, length):
             tf.stream(function, X[:, :length], Y[:, :length])
 
 
+def masked(x):
+    y = x.clone()
+    y[x > 0.5] = -x[x > 0.5]
+    return y
+
+
+def test_a_keyword_argument_need_not_run_along_time():
+    weights = torch.rand(3, 1, dtype=torch.float64)
+    got = tf.stream(lambda x, w: mean(x * (2 * w) / (2 * w).sum()), X[:, :1], w=weights)[0]
+    assert_close(got, X[:, :1] * weights / weights.sum())
+
+
 def logged(x):
     assert not x.isnan().all() or not x.numel()
     return x
@@ -241,6 +279,8 @@ def logged(x):
         lambda x: tf.rolling_cov_matrix(x, 3, min_periods=1, ddof=0).sum(-1).T + tf.cross_rank(x),
         lambda x: tf.rolling_quantile(x, [2, 3], [0.1, 0.9], min_periods=1).mean((0, 1)),
         lambda x: tf.rolling_max(x.T, 2, min_periods=1, dim=0).cumsum(1).T,
+        lambda x: torch.max(x, other=-x) + torch.matmul(input=SQUARE, other=x) + x[:, 0:],
+        lambda x: masked(x[0])[None],
         logged,
     ],
 )

@@ -89,7 +89,7 @@ def test_a_compiled_tick():
         (lambda x: trollfn.affine_scan(0.5, x, reverse=True), "affine_scan cannot stream, because with reverse"),
         (lambda x: trollfn.scan(lambda y, x: (y, x), 0.0, x), "must be from the same call"),
         (lambda x: damped(x.double(), 0.2), "'carry 0' must be a torch.float64 tensor"),
-        (lambda x: damped(x[:1], 0.2), r"'carry 0' must be a torch.float32 tensor of shape \(1, 1\)"),
+        (lambda x: damped(x.expand(2, 2, 5), 0.2), r"'carry 0' must be a torch.float32 tensor of shape \(2, 2, 1\)"),
     ],
 )
 def test_what_cannot_carry_on_is_refused(fn, message):

@@ -130,5 +130,5 @@ def test_a_result_holds_no_more_memory_than_its_own():
 def test_a_state_of_the_wrong_size_never_reaches_a_kernel(native):
     case, both = BY_ID["expanding_std"], native.put(gappy(1, 70, 3))
     ((key, part),) = step(case, both, None, {})[1].items()
-    with pytest.raises(RuntimeError, match="size"):
+    with pytest.raises(ValueError, match="the state's 'carried 5' must be a tensor of shape"):
         step(case, both, {key: part | {"carried 5": part["carried 5"][:9]}}, {})

@@ -67,7 +67,7 @@ class _OwnFunction:
     """
 
     def __init__(self, state: State | None, capacity: int | None, strict: bool) -> None:
-        self._stored, self._options = state, {"capacity": capacity, "strict": strict}
+        self._stored, self._capacity, self._strict = state, capacity, strict
         self.kept: State = {}
 
     def run(self, function: table.Function, values: tuple[Any, ...], keywords: Arguments) -> Any:
@@ -77,7 +77,9 @@ class _OwnFunction:
                 key for key in state if (f"{key}".startswith(prefix) if prefix else not f"{key}".startswith("part "))
             ]
             state = {key.removeprefix(prefix) if prefix else key: state[key] for key in own}
-        result, state = trollfn.stream(getattr(trollfn, function.name), state=state, **self._options, **keywords)
+        result, state = trollfn.stream(
+            getattr(trollfn, function.name), state=state, capacity=self._capacity, strict=self._strict, **keywords
+        )
         self.kept |= {prefix + key: entry for key, entry in state.items()}
         return result
 

@@ -34,11 +34,10 @@ def _cuts(segments: Tensor | None, x: Tensor) -> list[Tensor]:
 def expanding(
     running: RunningReduction, inputs: Tensors, carried: Tensors, windows: Windows, dtype: torch.dtype
 ) -> list[Tensor] | None:
-    """The results, and what is carried. None for a statistic with no program, or a state in any but the usual form."""
+    """The results, and what is carried. None for a statistic with no program, or a state of other dtypes."""
     x, dtypes = inputs[0], tuple([each.dtype for each in carried])
-    shape, device = (*x.shape[:-1], 1), x.device
-    fits = all(each.shape == shape and each.device == device for each in carried[1:])
-    if not (running.reduction.is_traced and fits and carried[0].ndim == 0 and carried[0].device == device):
+    shape = (*x.shape[:-1], 1)
+    if not running.reduction.is_traced:
         return None
     step = sequential.of_reduction(running.reduction, running.saving, dtypes, windows.segments is not None)
     if step.dtypes[-len(dtypes) :] != dtypes:

@@ -9,6 +9,7 @@ The rules are lenient. After an operation that they do not know, the result's di
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -82,7 +83,7 @@ def _along(position: int, default: int | None = None) -> Callable[[Operation], E
 
     def rule(op: Operation) -> Effect:
         given, dims = op.argument(position, default), op.dims
-        if isinstance(given, Tensor):  # as in `torch.max(a, b)`
+        if op.name in ("min", "max") and len(op.operands) > 1:
             return _elementwise(op)
         listed = (
             range(len(dims))
@@ -153,8 +154,8 @@ def _indexed(op: Operation) -> Effect:
     dims, index = list(op.dims), op.arguments[1]
     entries = list(index) if isinstance(index, tuple) else [index]
     picks = [each for each in entries if not (each is None or each is Ellipsis or isinstance(each, (int, slice)))]
-    if any(isinstance(each, bool) or getattr(each, "ndim", 1) != 1 for each in picks):
-        return None, ()
+    if any(getattr(each, "ndim", 1) != 1 or getattr(each, "dtype", None) is torch.bool for each in picks):
+        return op.dims if op.name == "setitem" else None, ()  # A mask picks each position by itself.
     kept, mixed = [], []
     for at, entry in enumerate(entries):
         if entry is None:
@@ -165,7 +166,7 @@ def _indexed(op: Operation) -> Effect:
         else:
             dim = dims.pop(0)
             kept += [] if isinstance(entry, int) else [dim]
-            mixed += [] if isinstance(entry, slice) and entry == slice(None) else [dim]
+            mixed += [] if isinstance(entry, slice) and entry in (slice(None), slice(0, None)) else [dim]
     if op.name == "setitem":
         return op.dims, mixed
     # With an integer beside them, picked dimensions may move to the front.
@@ -228,6 +229,8 @@ RULES = {
 
 def effect_of(op: Operation) -> tuple[Dims, Sequence[Dim]]:
     """Returns the result's dimensions, and the ones that the operation mixes."""
-    is_unfollowed = op.name in RULES and op.name not in ("cat", "concat", "concatenate", "stack") and not op.arguments
-    dims, mixed = (None, ()) if is_unfollowed else RULES.get(op.name, _elementwise)(op)
+    try:
+        dims, mixed = RULES.get(op.name, _elementwise)(op)
+    except (IndexError, TypeError, ValueError):  # The arguments have a form that the rule does not know.
+        dims, mixed = None, ()
     return new_dims(op.result.ndim) if dims is None or len(dims) != op.result.ndim else tuple(dims), mixed

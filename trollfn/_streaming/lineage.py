@@ -4,6 +4,7 @@ Each tensor that comes from a chunk has two digests. Its *source* is of the oper
 of the numbers and captured tensors that they took, which may change in a running stream.
 """
 
+import functools
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -48,7 +49,7 @@ _STATELESS_OPS = ("trollfn::chan_merge", "trollfn::cross")
 class _Origin(NamedTuple):
     source: str
     variant: str
-    dims: Dims
+    dims: Dims | None  # None if it comes only from keyword arguments, which may have no dimension of time
     mixes: frozenset[tuple[Dim, str]] = frozenset()  # the dimensions that were mixed on the way to it, and by what
 
 
@@ -73,23 +74,30 @@ class Lineage(TorchFunctionMode):
 
     def __init__(self, fn: Callable[..., Any], named: dict[str, Tensor], chunks: Sequence[Tensor]) -> None:
         super().__init__()
-        self._fn, self._chunks, self._reach = fn, chunks, None
+        self._fn, self._chunks = fn, chunks
         self._origins = WeakIdKeyDictionary()
         self._captures = WeakIdKeyDictionary()  # for a tensor that comes from no chunk, the captured ones that made it
         self._times: list[tuple[Dim, str]] = []  # the dimension that each call runs along, and its name
         self._used: set[tuple[Dim, str]] = set()  # the mixes that have fed a call
         self._has_cross_calls = self._has_bare_ops = False
         for name, each in named.items():
-            self._origins[each] = _Origin(name, "", new_dims(each.ndim))
+            self._origins[each] = _Origin(
+                name, "", new_dims(each.ndim) if any(each is chunk for chunk in chunks) else None
+            )
         self._dims_of_chunks = [self._dims_of(each) for each in chunks]
 
     def _dims_of(self, tensor: Tensor) -> Dims:
-        return self._origins[tensor].dims if tensor in self._origins else new_dims(tensor.ndim)
+        return self._followed(tensor) or new_dims(tensor.ndim)
+
+    def _followed(self, tensor: Tensor) -> Dims | None:
+        return self._origins[tensor].dims if tensor in self._origins else None
+
+    @functools.cached_property
+    def _reach(self) -> Reach:
+        return Reach([self._fn])
 
     def _names_of(self, tensor: Tensor) -> list[str]:
         """Returns the names under which the function holds the captured tensors that `tensor` was made of."""
-        if self._reach is None:
-            self._reach = Reach([self._fn])
         return [self._reach.path_to(each) for each in self._captures.get(tensor, [id(tensor)])]
 
     def _combined(self, name: str, values: Sequence[Any]) -> _Origin:
@@ -134,7 +142,9 @@ class Lineage(TorchFunctionMode):
             return
         operands = operands[:1] if name in _COPIES else operands
         origin = self._origins[operands[0]] if name in _COPIES else self._combined(name, values)
-        effects = [effect_of(Operation(name, arguments, keywords, operands, each, self._dims_of)) for each in results]
+        is_followed = any(self._followed(each) is not None for each in operands)
+        operations = [Operation(name, arguments, keywords, operands, each, self._dims_of) for each in results]
+        effects = [effect_of(each) if is_followed else (None, ()) for each in operations]
         for at, (result, (dims, mixed)) in enumerate(zip(results, effects, strict=True)):
             source = origin.source if len(results) == 1 else _digest(origin.source, at)
             self._origins[result] = _Origin(source, origin.variant, dims, origin.mixes | {(dim, name) for dim in mixed})
@@ -147,9 +157,7 @@ class Lineage(TorchFunctionMode):
         tensors = _tensors_in(*pytree.tree_leaves(call.options))
         sources = [self._origins[each].source if each in self._origins else CAPTURED for each in tensors]
         functions = [each for each in call.options.values() if callable(each) or hasattr(each, "launch_key")]
-        if functions and self._reach is None:
-            self._reach = Reach([self._fn])
-        names = [self._reach.path_to(id(each)) for each in functions if self._reach]
+        names = [self._reach.path_to(id(each)) for each in functions]
         return Key(description, tuple(sources), _digest(self._combined("", tensors).variant, names))
 
     def follow_call(self, call: Call, key: Key, result: Any) -> None:
@@ -188,14 +196,10 @@ class Lineage(TorchFunctionMode):
                     )
                     raise CannotStream(name, f"{obstacle}. For a statistic across series, use a cross_ function")
                 axes[chunk.shape] = axis
-        default = None if self._times or self._has_cross_calls else -1
         for chunk, dims in zip(self._chunks, self._dims_of_chunks, strict=True):
-            if (
-                (axis := axes.get(chunk.shape, default)) is not None
-                and dims
-                and times.isdisjoint(each.root for each in dims)
-            ):
-                times.add(dims[axis].root)
+            assumed = axes.get(chunk.shape, None if self._times or self._has_cross_calls else -1)
+            if assumed is not None and dims and times.isdisjoint(each.root for each in dims):
+                times.add(dims[assumed].root)
         return times
 
     def require_positions_apart(self, result: Any) -> None:

@@ -1,7 +1,6 @@
 """`stream`: runs a function on one chunk of its series, and gives each of its calls their own part of the state."""
 
 import contextlib
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -13,17 +12,12 @@ from trollfn._frontend import checks, custom
 from trollfn._frontend.call import FUNCTIONS, ONE_OR_SEVERAL, Function
 from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
-from trollfn._runtime.launch_cache import key_of
-from trollfn._streaming import calls
+from trollfn._streaming import calls, familiar
 from trollfn._streaming.keys import Ambiguous, Key
 from trollfn._streaming.lineage import EXPORTED, Lineage
 from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, State, Tick
 
 Result = TypeVar("Result")
-
-# Watching a function's operations takes longer than a tick does. So for each function or module, this holds the
-# structure of the arguments and the keys of the state from the last time that it was watched.
-_WATCHED: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
@@ -156,21 +150,12 @@ def _of_any_function(
     if torch.compiler.is_compiling() or hasattr(fn, "_torchdynamo_orig_callable"):  # Compiled code cannot be watched.
         tick = Tick(state, capacity, strict, _named(chunks, kwargs))
         return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
-    owner, structure = getattr(fn, "__self__", fn), key_of((chunks, kwargs))
-    structure = structure or not _named(chunks, kwargs)  # With no tensor, watching would show nothing.
-    structure = structure and (structure, getattr(fn, "__func__", None), torch.is_grad_enabled())
-    with contextlib.suppress(OtherCalls):
-        if strict and state and structure and _last_watched(owner) == (structure, tuple(state)):
+    # With no tensor among the arguments, watching shows nothing, so they need no structure.
+    arguments = (chunks, kwargs) if any(isinstance(each, Tensor) for each in chunks) or _named(chunks, kwargs) else None
+    if strict and state and familiar.is_familiar(fn, arguments, tuple(state)):
+        with contextlib.suppress(OtherCalls):
             repeated = RepeatedTick(state, capacity)
             return intercepted_by(repeated, lambda: fn(*chunks, **kwargs)), repeated.state()
     result, following = _watched(fn, chunks, kwargs, state, capacity, strict)
-    with contextlib.suppress(TypeError):  # Not every object has a hash and takes a weak reference.
-        _WATCHED[owner] = structure, tuple(following)
+    familiar.remember(fn, arguments, tuple(following))
     return result, following
-
-
-def _last_watched(owner: object) -> Any:
-    try:
-        return _WATCHED.get(owner)
-    except TypeError:
-        return None
