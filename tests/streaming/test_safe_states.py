@@ -155,7 +155,7 @@ def test_format_3():
         f"{of_mean} chunk 0; variant eba3837a5e; 0",
         f"{of_mean} chunk 0; variant eba3837a5e; 1",
         f"{of_mean} 28a77d3229; variant 87ce4806a9; 0",
-        "format 3: diff(x=...) of torch.float64 from e25b451f4b; variant 050af2c2f4; 0",
+        "format 3: diff(x=...) of torch.float64 from 7f025ea8d7; variant 050af2c2f4; 0",
     ]
 
 
@@ -247,6 +247,11 @@ def test_what_mixes_time_is_refused(name, length):
     for function in functions:
         with pytest.raises(ValueError, match=f"^stream: {name} cannot stream, because it (mixes|runs along)"):
             tf.stream(function, X[:, :length], Y[:, :length])
+
+
+def test_times_are_a_chunk_like_any_other():
+    with pytest.raises(ValueError, match="indexing cannot stream"):
+        tf.stream(lambda x, t: tf.ewm_mean(x, halflife=2, times=t - t[0]), X, torch.arange(12))
 
 
 def masked(x):

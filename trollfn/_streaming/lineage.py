@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, handle_torch_function
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function_unary
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
+from trollfn._frontend import checks
 from trollfn._frontend.call import CROSS, Call
 from trollfn._frontend.entry import is_streaming
 from trollfn._runtime.closure import Reach
@@ -63,6 +64,16 @@ def _flat(values: Iterable[Any]) -> list[Any]:
 
 def _tensors_in(*values: Any) -> list[Tensor]:
     return [each for each in _flat(values) if isinstance(each, Tensor)]
+
+
+def with_paths(tree: Any) -> list[tuple[str, Any]]:
+    """Returns each leaf with its path, or with its number if a type of node has no names for its children."""
+    if isinstance(tree, Tensor):
+        return [("", tree)]
+    try:
+        return [(pytree.keystr(path), leaf) for path, leaf in pytree.tree_flatten_with_path(tree)[0]]
+    except ValueError:
+        return [(f"[{at}]", leaf) for at, leaf in enumerate(pytree.tree_leaves(tree))]
 
 
 def _outside(work: Callable[[], Any]) -> Any:
@@ -125,7 +136,8 @@ class Lineage(TorchFunctionMode):
         if op_name.startswith("trollfn::") and op_name not in _STATELESS_OPS:
             self._has_bare_ops = True
         result = function(*arguments, **keywords)
-        name = getattr(function.__self__ if function.__name__ == "__get__" else function, "__name__", "")
+        name = getattr(function, "__name__", "")
+        name = getattr(function.__self__, "__name__", "") if name == "__get__" else name  # That is of a property.
         results = _tensors_in(arguments[0] if name == "__setitem__" else result)
         if results:
             name = name.partition(".")[0].strip("_")
@@ -151,7 +163,7 @@ class Lineage(TorchFunctionMode):
 
     def unwatched(self, work: Callable[[], Any]) -> Any:
         """`work()`, with this mode out of the way. Torch takes a mode off its stack while that handles a function."""
-        return handle_torch_function(_outside, (), work)
+        return handle_torch_function(_outside, (), work) if has_torch_function_unary(work) else work()
 
     def key_of(self, call: Call, description: str) -> Key:
         tensors = _tensors_in(*pytree.tree_leaves(call.options))
@@ -160,26 +172,37 @@ class Lineage(TorchFunctionMode):
         names = [self._reach.path_to(id(each)) for each in functions]
         return Key(description, tuple(sources), _digest(self._combined("", tensors).variant, names))
 
-    def follow_call(self, call: Call, key: Key, result: Any) -> None:
+    def _lined_up(self, call: Call) -> tuple[Dims, Dim]:
+        """Returns the dimensions of a call's series, and the one that it runs along."""
         function, options = call.function, call.options
-        series = list(call.series.values()) or _tensors_in(
-            *pytree.tree_leaves([options[each] for each in function.chunk_names])
+        given = call.series or [options[each] for each in function.chunk_names]
+        series = _tensors_in(*pytree.tree_leaves(given))
+        shape = checks.common_shape(
+            function.name, {f"{at}": each for at, each in enumerate(series) if each.ndim} or {"": series[0]}
         )
-        dims = broadcast(torch.broadcast_shapes(*[each.shape for each in series]), series, self._dims_of)
+        labels = _tensors_in(options.get("times"), options.get("segments"), options.get("groups"))
+        shape = (1,) * (max([each.ndim for each in labels], default=0) - len(shape)) + tuple(shape)
+        dims = broadcast(shape, series + [each for each in labels if each.ndim > 1], self._dims_of)
         axis = options["across" if function.family == CROSS else "dim"]
         along = dims[axis] if -len(dims) <= axis < len(dims) else Dim()
+        for each in [each for each in labels if each.ndim == 1]:
+            along.join(self._dims_of(each)[0])
+        return dims, along
+
+    def follow_call(self, call: Call, key: Key, result: Any) -> None:
+        function, options, (dims, along) = call.function, call.options, self._lined_up(call)
         mixes = self._combined("", _tensors_in(*pytree.tree_leaves(options))).mixes
         if function.family == CROSS:
             self._has_cross_calls, mixes = True, mixes | {(along, function.name)}
         else:
             self._times.append((along, function.name))
             self._used |= mixes
-        for at, (path, each) in enumerate(pytree.tree_flatten_with_path(result)[0]):
+        for path, each in with_paths(result):
             if isinstance(each, Tensor):
-                is_carry = "init" in options and path[0].idx == 0  # type: ignore[attr-defined]
+                is_carry = "init" in options and path.startswith("[0]")
                 own = (along, Dim(), Dim()) if function.is_matrix else () if is_carry else dims
                 own = new_dims(each.ndim - len(own)) + own if each.ndim >= len(own) else new_dims(each.ndim)
-                source = _digest(key.without_layout, key.sources, pytree.keystr(path) or at)
+                source = _digest(key.without_layout, key.sources, path)
                 self._origins[each] = _Origin(source, key.variant or "", own, mixes)
 
     def _time(self) -> set[Dim]:

@@ -14,7 +14,7 @@ from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
 from trollfn._streaming import calls, familiar
 from trollfn._streaming.keys import Ambiguous, Key
-from trollfn._streaming.lineage import EXPORTED, Lineage
+from trollfn._streaming.lineage import EXPORTED, Lineage, with_paths
 from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, State, Tick
 
 Result = TypeVar("Result")
@@ -105,12 +105,8 @@ def _of_own_function(
 def _named(chunks: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
     """Returns the tensors among the arguments, by the names that keys give them."""
     trees = {f"chunk {at}": each for at, each in enumerate(chunks)} | kwargs
-    named = {}
-    for name, tree in trees.items():
-        for path, leaf in [((), tree)] if isinstance(tree, Tensor) else pytree.tree_flatten_with_path(tree)[0]:
-            if isinstance(leaf, Tensor):
-                named[name + (pytree.keystr(path) if path else "")] = leaf
-    return named
+    found = [(name + path, leaf) for name, tree in trees.items() for path, leaf in with_paths(tree)]
+    return {name: leaf for name, leaf in found if isinstance(leaf, Tensor)}
 
 
 def _told_apart(arguments: Any) -> Any:
