@@ -18,7 +18,7 @@ from bench.measure import side_by_side
 from bench.setting import setting
 
 IDS, DAYS = 2000, 400
-KINDS = ("strings", "categories", "integers")
+KINDS = ("strings", "Python objects", "categories", "integers")
 ORDERS = ("sorted", "interleaved")
 
 
@@ -53,9 +53,11 @@ def sales(kind: str, order: str, ids: int = IDS, days: int = DAYS) -> pd.DataFra
     """A row for each id and day. The rows are sorted by id, or by day, and then the ids interleave."""
     random = np.random.default_rng(0)
     numbers = np.repeat(np.arange(ids), days) if order == "sorted" else np.tile(np.arange(ids), days)
-    names = pd.Series([f"item_{number:05}" for number in range(ids)]).take(numbers).array
-    keys = {"strings": names, "categories": pd.Categorical(names), "integers": numbers}[kind]
-    return pd.DataFrame({"id": keys, "sold": random.gamma(2, 10, ids * days)})
+    names = pd.Series([f"item_{number:05}" for number in range(ids)], dtype=object).take(numbers).reset_index(drop=True)
+    dtype = {"strings": "str", "Python objects": object, "categories": "category"}.get(kind)
+    return pd.DataFrame(
+        {"id": numbers if dtype is None else names.astype(dtype), "sold": random.gamma(2, 10, ids * days)}
+    )
 
 
 def checked_calls(table: pd.DataFrame) -> dict[str, Callable[[], Any]]:

@@ -219,6 +219,7 @@ REFUSED = {
     "queries with no zone": (lambda: tn.rolling_sum(ZONED, "1D", at=DAYS), "times has a time zone and at has none"),
     "times with no zone": (lambda: tn.rolling_sum(SERIES, "1D", at=ZONED.index[0]), "at has a time zone"),
     "polars zones": (lambda: tn.rolling_sum([1] * 4, "1D", times=pl.Series(ZONED.index), at=DAYS), "time zone"),
+    "Arrow's zones": (lambda: tn.rolling_sum([1] * 4, "1D", times=pa.array(ZONED.index), at=DAYS), "time zone"),
     "some zones": (lambda: tn.rolling_sum([1, 2], "1D", times=[DAYS[0], ZONED.index[1]]), "mixes times with a zone"),
     "no index": (lambda: tn.rolling_sum(SERIES.reset_index(drop=True), "1D"), "pass times"),
     "no index in polars": (lambda: tn.ewm_mean(pl.Series([1.0]), halflife="1D"), "pass times"),

@@ -69,7 +69,7 @@ def test_outside_pandas_an_undefined_output_is_null():
     assert tn.rolling_mean(pl.Series("v", [1, 3, None]), 2).equals(pl.Series("v", [None, 2.0, None]), check_names=True)
     columns, want = {"p": [1.0, 3.0], "q": [None, 2]}, {"p": [None, 2.0], "q": [None, None]}
     assert tn.diff(pl.DataFrame(columns)).to_dict(as_series=False) == want
-    assert tn.diff(pa.table(columns)).to_pydict() == want
+    assert tn.diff(pa.table(columns)).to_pydict() == tn.diff(pa.record_batch(columns)).to_pydict() == want
     assert tn.diff(pa.chunked_array([[1], [3]])).to_pylist() == [None, 2]
 
 
@@ -106,6 +106,11 @@ def test_a_frame_is_the_regressors():
     wide = tn.expanding_ols(pl.DataFrame({"y": y, "z": -y}), pl.from_pandas(FRAME[["p", "q"]]))
     assert_allclose(wide.coefficients[:, -1], [[2, -2], [-3, 3]])
     assert wide.r2.columns == ["y", "z"]
+
+
+def test_a_frame_of_one_column_is_the_times():
+    table = pl.DataFrame({"t": [0, 1, 5], "v": [1, 2, 4]})
+    assert tn.rolling_sum(table["v"], 2, times=table.select("t")).to_list() == [1, 3, 4]
 
 
 def test_extra_dimensions_give_arrays():
@@ -166,6 +171,7 @@ def test_scan():
 
 
 def test_affine_scan():
+    assert tn.affine_scan(2, pd.Series([1j, 1])).tolist() == [1j, 1 + 2j]
     assert_allclose(tn.affine_scan(pd.Series([9, 0.0, 2]), SQUARE), [[1, 4, 0], [2, 2, 3], [10, 4, 9]])
     assert tn.affine_scan(1j, pd.Series([1, 1, 1], list("abc"))).to_dict() == {"a": 1, "b": 1 + 1j, "c": 1j}
 
@@ -255,6 +261,9 @@ REFUSED = {
     "a mean of dates": (lambda: tn.rolling_mean(FRAME.reset_index(), 2), "column 'day' of x .* divide by a unit"),
     "rounded ids": (lambda: tn.rolling_nunique(HUGE, 2), r"column 'id' of x holds integers beyond 2\*\*53"),
     "rounded beside floats": (lambda: tn.diff(HUGE.dropna().to_frame().assign(v=0.5)), "column 'id' of x holds"),
+    "a groupby": (lambda: tn.diff(FRAME.groupby(DAYS.month)), "its keys as groups"),
+    "a frame of times": (lambda: tn.rolling_sum(SQUARE["p"], 2, times=SQUARE), "times must be one column"),
+    "complex numbers": (lambda: tn.rolling_mean(pd.Series([1j, 2]), 2), "x must be .* got a torch.complex128"),
     "lazy": (lambda: tn.diff(pl.LazyFrame({"p": [1]})), "Collect a LazyFrame"),
     "an expression": (lambda: tn.diff(pl.col("p")), "map_batches"),
     "an axis": (lambda: tn.diff(FRAME, axis=2), r"axis must be in \[-2, 1\]"),

@@ -83,7 +83,7 @@ def test_a_segment_carries_on_in_the_next_chunk(keys):
 
 def test_a_compound_segment_carries_on():
     state, results = None, []
-    for shop, item in (("a", 1), ("a", 1), ("a", 2), ("b", 2), ("b", 2.0)):
+    for shop, item in (("a", 1), (np.str_("a"), decimal.Decimal(1)), ("a", 2), ("b", 2), ("b", 2.0)):
         result, state = tn.stream(tn.expanding_count, [1.0], segments=[[shop], [item]], state=state)
         results += result.tolist()
     assert results == [1, 2, 1, 1, 2]
@@ -129,7 +129,15 @@ def test_queries_find_keys_that_are_held_in_another_way():
         asked([TABLE["shop"], TABLE["item"]], np.array(["a"]))
 
 
+@pytest.mark.parametrize("keys", [pd.Series([None] * 6, dtype="str"), pl.Series([None] * 6, dtype=pl.String)], ids=type)
+def test_strings_that_are_all_missing_or_none_at_all(keys):
+    assert_array_equal(tn.expanding_sum(X, groups=keys), X.cumsum())
+    assert tn.expanding_sum([], groups=keys[:0]).shape == (0,)
+
+
 def test_bad_keys():
+    with pytest.raises(TypeError, match=r"not the name of a column.*table\['shop'\]"):
+        tn.diff(TABLE[["sold"]], groups="shop")
     with pytest.raises(ValueError, match="columns of groups must be equally long"):
         tn.diff(X, groups=[np.arange(6), [1]])
     with pytest.raises(ValueError, match="groups must be as long as the series"):
@@ -149,12 +157,15 @@ LONG = {
     ),
     "an Arrow column": lambda names: pa.chunked_array([names[:700], names[700:]]),
     "polars": pl.Series,
+    "polars, in chunks": lambda names: pl.concat([pl.Series(names[:700]), pl.Series(names[700:])], rechunk=False),
 }
 
 
 @pytest.mark.parametrize("holder", LONG.values(), ids=LONG)
 @pytest.mark.parametrize("run", [1, 20])
-def test_long_columns_of_strings(holder, run):
+def test_long_columns_of_strings(holder, run, monkeypatch):
+    monkeypatch.setattr("trollfn._interop.factorize._WORTH_A_THREAD", 50)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 3)
     numbers = np.random.default_rng(0).integers(30, size=4000 // run).repeat(run)
     names = [None, *[f"item {number}" for number in range(29)]]
     got = tn.expanding_count(np.ones(4000), groups=holder([names[each] for each in numbers]))

@@ -1,7 +1,6 @@
 """Evaluates a function of tensors on arrays. An argument's name decides how it is converted."""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +26,7 @@ from trollfn._interop.arguments import (
     is_list_of_windows,
     mapped,
 )
+from trollfn._interop.signatures import reworded
 from trollfn._interop.tensors import arrays_in, as_dtype, as_floats, as_tensor, tensors_in
 
 
@@ -75,11 +75,8 @@ def _with_exact_integers(row: table.Function, given: Arguments) -> Arguments:
 
     def converted(argument: str, value: Any) -> Tensor:
         tensor = as_tensor(row.name, argument, value, must_be_exact=True)
-        return (
-            tensor
-            if tensor.is_floating_point() or tensor.is_complex() or integers.is_64_bit(tensor)
-            else tensor.double()
-        )
+        is_narrow_integer = not (tensor.is_floating_point() or tensor.is_complex() or integers.is_64_bit(tensor))
+        return tensor.double() if is_narrow_integer else tensor
 
     series = {each: given[each] for each in ("x", "y") if given.get(each) is not None}
     if row.x_is != table.REGRESSORS:
@@ -97,11 +94,8 @@ def _of_a_scan(row: table.Function, given: Arguments) -> Arguments:
 
     trees = mapped(row, {name: given[name] for name in ("xs", "init") if name in given}, converted)
     step, xs = given.get("step"), pytree.tree_leaves(trees.get("xs", ()))
-    if (
-        callable(step)
-        and xs
-        and all(each is not None and each.itemsize < 4 and not each.is_floating_point() for each in xs)
-    ):
+    are_narrow = [each is not None and each.itemsize < 4 and not each.is_floating_point() for each in xs]
+    if callable(step) and xs and all(are_narrow):
         # Beside bools and narrow integers, floats would be float32. One more leaf makes them float64, as in NumPy.
         trees["xs"] = trees["xs"], torch.zeros((), dtype=torch.float64)
         trees["step"] = lambda carry, values: step(carry, values[0])
@@ -151,7 +145,7 @@ def in_terms_of_arrays(work: Callable[[], Any]) -> Any:
     try:
         return arrays_in(work())
     except (TypeError, ValueError) as error:
-        error.args = tuple(re.sub(r"\bdim\b", "axis", each) if isinstance(each, str) else each for each in error.args)
+        error.args = tuple(reworded(each) if isinstance(each, str) else each for each in error.args)
         raise
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from trollfn._frontend import checks
 from trollfn._interop import tables
-from trollfn._interop.libraries import PANDAS, imported, library_of
+from trollfn._interop.libraries import PANDAS, imported, library_of, library_of_class
 
 Array = NDArray[Any]
 
@@ -127,23 +127,25 @@ def _from_narwhals(series: Any) -> Column:
 
 
 def _may_hide_missing_values(items: Sequence[Any]) -> bool:
-    """Returns whether a list holds, at any depth, a masked array or a Series, which `numpy.asarray` would misread."""
-    while items:
-        kinds = dict(zip(map(type, items), items, strict=True))
-        if any(isinstance(each, np.ma.MaskedArray) or tables.is_column(each) for each in kinds.values()):
+    """Returns whether a list holds a masked array or a Series, which `numpy.asarray` would misread.
+
+    Rows of numbers inside it are not searched, because NumPy itself reads a masked number as NaN.
+    """
+    while True:
+        kinds: set[Any] = set(map(type, items))
+        if any(issubclass(each, np.ma.MaskedArray) or library_of_class(each) for each in kinds):
             return True
-        if not kinds.keys() & {list, tuple}:
-            break
-        items = list(itertools.chain.from_iterable(each for each in items if isinstance(each, (list, tuple))))
-    return False
+        if not (kinds and kinds <= {list, tuple} and items[0] and hasattr(items[0][0], "__len__")):
+            return False
+        items = list(itertools.chain.from_iterable(items))
 
 
 def _from_list(function: str, argument: str, items: Sequence[Any]) -> Column:
     if not _may_hide_missing_values(items):
         array = np.asarray(items)
         return Column(np.array(items, object) if array.dtype.kind in "SU" else array)  # NaN would become "nan".
-    if any(each is np.ma.masked for each in items):
-        return Column(np.array([None if each is np.ma.masked else each for each in items], object))
+    if not all(np.ndim(each) for each in items):  # These are single values, such as pandas' NA.
+        return Column(np.fromiter((None if each is np.ma.masked else each for each in items), object, len(items)))
     rows = [read(function, f"{argument}[{index}]", each) for index, each in enumerate(items)]
     return stacked(function, argument, rows)
 
@@ -152,6 +154,8 @@ def unconverted(function: str, argument: str, value: Any) -> Column:
     """Works like `read`, but leaves Python objects as they are."""
     if isinstance(value, Column):
         return value
+    if type(value) is np.ndarray:
+        return Column(value)
     if isinstance(value, np.ma.MaskedArray):
         return Column(_masked(value.data, np.ma.getmaskarray(value)))
     if isinstance(value, (list, tuple)):

@@ -1,6 +1,7 @@
 """Converts datetimes and durations to counts of one common unit, which is how tensors hold them."""
 
 import datetime
+import functools
 from fractions import Fraction
 from typing import Any
 
@@ -73,15 +74,24 @@ def _parsed(function: str, argument: str, text: str) -> Any:
     raise checks.wrong_value(function, argument, "a duration that pandas.Timedelta reads, such as '30D'", text, remedy)
 
 
+@functools.cache
+def _units_in(dtype: np.dtype[Any], unit: np.dtype[Any]) -> Fraction:
+    common = np.result_type(dtype, unit)
+    return Fraction(*[int(np.ones((), each).astype(common).astype(np.int64)) for each in (dtype, unit)])
+
+
 def _ratio(function: str, argument: str, dtype: np.dtype[Any], unit: np.dtype[Any]) -> Fraction:
     """Returns how many of `unit` make one unit of `dtype`."""
     try:
-        common = np.result_type(dtype, unit)
+        return _units_in(dtype, unit)
     except TypeError:
         allowed = f"in a unit that converts to that of times, {unit}. Months and years have no fixed length"
         remedy = "For calendar months, a rolling window may be a pandas.DateOffset"
         raise checks.wrong_type(function, argument, allowed, dtype, remedy) from None
-    return Fraction(*[int(np.ones((), each).astype(common).astype(np.int64)) for each in (dtype, unit)])
+
+
+def _whole_if_it_is(count: Fraction) -> float:
+    return count.numerator if count.denominator == 1 else float(count)
 
 
 def _duration(function: str, argument: str, value: Any, unit: np.dtype[Any]) -> Any:
@@ -95,19 +105,16 @@ def _duration(function: str, argument: str, value: Any, unit: np.dtype[Any]) -> 
     if is_calendar_offset(value):
         raise checks.wrong_type(function, argument, "a duration of a fixed length, such as '30D'", value)
     if type(value) is datetime.timedelta:
-        count = value // value.resolution * _ratio(function, argument, np.dtype("m8[us]"), unit)
-        return int(count) if count.denominator == 1 else float(count)
+        return _whole_if_it_is(value // value.resolution * _ratio(function, argument, np.dtype("m8[us]"), unit))
     given = _parsed(function, argument, value) if isinstance(value, str) else value
     span = columns.read(function, argument, imported("pandas").Timedelta(given) if _is_offset(given) else given).values
     if span.dtype.kind != "m" or np.datetime_data(span.dtype)[0] == "generic":
         raise checks.wrong_type(function, argument, f"{_DURATION}, as times has one", value)
     ratio, counts = _ratio(function, argument, span.dtype, unit), _known(function, argument, span).astype(np.int64)
-    if (counts % ratio.denominator).any():
-        return counts * float(ratio)
     if not counts.ndim:
-        return int(int(counts) * ratio)
-    fits = int(abs(counts).max(initial=0)) * ratio < 2**63
-    return counts // ratio.denominator * ratio.numerator if fits else counts * float(ratio)
+        return _whole_if_it_is(int(counts) * ratio)
+    are_whole = not (counts % ratio.denominator).any() and int(abs(counts).max(initial=0)) * ratio < 2**63
+    return counts // ratio.denominator * ratio.numerator if are_whole else counts * float(ratio)
 
 
 def _calendar_spans(function: str, offset: Any, clock: Column) -> Array:
@@ -131,7 +138,7 @@ def _calendar_spans(function: str, offset: Any, clock: Column) -> Array:
 def _clock(function: str, argument: str, value: Any) -> Column:
     clock = columns.read(function, argument, value)
     if clock.values.dtype.kind in "OSTU":
-        remedy = "Convert text to datetimes first, as pandas.to_datetime does"
+        remedy = "Pass a column and not its name, and convert text first, as pandas.to_datetime does"
         culprit = next(iter(np.ma.compressed(clock.values).tolist()), value)
         raise checks.wrong_type(function, clock.called(argument), "datetimes, durations or numbers", culprit, remedy)
     if np.ma.is_masked(clock.values):
@@ -145,7 +152,8 @@ def in_one_unit(function: str, given: Arguments, is_streamed: bool) -> Arguments
 
     A stream's state holds times too, so in a stream the unit must not depend on the chunk.
     """
-    if given.get("times") is None:
+    times = given.get("times")
+    if times is None or (type(times) is np.ndarray and times.dtype.kind in "iuf" and given.get("at") is None):
         return {}
     clocks = {name: _clock(function, name, given[name]) for name in ("times", "at") if given.get(name) is not None}
     times = clocks["times"].values

@@ -7,9 +7,11 @@ call with string ids takes, and so each kind of column goes to the library that 
 import collections
 import itertools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+import torch
 
 from trollfn._interop import columns, tables
 from trollfn._interop.columns import Array
@@ -17,6 +19,7 @@ from trollfn._interop.libraries import PANDAS, POLARS, imported, library_of
 
 MISSING = -1
 _SAMPLE = 1024  # So many rows show how a column is ordered, and how large its integers are.
+_WORTH_A_THREAD = 2**16  # strings
 
 
 def by_dict(keys: Array) -> Array:
@@ -45,17 +48,19 @@ def _by_address(objects: Array) -> Array:
     return numbered
 
 
-def _by_polars(text: Any) -> Array:
-    """The categories get a dictionary of their own, because polars' default one is global, and would keep them."""
-    pl = imported("polars")
-    physical = pl.first().cast(pl.Categorical(pl.Categories.random())).to_physical().cast(pl.Int32)
-    codes: Array = text.to_frame().lazy().select(physical.fill_null(MISSING)).collect().to_series().to_numpy()
-    return codes
-
-
 def _by_arrow(text: Any) -> Array:
-    """Numbers a pandas array of Arrow's strings."""
-    codes: Array = text.__arrow_array__().dictionary_encode().combine_chunks().indices.fill_null(MISSING).to_numpy()
+    """Numbers the strings of polars or of a pandas array, which both lie in Arrow's format already."""
+    pa = imported("pyarrow")
+    strings = text.__arrow_array__() if library_of(text) == PANDAS else pa.chunked_array(text)
+    if not len(strings):
+        return np.empty(0, np.int32)
+    size = max(_WORTH_A_THREAD, -(-len(strings) // torch.get_num_threads()))
+    first, *others = [strings[start : start + size] for start in range(0, len(strings), size)]
+    with ThreadPoolExecutor() as pool:  # Arrow hashes on one thread, and releases the GIL meanwhile.
+        started = [pool.submit(each.dictionary_encode) for each in others]
+        parts = [first.dictionary_encode(), *[each.result() for each in started]]
+    indices = pa.chunked_array([chunk for part in parts for chunk in part.chunks]).combine_chunks().indices
+    codes: Array = (indices.fill_null(MISSING) if indices.null_count else indices).to_numpy()
     return codes
 
 
@@ -66,12 +71,12 @@ def _changes(text: Any) -> Array:
     return 1 + np.flatnonzero(imported("pandas").array(text[1:] != text[:-1]).to_numpy(bool, na_value=True))
 
 
-def _of_text(text: Any, number: Callable[[Any], Array]) -> Array:
+def _of_text(text: Any) -> Array:
     """If the first rows come in runs, only the head of each run is hashed. Comparing strings is far quicker."""
     if len(text) < _SAMPLE or 8 * len(_changes(text[:_SAMPLE])) > _SAMPLE:
-        return number(text)
+        return _by_arrow(text)
     starts = np.append(0, _changes(text))
-    codes = number(text[starts]).astype(np.min_scalar_type(-len(starts) - 1))
+    codes = _by_arrow(text[starts]).astype(np.min_scalar_type(-len(starts) - 1))
     return np.repeat(codes, np.diff(starts, append=len(text)))
 
 
@@ -82,7 +87,7 @@ def _of_pandas_objects(column: Any) -> Array:
         return pd.array(column, copy=False).codes  # type: ignore[no-any-return]
     if isinstance(dtype, np.dtype) or getattr(dtype, "storage", None) == "python":
         return _by_address(np.asarray(column))
-    return _of_text(pd.array(column, copy=False), _by_arrow) if dtype.type is str else by_pandas(column)
+    return _of_text(pd.array(column, copy=False)) if dtype.type is str else by_pandas(column)
 
 
 def are_small(ids: Array, count: int) -> bool:
@@ -114,9 +119,7 @@ def _codes(function: str, argument: str, keys: Any, may_be_large: bool) -> Array
         nw, series = imported("narwhals"), tables.in_narwhals(keys)
         keys, dtype = series.to_native(), series.dtype
         if dtype == nw.String:
-            is_polars = library_of(keys) == POLARS
-            text = keys if is_polars else imported("pandas").arrays.ArrowExtensionArray(keys)
-            return _of_text(text, _by_polars if is_polars else _by_arrow)
+            return _of_text(keys if library_of(keys) == POLARS else imported("pandas").arrays.ArrowExtensionArray(keys))
         keys = keys.to_physical() if dtype in (nw.Categorical, nw.Enum) and library_of(keys) == POLARS else series
     return _of_array(columns.unconverted(function, argument, keys).values, _of_values, may_be_large)
 

@@ -1,5 +1,6 @@
 """Evaluates a call on Series and frames: checks their labels, lays them out as arrays, and labels the result."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ def with_regressors_split(row: table.Function, given: Arguments) -> Arguments:
 
 def _with_keys_split(row: table.Function, given: Arguments) -> Arguments:
     """Reads a list of columns, or a frame, as a compound key. A frame with the series' columns has a key for each."""
+    if not any(arguments.is_list(given[name]) or tables.is_frame(given[name]) for name in KEYS if name in given):
+        return given
     series = [leaf.value for leaf in arguments.leaves_of(row, given) if leaf.role == SERIES]
     if not any(map(tables.is_frame, series)) and arguments.ndim_of_series(row, given) != 1:
         return given
@@ -49,14 +52,19 @@ def _with_keys_split(row: table.Function, given: Arguments) -> Arguments:
     return arguments.with_compound_keys(given | split)
 
 
+def _with_single_columns(given: Arguments) -> Arguments:
+    """Reads a frame of one column of times as that column."""
+    frames = {name: given[name] for name in ("times", "at") if tables.is_frame(given.get(name))}
+    return given | {name: tables.columns_of(frame)[0] for name, frame in frames.items() if frame.shape[1] == 1}
+
+
 def index_of_times(function: str, index: Any, given: Arguments) -> Any:
-    """Returns the datetimes in a table's own index, or None if it has none."""
-    if library_of(index) != PANDAS:
-        return None
-    levels = [index.get_level_values(place) for place in range(index.nlevels)]
+    """Returns the datetimes in a table's own index, for a call that needs times and was given none."""
+    levels = [index.get_level_values(place) for place in range(index.nlevels)] if library_of(index) == PANDAS else []
     clocks = [each for each in levels if columns.read(function, "the index", each[:1]).values.dtype.kind in "mM"]
     if len(clocks) != 1:
-        return None
+        found = "several levels of datetimes in its index" if clocks else "no index of datetimes"
+        raise ValueError(f"{function}: for a duration or at, pass times, as the series has {found}")
     if len(levels) > 1 and given.get("groups") is None and given.get("segments") is None:
         remedy = "Pass the others as groups, or to mix all the rows, pass that level as times"
         raise ValueError(f"{function}: the index has other levels beside its datetimes. {remedy}")
@@ -76,7 +84,8 @@ class _Layout:
         self.first = max(values, key=lambda leaf: tables.is_frame(leaf.value), default=None)
         self.like = None if self.first is None else self.first.value
         self.has_frame = tables.is_frame(self.like)
-        self.ndim = max(arguments.ndim_of_series(row, given), arguments.ndim_of(self.like), 1)
+        series = [leaf.value for leaf in self.leaves if leaf.role == SERIES]
+        self.ndim = max(1, *map(arguments.ndim_of, [self.like, *series]))
         self.axes = self._default_axes(given)
         self.along = arguments.axis_of(row, self.axes | given, self.ndim)
         self.labels: dict[int | str, tuple[str, Any]] = {}
@@ -124,10 +133,11 @@ class _Layout:
     def require_aligned(self) -> None:
         for role, name, value in [*([self.first] if self.first else []), *self.leaves]:
             if tables.is_frame(value):
+                if self.like is not None and not self.has_frame:
+                    raise TypeError(f"{self.row.name}: beside a Series, {name} must be one column, got a frame")
                 index, names = tables.labels_of(value)
-                what = "the index of", "the columns of"
-                self._require_labels(QUERY if role == QUERY else ROWS, f"{what[0]} {name}", index)
-                self._require_labels(COLUMNS, f"{what[1]} {name}", names)
+                self._require_labels(QUERY if role == QUERY else ROWS, f"the index of {name}", index)
+                self._require_labels(COLUMNS, f"the columns of {name}", names)
                 continue
             for each in value if arguments.is_list(value) and value and tables.is_series(value[0]) else [value]:
                 if tables.is_series(each):
@@ -202,7 +212,7 @@ def _last_carry(layout: _Layout, values: Array) -> Any:
     return values
 
 
-def _of_time_columns(layout: _Layout, given: Arguments, read: list[Column], of_outputs: Any) -> Any:
+def _of_time_columns(layout: _Layout, given: Arguments, read: list[Column], of_outputs: Callable[[], Any]) -> Any:
     """Evaluates a lag, a fill or a selection on a frame that has datetimes or durations.
 
     No array holds them beside numbers, so each dtype gets a call. In it a column of that dtype stands in for the
@@ -234,7 +244,7 @@ def _of_time_columns(layout: _Layout, given: Arguments, read: list[Column], of_o
 
 
 def evaluate(row: table.Function, given: Arguments) -> Any:
-    given = _with_keys_split(row, with_regressors_split(row, given))
+    given = _with_keys_split(row, with_regressors_split(row, _with_single_columns(given)))
     layout = _Layout(row, given)
     layout.require_aligned()
     options = layout.axes | arguments.mapped(row, given, layout.laid_out)

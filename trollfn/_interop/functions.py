@@ -1,5 +1,6 @@
 """Makes the functions of `trollfn.numpy` from the table of functions. The kind of a call's arguments picks its way."""
 
+import datetime
 from collections.abc import Callable
 from typing import Any
 
@@ -11,27 +12,39 @@ from trollfn._frontend import checks
 from trollfn._frontend.entry import intercepted_by
 from trollfn._interop import arguments, arrays, data_arrays, frames, tables
 from trollfn._interop.arguments import Arguments
-from trollfn._interop.libraries import POLARS, library_of
+from trollfn._interop.libraries import PANDAS, POLARS, library_of
 from trollfn._interop.signatures import docstring_of, signature_of
 from trollfn._interop.tensors import arrays_in, tensors_in
+from trollfn._stats.regression.wide_fits import MOST_REGRESSORS
 from trollfn._streaming.stream import with_chunks
 from trollfn._streaming.ticks import State
 
 Function = Callable[..., Any]
 
-_PLAIN = frozenset([np.ndarray, int, float, bool, str, type(None)])
+_REMEDIES: dict[str | None, str] = {
+    PANDAS: "In place of a groupby, pass its column, and its keys as groups",
+    POLARS: "Collect a LazyFrame first, and in an expression, use map_batches",
+}
+_GLANCE = MOST_REGRESSORS  # A longer list is one series, and its first items show what it holds.
+_PLAIN = frozenset([np.ndarray, int, float, bool, str, type(None), np.timedelta64, datetime.timedelta])
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in _PLAIN or (type(value) in (list, tuple) and _PLAIN.issuperset(map(type, value[:_GLANCE])))
 
 
 def _evaluated(row: table.Function, given: Arguments) -> Any:
     if "dim" in given:
         raise TypeError(f"{row.name}: on arrays the argument is axis, not dim")
-    if _PLAIN.issuperset(map(type, given.values())):
+    if all(map(_is_plain, given.values())):
         return arrays.evaluate(row, given)
     values = []
-    for _, name, value in arguments.leaves_of(row, given):
-        if library_of(value) == POLARS and not (tables.is_series(value) or tables.is_frame(value)):
-            remedy = "Collect a LazyFrame first, and in an expression, use map_batches"
-            raise checks.wrong_type(row.name, name, "a Series or a DataFrame", type(value), remedy)
+    for role, name, value in arguments.leaves_of(row, given):
+        is_suspect = library_of(value) == POLARS or (library_of(value) == PANDAS and role == arguments.SERIES)
+        if is_suspect and not (tables.is_column(value) or tables.is_frame(value)):
+            raise checks.wrong_type(
+                row.name, name, "a Series or a DataFrame", type(value), _REMEDIES[library_of(value)]
+            )
         values += [value, *(value[:1] if arguments.is_list(value) else ())]
     if any(map(data_arrays.is_labelled, values)):
         return data_arrays.evaluate(row, given)

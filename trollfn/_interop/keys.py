@@ -1,5 +1,6 @@
 """Turns the keys in `groups`, `segments` and `at_groups` into integer ids. All missing keys get the same id."""
 
+import decimal
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from trollfn._frontend import call as table
+from trollfn._frontend import checks
 from trollfn._interop import arguments, columns, factorize, tables
 from trollfn._interop.arguments import KEYS, Arguments, CompoundKey
 from trollfn._interop.columns import Array, Column
@@ -43,8 +45,12 @@ def _shared_codes(function: str, named: dict[str, Any]) -> list[Array]:
 
 
 def _lasting_id(key: Any) -> int:
-    key = None if columns.is_missing(key) else key
-    if isinstance(key, (int, float)) and abs(key) < 2**63 and key == int(key):
+    key = None if columns.is_missing(key) else str(key) if isinstance(key, str) else key
+    if (
+        isinstance(key, (int, float, np.integer, np.floating, decimal.Decimal))
+        and -(2**63) <= key < 2**63
+        and key == int(key)
+    ):
         return int(key)
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "little", signed=True)
 
@@ -83,8 +89,6 @@ def _parts(keys: Any) -> list[Any]:
 
 
 def _ids(function: str, argument: str, keys: Any, axis: int, is_streamed: bool) -> Array:
-    if not (is_streamed or isinstance(keys, CompoundKey)):
-        return codes_of(function, argument, keys, may_be_large=True)
     number = _lasting_ids if is_streamed else codes_of
     codes = _broadcast(function, argument, [number(function, argument, each) for each in _parts(keys)], axis)
     if not is_streamed:
@@ -116,6 +120,13 @@ def as_ids(row: table.Function, given: Arguments, is_streamed: bool) -> Argument
     named = {name: given[name] for name in KEYS if given.get(name) is not None}
     if all(map(_are_ids, named.values())):
         return {}
+    for name in ("groups", "segments"):
+        if isinstance(named.get(name), str):  # As a key, it would silently make all the rows one group.
+            remedy = f"Pass the column itself, such as table[{named[name]!r}]"
+            raise checks.wrong_type(row.name, name, "keys, and not the name of a column", named[name], remedy)
+    (name, first), *others = named.items()
+    if not (others or is_streamed or arguments.is_list(first) or isinstance(first, CompoundKey)):
+        return {name: codes_of(row.name, name, first, may_be_large=True)}
     ndim, ids = arguments.ndim_of_series(row, given), {}
     named, axis = arguments.with_compound_keys(named) if ndim == 1 else named, arguments.axis_of(row, given, ndim)
     if "groups" in named and "at_groups" in named:

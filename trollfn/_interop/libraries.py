@@ -10,15 +10,15 @@ _LIBRARIES = PANDAS, POLARS, ARROW, NARWHALS, XARRAY = "pandas", "polars", "pyar
 
 
 @functools.cache
-def _library_of_type(kind: type) -> str | None:
+def library_of_class(kind: type) -> str | None:
+    """Returns the library that defines the class or one of its bases, if it is one of those above."""
     packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
     return next((each for each in packages if each in _LIBRARIES), None)
 
 
 def library_of(value: object) -> str | None:
-    """Returns the library that defines the value's class or one of its bases, if it is one of those above."""
     kind: type = type(value)
-    return _library_of_type(kind)
+    return library_of_class(kind)
 
 
 @functools.cache

@@ -35,10 +35,15 @@ def _of_parameter(row: table.Function, parameter: inspect.Parameter) -> str:
     return _BY_NAME.get(parameter.name) or _for_arrays(parameter.annotation, "Values")
 
 
+def reworded(text: str) -> str:
+    """Returns the text with `axis` for `dim`."""
+    return re.sub(r"\bdim\b", "axis", re.sub(r"\ba dim\b", "an axis", text))
+
+
 def docstring_of(row: table.Function) -> str:
     """Returns the tensor function's docstring in terms of arrays. Its examples are in torch, and are left out."""
     text = (inspect.getdoc(row.declared) or "").partition("\n\nExamples:")[0]
-    return re.sub(r"\bdim\b", "axis", re.sub(r"\b([aA]) tensor", r"\1n array", text).replace("tensor", "array"))
+    return reworded(re.sub(r"\b([aA]) tensor", r"\1n array", text).replace("tensor", "array"))
 
 
 def signature_of(row: table.Function) -> inspect.Signature:

@@ -15,6 +15,16 @@ _BY_NARWHALS = POLARS, ARROW, NARWHALS
 _NDIMS: dict[type, int] = {}  # narwhals takes a tenth of a millisecond to tell, so each class is looked at once.
 
 
+def _chunked(value: Any) -> Any:
+    """narwhals takes only the chunked forms of Arrow's array and record batch."""
+    if library_of(value) != ARROW:
+        return value
+    pa = imported("pyarrow")
+    if isinstance(value, pa.RecordBatch):
+        return pa.Table.from_batches([value])
+    return pa.chunked_array([value]) if isinstance(value, pa.Array) else value
+
+
 def _ndim_of_table(value: object) -> int:
     """Returns 2 for a frame, 1 for a Series, and 0 for anything else."""
     kind, library = type(value), library_of(value)
@@ -22,7 +32,7 @@ def _ndim_of_table(value: object) -> int:
         pd = imported("pandas")
         return 2 if isinstance(value, pd.DataFrame) else int(isinstance(value, pd.Series))
     if library in _BY_NARWHALS and kind not in _NDIMS:
-        tests = imported("narwhals").dependencies
+        tests, value = imported("narwhals").dependencies, _chunked(value)
         _NDIMS[kind] = 2 if tests.is_into_dataframe(value) else int(tests.is_into_series(value))
     return _NDIMS.get(kind, 0)
 
@@ -44,7 +54,7 @@ def is_column(value: object) -> bool:
 
 
 def in_narwhals(table: Any) -> Any:
-    return imported("narwhals").from_native(table, eager_only=True, allow_series=True)
+    return imported("narwhals").from_native(_chunked(table), eager_only=True, allow_series=True)
 
 
 def name_of(column: Any) -> Any:

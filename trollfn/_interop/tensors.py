@@ -34,7 +34,7 @@ def as_tensor(function: str, argument: str, value: Any, must_be_exact: bool = Fa
 
 def as_floats(function: str, argument: str, value: Any) -> Tensor:
     tensor = as_tensor(function, argument, value)
-    return tensor if tensor.is_floating_point() else tensor.double()
+    return tensor if tensor.is_floating_point() or tensor.is_complex() else tensor.double()
 
 
 def as_dtype(function: str, argument: str, value: Any) -> torch.dtype:

@@ -27,9 +27,10 @@ def counting_sort(places: Tensor, ordered: Tensor, ids: Tensor, least: Tensor, k
     engine.count(counters.flatten(-2), ids, least, stretch)
     totals = counters.sum(-2, keepdim=True, dtype=torch.int32)
     stops = totals.cumsum(-1, dtype=torch.int32)
-    starts = (stops - totals) + (counters.cumsum(-2, dtype=torch.int32) - counters)
+    firsts = stops - totals
+    starts = firsts + (counters.cumsum(-2, dtype=torch.int32) - counters)
     engine.count(starts.flatten(-2), ids, least, stretch, places)
-    engine.write_sorted(ordered, least, (stops - totals)[..., 0, :], stops[..., 0, :])
+    engine.write_sorted(ordered, least, firsts[..., 0, :], stops[..., 0, :])
 
 
 def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
