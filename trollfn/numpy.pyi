@@ -45,7 +45,7 @@ class Regression(NamedTuple):
     residual: _Like
 
 def affine_scan(
-    a: _Values | complex, b: _Values, *, initial: _Values | Literal['mean'] | None = None, reverse: bool = False,
+    a: _Values | complex, b: _Values, *, initial: _Values | complex | None = None, reverse: bool = False,
     axis: int | str = -1
 ) -> _Like:
     """`y[t] = a[t] * y[t-1] + b[t]`, or with `reverse`, `y[t] = a[t] * y[t+1] + b[t]`."""

@@ -230,6 +230,16 @@ def test_a_frame_streams(frame):
         assert_allclose(np.concatenate([first, second]), fn(frame, **options))
 
 
+@pytest.mark.parametrize("name", ["diff", "ffill", "expanding_max", "expanding_var"])
+@pytest.mark.parametrize("holder", [pl.Series, lambda values: pl.DataFrame({"p": values, "q": values})])
+def test_integers_stream_though_only_some_chunks_have_nulls(name, holder):
+    whole, state, results = holder([1, 2, 3, None, 7, 5]), None, []
+    for start in (0, 2, 4):
+        result, state = tn.stream(FUNCTIONS[name], whole[start : start + 2], state=state)
+        results.append(result)
+    assert_allclose(np.concatenate(results), FUNCTIONS[name](whole))
+
+
 def test_scans_stream():
     for fn, options in ((tn.scan, {"step": lambda a, b: (a + b, a + b), "init": 0.0}), (tn.affine_scan, {"a": 1.0})):
         state = tn.stream(fn, FRAME[:5], **options)[1]

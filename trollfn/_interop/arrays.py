@@ -1,7 +1,7 @@
 """Evaluates a function of tensors on arrays. An argument's name decides how it is converted."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -174,6 +174,12 @@ def _at_each_window(row: table.Function, given: Arguments) -> Any:
     return pytree.tree_map(lambda *each: np.stack(each), *results)
 
 
+def with_dtype_of_integers(given: Arguments, x: Sequence[columns.Column]) -> Arguments:
+    """Integers with nulls become floats. A stream must still see the same call as on a chunk that has no nulls."""
+    are_integers = all(each.values.dtype.kind in "biu" for each in x)
+    return given | {"dtype": np.float64} if are_integers and given.get("dtype") is None else given
+
+
 def evaluate(row: table.Function, given: Arguments) -> Any:
     """Evaluates a call, and returns arrays. Any Series or frame among its arguments counts only as its values."""
     window, x = given.get("window"), given.get("x")
@@ -185,5 +191,5 @@ def evaluate(row: table.Function, given: Arguments) -> Any:
         column = columns.read(row.name, "x", x)
         if column.values.dtype.kind in "mM":
             return time_values.evaluate(row, column, given, functools.partial(_on_numbers, row), is_streaming())
-        given = given | {"x": column}
+        given = with_dtype_of_integers(given, [column]) | {"x": column}
     return _on_numbers(row, given)

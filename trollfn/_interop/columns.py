@@ -115,6 +115,8 @@ def _from_pandas(column: Any) -> Column:
 
 def _from_narwhals(series: Any) -> Column:
     nw, dtype = imported("narwhals"), series.dtype
+    if dtype.is_float():
+        return Column(series.to_numpy())
     is_huge = dtype in (nw.Int128, nw.UInt128) or (dtype.is_decimal() and not dtype.scale)  # They may well be ids.
     if is_huge or dtype.is_nested() or dtype == nw.Categorical:
         return Column(np.fromiter(series.to_list(), object, len(series)))

@@ -15,7 +15,7 @@ import torch
 
 from trollfn._interop import columns, tables
 from trollfn._interop.columns import Array
-from trollfn._interop.libraries import PANDAS, POLARS, imported, library_of
+from trollfn._interop.libraries import ARROW, PANDAS, POLARS, imported, library_of
 
 MISSING = -1
 _SAMPLE = 1024  # So many rows show how a column is ordered, and how large its integers are.
@@ -115,12 +115,13 @@ def _codes(function: str, argument: str, keys: Any, may_be_large: bool) -> Array
     if library_of(keys) == PANDAS:
         if keys.dtype.kind in "OU":
             return _of_pandas_objects(keys)
-    else:
-        nw, series = imported("narwhals"), tables.in_narwhals(keys)
-        keys, dtype = series.to_native(), series.dtype
-        if dtype == nw.String:
-            return _of_text(keys if library_of(keys) == POLARS else imported("pandas").arrays.ArrowExtensionArray(keys))
-        keys = keys.to_physical() if dtype in (nw.Categorical, nw.Enum) and library_of(keys) == POLARS else series
+    elif library_of(keys) == POLARS:
+        pl = imported("polars")
+        if keys.dtype == pl.String:
+            return _of_text(keys)
+        keys = keys.to_physical() if isinstance(keys.dtype, (pl.Categorical, pl.Enum)) else keys
+    elif library_of(keys) == ARROW and (series := tables.in_narwhals(keys)).dtype == imported("narwhals").String:
+        return _of_text(imported("pandas").arrays.ArrowExtensionArray(series.to_native()))
     return _of_array(columns.unconverted(function, argument, keys).values, _of_values, may_be_large)
 
 

@@ -255,6 +255,7 @@ def evaluate(row: table.Function, given: Arguments) -> Any:
         read = columns.columns_of(row.name, "x", x)
         if any(each.values.dtype.kind in "mM" for each in read):
             return _of_time_columns(layout, options, read, lambda: _labels_of_outputs(layout, given))
+        options = arrays.with_dtype_of_integers(options, read)
         options["x"] = columns.stacked_numbers(row.name, "x", read, row.statistic == "diff")
     elif row.statistic in time_values.STATISTICS and tables.is_series(x):
         options["x"] = columns.read(row.name, "x", x)

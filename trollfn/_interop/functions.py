@@ -25,6 +25,7 @@ _REMEDIES: dict[str | None, str] = {
     PANDAS: "In place of a groupby, pass its column, and its keys as groups",
     POLARS: "Collect a LazyFrame first, and in an expression, use map_batches",
 }
+_PART = "part "
 _GLANCE = MOST_REGRESSORS  # A longer list is one series, and its first items show what it holds.
 _PLAIN = frozenset([np.ndarray, int, float, bool, str, type(None), np.timedelta64, datetime.timedelta])
 
@@ -40,11 +41,10 @@ def _evaluated(row: table.Function, given: Arguments) -> Any:
         return arrays.evaluate(row, given)
     values = []
     for role, name, value in arguments.leaves_of(row, given):
-        is_suspect = library_of(value) == POLARS or (library_of(value) == PANDAS and role == arguments.SERIES)
-        if is_suspect and not (tables.is_column(value) or tables.is_frame(value)):
-            raise checks.wrong_type(
-                row.name, name, "a Series or a DataFrame", type(value), _REMEDIES[library_of(value)]
-            )
+        library = library_of(value)
+        must_be_a_table = library == POLARS or (library == PANDAS and role == arguments.SERIES)
+        if must_be_a_table and not (tables.is_column(value) or tables.is_frame(value)):
+            raise checks.wrong_type(row.name, name, "a Series or a DataFrame", type(value), _REMEDIES[library])
         values += [value, *(value[:1] if arguments.is_list(value) else ())]
     if any(map(data_arrays.is_labelled, values)):
         return data_arrays.evaluate(row, given)
@@ -83,16 +83,17 @@ class _OwnFunction:
         self._stored, self._capacity, self._strict = state, capacity, strict
         self.kept: State = {}
 
+    def _stored_under(self, prefix: str) -> Any:
+        if not isinstance(self._stored, dict):  # The tensor function says what is wrong with it.
+            return self._stored
+        if not prefix:
+            return {key: entry for key, entry in self._stored.items() if not f"{key}".startswith(_PART)}
+        return {key.removeprefix(prefix): entry for key, entry in self._stored.items() if key.startswith(prefix)}
+
     def run(self, function: table.Function, values: tuple[Any, ...], keywords: Arguments) -> Any:
-        prefix, state = f"part {len(self.kept)}, " if self.kept else "", self._stored
-        if isinstance(state, dict):
-            own = [
-                key for key in state if (f"{key}".startswith(prefix) if prefix else not f"{key}".startswith("part "))
-            ]
-            state = {key.removeprefix(prefix) if prefix else key: state[key] for key in own}
-        result, state = trollfn.stream(
-            getattr(trollfn, function.name), state=state, capacity=self._capacity, strict=self._strict, **keywords
-        )
+        prefix, fn = f"{_PART}{len(self.kept)}, " if self.kept else "", getattr(trollfn, function.name)
+        stored = self._stored_under(prefix)
+        result, state = trollfn.stream(fn, state=stored, capacity=self._capacity, strict=self._strict, **keywords)
         self.kept |= {prefix + key: entry for key, entry in state.items()}
         return result
 

@@ -10,7 +10,6 @@ _BY_NAME = {
     "window": "Duration | Offset | Sequence[Duration | Offset] | Values",
     "halflife": "Duration | Values | None",
     "at": "Values | date | None",
-    "initial": "Values | Literal['mean'] | None",
     "dim": "int | str",
     "across": "int | str",
 }
@@ -30,6 +29,8 @@ def _for_arrays(annotation: object, array: str) -> str:
 def _of_parameter(row: table.Function, parameter: inspect.Parameter) -> str:
     if parameter.name == "x" and row.x_is != table.ONE:  # A list of arrays is one of `Values` already.
         return "Values"
+    if parameter.name == "initial" and row.family == table.EWM:
+        return "Values | Literal['mean'] | None"
     if parameter.name == "fill_value" and row.statistic in STATISTICS - {"pct_change"}:
         return "float | date | np.datetime64 | np.timedelta64 | timedelta"
     return _BY_NAME.get(parameter.name) or _for_arrays(parameter.annotation, "Values")
