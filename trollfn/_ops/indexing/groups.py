@@ -12,6 +12,7 @@ from trollfn._ops.registration import define_constant
 
 _MOST_COUNTERS = 2**22  # So many counters fit in cache. One block per series may still need more.
 _LEAST_COUNTED = 2**12  # With fewer ids, sorting them is faster than reading their range.
+_SHORTEST_ROW = 256  # Each row has counters and a task of its own.
 MOST_COUNTED = 2**30  # The counters are int32.
 
 
@@ -36,7 +37,12 @@ def counting_sort(places: Tensor, ordered: Tensor, ids: Tensor, least: Tensor, k
 def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
     """Runs a counting sort if the ids lie close together, and returns whether it did. The check syncs the device."""
     backend, length = backend_of(ids), ids.shape[-1]
-    if backend == "tensor" or not _LEAST_COUNTED <= length < MOST_COUNTED or is_capturing(ids):
+    if (
+        backend == "tensor"
+        or ids.numel() < _LEAST_COUNTED
+        or not _SHORTEST_ROW <= length < MOST_COUNTED
+        or is_capturing(ids)
+    ):
         return False
     ends = torch.stack(ids.aminmax())
     least, greatest = ends.tolist()
