@@ -144,6 +144,14 @@ def test_copies_and_one_tensor_twice_change_no_key():
     assert list(tf.stream(function, first, first)[1]) == list(tf.stream(function, X.T.contiguous().T, Y)[1])
 
 
+def test_an_operation_that_returns_its_argument_changes_no_key():
+    def function(x, scale):
+        return mean(torch.broadcast_tensors(x, scale)[1] * functional.dropout(x, training=False)), mean(scale + x)
+
+    keys = [list(tf.stream(function, X[:, :length], scale=Y[:, :1])[1]) for length in (1, 5)]
+    assert keys[0] == keys[1] == list(tf.stream(lambda x, scale: (mean(scale * x), mean(scale + x)), X, scale=Y)[1])
+
+
 def test_format_3():
     """These keys are a stored format: every later version has to give them, or to migrate them."""
 

@@ -71,6 +71,11 @@ def _tensors_in(tree: Any) -> list[Tensor]:
     return [each for each in pytree.tree_leaves(tree) if isinstance(each, Tensor)]
 
 
+def is_in_place(name: str, keywords: dict[str, Any]) -> bool:
+    """Returns whether torch's function of that name changes one of its arguments."""
+    return name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or "out" in keywords
+
+
 def _launch(run: Callable[[Sequence[Tensor]], Any], tensors: Sequence[Tensor]) -> Any:
     return run(tensors)
 
@@ -135,8 +140,8 @@ class Recorder(TorchFunctionMode):
         if name in _UNREPEATABLE or is_masked or len(self._steps) > _MOST_STEPS:
             self._is_valid = False
             return
-        is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__")) or "out" in keywords
-        if not (sources or results) or (not is_in_place and any(result is each for each in sources[:1])):
+        changes = is_in_place(name, keywords)
+        if not (sources or results) or (not changes and any(result is each for each in sources[:1])):
             return
         if function is _launch:
             call = f"{self._text(arguments[0], reads)}({self._text(list(arguments[1]), reads, True)})"
@@ -144,7 +149,7 @@ class Recorder(TorchFunctionMode):
             texts = [self._text(each, reads) for each in arguments]
             texts += [f"{key}={self._text(each, reads)}" for key, each in keywords.items()]
             call = f"{self._text(function, reads)}({', '.join(texts)})"
-        if is_in_place:
+        if changes:
             self._steps.append(_Step(call, reads, [], True))
         elif not results:
             self._steps.append(_Step(f"if {call} != {self._text(result, reads)}: return MISS", reads, [], True))

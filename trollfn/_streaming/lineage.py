@@ -19,6 +19,7 @@ from trollfn._frontend import checks
 from trollfn._frontend.call import CROSS, Call
 from trollfn._frontend.entry import is_streaming
 from trollfn._runtime.closure import Reach
+from trollfn._runtime.recorder import is_in_place
 from trollfn._streaming.calls import CannotStream
 from trollfn._streaming.dimensions import RULES, Dim, Dims, Operation, broadcast, effect_of, new_dims
 from trollfn._streaming.keys import CAPTURED, Key
@@ -26,22 +27,22 @@ from trollfn._streaming.keys import CAPTURED, Key
 # These keep the values. Whether they even copy may depend on the chunk's layout, and their numbers on its length.
 _COPIES = frozenset(
     """
-    bfloat16 broadcast_to clone contiguous cpu cuda data detach double expand expand_as flatten float half ravel
-    requires_grad reshape reshape_as squeeze to type_as unflatten unsqueeze view view_as
+    as_tensor bfloat16 broadcast_to clone contiguous cpu cuda data detach double expand expand_as flatten float half
+    ravel requires_grad reshape reshape_as squeeze to type_as unflatten unsqueeze view view_as
     """.split()  # noqa: SIM905
 )
 # The same operation has other names as an operator, and in other versions of torch.
 _SYNONYMS = {
-    **{"truediv": "div", "true_divide": "div", "floordiv": "floor_divide", "mod": "remainder", "invert": "bitwise_not"},
-    **{
-        "rtruediv": "rdiv",
-        "and": "bitwise_and",
-        "or": "bitwise_or",
-        "xor": "bitwise_xor",
-        "radd": "add",
-        "rmul": "mul",
-    },
-    **{"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "idiv": "div", "clip": "clamp"},
+    **dict.fromkeys(("radd", "iadd"), "add"),
+    **dict.fromkeys(("rmul", "imul"), "mul"),
+    **dict.fromkeys(("truediv", "true_divide", "itruediv", "idiv"), "div"),
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
+    "isub": "sub",
+    "rtruediv": "rdiv",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "invert": "bitwise_not",
+    "clip": "clamp",
 }
 EXPORTED = "its ops keep no state. Export a stream's step instead"
 _STATELESS_OPS = ("trollfn::chan_merge", "trollfn::cross")
@@ -138,10 +139,14 @@ class Lineage(TorchFunctionMode):
         result = function(*arguments, **keywords)
         name = getattr(function, "__name__", "")
         name = getattr(function.__self__, "__name__", "") if name == "__get__" else name  # That is of a property.
+        name = name.partition(".")[0]
         results = _tensors_in(arguments[0] if name == "__setitem__" else result)
-        if results:
-            name = name.partition(".")[0].strip("_")
-            self._follow(_SYNONYMS.get(name, name), arguments, keywords, results)
+        if name == "broadcast_tensors":
+            for given, each in zip(_tensors_in(arguments), results, strict=True):
+                self._follow("broadcast_to", [given], {}, [each])
+        # An operation that returns its own argument, as a cast may, has changed nothing unless it is in place.
+        elif results and (is_in_place(name, keywords) or not any(results[0] is each for each in arguments)):
+            self._follow(_SYNONYMS.get(name.strip("_"), name.strip("_")), arguments, keywords, results)
         return result
 
     def _follow(self, name: str, arguments: Any, keywords: dict[str, Any], results: list[Tensor]) -> None:
@@ -231,9 +236,8 @@ class Lineage(TorchFunctionMode):
             raise CannotStream("an exported module", EXPORTED)
         outputs = [self._origins[each] for each in _tensors_in(*pytree.tree_leaves(result)) if each in self._origins]
         times = self._time()
-        for name in sorted(
-            name for dim, name in self._used.union(*[each.mixes for each in outputs]) if dim.root in times
-        ):
+        mixes = self._used.union(*[each.mixes for each in outputs])
+        if name := min([name for dim, name in mixes if dim.root in times], default=None):
             raise CannotStream(
                 "indexing" if name in ("getitem", "setitem") else name,
                 "it mixes positions in time, and would see only one piece of them. Use a trollfn function such as"
