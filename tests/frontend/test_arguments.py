@@ -23,6 +23,7 @@ GOOD = {
         "fn": lambda windows: windows.sum(-1),
     },
     "statistic": trollfn.Statistic(lambda x: x, torch.add, lambda total: total),
+    **{"step": lambda carry, x: (carry + x, carry), "init": 0.0, "xs": X},
 }
 NOT_TENSORS = [(TypeError, [1.0, 2.0]), (TypeError, np.ones(8)), (TypeError, X.to_sparse())]
 NOT_REAL = [*NOT_TENSORS, (TypeError, X.to(torch.complex64))]
@@ -31,7 +32,8 @@ NOT_INTEGERS = [(TypeError, 2.0), (TypeError, True), (TypeError, "3"), (TypeErro
 NOT_FLAGS = [(TypeError, 1), (TypeError, "yes"), (TypeError, None)]
 NOT_CHOICES = [(ValueError, "other"), (TypeError, None)]
 BAD = {
-    **dict.fromkeys(["x", "y", "b", "sample_weights"], NOT_REAL),
+    **dict.fromkeys(["x", "y", "xs", "sample_weights"], NOT_REAL),
+    "b": NOT_TENSORS,
     **{name: [*NOT_INTEGERS, (ValueError, 0), (ValueError, -2)] for name in ("size", "block", "step", "limit")},
     "window": [*NOT_INTEGERS[:3], *DURATIONS, (TypeError, torch.tensor(2.0)), (ValueError, 0), (ValueError, -2)],
     **{name: [*NOT_INTEGERS, (ValueError, -1)] for name in ("min_periods", "ddof")},
@@ -67,8 +69,13 @@ BAD = {
     "fn": [(TypeError, None), (ValueError, lambda windows: windows)],
     "elems": [(TypeError, [X, 1.0]), (ValueError, []), (ValueError, (X, X[:, :4]))],
     "a": [(TypeError, "1"), (ValueError, torch.ones(5))],
-    "initial": [(TypeError, "1"), (ValueError, torch.ones(5)), (ValueError, torch.ones(2, 3))],
+    **{
+        name: [(TypeError, "1"), (ValueError, torch.ones(5)), (ValueError, torch.ones(2, 3))]
+        for name in ("initial", "init")
+    },
 }
+# Here an argument's name means something else.
+OTHERWISE = {("windows", "x"): NOT_TENSORS, ("scan", "step"): [(TypeError, 3), (TypeError, None)]}
 STEPS = torch.arange(8)
 BESIDE = {
     **{name: {"alpha": None} for name in ("com", "span", "halflife")},
@@ -90,7 +97,7 @@ def test_every_argument_is_checked(name):
     good |= {"x": [X]} if name.endswith("_ols") else {"adjust": False} if name == "ewm_mean" else {}
     getattr(trollfn, name)(**good)
     for argument in parameters:
-        for error, value in NOT_TENSORS if (name, argument) == ("windows", "x") else BAD[argument]:
+        for error, value in OTHERWISE.get((name, argument), BAD[argument]):
             value = [value] if argument == "x" and name.endswith("_ols") else value
             with pytest.raises(error, match=rf"^{name}: .*\b{argument}\b.* must be .*, got .+"):
                 getattr(trollfn, name)(**{**good, **BESIDE.get(argument, {}), argument: value})
