@@ -24,7 +24,8 @@ from trollfn._streaming.calls import CannotStream
 from trollfn._streaming.dimensions import RULES, Dim, Dims, Operation, broadcast, effect_of, new_dims
 from trollfn._streaming.keys import CAPTURED, Key
 
-# These keep the values. Whether they even copy may depend on the chunk's layout, and their numbers on its length.
+# These operations keep a tensor's values, so they are left out of its digests. Otherwise a key would depend on the
+# chunk's layout, which decides whether they copy, and on its length, which they may take as an argument.
 _COPIES = frozenset(
     """
     as_tensor bfloat16 broadcast_to clone contiguous cpu cuda data detach double expand expand_as flatten float half
@@ -82,7 +83,10 @@ def _outside(work: Callable[[], Any]) -> Any:
 
 
 class Lineage(TorchFunctionMode):
-    """`named` are the function's tensor arguments, and `chunks` are those that certainly have a dimension of time."""
+    """Records where each tensor comes from while `fn` runs.
+
+    `named` are the function's tensor arguments, and `chunks` are those that certainly have a dimension of time.
+    """
 
     def __init__(self, fn: Callable[..., Any], named: dict[str, Tensor], chunks: Sequence[Tensor]) -> None:
         super().__init__()
@@ -131,14 +135,16 @@ class Lineage(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
-        if torch.compiler.is_compiling() or function is _outside or not is_streaming():  # The last is in an inner call.
+        # Streaming is off inside a trollfn call, whose own operations are not the user's.
+        if torch.compiler.is_compiling() or function is _outside or not is_streaming():
             return function(*arguments, **keywords)
         op_name = getattr(function, "_qualified_op_name", None) or getattr(function, "_name", "")
         if op_name.startswith("trollfn::") and op_name not in _STATELESS_OPS:
             self._has_bare_ops = True
         result = function(*arguments, **keywords)
         name = getattr(function, "__name__", "")
-        name = getattr(function.__self__, "__name__", "") if name == "__get__" else name  # That is of a property.
+        # Torch passes a property, such as `x.T`, as its `__get__` method.
+        name = getattr(function.__self__, "__name__", "") if name == "__get__" else name
         name = name.partition(".")[0]
         results = _tensors_in(arguments[0] if name == "__setitem__" else result)
         if name == "broadcast_tensors":
