@@ -24,7 +24,7 @@ def assert_same(got, want, tolerance=1e-9):
 
 def gradients_of(results, learned):
     floats = [each for each in pytree.tree_leaves(results) if each.is_floating_point()]
-    weights = [torch.arange(each.numel(), device=each.device).cos().view(each.shape) for each in floats]
+    weights = [torch.arange(each.numel()).cos().view(each.shape).to(each.device) for each in floats]
     total = sum((each * weight).nansum() for each, weight in zip(floats, weights, strict=True))
     return torch.autograd.grad(total, learned, allow_unused=True, materialize_grads=True)
 
