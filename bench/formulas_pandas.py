@@ -32,7 +32,7 @@ PANDAS: Operators = {
     "sign": lambda x: np.sign(_finite(x)),
     "log": lambda x: np.log1p(x.abs()),
     **{name: _rolling(name) for name in ("sum", "mean", "std", "min", "max", "rank")},
-    "corr": lambda x, y, window: x.rolling(window).corr(y),
+    "corr": lambda x, y, window: _finite(x.rolling(window).corr(y)),  # pandas 2 gives ±inf for a flat window.
     "shift": pd.DataFrame.shift,
     "diff": pd.DataFrame.diff,
     "decay": _decay,

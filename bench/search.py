@@ -27,8 +27,9 @@ def _frame(x: Tensor) -> pd.DataFrame:
 
 def _agreement(got: Tensor, want: Tensor, tolerance: float) -> float:
     """The share of values that agree, relative to their own size or the typical one."""
+    want = want.to(got.device)
     typical = float(want[want.isfinite()].abs().median().nan_to_num(0))
-    return float(torch.isclose(got.cpu(), want, tolerance, tolerance * typical, equal_nan=True).double().mean())
+    return float(torch.isclose(got, want, tolerance, tolerance * typical, equal_nan=True).double().mean())
 
 
 def _beside_pandas(got: Tensor, want: pd.DataFrame) -> float:
@@ -66,7 +67,7 @@ def main() -> None:
     calls = {"trollfn": lambda: [evaluate(each, prices) for each in formulas]}
     calls["trollfn, fused"] = trollfn.fuse(calls["trollfn"])
     shares["trollfn, fused"] = [
-        _agreement(a, b.cpu(), 1e-2) for a, b in zip(calls["trollfn, fused"](), calls["trollfn"](), strict=True)
+        _agreement(a, b, 1e-2) for a, b in zip(calls["trollfn, fused"](), calls["trollfn"](), strict=True)
     ]
     if device == "cpu":
         from bench.formulas_kunquant import together
