@@ -5,6 +5,7 @@ as `bool(flag)`, as a guard: if the answer is not the recorded one, it returns `
 """
 
 import contextvars
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -184,6 +185,11 @@ def as_one_step(function: Callable[..., Any], *arguments: Any) -> Any:
     if ACTIVE.get() is None:
         return function(*arguments)
     return handle_torch_function(function, (), *arguments)
+
+
+def one_step(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates `function`, so that each of its calls is made `as_one_step`. Its keywords must hold no tensors."""
+    return lambda *arguments, **keywords: as_one_step(functools.partial(function, **keywords), *arguments)
 
 
 def launch(run: Callable[[Sequence[Tensor]], Any], tensors: Sequence[Tensor]) -> Any:

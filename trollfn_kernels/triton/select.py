@@ -15,6 +15,7 @@ from torch import Tensor
 from trollfn._ir.selections import Quantiles, Ranks
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import WindowSpec
+from trollfn._runtime import recorder
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.kernels import bisection, short_windows, wavelet_build, wavelet_query
 from trollfn_kernels.triton.kernels.selecting import Select, operand_of, select_of
@@ -104,6 +105,7 @@ def _indexing(x: Tensor, select: Select, geometry: _Geometry, with_offsets: bool
     )
 
 
+@recorder.one_step  # These kernels are launched without a plan, so a recording could not see them.
 def _select(
     answer: Callable[[LaunchQuery, Group], None],
     form: Quantiles | Ranks,
