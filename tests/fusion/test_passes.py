@@ -75,8 +75,8 @@ def test_a_check_is_kept_even_if_its_result_is_not(native):
 
 
 def epilogues(x, y):
-    ratio, spread = tf.rolling_mean(x, 5, min_periods=2, fill_value=2.0) / x - 1, tf.rolling_std(x, 7)
-    return ratio, -2 * tf.rolling_corr(x, y, 6).abs() * y, (tf.expanding_max(x) - 3) * y, spread, spread * 2
+    product, spread = tf.rolling_mean(x, 5, min_periods=2, fill_value=2.0) * x - 1, tf.rolling_std(x, 7)
+    return product, -2 * tf.rolling_corr(x, y, 6).abs() * y, (tf.expanding_max(x) - 3) * y, spread, spread * 2
 
 
 def test_elementwise_code_becomes_an_epilogue(backend):
@@ -85,12 +85,31 @@ def test_elementwise_code_becomes_an_epilogue(backend):
     fused = tf.fuse(epilogues)
     torch.testing.assert_close(fused(x, y), epilogues(x, y), equal_nan=True, rtol=1e-4, atol=1e-30)
     assert backend.name == "tensor" or fused.explain(x, y).splitlines() == [
-        "t0 = reduce[mean then div then sub, window 5](x)",
+        "t0 = reduce[mean then mul then sub, window 5](x)",
         "t1 = reduce[std, window 7](x)",
         "t2 = reduce[corr then abs then mul then mul, window 6](x, y)",
         "t3 = reduce[max then sub](x)",
         "t4, t5 = elementwise[mul, mul](t3, y, t1)",
     ]
+
+
+def test_only_a_cpu_divides_in_an_epilogue(backend):
+    lines = launches(lambda x: tf.rolling_mean(x, 5) * 2 / x - 1, *series(backend))
+    on_a_gpu = ["t0 = reduce[mean then mul, window 5](x)", "t1 = elementwise[div, sub](t0, x)"]
+    wanted = {"llvm": ["t0 = reduce[mean then mul then div then sub, window 5](x)"], "triton": on_a_gpu}
+    assert backend.name == "tensor" or lines == wanted[backend.name]
+
+
+def test_elementwise_code_waits_while_that_costs_no_memory(compiled_cpu):
+    lines = launches(lambda x, y: [tf.rolling_max(x, window) / y for window in (3, 4, 5)], *series(compiled_cpu, 2))
+    assert lines[3:] == ["t3, t4, t5 = elementwise[div, div, div](t0, y, t1, t2)"]
+
+
+def test_a_graph_with_a_long_selection_is_replayed(backend, monkeypatch):
+    x, fused = backend.put(torch.randn(3, 400)), tf.fuse(lambda x: tf.rolling_median(x, 200) + 1)
+    fused(x), fused(x)
+    monkeypatch.setattr("trollfn._fusion.fused.run", None)
+    torch.testing.assert_close(fused(-x), tf.rolling_median(-x, 200) + 1, equal_nan=True)
 
 
 @pytest.mark.parametrize("labels", ["segments", "times"])

@@ -26,7 +26,8 @@ _FOLD = 128  # This many positions, or states, are merged into one at a time. A 
 def _total(reduction: Reduction, inputs: Tensors, numbers: Numbers) -> Tensors:
     """Returns the fields of the state of each whole row, with a last dimension of size 1."""
     x, size = inputs[0], min(inputs[0].shape[-1], _FOLD)
-    planes = [torch.empty_like(x[..., ::size], dtype=dtype) for dtype in reduction.fields]
+    firsts = x[..., ::size]
+    planes = [torch.empty_like(firsts, dtype=dtype) for dtype in reduction.fields]
     kernels_for(x, "reduce").write_folds(planes, reduction, inputs, Folds(0, size, size), numbers)
     return planes if size == x.shape[-1] else _total(reduction.of_states, planes, numbers)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 
 from trollfn._backends import eager, queries
+from trollfn._backends.cross import WholeGroups
 from trollfn._backends.fallback import fallback_for
 from trollfn._backends.interface import Reducer, backend_for_tensor
 from trollfn._eager.basics import is_capturing
@@ -66,12 +67,14 @@ def definitions_for(inputs: Tensors, names: Names, windows: Windows) -> tuple[De
     return tuple([each for name in names for each in definitions_of(name, *options)])
 
 
-def config_for(inputs: Tensors, names: Names, windows: Windows, is_composite: bool = False) -> ReduceConfig:
+def config_for(
+    inputs: Tensors, names: Names, windows: Windows, is_composite: bool = False, is_across: bool = False
+) -> ReduceConfig:
     x, real, index = inputs[0], windows.acc_dtype, index_dtype(inputs[0].shape[-1])
     if names[0] == CUSTOM:
         stored, _, numbers = _loaded(names[1])
         return ReduceConfig(stored.series + stored.captured, stored.real, index, windows.propagate, NUMBERS + numbers)
-    is_folded = not is_composite and len(inputs) <= 2 and queries.is_folded(x, windows)
+    is_folded = not is_composite and len(inputs) <= 2 and (is_across or queries.is_folded(x, windows))
     fallback = fallback_for(x, real, is_composite, is_folded)
     return ReduceConfig(lowering.inputs_of(inputs, real), real, index, windows.propagate, fallback=fallback)
 
@@ -103,11 +106,10 @@ def allocate(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
 def _with_epilogues(
     definitions: tuple[Definition, ...], epilogues: tuple[Program | None, ...]
 ) -> tuple[Definition, ...]:
-    """Each epilogue's run-time scalars follow those of the one before. It rounds as torch's operations do."""
+    """Each epilogue's run-time scalars follow those of the one before."""
     changed, first = [], NUMBERS
     for definition, epilogue in zip(definitions, epilogues, strict=True):
-        exact = definition._replace(monoid=definition.monoid._replace(exact=True))
-        changed.append(exact._replace(epilogue=epilogue and epilogue.with_numbers_from(first)))
+        changed.append(definition._replace(epilogue=epilogue and epilogue.with_numbers_from(first)))
         first += 0 if epilogue is None else epilogue.count_of_numbers
     return tuple(changed)
 
@@ -125,7 +127,7 @@ def write(
     is_short = min(windows.before + windows.after + 1, inputs[0].shape[-1]) <= longest_split(windows.acc_dtype)
     definitions = definitions_for(inputs, names, windows)
     quickest = tuple([SHORT_MEAN if each is MEAN and is_short else each.quicker or each for each in definitions])
-    config = config_for(inputs, names, windows)
+    config = config_for(inputs, names, windows, is_across=isinstance(backend, WholeGroups))
     if epilogues:
         quickest = _with_epilogues(quickest, tuple(epilogues))
         config = config._replace(numbers=NUMBERS + len(windows.parameters))

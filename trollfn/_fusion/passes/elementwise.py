@@ -1,7 +1,7 @@
 """Groups elementwise nodes into kernels, which store only the values that something outside the group reads.
 
 A node joins the open group of its shape, and waits there. The group runs when one of its values is needed, when it is
-full, or when waiting longer would keep memory alive.
+full, or when its dead inputs take more memory than its results would.
 """
 
 from trollfn._fusion.graph import Graph, Node, Value
@@ -24,6 +24,14 @@ def _as_one(group: list[Node], readers: dict[Value, list[Node | None]]) -> Node:
     return Node(op, tuple(inputs), {}, outputs)
 
 
+def _wastes_memory(group: list[Node], last_uses: dict[Value, int], at: int) -> bool:
+    """Returns whether running the group before node `at` would save the memory of a whole result."""
+    dead = {each.buffer for each in _inputs_of(group) if last_uses[each.buffer] < at}
+    needed = [node.results[0] for node in group if last_uses[node.results[0]] >= at]
+    saved = sum(each.layout.bytes for each in dead) - sum(each.layout.bytes for each in needed)
+    return saved >= min(node.results[0].layout.bytes for node in group)
+
+
 def group_elementwise(graph: Graph) -> Graph:
     readers, last_uses = graph.readers(), graph.last_uses()
     groups: dict[tuple[object, ...], list[Node]] = {}
@@ -33,11 +41,10 @@ def group_elementwise(graph: Graph) -> Graph:
         own = layout and (layout.shape, layout.device)
         operands, allocates = set(node.operands), any(each.view_of is None for each in node.results)
         for key, group in list(groups.items()):
-            inputs = _inputs_of(group)
             if key == own:
-                must_run = len(group) >= MOST_NODES or len(inputs) >= MOST_INPUTS
+                must_run = len(group) >= MOST_NODES or len(_inputs_of(group)) >= MOST_INPUTS
             else:
-                holds_memory = allocates and own is None and any(last_uses[each.buffer] < at for each in inputs)
+                holds_memory = allocates and own is None and _wastes_memory(group, last_uses, at)
                 must_run = holds_memory or any(each.results[0] in operands for each in group)
             if must_run:
                 nodes.append(_as_one(groups.pop(key), readers))

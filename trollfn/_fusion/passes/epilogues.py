@@ -4,9 +4,22 @@ The kernel has the statistic and its series in registers, so an epilogue may use
 tensor there would cost as much as the elementwise kernel that it saves.
 """
 
+from trollfn._backends.choice import backend_for
 from trollfn._fusion.graph import Graph, Node, Value
 from trollfn._fusion.kernels import ReduceWithEpilogues, has_separate_statistics
 from trollfn._fusion.pointwise import formula_of, is_pointwise, tensors_read_by
+
+# A GPU's statistics use quick forms of these, which round otherwise than torch does. The exact forms branch, and take
+# longer inside a statistic than in the elementwise kernel, which waits for memory anyway.
+_INEXACT_ON_A_GPU = frozenset(["div", "sqrt", "rsqrt", "floor"])
+
+
+def _can_be_in_an_epilogue(node: Node) -> bool:
+    if not is_pointwise(node):
+        return False
+    steps = formula_of([node], list(dict.fromkeys(tensors_read_by(node))), node.results).program.steps
+    is_triton = backend_for(node.results[0].layout.device) == "triton"
+    return not (is_triton and any(each.operation in _INEXACT_ON_A_GPU for each in steps))
 
 
 def _can_take_epilogues(node: Node) -> bool:
@@ -24,7 +37,7 @@ def _epilogue(
     best, inside = 0, [statistic]
     for node in graph.nodes:
         read = set(tensors_read_by(node)) if any(node in readers[each] for each in inside) else set()
-        if read and read <= {*inside, *series} and is_pointwise(node):
+        if read and read <= {*inside, *series} and _can_be_in_an_epilogue(node):
             chain.append(node)
             if all(reader in chain for each in inside for reader in readers[each]):
                 best = len(chain) if node.results[0].layout == statistic.layout else best
