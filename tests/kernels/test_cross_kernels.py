@@ -58,6 +58,15 @@ def test_moments_through_several_levels_and_the_float64_fallback(steps, count, c
     assert_matches(results(compiled.put(x * scale)), want, 1e-4)
 
 
+def test_changing_groups_that_are_sorted_by_counting(compiled, monkeypatch):
+    monkeypatch.setattr("trollfn._ops.indexing.grouping._LEAST_COUNTED", 0)
+    x, groups = gappy(260, 17, dtype=torch.float32), torch.tensor([-2, -1, 1, 2])[torch.randint(4, (260, 17))]
+    groups[:, :2] = groups[:, :2].clamp(min=1)  # No step has the id 0, and these also lack the least ones.
+    want = by_tensor_operations(lambda: trollfn.cross_zscore(x.double(), groups=groups), monkeypatch)
+    for _ in range(1 if compiled.interpreted else 3):
+        assert_matches(trollfn.cross_zscore(compiled.put(x), groups=compiled.put(groups)), want, 1e-5)
+
+
 def test_a_cuda_graph_replays_with_other_groups(gpu):
     x, groups = gpu.put(gappy(300, 40, dtype=torch.float32), torch.arange(300) % 3)
 

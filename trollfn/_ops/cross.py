@@ -12,7 +12,7 @@ from torch import Tensor
 from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._backends.cross import LARGEST_GROUP, WholeGroups
 from trollfn._backends.eager import by_autograd
-from trollfn._eager.basics import given, in_chunks, unexpanded
+from trollfn._eager.basics import given, in_chunks, is_capturing, unexpanded
 from trollfn._ir.options import Windows
 from trollfn._ops import monoids, select
 from trollfn._ops.algebras import (
@@ -26,7 +26,7 @@ from trollfn._ops.algebras import (
     write_zeros,
 )
 from trollfn._ops.cross_composite import results_of, varying_output
-from trollfn._ops.indexing.grouping import Grouping, OneGroup, as_int16
+from trollfn._ops.indexing.grouping import Grouping, OneGroup, as_int16, members_of
 from trollfn._stats.definitions import Divided, Polynomial
 from trollfn._stats.moments.large_integers import EXACT
 from trollfn._stats.regression.wide_fits import is_wide
@@ -85,8 +85,10 @@ def _kernels(x: Tensor, windows: Windows, outputs_vary: bool) -> WholeGroups | N
     """Returns the kernels that reduce whole groups, if they serve this call."""
     if backend_of(x) == "tensor":
         return None
-    if (grouping := _grouping(windows)) is not None:
-        return WholeGroups(grouping.order, grouping.edges) if grouping.are_within(LARGEST_GROUP) else None
+    if windows.segments is not None:
+        order, edges = members_of(unexpanded(windows.segments))
+        fits = order.shape[-1] <= LARGEST_GROUP or (not is_capturing(x) and int(edges.diff().max()) <= LARGEST_GROUP)
+        return WholeGroups(order, edges) if fits else None
     # A CPU's group kernel takes a state's roots and quotients only once. That pays if neighbouring rows fill its lanes.
     if backend_of(x) == "llvm" and outputs_vary and x.stride(-1) >= 8 and x.shape[-1] <= LARGEST_GROUP:
         everything = OneGroup(x)

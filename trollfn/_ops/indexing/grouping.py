@@ -7,7 +7,7 @@ from trollfn._cached import cached_property
 from trollfn._eager.basics import is_capturing, taken
 from trollfn._eager.segments import numbers_of
 from trollfn._ir.portable import searchsorted, stably_sorted
-from trollfn._ops.indexing.groups import group_places_op
+from trollfn._ops.indexing.groups import countable_range, counted_members, group_places_op
 
 _LEAST_COUNTED = 2**16  # One sort of fewer ids takes less time than the many launches of a counting sort.
 
@@ -53,12 +53,6 @@ class Grouping:
             count = int(torch.func.debug_unwrap(numbers[..., -1]).max()) + 1  # Under vmap, the batch shares one count.
         wanted = torch.arange(count + 1, dtype=numbers.dtype, device=numbers.device)
         return searchsorted(numbers, wanted.expand(*numbers.shape[:-1], -1).contiguous(), False, False)
-
-    def are_within(self, size: int) -> bool:
-        """Returns whether no group is known to be larger. Unless the rows are that short, this syncs the device."""
-        if self.order.shape[-1] <= size:
-            return True
-        return not is_capturing(self.order) and int(self.edges.diff().max()) <= size
 
     @cached_property
     def _places(self) -> Tensor:
@@ -117,6 +111,15 @@ class OneGroup:
 
     def products(self, a: Tensor, b: Tensor) -> Tensor:
         return _products(a, b).unsqueeze(-1)
+
+
+def members_of(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns an `order` and `edges` like those of a `Grouping`, but any group may be empty. It syncs the device."""
+    ids = ids.long().contiguous()
+    if ids.numel() >= _LEAST_COUNTED and (countable := countable_range(ids)) is not None:
+        return counted_members(ids, *countable)
+    grouping = Grouping(ids)
+    return grouping.order, grouping.edges
 
 
 def as_int16(ids: Tensor) -> Tensor:

@@ -16,8 +16,8 @@ _SHORTEST_ROW = 256  # Each row has counters and a task of its own.
 MOST_COUNTED = 2**30  # The counters are int32.
 
 
-def counting_sort(places: Tensor, ordered: Tensor, ids: Tensor, least: Tensor, kinds: int) -> None:
-    """Writes each step's position after sorting, and the sorted ids. Those lie in a range of `kinds` from `least`."""
+def _counted(places: Tensor, ids: Tensor, least: Tensor, kinds: int, inverts: bool) -> tuple[Tensor, Tensor]:
+    """Writes the sort's permutation or its inverse. Returns where each of the `kinds` starts and stops when sorted."""
     length, engine = ids.shape[-1], kernels_for(ids, "kernels.counting")
     series = ids.numel() // length
     most = min(
@@ -30,12 +30,23 @@ def counting_sort(places: Tensor, ordered: Tensor, ids: Tensor, least: Tensor, k
     stops = totals.cumsum(-1, dtype=torch.int32)
     firsts = stops - totals
     starts = firsts + (counters.cumsum(-2, dtype=torch.int32) - counters)
-    engine.count(starts.flatten(-2), ids, least, stretch, places)
-    engine.write_sorted(ordered, least, firsts[..., 0, :], stops[..., 0, :])
+    engine.count(starts.flatten(-2), ids, least, stretch, places, inverts)
+    return firsts[..., 0, :], stops[..., 0, :]
 
 
-def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
-    """Runs a counting sort if the ids lie close together, and returns whether it did. The check syncs the device."""
+def counting_sort(places: Tensor, ordered: Tensor, ids: Tensor, least: Tensor, kinds: int) -> None:
+    """Writes each step's position after sorting, and the sorted ids. Those lie in a range of `kinds` from `least`."""
+    kernels_for(ids, "kernels.counting").write_sorted(ordered, least, *_counted(places, ids, least, kinds, False))
+
+
+def counted_members(ids: Tensor, least: Tensor, kinds: int) -> tuple[Tensor, Tensor]:
+    """Returns `order` and `edges`: the id `least + k` is at the positions `order[edges[k] : edges[k + 1]]`."""
+    order = ids.new_empty(ids.shape, dtype=torch.int64)
+    return order, torch.nn.functional.pad(_counted(order, ids, least, kinds, True)[1].long(), (1, 0))
+
+
+def countable_range(ids: Tensor) -> tuple[Tensor, int] | None:
+    """Returns the least id and the size of the ids' range, if a counting sort suits them. This syncs the device."""
     backend, length = backend_of(ids), ids.shape[-1]
     if (
         backend == "tensor"
@@ -43,13 +54,10 @@ def _write_by_counting(places: Tensor, ordered: Tensor, ids: Tensor) -> bool:
         or not _SHORTEST_ROW <= length < MOST_COUNTED
         or is_capturing(ids)
     ):
-        return False
+        return None
     ends = torch.stack(ids.aminmax())
     least, greatest = ends.tolist()
-    if greatest - least >= length:
-        return False
-    counting_sort(places, ordered, ids, ends[0], greatest - least + 1)
-    return True
+    return (ends[0], greatest - least + 1) if greatest - least < length else None
 
 
 def _by_sorting(ids: Tensor, function: str) -> tuple[Tensor, Tensor]:
@@ -58,7 +66,9 @@ def _by_sorting(ids: Tensor, function: str) -> tuple[Tensor, Tensor]:
 
 
 def _write(outputs: Sequence[Tensor], ids: Tensor, function: str) -> None:
-    if not _write_by_counting(outputs[0], outputs[1], ids):
+    if (countable := countable_range(ids)) is not None:
+        counting_sort(outputs[0], outputs[1], ids, *countable)
+    else:
         for output, result in zip(outputs, _by_sorting(ids, function), strict=True):
             output.copy_(result)
 

@@ -22,7 +22,7 @@ class _Settings(NamedTuple):
 
 
 @functools.cache
-def _kernel(target: machine.Target, *groups: Dtypes) -> Compiled:
+def _kernel(target: machine.Target, inverts: bool, *groups: Dtypes) -> Compiled:
     code = Kernel(target, _Settings, groups)
     parts, stretch, kinds = code.settings
     for task in code.tasks():
@@ -34,14 +34,19 @@ def _kernel(target: machine.Target, *groups: Dtypes) -> Compiled:
             so_far = counters.load(counter)
             counters.store(counter, so_far + 1)
             for each in places:
-                each.store(position, so_far)
+                each.store(*((so_far.to(torch.int64), position) if inverts else (position, so_far)))
     return compiled(code)[0]
 
 
-def count(counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Tensor | None = None) -> None:
-    """Adds 1 for each id to the counter of its stretch and key, `id - least`. `places` gets each count before that."""
+def count(
+    counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Tensor | None = None, inverts: bool = False
+) -> None:
+    """Adds 1 for each id to the counter of its stretch and key, `id - least`. `places` gets each count before that.
+
+    If it `inverts`, `places` instead gets the id's position at that count.
+    """
     groups = [] if places is None else [places], [ids, least.expand(ids.shape)], [counters]
-    kernel, parts = _kernel(machine.host(), *map(dtypes_of, groups)), cdiv(ids.shape[-1], stretch)
+    kernel, parts = _kernel(machine.host(), inverts, *map(dtypes_of, groups)), cdiv(ids.shape[-1], stretch)
     settings, tensors = (
         _Settings(parts, stretch, counters.shape[-1] // parts),
         [each for group in groups for each in group],

@@ -34,7 +34,7 @@ def _reduce_group(code: Kernel, states: States, lanes: Lanes, group: Value) -> N
 
     def member(index: Value) -> tuple[Value, Value]:
         """Returns whether each lane's group has such a member, and a position that is safe to read either way."""
-        return low + index < high, lanes.gather(order, (low + index).at_most(high - 1))
+        return low + index < high, lanes.gather(order, (low + index).at_most(high - 1).at_least(0))
 
     total = Variables(code, states.empty())
     for first in code.long_range(0, largest, BLOCK * RUN):

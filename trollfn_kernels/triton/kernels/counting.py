@@ -27,6 +27,7 @@ def counting_kernel(
     length: tl.tensor,
     stretch: tl.tensor,
     kinds: tl.tensor,
+    INVERTS: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     LANES: tl.constexpr = TILE.lanes
@@ -46,25 +47,31 @@ def counting_kernel(
             for other in tl.static_range(LANES):
                 is_equal = tiles.from_lane([counter], lane * 0 + other, TILE)[0] == counter
                 earlier, equal = earlier + (is_equal & (lane > other)).to(tl.int32), equal + is_equal.to(tl.int32)
-            tiles.store_one(places[0], place, start + lane, first + earlier, exists, TILE)
+            if INVERTS:
+                tiles.store_one(places[0], place, first + earlier, start + lane, exists, TILE)
+            else:
+                tiles.store_one(places[0], place, start + lane, first + earlier, exists, TILE)
             tiles.store_one(counters[0], place, counter, first + equal, exists & (earlier == 0), TILE)
             tl.debug_barrier()
         start += TILE.span
 
 
-def count(counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Tensor | None = None) -> None:
+def count(
+    counters: Tensor, ids: Tensor, least: Tensor, stretch: int, places: Tensor | None = None, inverts: bool = False
+) -> None:
     """Adds 1 for each id to the counter of its stretch and its key, `id - least`.
 
-    `places`, if given, receives the value that each id's counter had just before.
+    `places`, if given, receives the value that each id's counter had just before. If it `inverts`, that value is
+    instead the index in `places` that receives the id's position.
     """
     length = ids.shape[-1]
     parts = cdiv(length, stretch)
 
     def plan(*groups: Group) -> Plan:
-        yield Launch(counting_kernel, _TILE, parts, groups, (length, stretch, counters.shape[-1] // parts))
+        yield Launch(counting_kernel, _TILE, parts, groups, (length, stretch, counters.shape[-1] // parts, inverts))
 
     groups = [ids, least.expand(ids.shape)], [counters], [] if places is None else [places]
-    plans.run(plan, groups, (counting_kernel, stretch, counters.shape))
+    plans.run(plan, groups, (counting_kernel, stretch, counters.shape, inverts))
 
 
 def write_sorted(ordered: Tensor, least: Tensor, starts: Tensor, stops: Tensor) -> None:

@@ -100,7 +100,7 @@ def write(
 
     def plan(*groups: Group) -> Plan:
         formula = formula_of(reduction)
-        tile = tuning.groups_tile(groups[0][0], formula)
+        tile = tuning.groups_tile(groups[0][0], groups[3][0], formula)
         arguments = count, BLOCK, formula
         yield Launch(groups_kernel, tile, cdiv(count, tile.lanes), groups, arguments, formula.numbers, watches=True)
 

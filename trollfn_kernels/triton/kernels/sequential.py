@@ -1,8 +1,8 @@
 """The sequential scan kernel. Each thread runs a step program along one series, with the carry in registers.
 
 A thread cannot start on a position before it has finished the last, so nothing hides the wait for memory but reading
-ahead. The kernel therefore fetches the next tile while it works on this one. The few positions that do not fill a tile
-are read one by one.
+ahead. The kernel therefore fetches the next tile while it works on this one, and prefetches a later one into the cache.
+The few positions that do not fill a tile are read one by one.
 """
 
 import dataclasses
@@ -22,11 +22,15 @@ from trollfn_kernels.triton.runtime.launching import Group, Launch, Plan
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Scan(Static):
-    """`width` is the number of carried values in each tensor of the starts and the ends."""
+    """`width` is the number of carried values in each tensor of the starts and the ends.
+
+    The tile that is prefetched lies `ahead` tiles on.
+    """
 
     step: Jitted
     width: int
     reverse: bool
+    ahead: int
 
 
 @triton.jit
@@ -63,6 +67,16 @@ def _one_by_one(
 
 
 @triton.jit
+def _prefetch(operand: tl.tuple, place: tiles.Place, start: tl.tensor, length: tl.tensor, TILE: tl.constexpr) -> None:
+    """Neighbouring threads ask for positions along a diagonal, which meets each 32-byte sector in either layout."""
+    SECTOR: tl.constexpr = 256 // max(operand[0].dtype.element_ty.primitive_bitwidth, 8)
+    if len(operand[1]) > 0:
+        first = tl.maximum(start, 0) + tl.arange(0, TILE.threads) % SECTOR
+        for k in tl.static_range(0, len(TILE.steps), SECTOR):
+            tiles.prefetch([operand], place, 0, first + k, place.first + place.remaining, length, TILE)
+
+
+@triton.jit
 def _in_tiles(
     outputs: tl.tuple,
     inputs: tl.tuple,
@@ -82,6 +96,9 @@ def _in_tiles(
         for index in tl.static_range(len(inputs)):
             columns = columns + [tiles.columns_of(fetched[index], inputs[index], TILE)]
         fetched = tiles.fetch_all(inputs, place, (tile + ONWARD) * TILE.run, length, 0.0, TILE)
+        if SCAN.ahead:
+            for index in tl.static_range(len(inputs)):
+                _prefetch(inputs[index], place, (tile + ONWARD * SCAN.ahead) * TILE.run, length, TILE)
         rows = []
         for k in tl.static_range(len(TILE.steps)):
             results = SCAN.step([each[TILE.run - 1 - k if SCAN.reverse else k] for each in columns], carried, numbers)
@@ -127,8 +144,8 @@ def sequential_kernel(
 
 
 @functools.lru_cache(maxsize=1024)
-def _scan_of(step: Program, width: int, reverse: bool) -> Scan:
-    return Scan(printed(step, exact=True), width, reverse)
+def _scan_of(step: Program, width: int, reverse: bool, ahead: int) -> Scan:
+    return Scan(printed(step, exact=True), width, reverse, ahead)
 
 
 def _words(tensors: Group) -> int:
@@ -142,8 +159,8 @@ def scan(
 
     def plan(*groups: Group) -> Plan:
         length = inputs[0].shape[-1]
-        tile = tuning.sequential_tile(length, 2 * _words(inputs) + _words(outputs), len(step.steps))
-        arguments = length, _scan_of(step, starts[0].shape[-1] if starts else 1, reverse)
+        tile = tuning.sequential_tile(inputs[0].shape, 2 * _words(inputs) + _words(outputs), len(step.steps))
+        arguments = length, _scan_of(step, starts[0].shape[-1] if starts else 1, reverse, tuning.SEQUENTIAL_AHEAD)
         yield Launch(sequential_kernel, tile, 1, groups, arguments, len(numbers))
 
     plans.run(plan, (outputs, inputs, ends, starts), (step, reverse), numbers)

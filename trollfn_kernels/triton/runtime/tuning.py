@@ -139,15 +139,20 @@ def recurrence_tile(output: Tensor, acc_dtype: torch.dtype, words: int, is_plain
     return tile, walking_registers("recurrence", words) if is_plain else None
 
 
-def sequential_tile(length: int, words: int, instructions: int) -> Tile:
+SEQUENTIAL_AHEAD = 3  # tiles
+SEQUENTIAL_SPLIT = 2  # A warp's worth of series is shared among this many programs, if there are few.
+
+
+def sequential_tile(shape: torch.Size, words: int, instructions: int) -> Tile:
     """Returns the tile of a sequential scan, in which each thread has a series to itself.
 
     The GPU then has few warps, so only a long run keeps enough reads in flight. A run is unrolled, and has to fit in
     registers: a step takes `words` of them. A short series is read one step at a time.
     """
     most = min(32, 128 // max(words, 1), 4096 // max(instructions, 1))
-    run = next_power_of_two(most + 1) // 2 if most and length >= 32 else 1
-    return _tile(WARP, 1, run, True, torch.float64, index_dtype(length))
+    run = next_power_of_two(most + 1) // 2 if most and shape[-1] >= 32 else 1
+    few = run > 1 and shape[:-1].numel() < WARP * PROGRAMS // 4
+    return _tile(WARP // SEQUENTIAL_SPLIT if few else WARP, 1, run, True, torch.float64, index_dtype(shape[-1]))
 
 
 def elementwise_tile(words: int, index: torch.dtype) -> Tile:
@@ -183,10 +188,19 @@ def fold_tile(stretch: Tensor, formula: Formula) -> Tile:
     return _tile(FOLD_SERIES, WARP // FOLD_SERIES, tile.run, False, formula.real, formula.index)
 
 
-def groups_tile(output: Tensor, formula: Formula) -> Tile:
-    """Returns the group kernel's tile. Its lanes are groups, which fill the warp if there are too few rows."""
-    series = WARP if output.shape[:-1].numel() >= WARP // 2 else 1
-    return _tile(series, WARP // series, run_length("fold", formula), True, formula.real, formula.index)
+CHANGING_GROUPS = 8, 32  # series and lanes
+
+
+def groups_tile(output: Tensor, order: Tensor, formula: Formula) -> Tile:
+    """Returns the group kernel's tile. Its lanes are groups, which fill the warp if there are too few rows.
+
+    If rows have groups of their own, a program takes many groups of a few rows, which read the same memory sectors.
+    """
+    series, lanes = (WARP, 1) if output.shape[:-1].numel() >= WARP // 2 else (1, WARP)
+    if series > 1 and order.stride(-2):
+        series, lanes = CHANGING_GROUPS
+    warps = max(series * lanes // WARP, 1)
+    return _tile(series, lanes, run_length("fold", formula), True, formula.real, formula.index, warps)
 
 
 SORTING_REGISTERS = 128  # Two of the largest programs then fit a multiprocessor, and hide each other's barriers.
