@@ -159,7 +159,7 @@ def scan(
 
     def plan(*groups: Group) -> Plan:
         length = inputs[0].shape[-1]
-        tile = tuning.sequential_tile(inputs[0].shape, 2 * _words(inputs) + _words(outputs), len(step.steps))
+        tile = tuning.sequential_tile(length, 2 * _words(inputs) + _words(outputs), len(step.steps))
         arguments = length, _scan_of(step, starts[0].shape[-1] if starts else 1, reverse, tuning.SEQUENTIAL_AHEAD)
         yield Launch(sequential_kernel, tile, 1, groups, arguments, len(numbers))
 

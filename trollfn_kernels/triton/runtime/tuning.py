@@ -139,20 +139,18 @@ def recurrence_tile(output: Tensor, acc_dtype: torch.dtype, words: int, is_plain
     return tile, walking_registers("recurrence", words) if is_plain else None
 
 
-SEQUENTIAL_AHEAD = 3  # tiles
-SEQUENTIAL_SPLIT = 2  # A warp's worth of series is shared among this many programs, if there are few.
+SEQUENTIAL_AHEAD = 3  # The sequential scan prefetches this many tiles ahead. Twice as many was slower.
 
 
-def sequential_tile(shape: torch.Size, words: int, instructions: int) -> Tile:
+def sequential_tile(length: int, words: int, instructions: int) -> Tile:
     """Returns the tile of a sequential scan, in which each thread has a series to itself.
 
     The GPU then has few warps, so only a long run keeps enough reads in flight. A run is unrolled, and has to fit in
     registers: a step takes `words` of them. A short series is read one step at a time.
     """
     most = min(32, 128 // max(words, 1), 4096 // max(instructions, 1))
-    run = next_power_of_two(most + 1) // 2 if most and shape[-1] >= 32 else 1
-    few = run > 1 and shape[:-1].numel() < WARP * PROGRAMS // 4
-    return _tile(WARP // SEQUENTIAL_SPLIT if few else WARP, 1, run, True, torch.float64, index_dtype(shape[-1]))
+    run = next_power_of_two(most + 1) // 2 if most and length >= 32 else 1
+    return _tile(WARP, 1, run, True, torch.float64, index_dtype(length))
 
 
 def elementwise_tile(words: int, index: torch.dtype) -> Tile:
