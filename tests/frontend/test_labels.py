@@ -85,5 +85,22 @@ def test_other_shapes_are_refused(label, of_x, of_label, dim, message):
 
 
 def test_queries_do_not_enlarge_the_series():
-    with pytest.raises(ValueError, match="at, but for dim, must be no larger"):
+    with pytest.raises(ValueError, match="at must be no larger"):
         trollfn.rolling_sum(torch.ones(4, 1), 15, times=TIMES, at=TIMES[None], dim=0)
+
+
+@pytest.mark.parametrize("function", [trollfn.rolling_mean, trollfn.rolling_cov_matrix])
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"at": (4, 1, 5)}, r"at must be .* x's shape \(10, 3, 2\) apart from dim, got shape \(4, 1, 5\)"),
+        ({"at": (4,), "window": (4, 1, 5)}, r"window must be .* x's shape \(10, 3, 2\) .* got shape \(4, 1, 5\)"),
+        ({"at": (4,), "window": (6, 1, 1)}, r"window must be .* at's shape \(4,\), got shape \(6, 1, 1\)"),
+        ({"at": (4,), "groups": (10,), "at_groups": (5,)}, r"at_groups must be .* at's shape \(4,\), got shape \(5,\)"),
+        ({"at": (7, 4, 1, 1), "times": (6, 10, 1, 1)}, r"times's shape \(6, 10, 1, 1\) .* got shape \(7, 4, 1, 1\)"),
+    ],
+)
+def test_misshapen_queries_are_reported_in_the_shapes_that_were_passed(function, shapes, message):
+    options = {name: torch.ones(shape, dtype=torch.int64) for name, shape in {"times": (10,), **shapes}.items()}
+    with pytest.raises(ValueError, match=message):
+        function(torch.ones(10, 3, 2), dim=-3, **{"window": 3, **options})

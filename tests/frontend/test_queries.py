@@ -326,7 +326,7 @@ STEPS = torch.arange(6)
         ({"at": STEPS / 2, "times": STEPS}, TypeError, r"\.to\(torch.int64\)"),
         ({"at": [1, 2], "times": STEPS}, TypeError, "at must be a torch.Tensor"),
         ({"at": STEPS[None], "times": STEPS[:1, None, None], "dim": 0}, ValueError, "its queries along dim"),
-        ({"at": STEPS.view(3, 2), "times": STEPS}, ValueError, "at, but for dim, must be broadcastable"),
+        ({"at": STEPS.view(3, 2), "times": STEPS}, ValueError, "at must be broadcastable"),
         ({"at": STEPS[:2], "times": STEPS, "window": STEPS}, ValueError, "window must be broadcastable against at"),
         ({"at": STEPS[:2], "times": STEPS, "groups": STEPS, "at_groups": STEPS / 2}, TypeError, "at_groups must be"),
         ({"at": STEPS, "times": -STEPS}, ValueError, "never decrease"),

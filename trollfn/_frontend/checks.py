@@ -42,8 +42,8 @@ def _remedy_for_a_period(argument: str, value: object) -> str:
     if not is_period or argument not in ("window", "halflife"):
         return ""
     return (
-        "For a span of time, pass times, and a number in their units: two hours of nanoseconds are 7200 * 10**9."
-        " trollfn.numpy takes datetime64 times with a timedelta"
+        "A span of time needs times. In trollfn.numpy, pass them as datetimes. With tensors, pass them as numbers, and"
+        " the span in their units: two hours of nanoseconds are 7200 * 10**9"
     )
 
 
@@ -119,8 +119,9 @@ def function_argument(function: str, argument: str, value: object) -> None:
 
 def tensor(function: str, argument: str, value: object) -> Tensor:
     if not isinstance(value, Tensor):
-        remedy = "Convert it with torch.as_tensor, or use trollfn.numpy, which takes arrays, Series and datetime64"
-        raise wrong_type(function, argument, "a torch.Tensor", value, remedy * hasattr(value, "__array__"))
+        remedy = "Convert it with torch.as_tensor, or use trollfn.numpy, which takes lists, arrays and Series"
+        is_data = isinstance(value, (list, tuple)) or hasattr(value, "__array__")
+        raise wrong_type(function, argument, "a torch.Tensor", value, remedy * is_data)
     if value.is_nested:
         remedy = "Join its series with torch.cat(x.unbind()), and pass segments, which has an id for each series"
         raise wrong_type(function, argument, "a dense tensor", "nested", remedy)

@@ -24,13 +24,13 @@ Closed = Literal["right", "left", "both", "neither"]
 def checked_windows(function: str, window: Tensor, has_times: bool) -> Tensor:
     """Checks a tensor of window sizes, and returns it as int64. With times, it may hold floats instead."""
     window = checks.real_tensor(function, "window", window)
-    if window.dtype == torch.bool or (window.is_floating_point() and not has_times):
-        allowed = (
-            "a tensor of integers or floats" if has_times else "integers without times: round it, and call .long()"
-        )
-        raise checks.wrong_type(function, "window", allowed, window)
+    if window.dtype == torch.bool:
+        raise checks.wrong_type(function, "window", "a tensor of integers, or with times of floats", window)
+    if window.is_floating_point() and not has_times:
+        remedy = "Round it, and convert it to int64"
+        raise checks.wrong_type(function, "window", "integers, as without times it counts positions", window, remedy)
     if window.dtype == torch.uint64:
-        raise checks.wrong_type(function, "window", "of a dtype that int64 holds: call .long()", window)
+        raise checks.wrong_type(function, "window", "of a dtype that int64 holds", window, "Convert it to int64")
     return window.detach().to(widest(window.device) if window.is_floating_point() else torch.int64)
 
 
@@ -40,7 +40,8 @@ def _checked_queries(function: str, at: object, times: Tensor) -> Tensor:
     if times.is_floating_point():
         return queries.to(widest(queries.device))
     if queries.is_floating_point() or (queries.dtype == torch.uint64) != (times.dtype == torch.uint64):
-        raise checks.wrong_type(function, "at", f"of integers as times is: call .to({times.dtype})", at)
+        remedy = f"Convert it to {str(times.dtype).removeprefix('torch.')}"
+        raise checks.wrong_type(function, "at", "of the same kind of integers as times", at, remedy)
     return queries
 
 
@@ -113,26 +114,33 @@ class DataWindows(NamedTuple):
         asked = torch.broadcast_tensors(*[series.with_time_last(each.to(series.x.device)) for each in tensors.values()])
         return dict(zip(tensors, asked, strict=True))
 
-    def shapes(self, function: str, others: list[Any], dim: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Returns the windows and the queries that must broadcast against the series.
+    def shapes(
+        self, function: str, named: dict[str, Tensor], of_steps: dict[str, Any], dim: int
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Returns the windows and the queries that must broadcast against the `named` series and their labels.
 
-        Queries need not match in time.
+        Queries need not match the series in time. So they are checked here, while they have the shapes that the caller
+        gave them, and what is returned has size 1 in time.
         """
-        tensors = {name: each for name, each in self._per_output().items() if each.ndim}
-        if self.at is None or not tensors:
-            return tensors, {}
-        ndim = max([each.ndim for each in [*others, *tensors.values()] if isinstance(each, Tensor)])
+        given = {name: each for name, each in self._per_output().items() if each.ndim}
+        if self.at is None or not given:
+            return given, {}
+        others = {**named, **{name: each for name, each in of_steps.items() if isinstance(each, Tensor)}}
+        ndim = max([each.ndim for each in [*others.values(), *given.values()]])
         back = ndim - checks.axis(function, dim, ndim)
         if 1 < self.at.ndim < back:
             allowed = "one-dimensional, or laid out like the series with its queries along dim"
             raise checks.wrong_value(function, "at", allowed, self.at)
-        tensors = {name: each for name, each in self._laid_out(ndim - back, ndim).items() if each.ndim}
-        checks.common_shape(function, tensors)
+        labels.require_queries_to_fit(function, given, others, back)
         windows: dict[str, Tensor] = {}
         queries: dict[str, Tensor] = {}
-        for name, each in tensors.items():
-            sizes = [1 if each.ndim - axis == back else size for axis, size in enumerate(each.shape)]
-            (windows if name == "window" else queries)[f"{name}, but for dim,"] = each.new_empty(()).expand(sizes)
+        for name, each in self._laid_out(ndim - back, ndim).items():
+            if each.ndim:
+                sizes = [1 if each.ndim - axis == back else size for axis, size in enumerate(each.shape)]
+                (windows if name == "window" else queries)[name] = each.new_empty(()).expand(sizes)
+        batched = {name: given[name] for name in queries if given[name].ndim > 1}
+        if batched:
+            labels.require_no_growth(function, batched, checks.common_shape(function, {**named, **windows}), back)
         return windows, queries
 
     def _aligned(self, series: Series) -> dict[str, Tensor]:

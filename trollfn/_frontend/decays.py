@@ -58,7 +58,8 @@ def _converted(function: str, name: str, value: Any, convert: Callable[[Any], An
         return convert(value.where(in_range, 1)).where(in_range, others)
     number = checks.number(function, name, value, "a number or a tensor")
     if not form.in_range(number):
-        raise checks.wrong_value(function, name, form.allowed, value)
+        remedy = "For a span, a centre of mass or a half-life, pass span=, com= or halflife="
+        raise checks.wrong_value(function, name, form.allowed, value, remedy * (name == "alpha" and number > 1))
     if torch.compiler.is_compiling():
         # As a factor a number stays symbolic, so one graph serves all its values.
         return convert(torch.ones((), dtype=dtype, device=device) * number)

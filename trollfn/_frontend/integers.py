@@ -94,9 +94,9 @@ def fill(function: str, value: object, dtype: torch.dtype, can_be_absent: bool) 
     """Checks the fill value of an integer result, and returns it encoded as by `as_int64`."""
     if isinstance(value, float) and (value != value or not can_be_absent):
         if can_be_absent:
-            raise checks.wrong_value(
-                function, "fill_value", f"an integer, as an output of {dtype} can be absent", value
-            )
+            allowed = f"an integer, as an output of {dtype} can be absent"
+            remedy = "Pass the integer to return where there are too few values, such as fill_value=0"
+            raise checks.wrong_value(function, "fill_value", allowed, value, remedy)
         return 0
     if not (checks.is_integer(value) or (isinstance(value, float) and value % 1 == 0)):
         error = checks.wrong_value if isinstance(value, float) else checks.wrong_type

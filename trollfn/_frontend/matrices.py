@@ -5,7 +5,7 @@ from torch import Tensor
 
 from trollfn._frontend import checks, decays
 from trollfn._frontend.call import Call
-from trollfn._frontend.labels import along_axis, laid_along_time
+from trollfn._frontend.labels import along_axis, laid_along_time, require_queries_to_fit
 from trollfn._frontend.series import Series
 from trollfn._frontend.window_arguments import WindowArguments, window_arguments
 from trollfn._ops.pairs import PAIRS, mirrored
@@ -30,9 +30,11 @@ def laid_out(call: Call) -> Call:
     if axes[0] == axes[1]:
         raise checks.wrong_value(function, "across", f"another dimension than dim, {dim}", across)
     of_steps = {name: each for name, each in tensors.items() if name in ("times", "segments", "groups")}
+    per_query = ("at", "at_groups", "window") if labels.get("at") is not None else ()
+    queries = {name: tensors[name] for name in per_query if name in tensors}
+    require_queries_to_fit(function, queries, {"x": x, **of_steps}, ndim - axes[1])
     tensors |= laid_along_time(function, of_steps, x.shape, axes[1], ndim)
     tensors |= {name: along_axis(tensors[name], axes[1], ndim) for name in ("at", "at_groups") if name in tensors}
-    per_query = ("at", "at_groups", "window") if labels.get("at") is not None else ()
     checks.common_shape(function, {"x": x, **{name: each for name, each in tensors.items() if name not in per_query}})
     moved = {
         name: each[(None,) * (ndim - each.ndim)].movedim(axes, (-2, -1)) for name, each in {"x": x, **tensors}.items()

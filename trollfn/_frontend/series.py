@@ -275,7 +275,7 @@ def prepare(
         ndim = max([len(shape), *[each.ndim for each in (*of_steps.values(), *of_queries.values())]])
         axis = checks.axis(function, dim, ndim, first)
         of_steps = labels.laid_along_time(function, of_steps, shape, axis, ndim)
-        labels.require_no_growth(function, {**of_steps, **of_queries}, shape)
+        labels.require_no_growth(function, of_steps, shape)
         shape = checks.common_shape(function, {**broadcast, **of_steps, **of_queries})
     if use == "compared":
         tensors = [_as_order_keys(each, axis, len(shape)) for each in tensors]

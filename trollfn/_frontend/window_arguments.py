@@ -57,8 +57,8 @@ class WindowArguments(NamedTuple):
         name, dim, acc_dtype, dtype = function.name, options["dim"], options.get("acc_dtype"), options.get("dtype")
         if data is None:
             return prepare(name, named, dim, acc_dtype, parameters, None, segments, dtype, None, use)
-        others = [*named.values(), *(parameters or {}).values(), data.times, getattr(segments, "ids", segments)]
-        windows, queries = data.shapes(name, others, dim)
+        of_steps = {label: options.get(label) for label in ("times", "segments", "groups")}
+        windows, queries = data.shapes(name, {**named, **(parameters or {})}, of_steps, dim)
         series = prepare(
             name, named, dim, acc_dtype, {**(parameters or {}), **windows}, data.times, segments, dtype, queries, use
         )
@@ -154,8 +154,11 @@ def _rolling(call: Call, windows: Windows) -> WindowArguments:
     common = WindowArguments(call, windows._replace(skip=skip), 1 if stride > 1 else step, None, stride)
     if not is_several(window):
         return _of_one_window(common, data, window, min_periods)
-    if not len(checks.listed(name, "window", window)) or any(isinstance(each, Tensor) for each in window):
-        raise checks.wrong_value(name, "a list of windows", "one or more numbers: call .tolist() on a tensor", window)
+    if not len(checks.listed(name, "window", window)):
+        raise checks.wrong_value(name, "window", "a number, or a list of at least one number", window)
+    if any(isinstance(each, Tensor) for each in window):
+        remedy = "For several windows from a tensor, pass its .tolist()"
+        raise checks.wrong_value(name, "a list of windows", "made of numbers, not tensors", window, remedy)
     leasts = checks.listed(name, "min_periods", min_periods) if is_several(min_periods) else [min_periods] * len(window)
     if len(leasts) != len(window):
         raise checks.wrong_value(name, "min_periods", f"one number, or {len(window)} as window has", min_periods)
