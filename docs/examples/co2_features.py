@@ -13,7 +13,7 @@ import trollfn
 
 record = co2.load_pandas().data["co2"]
 x = torch.tensor(record.to_numpy(), dtype=torch.float32, device="cuda" if torch.cuda.is_available() else "cpu")
-year = {"window": 52, "min_periods": 26, "center": True}
+year = {"window": 52, "min_periods": 44, "center": True}  # With much of a year missing, the seasons would show.
 
 trend = trollfn.rolling_mean(x, **year)
 low, high = trollfn.rolling_quantile(x, q=[0.1, 0.9], **year)
@@ -26,14 +26,15 @@ print(f"growth over the last five years: {growth[-1]:.2f} ppm a year")
 figure = Figure(figsize=(9, 7), layout="constrained")
 level, rate, score = figure.subplots(3, sharex=True, height_ratios=[2, 1, 1])
 level.fill_between(record.index, low.cpu(), high.cpu(), alpha=0.3, label="10% to 90% of the year")
-level.plot(record.index, x.cpu(), linewidth=0.5, label="weekly")
-level.plot(record.index, trend.cpu(), label="mean of the year")
-level.set(ylabel="CO2, ppm")
+level.plot(record.index, x.cpu(), linewidth=0.6, color="#1f4e79", label="weekly")
+level.plot(record.index, trend.cpu(), color="tab:orange", label="mean of the year")
+level.set(title="CO₂ at Mauna Loa", ylabel="ppm")
 level.legend()
 rate.plot(record.index, growth.cpu())
-rate.set(ylabel="five-year slope, ppm a year")
+rate.set(title="Growth over the last five years", ylabel="ppm a year")
 score.plot(record.index, surprise.cpu(), linewidth=0.5)
-score.set(ylabel="z-score of the yearly change")
+score.set(title="How unusual the change since last year is", ylabel="z-score")
+figure.align_ylabels()
 path = sys.argv[1] if len(sys.argv) > 1 else "co2.png"
 figure.savefig(path)
 print("saved", path)

@@ -39,9 +39,10 @@ print(f"mean rank IC: {ic[:SEARCHED_DAYS].mean():.3f} in the search, {ic[SEARCHE
 
 figure = Figure(figsize=(9, 4), layout="constrained")
 axes = figure.subplots()
-axes.bar(range(DAYS), ic.numpy(), width=1, color="#b0b0b0", label="each day")
+axes.plot(ic, ".", markersize=3, color="#909090", label="each day")
+axes.axhline(0, color="black", linewidth=0.5)
 axes.plot(trollfn.rolling_mean(ic, 60), color="#1f6fb2", label="mean of 60 days")
 axes.axvspan(SEARCHED_DAYS, DAYS, color="#1f6fb2", alpha=0.08, label="held out")
-axes.set(title=name, xlabel="day", ylabel="rank IC")
-axes.legend()
+axes.set(title=f"The best of {FORMULAS} formulas: {name}", xlabel="day", ylabel="rank IC", xlim=(0, DAYS))
+figure.legend(loc="outside lower center", ncols=3)
 figure.savefig("factor_ic.png", dpi=110)

@@ -60,6 +60,6 @@ figure = Figure(figsize=(9, 4), layout="constrained")
 axes, yearly = figure.subplots(), (252 * variances(*fitted)).sqrt().view(len(prices), -1)
 for name, series, volatility in zip(prices, percents, yearly, strict=True):
     axes.plot(series.index, volatility, label=name, linewidth=0.8)
-axes.set(title="GARCH(1, 1), fitted to each 1,000 days", ylabel="volatility, % a year")
+axes.set(title="GARCH(1, 1), fitted to each 1,000 days", ylabel="volatility, % a year", ylim=(0, None))
 axes.legend()
 figure.savefig("garch.png", dpi=110)
