@@ -34,7 +34,7 @@ _Result = TypeVar("_Result")
 def stream(
     fn: Callable[..., _Result], /, *chunks: Any, state: _State | None = None, capacity: int | None = None, **kwargs: Any
 ) -> tuple[_Result, _State]:
-    """{trollfn.numpy.stream.__doc__}"""
+    """{trollfn.numpy.stream.__doc__.splitlines()[0]}"""
 '''
 
 

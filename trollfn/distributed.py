@@ -38,13 +38,30 @@ def _local(tensor: DTensor) -> Tensor:
 
 
 def over_time(fn: Callable[..., Any], /, *series: DTensor, out_dims: Any = -1, **kwargs: Any) -> Any:
-    """`fn(*series, **kwargs)` of one long history that is sharded over time, for any `fn` that can `stream`.
+    """Computes `fn(*series, **kwargs)` on one long history that is sharded over time.
 
-    Every rank calls this, and runs `fn` on its own shard. At each of `fn`'s trollfn calls they exchange a state.
-    The results are sharded along `out_dims`, which is one dimension for all or one for each. `capacity` is as in
-    `stream`. A `DTensor` among `kwargs` becomes its local tensor. Every rank must also take part in a backward pass.
+    Every rank calls this, and runs `fn` on its own shard. At each of `fn`'s trollfn calls the ranks exchange a state.
+    Every rank must also take part in a backward pass. If any rank raises, then every rank does, and the process
+    group can be used again.
 
-    If any rank raises, then every rank does, and the process group can be used again.
+    Args:
+        fn: Any function that `stream` takes.
+        series: Its arguments, as `DTensor`s of one length that are sharded over time on a mesh of one dimension.
+        out_dims: The dimension of time in the results, either one for all or one for each.
+        kwargs: More arguments for `fn`. A `DTensor` among them becomes its local tensor, and `capacity` is as in
+            `stream`.
+
+    Returns:
+        The results of `fn`, as `DTensor`s that are sharded along `out_dims`.
+
+    Examples:
+        >>> import torch.distributed as dist
+        >>> from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+        >>> dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)  # or several, by torchrun
+        >>> x = distribute_tensor(torch.tensor([1.0, 2.0, 4.0]), init_device_mesh("cpu", (1,)), [Shard(0)])
+        >>> trollfn.distributed.over_time(trollfn.expanding_sum, x).full_tensor()
+        tensor([1., 3., 7.])
+        >>> dist.destroy_process_group()
     """
     if not series:
         raise checks.wrong_value(_NAME, "series", _ALIKE, series)

@@ -48,41 +48,40 @@ def affine_scan(
     a: _Values | complex, b: _Values, *, initial: _Values | complex | None = None, reverse: bool = False,
     axis: int | str = -1
 ) -> _Like:
-    """`y[t] = a[t] * y[t-1] + b[t]`, or with `reverse`, `y[t] = a[t] * y[t+1] + b[t]`."""
+    """Runs the linear recurrence `y[t] = a[t] * y[t-1] + b[t]`, in parallel along time."""
 
 def bfill(
     x: _Values, *, limit: int | None = None, axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, dtype: DTypeLike | None = None
 ) -> _Like:
-    """Replace each NaN by the next other value, if that is at most `limit` steps ahead. ±inf is a value."""
+    """Replaces each NaN with the next value after it that is not NaN. Here ±inf is a value."""
 
 def cross_corr(
     x: _Values, y: _Values, *, across: int | str = -2, groups: _Values | None = None, min_periods: int = 1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """Pearson's correlation across the series at each step, where both are valid. NaN if either is constant."""
+    """Pearson's correlation of `x` and `y` across the series at each step."""
 
 def cross_count(
     x: _Values, *, across: int | str = -2, groups: _Values | None = None, min_periods: int = 1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...
 ) -> _Like:
-    """How many series are not NaN at each step. ±inf counts, and `min_periods` is compared with the number of
-    series."""
+    """The number of series that are not NaN at each step."""
 
 def cross_cov(
     x: _Values, y: _Values, *, ddof: int = 1, across: int | str = -2, groups: _Values | None = None,
     min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> _Like:
-    """The covariance across the series at each step, of those where both `x` and `y` are valid."""
+    """The covariance of `x` and `y` across the series at each step."""
 
 def cross_max(
     x: _Values, *, dtype: DTypeLike | None = None, across: int | str = -2, groups: _Values | None = None,
     min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit',
     fill_value: float | date | np.datetime64 | np.timedelta64 | timedelta = ...
 ) -> _Like:
-    """The maximum across the series at each step. The gradient goes to the first series of a tie."""
+    """The maximum across the series at each step."""
 
 def cross_mean(
     x: _Values, *, across: int | str = -2, groups: _Values | None = None, min_periods: int = 1,
@@ -102,14 +101,14 @@ def cross_min(
     min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit',
     fill_value: float | date | np.datetime64 | np.timedelta64 | timedelta = ...
 ) -> _Like:
-    """The minimum across the series at each step. The gradient goes to the first series of a tie."""
+    """The minimum across the series at each step."""
 
 def cross_ols(
     y: _Values, x: _Values, *, intercept: bool = True, ridge: float = 0.0, stderr: bool = False, across: int | str = -2,
     groups: _Values | None = None, min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit',
     fill_value: float = ..., acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> Fit | FitWithStderr:
-    """Least squares of `y` on the regressors `x` across the series at each step, as in `rolling_ols`."""
+    """The least-squares fit of `y` on several regressors, across the series at each step."""
 
 def cross_quantile(
     x: _Values, q: float | Sequence[float], *,
@@ -124,26 +123,26 @@ def cross_rank(
     across: int | str = -2, groups: _Values | None = None, min_periods: int = 1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...
 ) -> _Like:
-    """The rank of each series among the others at the same step, from 1. NaN where `x` is missing."""
+    """The rank of each series among all at the same step, counted from 1. It is NaN where `x` is missing."""
 
 def cross_spearman(
     x: _Values, y: _Values, *, across: int | str = -2, groups: _Values | None = None, min_periods: int = 1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """Pearson's correlation of the average ranks across the series at each step, where both are valid."""
+    """Spearman's rank correlation of `x` and `y` across the series at each step."""
 
 def cross_statistic(
     statistic: Statistic, x: _Values, *, across: int | str = -2, groups: _Values | None = None, min_periods: int = 1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None
 ) -> Any:
-    """Your own `Statistic` across the series at each step, in the structure that its `finish` returns."""
+    """Your own `Statistic` across the series at each step."""
 
 def cross_std(
     x: _Values, *, ddof: int = 1, across: int | str = -2, groups: _Values | None = None, min_periods: int = 1,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """The standard deviation across the series at each step. It is exactly 0 where they are all equal."""
+    """The standard deviation across the series at each step, which is the square root of `cross_var`."""
 
 def cross_sum(
     x: _Values, *, dtype: DTypeLike | None = None, across: int | str = -2, groups: _Values | None = None,
@@ -157,20 +156,20 @@ def cross_var(
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """The variance across the series at each step. It is exactly 0 where they are all equal."""
+    """The variance across the series at each step: `sum((x - mean)**2) / (n - ddof)`, over the n valid values."""
 
 def cross_zscore(
     x: _Values, *, ddof: int = 1, eps: float = 0.0, across: int | str = -2, groups: _Values | None = None,
     min_periods: int = 1, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> _Like:
-    """`(x - mean) / (std + eps)` across the series at each step. NaN where `x` is missing or the divisor is 0."""
+    """The z-score of each series among all at the same step: `(x - mean) / (std + eps)`."""
 
 def diff(
     x: _Values, periods: int = 1, *, fill_value: float | date | np.datetime64 | np.timedelta64 | timedelta = ...,
     axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None, dtype: DTypeLike | None = None
 ) -> _Like:
-    """`x[t] - x[t - periods]`, in IEEE arithmetic: nothing is skipped or filled first."""
+    """The change over `periods` positions: `x[t] - x[t - periods]`."""
 
 def ewm_corr(
     x: _Values, y: _Values, alpha: float | _Values | None = None, *, axis: int | str = -1,
@@ -179,7 +178,7 @@ def ewm_corr(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """The exponentially weighted correlation, where both are valid. NaN while either is constant."""
+    """The exponentially weighted correlation of two series."""
 
 def ewm_corr_matrix(
     x: _Values, alpha: float | _Values | None = None, *, across: int | str = -2, step: int = 1, axis: int | str = -1,
@@ -188,7 +187,7 @@ def ewm_corr_matrix(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """As `rolling_corr_matrix`, for `ewm_corr`. All the series of a matrix share any array of decays."""
+    """The exponentially weighted correlation matrix of several series."""
 
 def ewm_cov(
     x: _Values, y: _Values, alpha: float | _Values | None = None, *, bias: bool = False, axis: int | str = -1,
@@ -197,7 +196,7 @@ def ewm_cov(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """The exponentially weighted covariance, where both are valid. `x` and `y` broadcast."""
+    """The exponentially weighted covariance of two series."""
 
 def ewm_cov_matrix(
     x: _Values, alpha: float | _Values | None = None, *, across: int | str = -2, bias: bool = False, step: int = 1,
@@ -206,7 +205,7 @@ def ewm_cov_matrix(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """As `rolling_cov_matrix`, for `ewm_cov`. All the series of a matrix share any array of decays."""
+    """The exponentially weighted covariance matrix of several series."""
 
 def ewm_mean(
     x: _Values, alpha: float | _Values | None = None, *, initial: _Values | Literal['mean'] | None = None,
@@ -215,7 +214,7 @@ def ewm_mean(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """The exponentially weighted mean."""
+    """The exponentially weighted mean: `sum(w * x) / sum(w)`, with weights w that shrink with a value's age."""
 
 def ewm_ols(
     y: _Values, x: _Values, alpha: float | _Values | None = None, *, intercept: bool = True, ridge: float = 0.0,
@@ -224,7 +223,7 @@ def ewm_ols(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> Fit:
-    """As `rolling_ols`, under exponential weights. The newest weighs 1, or with `adjust=False` they add up to 1."""
+    """The exponentially weighted least-squares fit of `y` on several regressors."""
 
 def ewm_std(
     x: _Values, alpha: float | _Values | None = None, *, bias: bool = False, axis: int | str = -1,
@@ -233,7 +232,7 @@ def ewm_std(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """The square root of `ewm_var`."""
+    """The exponentially weighted standard deviation, which is the square root of `ewm_var`."""
 
 def ewm_sum(
     x: _Values, alpha: float | _Values | None = None, *, axis: int | str = -1, segments: _Values | None = None,
@@ -241,7 +240,7 @@ def ewm_sum(
     span: float | _Values | None = None, halflife: _Duration | _Values | None = None, min_periods: int = 0,
     adjust: bool = True, ignore_na: bool = False, fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """The sum so far, in which each value's weight shrinks by `1 - alpha` a step. `adjust` must be True."""
+    """The exponentially weighted sum: `total = (1 - alpha) * total + x`."""
 
 def ewm_var(
     x: _Values, alpha: float | _Values | None = None, *, bias: bool = False, axis: int | str = -1,
@@ -250,7 +249,7 @@ def ewm_var(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """The exponentially weighted variance, corrected for bias unless `bias`."""
+    """The exponentially weighted variance: `sum(w * (x - mean)**2) / sum(w)`, by default corrected for bias."""
 
 def ewm_zscore(
     x: _Values, alpha: float | _Values | None = None, *, bias: bool = False, eps: float = 0.0, axis: int | str = -1,
@@ -259,55 +258,55 @@ def ewm_zscore(
     halflife: _Duration | _Values | None = None, min_periods: int = 0, adjust: bool = True, ignore_na: bool = False,
     fill_value: float = ..., times: _Values | None = None
 ) -> _Like:
-    """`(x - ewm_mean) / (ewm_std + eps)`. NaN where `x` is missing or the divisor is 0."""
+    """The exponentially weighted z-score: `(x - ewm_mean) / (ewm_std + eps)`."""
 
 def expanding_argmax(
     x: _Values, *, ties: Literal['oldest', 'newest'] = 'oldest', axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int = 1
 ) -> _Like:
-    """How many steps back from the output's position the maximum of the series so far lies."""
+    """How many steps ago the maximum of the series so far occurred."""
 
 def expanding_argmin(
     x: _Values, *, ties: Literal['oldest', 'newest'] = 'oldest', axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int = 1
 ) -> _Like:
-    """How many steps back from the output's position the minimum of the series so far lies."""
+    """How many steps ago the minimum of the series so far occurred."""
 
 def expanding_corr(
     x: _Values, y: _Values, *, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1,
     acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> _Like:
-    """Pearson's correlation over the series so far, where both are valid. NaN if either is constant."""
+    """Pearson's correlation of two series so far."""
 
 def expanding_corr_matrix(
     x: _Values, *, across: int | str = -2, step: int = 1, axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int = 1, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """As `rolling_corr_matrix`, over the series so far."""
+    """The correlation matrix of several series so far."""
 
 def expanding_count(
     x: _Values, *, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1
 ) -> _Like:
-    """How many values of the series so far are not NaN. ±inf counts, and `min_periods` is compared with positions."""
+    """The number of values so far that are not NaN."""
 
 def expanding_cov(
     x: _Values, y: _Values, *, ddof: int = 1, axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int = 1, acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> _Like:
-    """The covariance over the series so far, where both are valid. `x` and `y` broadcast."""
+    """The covariance of two series so far."""
 
 def expanding_cov_matrix(
     x: _Values, *, across: int | str = -2, ddof: int = 1, step: int = 1, axis: int | str = -1,
     segments: _Values | None = None, groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit',
     fill_value: float = ..., min_periods: int = 1, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """As `rolling_cov_matrix`, over the series so far."""
+    """The covariance matrix of several series so far."""
 
 def expanding_first(
     x: _Values, *, dtype: DTypeLike | None = None, axis: int | str = -1, segments: _Values | None = None,
@@ -321,7 +320,7 @@ def expanding_kurt(
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1,
     acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The bias-corrected excess kurtosis of the series so far. NaN for a constant or fewer than 4 values."""
+    """The excess kurtosis of the series so far, corrected for bias as in pandas."""
 
 def expanding_last(
     x: _Values, *, dtype: DTypeLike | None = None, axis: int | str = -1, segments: _Values | None = None,
@@ -342,14 +341,14 @@ def expanding_max(
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit',
     fill_value: float | date | np.datetime64 | np.timedelta64 | timedelta = ..., min_periods: int = 1
 ) -> _Like:
-    """The maximum of the series so far. The gradient goes to the oldest of a tie."""
+    """The maximum of the series so far."""
 
 def expanding_max_drawdown(
     x: _Values, *, relative: bool = False, axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int = 1
 ) -> _Like:
-    """The largest fall so far from a value to a later one, which is never negative."""
+    """The largest fall from a value to a later one in the series so far."""
 
 def expanding_mean(
     x: _Values, *, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
@@ -369,13 +368,13 @@ def expanding_min(
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit',
     fill_value: float | date | np.datetime64 | np.timedelta64 | timedelta = ..., min_periods: int = 1
 ) -> _Like:
-    """The minimum of the series so far. The gradient goes to the oldest of a tie."""
+    """The minimum of the series so far."""
 
 def expanding_nunique(
     x: _Values, *, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1
 ) -> _Like:
-    """How many different values the series so far has."""
+    """The number of different valid values in the series so far."""
 
 def expanding_ols(
     y: _Values, x: _Values, *, intercept: bool = True, ridge: float = 0.0, stderr: bool = False, axis: int | str = -1,
@@ -383,7 +382,7 @@ def expanding_ols(
     fill_value: float = ..., min_periods: int = 1, acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> Fit | FitWithStderr:
-    """As `rolling_ols`, over the series so far."""
+    """The least-squares fit of `y` on several regressors over the series so far."""
 
 def expanding_prod(
     x: _Values, *, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
@@ -398,42 +397,42 @@ def expanding_quantile(
     segments: _Values | None = None, groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit',
     fill_value: float = ..., min_periods: int = 1
 ) -> _Like:
-    """The `q` quantile of the series so far. A sequence of `q` adds a leading dimension, and sorts only once."""
+    """The `q` quantile of the series so far."""
 
 def expanding_rank(
     x: _Values, *, method: Literal['average', 'min', 'max'] = 'average', ascending: bool = True, pct: bool = False,
     axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1
 ) -> _Like:
-    """The rank of the newest value in the series so far, from 1; with `pct`, over the count."""
+    """The rank of each value in the series so far, counted from 1. It is NaN where `x` is missing."""
 
 def expanding_sem(
     x: _Values, *, ddof: int = 1, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1,
     acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The standard error of the mean of the series so far: `std / sqrt(n)`, of its n valid values."""
+    """The standard error of the mean of the series so far: `std / sqrt(n)`, for its n valid values."""
 
 def expanding_skew(
     x: _Values, *, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1,
     acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The bias-corrected skewness of the series so far. NaN for a constant or fewer than 3 values."""
+    """The skewness of the series so far, corrected for bias as in pandas."""
 
 def expanding_statistic(
     statistic: Statistic, x: _Values, *, axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int = 1, acc_dtype: DTypeLike | None = None
 ) -> Any:
-    """Your own `Statistic` of the series so far. `x` is as in `rolling_statistic`."""
+    """Your own `Statistic` of the series so far."""
 
 def expanding_std(
     x: _Values, *, ddof: int = 1, axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1,
     acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> _Like:
-    """The standard deviation of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
+    """The standard deviation of the series so far: `sqrt(sum((x - mean)**2) / (n - ddof))`, over its n valid values."""
 
 def expanding_sum(
     x: _Values, *, dtype: DTypeLike | None = None, axis: int | str = -1, segments: _Values | None = None,
@@ -447,26 +446,26 @@ def expanding_var(
     nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ..., min_periods: int = 1,
     acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> _Like:
-    """The variance of the series so far, with divisor `count - ddof`. Exactly 0 for a constant."""
+    """The variance of the series so far: `sum((x - mean)**2) / (n - ddof)`, over its n valid values."""
 
 def expanding_zscore(
     x: _Values, *, ddof: int = 1, eps: float = 0.0, axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int = 1, acc_dtype: DTypeLike | None = None, sample_weights: _Values | None = None
 ) -> _Like:
-    """`(x - mean) / (std + eps)` over the series so far. NaN where `x` is missing or the divisor is 0."""
+    """The z-score of each value against the series so far, itself included: `(x - mean) / (std + eps)`."""
 
 def ffill(
     x: _Values, *, limit: int | None = None, axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, dtype: DTypeLike | None = None
 ) -> _Like:
-    """Replace each NaN by the last other value, if that is at most `limit` steps back. ±inf is a value."""
+    """Replaces each NaN with the last value before it that is not NaN. Here ±inf is a value."""
 
 def pct_change(
     x: _Values, periods: int = 1, *, fill_value: float = ..., axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, dtype: DTypeLike | None = None
 ) -> _Like:
-    """`x[t] / x[t - periods] - 1`, in IEEE arithmetic: nothing is skipped or filled first."""
+    """The relative change over `periods` positions: `x[t] / x[t - periods] - 1`."""
 
 def rolling_apply(
     fn: Callable[..., Any], x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -476,7 +475,7 @@ def rolling_apply(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> Any:
-    """`fn` of each window. It gets a batch of windows, oldest value first, and reduces the last dimension."""
+    """Applies any function to each window."""
 
 def rolling_argmax(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -486,7 +485,7 @@ def rolling_argmax(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """How many steps back from the output's position the maximum of each window lies."""
+    """How many steps ago the maximum of each window occurred."""
 
 def rolling_argmin(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -496,7 +495,7 @@ def rolling_argmin(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """How many steps back from the output's position the minimum of each window lies."""
+    """How many steps ago the minimum of each window occurred."""
 
 def rolling_corr(
     x: _Values, y: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -507,7 +506,7 @@ def rolling_corr(
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """Pearson's correlation over each window, where both are valid. NaN if either is constant."""
+    """Pearson's correlation of two series over each window."""
 
 def rolling_corr_matrix(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, across: int | str = -2,
@@ -517,7 +516,7 @@ def rolling_corr_matrix(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """As `rolling_cov_matrix`, for Pearson's correlation."""
+    """The correlation matrix of several series over each window."""
 
 def rolling_count(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, axis: int | str = -1,
@@ -526,7 +525,7 @@ def rolling_count(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """How many values of each window are not NaN. ±inf counts, and `min_periods` is compared with positions."""
+    """The number of values in each window that are not NaN."""
 
 def rolling_cov(
     x: _Values, y: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, ddof: int = 1,
@@ -537,7 +536,7 @@ def rolling_cov(
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """The covariance over each window, where both are valid. `x` and `y` broadcast."""
+    """The covariance of two series over each window."""
 
 def rolling_cov_matrix(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, across: int | str = -2,
@@ -547,7 +546,7 @@ def rolling_cov_matrix(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The covariance of every pair of the series along `across`, over each window, where both are valid."""
+    """The covariance matrix of several series over each window."""
 
 def rolling_decay_linear(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, axis: int | str = -1,
@@ -555,7 +554,7 @@ def rolling_decay_linear(
     fill_value: float = ..., min_periods: int | Sequence[int] | None = None, center: bool = False,
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The mean of each window with weights 1, 2, ... from its oldest position, renormalised over the valid values."""
+    """The mean of each window with the weights 1, 2, ..., `window`, of which the newest position has the largest."""
 
 def rolling_first(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -575,7 +574,7 @@ def rolling_kurt(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The bias-corrected excess kurtosis of each window. NaN for a constant or fewer than 4 values."""
+    """The excess kurtosis of each window, corrected for bias as in pandas."""
 
 def rolling_last(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -606,7 +605,7 @@ def rolling_mad(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The mean absolute deviation of each window about its mean. The time it takes grows with the window."""
+    """The mean absolute deviation of each window: `mean(abs(x - mean(x)))`."""
 
 def rolling_max(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -617,7 +616,7 @@ def rolling_max(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """The maximum of each window. The gradient goes to the oldest of a tie."""
+    """The maximum of each window."""
 
 def rolling_max_drawdown(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, relative: bool = False,
@@ -627,7 +626,7 @@ def rolling_max_drawdown(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """The largest fall from a value to a later one in each window, which is never negative."""
+    """The largest fall from a value to a later one in each window."""
 
 def rolling_mean(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, axis: int | str = -1,
@@ -655,7 +654,7 @@ def rolling_median_abs_deviation(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The median distance from each window's median. It is not scaled to estimate a standard deviation."""
+    """The median absolute deviation of each window: `median(abs(x - median(x)))`."""
 
 def rolling_min(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -666,7 +665,7 @@ def rolling_min(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """The minimum of each window. The gradient goes to the oldest of a tie."""
+    """The minimum of each window."""
 
 def rolling_nunique(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, axis: int | str = -1,
@@ -675,7 +674,7 @@ def rolling_nunique(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """How many different values each window has."""
+    """The number of different valid values in each window."""
 
 def rolling_ols(
     y: _Values, x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -686,7 +685,7 @@ def rolling_ols(
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> Fit | FitWithStderr:
-    """Least squares of `y` on the regressors `x` over each window, as a `Fit`, or with `stderr`, a `FitWithStderr`."""
+    """The least-squares fit of `y` on several regressors over each window."""
 
 def rolling_prod(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, axis: int | str = -1,
@@ -705,7 +704,7 @@ def rolling_quantile(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """The `q` quantile of each window. A sequence of `q` adds a leading dimension, and sorts only once."""
+    """The `q` quantile of each window."""
 
 def rolling_rank(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -716,7 +715,7 @@ def rolling_rank(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None
 ) -> _Like:
-    """The rank of the newest value in each window, from 1; with `pct`, over the count."""
+    """The rank of the newest value in each window, counted from 1."""
 
 def rolling_sem(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, ddof: int = 1,
@@ -726,7 +725,7 @@ def rolling_sem(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The standard error of the mean of each window: `std / sqrt(n)`, of its n valid values."""
+    """The standard error of the mean of each window: `std / sqrt(n)`, for its n valid values."""
 
 def rolling_skew(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, axis: int | str = -1,
@@ -735,7 +734,7 @@ def rolling_skew(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The bias-corrected skewness of each window. NaN for a constant or fewer than 3 values."""
+    """The skewness of each window, corrected for bias as in pandas."""
 
 def rolling_spearman(
     x: _Values, y: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -745,7 +744,7 @@ def rolling_spearman(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """Pearson's correlation of the average ranks inside each window, where both are valid. Its gradient is 0."""
+    """Spearman's rank correlation of two series over each window."""
 
 def rolling_statistic(
     statistic: Statistic, x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -755,7 +754,7 @@ def rolling_statistic(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> Any:
-    """Your own `Statistic` of each window, in the structure that its `finish` returns."""
+    """Your own `Statistic` of each window."""
 
 def rolling_stats(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, stats: Sequence[str], *,
@@ -765,7 +764,7 @@ def rolling_stats(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> dict[str, _Like]:
-    """Several statistics by name, from one pass over `x`."""
+    """Several statistics of each window, from one pass over `x`."""
 
 def rolling_std(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, ddof: int = 1,
@@ -776,7 +775,7 @@ def rolling_std(
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """The standard deviation of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
+    """The standard deviation of each window: `sqrt(sum((x - mean)**2) / (n - ddof))`, over its n valid values."""
 
 def rolling_sum(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *,
@@ -797,7 +796,7 @@ def rolling_trimmed_mean(
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The mean of each window's n valid values, less the `int(proportion * n)` least and as many greatest."""
+    """The mean of each window without its least and greatest values, as `scipy.stats.trim_mean` computes it."""
 
 def rolling_var(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, ddof: int = 1,
@@ -808,7 +807,7 @@ def rolling_var(
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """The variance of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
+    """The variance of each window: `sum((x - mean)**2) / (n - ddof)`, over its n valid values."""
 
 def rolling_weighted_mean(
     x: _Values, weights: _Values, *, axis: int | str = -1, segments: _Values | None = None,
@@ -816,7 +815,7 @@ def rolling_weighted_mean(
     min_periods: int | Sequence[int] | None = None, center: bool = False,
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The mean of each window under `weights`, newest last, renormalised over the valid values."""
+    """The weighted mean of each window: `sum(weights * x) / sum(weights)` over its valid values."""
 
 def rolling_weighted_sum(
     x: _Values, weights: _Values, *, axis: int | str = -1, segments: _Values | None = None,
@@ -824,7 +823,7 @@ def rolling_weighted_sum(
     min_periods: int | Sequence[int] | None = None, center: bool = False,
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, acc_dtype: DTypeLike | None = None
 ) -> _Like:
-    """The sum of each window times `weights`, whose last entry is for the newest value."""
+    """The weighted sum of each window: `sum(weights * x)` over its valid values."""
 
 def rolling_zscore(
     x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, *, ddof: int = 1,
@@ -835,18 +834,18 @@ def rolling_zscore(
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None,
     sample_weights: _Values | None = None
 ) -> _Like:
-    """`(x - mean) / (std + eps)` over each window. NaN where `x` is missing or the divisor is 0."""
+    """The z-score of each value against its window: `(x - mean) / (std + eps)`."""
 
 def scan(
     step: Callable[[Any, Any], tuple[Any, Any]], init: Any, xs: Any, *, reverse: bool = False, axis: int | str = -1,
     segments: _Values | None = None, groups: _Values | None = None,
     nan_policy: Literal['propagate', 'omit'] = 'propagate', acc_dtype: DTypeLike | None = None
 ) -> tuple[Any, Any]:
-    """Runs a recurrence along each series, as `jax.lax.scan` does. Returns the last carry, and the stacked outputs."""
+    """Runs any recurrence along each series, as `jax.lax.scan` does."""
 
 def shift(
     x: _Values, periods: int = 1, *, fill_value: float | date | np.datetime64 | np.timedelta64 | timedelta = ...,
     mode: Literal['fill', 'clamp'] = 'fill', axis: int | str = -1, segments: _Values | None = None,
     groups: _Values | None = None, dtype: DTypeLike | None = None
 ) -> _Like:
-    """`x[t - periods]`. Off the end, mode "fill" gives `fill_value` and "clamp" repeats the edge value."""
+    """The series, delayed by `periods` positions: `x[t - periods]`."""

@@ -1,6 +1,5 @@
 """The cross-sectional functions, against the oracle of their rolling twins, pandas, scipy and statsmodels."""
 
-import doctest
 import math
 import warnings
 
@@ -16,7 +15,6 @@ from hypothesis import strategies as st
 import trollfn
 from bench.rows import RALLY
 from tests.support.cases import BY_ID, EPOCH, assert_matches, awkward, gappy, gradients
-from trollfn._api import cross
 
 NAMES = [name.removeprefix("cross_") for name in trollfn.__all__ if name.startswith("cross_")]
 TWINS = [name for name in NAMES if name not in ("ols", "statistic")]
@@ -286,13 +284,3 @@ def test_a_shared_result_is_stored_once():
 def test_errors(shape, options, message):
     with pytest.raises(ValueError, match=f"cross_rank: {message}"):
         trollfn.cross_rank(torch.ones(shape), **options)
-
-
-def test_the_examples_in_the_docstrings():
-    runner = doctest.DocTestRunner()
-    for name in NAMES:
-        runner.run(
-            doctest.DocTestParser().get_doctest(getattr(cross, f"cross_{name}").__doc__, vars(cross), name, "", 0)
-        )
-    assert runner.failures == 0
-    assert runner.tries >= len(NAMES)

@@ -7,9 +7,19 @@ from trollfn._frontend import checks
 
 
 def backend(x: Tensor) -> BackendName:
-    """Which backend computes the statistics of `x`: Triton kernels, kernels that LLVM compiles, or tensor operations.
+    """Tells which backend computes the statistics of `x`.
 
-    By default "triton" for a CUDA tensor, "llvm" for a CPU tensor, and "tensor" for any other. The environment
-    variable `TROLLFN_BACKEND`, read on every call, forces one of them.
+    The environment variable `TROLLFN_BACKEND` forces one of them, and is read at every call.
+
+    Args:
+        x: A tensor. Only its device matters.
+
+    Returns:
+        By default "triton" for a CUDA tensor, "llvm" for a CPU tensor, and "tensor", which means plain tensor
+        operations, for any other.
+
+    Examples:
+        >>> trollfn.backend(torch.empty(3, device="meta"))
+        'tensor'
     """
     return backend_for(checks.tensor("backend", "x", x).device)

@@ -17,13 +17,18 @@ from trollfn._frontend.results import Fit, FitWithStderr
 
 @public(CROSS, statistics.reduce, "count")
 def cross_count(x: Tensor, **options: Unpack[Cross]) -> Tensor:
-    """How many series are not NaN at each step. ±inf counts, and `min_periods` is compared with the number of series.
+    """The number of series that are not NaN at each step.
+
+    As in pandas, ±inf is counted, although the other statistics skip it.
 
     Args:
-        x: The series, which lie along `across`.
+        min_periods: The fewest series that give an answer, whether or not their values are missing.
+        nan_policy: With "propagate", the result is NaN if any of the values is NaN.
+        fill_value: The result where there are fewer than `min_periods` series.
 
     Examples:
-        >>> cross_count(torch.tensor([1.0, torch.nan, 3.0]), across=0)
+        >>> x = torch.tensor([1.0, torch.nan, 3.0])
+        >>> trollfn.cross_count(x, across=0)
         tensor([2., 2., 2.])
     """
 
@@ -32,12 +37,9 @@ def cross_count(x: Tensor, **options: Unpack[Cross]) -> Tensor:
 def cross_sum(x: Tensor, *, dtype: torch.dtype | None = None, **options: Unpack[CrossMoments]) -> Tensor:
     """The sum across the series at each step.
 
-    Args:
-        x: The series, which lie along `across`.
-        dtype: The result's. With `torch.int64`, integers are added exactly.
-
     Examples:
-        >>> cross_sum(torch.tensor([1.0, 2.0, 4.0]), groups=torch.tensor([7, 3, 7]), across=0)
+        >>> x = torch.tensor([1.0, 2.0, 4.0])
+        >>> trollfn.cross_sum(x, across=0, groups=torch.tensor([7, 3, 7]))
         tensor([5., 2., 5.])
     """
 
@@ -46,12 +48,9 @@ def cross_sum(x: Tensor, *, dtype: torch.dtype | None = None, **options: Unpack[
 def cross_mean(x: Tensor, **options: Unpack[CrossMoments]) -> Tensor:
     """The mean across the series at each step.
 
-    Args:
-        x: The series, which lie along `across`.
-
     Examples:
         >>> x = torch.tensor([[1.0, 10.0], [3.0, 30.0]])  # [series, time]
-        >>> x - cross_mean(x)
+        >>> x - trollfn.cross_mean(x)
         tensor([[ -1., -10.],
                 [  1.,  10.]])
     """
@@ -59,71 +58,63 @@ def cross_mean(x: Tensor, **options: Unpack[CrossMoments]) -> Tensor:
 
 @public(CROSS, statistics.reduce, "var")
 def cross_var(x: Tensor, *, ddof: int = 1, **options: Unpack[CrossMoments]) -> Tensor:
-    """The variance across the series at each step. It is exactly 0 where they are all equal.
+    """The variance across the series at each step: `sum((x - mean)**2) / (n - ddof)`, over the n valid values.
 
-    Args:
-        x: The series, which lie along `across`.
-        ddof: The divisor is `count - ddof`.
+    It is exactly 0 where they are all equal, and NaN if `n <= ddof`.
 
     Examples:
-        >>> cross_var(torch.tensor([1.0, 3.0, 5.0]), across=0)
+        >>> x = torch.tensor([1.0, 3.0, 5.0])
+        >>> trollfn.cross_var(x, across=0)
         tensor([4., 4., 4.])
     """
 
 
 @public(CROSS, statistics.reduce, "std")
 def cross_std(x: Tensor, *, ddof: int = 1, **options: Unpack[CrossMoments]) -> Tensor:
-    """The standard deviation across the series at each step. It is exactly 0 where they are all equal.
-
-    Args:
-        x: The series, which lie along `across`.
-        ddof: The variance's divisor is `count - ddof`.
+    """The standard deviation across the series at each step, which is the square root of `cross_var`.
 
     Examples:
-        >>> cross_std(torch.tensor([1.0, 3.0, 5.0]), across=0)
+        >>> x = torch.tensor([1.0, 3.0, 5.0])
+        >>> trollfn.cross_std(x, across=0)
         tensor([2., 2., 2.])
     """
 
 
 @public(CROSS, statistics.reduce, "zscore")
 def cross_zscore(x: Tensor, *, ddof: int = 1, eps: float = 0.0, **options: Unpack[CrossMoments]) -> Tensor:
-    """`(x - mean) / (std + eps)` across the series at each step. NaN where `x` is missing or the divisor is 0.
+    """The z-score of each series among all at the same step: `(x - mean) / (std + eps)`.
 
-    Args:
-        x: The series, which lie along `across`.
-        ddof: The variance's divisor is `count - ddof`.
-        eps: What is added to the standard deviation.
+    It is NaN where `x` is missing or the divisor is 0.
 
     Examples:
-        >>> cross_zscore(torch.tensor([1.0, 5.0, torch.nan, 9.0]), across=0)
+        >>> x = torch.tensor([1.0, 5.0, torch.nan, 9.0])
+        >>> trollfn.cross_zscore(x, across=0)
         tensor([-1.,  0., nan,  1.])
     """
 
 
 @public(CROSS, statistics.reduce, "min")
 def cross_min(x: Tensor, *, dtype: torch.dtype | None = None, **options: Unpack[Cross]) -> Tensor:
-    """The minimum across the series at each step. The gradient goes to the first series of a tie.
+    """The minimum across the series at each step.
 
-    Args:
-        x: The series, which lie along `across`.
-        dtype: The result's. Integers give floats unless this is an integer dtype.
+    If several series tie, the gradient goes to the first.
 
     Examples:
-        >>> cross_min(torch.tensor([3.0, 1.0, 2.0]), across=0)
+        >>> x = torch.tensor([3.0, 1.0, 2.0])
+        >>> trollfn.cross_min(x, across=0)
         tensor([1., 1., 1.])
     """
 
 
 @public(CROSS, statistics.reduce, "max")
 def cross_max(x: Tensor, *, dtype: torch.dtype | None = None, **options: Unpack[Cross]) -> Tensor:
-    """The maximum across the series at each step. The gradient goes to the first series of a tie.
+    """The maximum across the series at each step.
 
-    Args:
-        x: The series, which lie along `across`.
-        dtype: The result's. Integers give floats unless this is an integer dtype.
+    If several series tie, the gradient goes to the first.
 
     Examples:
-        >>> cross_max(torch.tensor([3.0, 1.0, 2.0]), across=0)
+        >>> x = torch.tensor([3.0, 1.0, 2.0])
+        >>> trollfn.cross_max(x, across=0)
         tensor([3., 3., 3.])
     """
 
@@ -132,11 +123,9 @@ def cross_max(x: Tensor, *, dtype: torch.dtype | None = None, **options: Unpack[
 def cross_median(x: Tensor, **options: Unpack[Cross]) -> Tensor:
     """The median across the series at each step: the middle value, or the mean of the two middle ones.
 
-    Args:
-        x: The series, which lie along `across`.
-
     Examples:
-        >>> cross_median(torch.tensor([9.0, 1.0, 2.0]), across=0)
+        >>> x = torch.tensor([9.0, 1.0, 2.0])
+        >>> trollfn.cross_median(x, across=0)
         tensor([2., 2., 2.])
     """
 
@@ -147,14 +136,15 @@ def cross_quantile(
 ) -> Tensor:
     """The `q` quantile across the series at each step.
 
-    Args:
-        x: The series, which lie along `across`.
-        q: A number from 0 to 1. A sequence of them adds a leading dimension to the result.
-        interpolation: What to give when the quantile lies between two values.
+    It lies at the index `q * (n - 1)` among the n valid values, in sorted order.
+
+    Returns:
+        A tensor with the shape of the series. A list of `q` adds a leading dimension. It may be an expanded view,
+        so clone it before you change it in place.
 
     Examples:
         >>> x = torch.tensor([-90.0, 1.0, 2.0, 3.0, 90.0])
-        >>> x.clamp(*cross_quantile(x, [0.25, 0.75], across=0))
+        >>> x.clip(*trollfn.cross_quantile(x, [0.25, 0.75], across=0))  # winsorised
         tensor([1., 1., 2., 3., 3.])
     """
 
@@ -163,64 +153,56 @@ def cross_quantile(
 def cross_rank(
     x: Tensor, *, method: RankMethod = "average", ascending: bool = True, pct: bool = False, **options: Unpack[Cross]
 ) -> Tensor:
-    """The rank of each series among the others at the same step, from 1. NaN where `x` is missing.
-
-    Args:
-        x: The series, which lie along `across`.
-        method: Which of their ranks tied values get.
-        ascending: Whether the least value has rank 1.
-        pct: Whether to divide by the number of valid values.
+    """The rank of each series among all at the same step, counted from 1. It is NaN where `x` is missing.
 
     Examples:
-        >>> cross_rank(torch.tensor([5.0, 1.0, torch.nan, 5.0]), across=0)
+        >>> x = torch.tensor([5.0, 1.0, torch.nan, 5.0])
+        >>> trollfn.cross_rank(x, across=0)
         tensor([2.5000, 1.0000,    nan, 2.5000])
     """
 
 
 @public(CROSS, statistics.reduce, "cov")
 def cross_cov(x: Tensor, y: Tensor, *, ddof: int = 1, **options: Unpack[CrossMoments]) -> Tensor:
-    """The covariance across the series at each step, of those where both `x` and `y` are valid.
+    """The covariance of `x` and `y` across the series at each step.
 
-    Args:
-        x: The series, which lie along `across`.
-        y: A second value for each series. It broadcasts with `x`.
-        ddof: The divisor is `count - ddof`.
+    It is `sum((x - mean(x)) * (y - mean(y))) / (n - ddof)`, over the n series where both are valid.
 
     Examples:
-        >>> cross_cov(torch.tensor([1.0, 2.0, 3.0]), torch.tensor([2.0, 4.0, 6.0]), across=0)
+        >>> x = torch.tensor([1.0, 2.0, 3.0])
+        >>> y = torch.tensor([2.0, 4.0, 6.0])
+        >>> trollfn.cross_cov(x, y, across=0)
         tensor([2., 2., 2.])
     """
 
 
 @public(CROSS, statistics.reduce, "corr")
 def cross_corr(x: Tensor, y: Tensor, **options: Unpack[CrossMoments]) -> Tensor:
-    """Pearson's correlation across the series at each step, where both are valid. NaN if either is constant.
+    """Pearson's correlation of `x` and `y` across the series at each step.
 
-    Args:
-        x: The series, which lie along `across`.
-        y: A second value for each series. It broadcasts with `x`.
+    It lies in [-1, 1], and is NaN if either is the same for all series.
 
     Examples:
-        >>> cross_corr(torch.tensor([1.0, 2.0, 3.0]), torch.tensor([6.0, 4.0, 2.0]), across=0)
-        tensor([-1., -1., -1.])
+        >>> x = torch.tensor([1.0, 2.0, 3.0])
+        >>> y = torch.tensor([6.0, 2.0, 4.0])
+        >>> trollfn.cross_corr(x, y, across=0)
+        tensor([-0.5000, -0.5000, -0.5000])
     """
 
 
 @public(CROSS, statistics.direct, "spearman")
 def cross_spearman(x: Tensor, y: Tensor, **options: Unpack[CrossSums]) -> Tensor:
-    """Pearson's correlation of the average ranks across the series at each step, where both are valid.
+    """Spearman's rank correlation of `x` and `y` across the series at each step.
+
+    It is Pearson's correlation of the ranks, where ties get their average rank.
 
     Its gradient is 0.
 
-    Args:
-        x: The series, which lie along `across`.
-        y: A second value for each series. It broadcasts with `x`.
-
     Examples:
         >>> signal = torch.tensor([[1.0, 3.0], [2.0, 2.0], [3.0, 1.0]])  # [stock, day]
-        >>> future = torch.tensor([[0.1, 0.1], [0.2, 0.2], [0.9, 0.9]])
-        >>> cross_spearman(signal, future)[0]  # the rank IC of each day
-        tensor([ 1., -1.])
+        >>> future = torch.tensor([[0.1, 0.1], [0.2, 0.9], [0.9, 0.2]])
+        >>> trollfn.cross_spearman(signal, future)[0]  # the rank IC of each day
+        tensor([ 1.0000, -0.5000])
     """
 
 
@@ -264,34 +246,41 @@ def cross_ols(
     stderr: bool = False,
     **options: Unpack[CrossMoments],
 ) -> Fit | FitWithStderr:
-    """Least squares of `y` on the regressors `x` across the series at each step, as in `rolling_ols`.
+    """The least-squares fit of `y` on several regressors, across the series at each step.
 
-    The residual is `y` neutralised against the regressors, and the coefficients are Fama and MacBeth's.
+    The residual is `y` neutralised against the regressors, and the coefficients are those of a Fama-MacBeth
+    regression. If the regressors are collinear, every field is NaN.
 
     Args:
-        y: The series, which lie along `across`.
-        x: Up to 128 tensors that each broadcast with `y`. A series counts only at the steps where all are valid.
-        intercept: Whether to fit one. Without it the intercept is 0, and r2 is uncentred.
-        ridge: This multiple of the squared coefficients is added to the weighted sum of squares.
-        stderr: Whether to return a `FitWithStderr` in place of a `Fit`.
+        y: The series to fit, which lie along `across`.
+        x: A list of up to 128 regressors, each of which broadcasts with `y`. A series counts only at the steps
+            where all are valid.
+
+    Returns:
+        A `Fit`, whose fields are `coefficients`, `intercept`, `r2` and `residual`. The coefficients have a new
+        first dimension for the regressors. With `stderr=True`, it is a `FitWithStderr`.
 
     Examples:
-        >>> factor, size = torch.tensor([1.0, 1.0, 3.0, 7.0]), torch.tensor([0.0, 1.0, 2.0, 3.0])
-        >>> cross_ols(factor, [size], across=0).residual.round()
-        tensor([ 1., -1., -1.,  1.])
+        >>> factor, size = torch.tensor([1.0, 1.0, 3.0, 8.0]), torch.tensor([0.0, 1.0, 2.0, 3.0])
+        >>> trollfn.cross_ols(factor, [size], across=0).residual
+        tensor([ 1.2000, -1.1000, -1.4000,  1.3000])
     """
 
 
 @public(CROSS, custom.statistic, "statistic", x_is=ONE_OR_SEVERAL)
 def cross_statistic(statistic: Statistic, x: Tensor | Sequence[Tensor], **options: Unpack[CrossSums]) -> Any:
-    """Your own `Statistic` across the series at each step, in the structure that its `finish` returns.
+    """Your own `Statistic` across the series at each step.
 
     Args:
-        statistic: Its states are merged in the order of the series.
-        x: A tensor, or a tuple of tensors that broadcast. A series is missing where any of them is.
+        statistic: The `Statistic` to compute. Its states are merged in the order of the series.
+        x: A tensor, or a tuple of tensors that broadcast, one for each argument of `lift`. A series is missing
+            where any of them is.
+
+    Returns:
+        What the statistic's `finish` returns, with a value for each output in every tensor.
 
     Examples:
-        >>> norm = Statistic(torch.square, torch.add, torch.sqrt)
-        >>> cross_statistic(norm, torch.tensor([3.0, 4.0]), across=0)
+        >>> norm = trollfn.Statistic(lift=torch.square, merge=torch.add, finish=torch.sqrt)
+        >>> trollfn.cross_statistic(norm, torch.tensor([3.0, 4.0]), across=0)
         tensor([5., 5.])
     """

@@ -34,11 +34,23 @@ def _at_fixed_length(op: Any, composite: Callable[..., Any]) -> Callable[..., An
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """A table for `ExportedProgram.run_decompositions`, which leaves the program with only torch's own operations.
+    """The rules that rewrite an exported program in torch's own operations.
 
-    It then runs where trollfn is not installed, and `torch.onnx.export` takes it. The batch may be dynamic. A dynamic
-    length in time is a `ValueError`: for series of any length, export a stream's step. Such a program cannot raise, so
-    a series whose times are out of order, not finite or too coarse is NaN.
+    The rewritten program runs where trollfn is not installed, and `torch.onnx.export` takes it. Its batch may be
+    dynamic, but a dynamic length in time is a `ValueError`. For series of any length, export a stream's step. Such
+    a program cannot raise, so a series whose times are out of order, not finite or too coarse is NaN.
+
+    Returns:
+        A table to pass to `ExportedProgram.run_decompositions`.
+
+    Examples:
+        >>> class Change(torch.nn.Module):
+        ...     def forward(self, x):
+        ...         return trollfn.diff(x)
+        >>> program = torch.export.export(Change(), (torch.zeros(3),))
+        >>> program = program.run_decompositions(trollfn.decompositions())
+        >>> program.module()(torch.tensor([1.0, 2.0, 4.0]))
+        tensor([nan, 1., 2.])
     """
     elementwise = torch.ops.trollfn.chan_merge.default  # This op has no axis of time.
     return {op: each if op is elementwise else _at_fixed_length(op, each) for op, each in COMPOSITES.items()}

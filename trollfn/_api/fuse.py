@@ -18,13 +18,13 @@ class FusedFunction(Protocol[Parameters, Result]):
 
 
 def fuse(fn: Callable[Parameters, Result]) -> FusedFunction[Parameters, Result]:
-    """Returns a function with `fn`'s answers, to rounding, in fewer kernels. It also serves as a decorator.
+    """Returns a function that computes what `fn` does, to rounding, in fewer kernels. It can be used as a decorator.
 
     As with `jax.jit`, `fn` is recorded once for each structure of its arguments, so Python's side effects and the
     numbers in its closure are read then. Tensors in its closure, and a module's parameters, are read at every call.
     A branch on a tensor's value, or a change to an input in place, is a `ValueError` that names the line.
 
-    Where a gradient is needed, in a stream, and under `vmap`, `jvp`, autocast or `torch.compile`, it is just `fn`.
+    Where a gradient is needed, in a stream, and under `vmap`, `jvp`, autocast or `torch.compile`, `fn` runs unfused.
 
     Args:
         fn: Any function or module of tensors.

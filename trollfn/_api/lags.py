@@ -23,39 +23,71 @@ def shift(
     mode: Literal["fill", "clamp"] = "fill",
     **options: Unpack[Lagged],
 ) -> Tensor:
-    """`x[t - periods]`. Off the end, mode "fill" gives `fill_value` and "clamp" repeats the edge value.
+    """The series, delayed by `periods` positions: `x[t - periods]`.
 
-    Integers give floats. Pass an integer `dtype` to get integers back.
+    Args:
+        mode: What to return beyond the ends of the series. "fill" gives `fill_value`, and "clamp" repeats the value
+            at the edge.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.shift(x)
+        tensor([nan, 1., 2., 4.])
+        >>> trollfn.shift(x, -1, mode="clamp")
+        tensor([2., 4., 8., 8.])
     """
 
 
 @public(LAG, lags.lag, "diff", counts_positions=True)
 def diff(x: Tensor, periods: int = 1, *, fill_value: float = nan, **options: Unpack[Lagged]) -> Tensor:
-    """`x[t] - x[t - periods]`, in IEEE arithmetic: nothing is skipped or filled first.
+    """The change over `periods` positions: `x[t] - x[t - periods]`.
 
-    Integers are subtracted exactly, and the difference is then rounded to `dtype`.
+    No value is skipped or filled first, so a NaN on either side gives NaN. Integers are subtracted exactly, and
+    only then rounded to the result's dtype.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.diff(x)
+        tensor([nan, 1., 2., 4.])
     """
 
 
 @public(LAG, lags.lag, "pct_change", counts_positions=True)
 def pct_change(x: Tensor, periods: int = 1, *, fill_value: float = nan, **options: Unpack[Lagged]) -> Tensor:
-    """`x[t] / x[t - periods] - 1`, in IEEE arithmetic: nothing is skipped or filled first.
+    """The relative change over `periods` positions: `x[t] / x[t - periods] - 1`.
 
-    Of integers it is their exact difference over the earlier one.
+    It is a fraction, so a rise of 50% is 0.5. No value is skipped or filled first, so a NaN on either side gives
+    NaN. For integers, it is their exact difference divided by the earlier one.
+
+    Args:
+        dtype: The result's dtype, which must be a float dtype.
+
+    Examples:
+        >>> x = torch.tensor([4.0, 6.0, 3.0])
+        >>> trollfn.pct_change(x)
+        tensor([    nan,  0.5000, -0.5000])
     """
 
 
 @public(FILL, statistics.reduce, "ffill")
 def ffill(x: Tensor, *, limit: int | None = None, **options: Unpack[Lagged]) -> Tensor:
-    """Replace each NaN by the last other value, if that is at most `limit` steps back. ±inf is a value.
+    """Replaces each NaN with the last value before it that is not NaN. Here ±inf is a value.
 
-    Integers give floats. Pass an integer `dtype` to get integers back.
+    Examples:
+        >>> x = torch.tensor([1.0, torch.nan, torch.nan, 4.0])
+        >>> trollfn.ffill(x)
+        tensor([1., 1., 1., 4.])
+        >>> trollfn.ffill(x, limit=1)
+        tensor([1., 1., nan, 4.])
     """
 
 
 @public(FILL, statistics.reduce, "bfill", cannot_stream="it looks ahead")
 def bfill(x: Tensor, *, limit: int | None = None, **options: Unpack[Lagged]) -> Tensor:
-    """Replace each NaN by the next other value, if that is at most `limit` steps ahead. ±inf is a value.
+    """Replaces each NaN with the next value after it that is not NaN. Here ±inf is a value.
 
-    Integers give floats. Pass an integer `dtype` to get integers back.
+    Examples:
+        >>> x = torch.tensor([1.0, torch.nan, torch.nan, 4.0])
+        >>> trollfn.bfill(x)
+        tensor([1., 4., 4., 4.])
     """

@@ -19,28 +19,94 @@ from trollfn._frontend.entry import public
 def rolling_cov_matrix(
     x: Tensor, window: Window, *, across: int = -2, ddof: int = 1, **options: Unpack[RollingSums]
 ) -> Tensor:
-    """The covariance of every pair of the series along `across`, over each window, where both are valid.
+    """The covariance matrix of several series over each window.
 
-    That dimension and time's go, and [outputs, series, series] is appended. Each matrix is exactly symmetric. With
-    missing values it need not be positive semidefinite. `times` and `segments` are shared by all its series.
+    Each entry is `rolling_cov` of one pair, on the positions where both are valid. So with missing values, a matrix
+    need not be positive semidefinite. It is always exactly symmetric. All its series share the same `times` and
+    ids.
+
+    Args:
+        x: The series, which lie along `across`, with time along `dim`.
+
+    Returns:
+        A tensor of shape `[..., outputs, n, n]` for n series, where `...` are the dimensions other than `across`
+        and `dim`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0, 3.0], [6.0, 2.0, 4.0]])  # [series, time]
+        >>> trollfn.rolling_cov_matrix(x, 3)[-1]
+        tensor([[ 1., -1.],
+                [-1.,  4.]])
     """
 
 
 @public(ROLLING, matrices.of_windows, "corr", is_matrix=True)
 def rolling_corr_matrix(x: Tensor, window: Window, *, across: int = -2, **options: Unpack[RollingSums]) -> Tensor:
-    """As `rolling_cov_matrix`, for Pearson's correlation."""
+    """The correlation matrix of several series over each window.
+
+    Each entry is `rolling_corr` of one pair, on the positions where both are valid. So with missing values, a
+    matrix need not be positive semidefinite. It is always exactly symmetric. All its series share the same `times`
+    and ids.
+
+    Args:
+        x: The series, which lie along `across`, with time along `dim`.
+
+    Returns:
+        A tensor of shape `[..., outputs, n, n]` for n series, where `...` are the dimensions other than `across`
+        and `dim`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0, 3.0], [6.0, 2.0, 4.0]])  # [series, time]
+        >>> trollfn.rolling_corr_matrix(x, 3)[-1]
+        tensor([[ 1.0000, -0.5000],
+                [-0.5000,  1.0000]])
+    """
 
 
 @public(EXPANDING, matrices.of_windows, "cov", is_matrix=True)
 def expanding_cov_matrix(
     x: Tensor, *, across: int = -2, ddof: int = 1, step: int = 1, **options: Unpack[ExpandingSums]
 ) -> Tensor:
-    """As `rolling_cov_matrix`, over the series so far."""
+    """The covariance matrix of several series so far.
+
+    Each entry is `expanding_cov` of one pair, on the positions where both are valid. So with missing values, a
+    matrix need not be positive semidefinite. It is always exactly symmetric. All its series share the same ids.
+
+    Args:
+        x: The series, which lie along `across`, with time along `dim`.
+
+    Returns:
+        A tensor of shape `[..., outputs, n, n]` for n series, where `...` are the dimensions other than `across`
+        and `dim`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0, 3.0], [6.0, 2.0, 4.0]])  # [series, time]
+        >>> trollfn.expanding_cov_matrix(x)[-1]
+        tensor([[ 1., -1.],
+                [-1.,  4.]])
+    """
 
 
 @public(EXPANDING, matrices.of_windows, "corr", is_matrix=True)
 def expanding_corr_matrix(x: Tensor, *, across: int = -2, step: int = 1, **options: Unpack[ExpandingSums]) -> Tensor:
-    """As `rolling_corr_matrix`, over the series so far."""
+    """The correlation matrix of several series so far.
+
+    Each entry is `expanding_corr` of one pair, on the positions where both are valid. So with missing values, a
+    matrix need not be positive semidefinite. It is always exactly symmetric. All its series share the same ids.
+
+    Args:
+        x: The series, which lie along `across`, with time along `dim`.
+
+    Returns:
+        A tensor of shape `[..., outputs, n, n]` for n series, where `...` are the dimensions other than `across`
+        and `dim`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0, 3.0], [6.0, 2.0, 4.0]])  # [series, time]
+        >>> trollfn.expanding_corr_matrix(x)[-1]
+        tensor([[ 1.0000, -0.5000],
+                [-0.5000,  1.0000]])
+    """
 
 
 @public(EWM, matrices.of_decays, "cov", is_matrix=True)
@@ -53,11 +119,47 @@ def ewm_cov_matrix(
     step: int = 1,
     **options: Unpack[Exponential],
 ) -> Tensor:
-    """As `rolling_cov_matrix`, for `ewm_cov`. All the series of a matrix share any tensor of decays."""
+    """The exponentially weighted covariance matrix of several series.
+
+    Each entry is `ewm_cov` of one pair, on the positions where both are valid. So with missing values, a matrix
+    need not be positive semidefinite. It is always exactly symmetric. All its series share the same `times`, ids
+    and decays.
+
+    Args:
+        x: The series, which lie along `across`, with time along `dim`.
+
+    Returns:
+        A tensor of shape `[..., outputs, n, n]` for n series, where `...` are the dimensions other than `across`
+        and `dim`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0, 3.0], [6.0, 2.0, 4.0]])  # [series, time]
+        >>> trollfn.ewm_cov_matrix(x, 0.5)[-1]
+        tensor([[ 0.9286, -0.2857],
+                [-0.2857,  2.8571]])
+    """
 
 
 @public(EWM, matrices.of_decays, "corr", is_matrix=True)
 def ewm_corr_matrix(
     x: Tensor, alpha: Rate = None, *, across: int = -2, step: int = 1, **options: Unpack[Exponential]
 ) -> Tensor:
-    """As `rolling_corr_matrix`, for `ewm_corr`. All the series of a matrix share any tensor of decays."""
+    """The exponentially weighted correlation matrix of several series.
+
+    Each entry is `ewm_corr` of one pair, on the positions where both are valid. So with missing values, a matrix
+    need not be positive semidefinite. It is always exactly symmetric. All its series share the same `times`, ids
+    and decays.
+
+    Args:
+        x: The series, which lie along `across`, with time along `dim`.
+
+    Returns:
+        A tensor of shape `[..., outputs, n, n]` for n series, where `...` are the dimensions other than `across`
+        and `dim`.
+
+    Examples:
+        >>> x = torch.tensor([[1.0, 2.0, 3.0], [6.0, 2.0, 4.0]])  # [series, time]
+        >>> trollfn.ewm_corr_matrix(x, 0.5)[-1]
+        tensor([[ 1.0000, -0.1754],
+                [-0.1754,  1.0000]])
+    """

@@ -1,4 +1,4 @@
-"""The keyword arguments that each family of functions shares. docs/semantics.md says what they mean.
+"""The keyword arguments that each family of functions shares. `_frontend/docstrings.py` says what they mean.
 
 The second item of each `Annotated` is that argument's default.
 """

@@ -35,7 +35,23 @@ def _primitive(remedy: str) -> Callable[[Declared], Declared]:
 
 
 def chan_merge(a: Moments, b: Moments) -> Moments:
-    """The moments of the union of two sets. It is associative and commutative, up to rounding."""
+    """Merges the moments of two sets of values into those of their union, by Chan's formulas.
+
+    It is associative and commutative up to rounding, so it can be the `merge` of a `Statistic`.
+
+    Args:
+        a: The moments of one set.
+        b: The moments of the other, up to the same order. Its fields broadcast with those of `a`.
+
+    Returns:
+        The `Moments` of both sets together.
+
+    Examples:
+        >>> a, b = trollfn.Moments.of(torch.tensor(1.0)), trollfn.Moments.of(torch.tensor(5.0))
+        >>> both = trollfn.chan_merge(a, b)
+        >>> both.mean + both.residual, both.m2 / (both.count - 1)
+        (tensor(3.), tensor(8.))
+    """
     if isinstance(a, Moments) and isinstance(a.count, Symbol):  # Inside a formula that is being traced.
         return Moments(*power_sums.chan_merge(given(*a), given(*b)))
     fields = []
@@ -62,13 +78,24 @@ def chan_merge(a: Moments, b: Moments) -> Moments:
 
 @_primitive("use expanding_statistic")
 def associative_scan(combine: Combine[Tree], elems: Tree, *, reverse: bool = False, dim: int = -1) -> Tree:
-    """Every prefix of `elems` along `dim`, combined; with `reverse`, the scan of the reversed elements, reversed.
+    """Combines every prefix of `elems` along `dim`, as `cumsum` does with addition.
 
-    `elems` is a pytree of tensors. `combine(a, b)` takes and returns such pytrees, with `a` the one met first.
-    It must be associative, need not commute, and must treat `dim` and the dimensions before it as batch
-    dimensions. It may also be "sum", "min" or "max".
+    If `combine` is elementwise and the leaves have one shape, it runs as one kernel, as a `Statistic` does.
 
-    An elementwise `combine` of leaves of one shape runs fused, as a `Statistic` does.
+    Args:
+        combine: A function that takes two pytrees like `elems`, the one that the scan met first and then the other,
+            and returns a third. It must be associative, but need not commute. It must treat `dim` and the
+            dimensions before it as batch dimensions. It may also be "sum", "min" or "max".
+        elems: A tensor, or a pytree of tensors. NaN is a value here, and is not skipped.
+        reverse: Whether to start at the last position. Each result stays at its own position.
+
+    Returns:
+        A pytree with the structure and shapes of `elems`.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.associative_scan(torch.mul, x)
+        tensor([ 1.,  2.,  8., 64.])
     """
     elements = Elements("associative_scan", combine, elems, dim)
     reverse = checks.flag("associative_scan", "reverse", reverse)
@@ -84,9 +111,22 @@ def associative_scan(combine: Combine[Tree], elems: Tree, *, reverse: bool = Fal
 
 @_primitive("use rolling_statistic")
 def block_prefix_suffix(combine: Combine[Tree], elems: Tree, block: int, *, dim: int = -1) -> tuple[Tree, Tree]:
-    """Inside each block of `block` positions: everything up to each position combined, and everything from it on.
+    """Cuts `elems` into blocks, and combines every prefix and every suffix inside each block.
 
-    The last block may be shorter. `combine` is as in `associative_scan`, and always gets the earlier elements first.
+    Args:
+        combine: An associative function of two pytrees like `elems`, or one of "sum", "min" and "max". It is as in
+            `associative_scan`, and always gets the earlier elements first.
+        elems: A tensor, or a pytree of tensors. NaN is a value here, and is not skipped.
+        block: The number of positions in a block. The last block may be shorter.
+
+    Returns:
+        Two pytrees like `elems`. The first combines each block's elements up to each position, and the second those
+        from each position on.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.block_prefix_suffix("sum", x, 2)
+        (tensor([ 1.,  3.,  4., 12.]), tensor([ 3.,  2., 12.,  8.]))
     """
     elements = Elements("block_prefix_suffix", combine, elems, dim)
     block = min(checks.integer("block_prefix_suffix", "block", block, 1), max(elements.leaves[0].shape[-1], 1))
@@ -102,9 +142,24 @@ def block_prefix_suffix(combine: Combine[Tree], elems: Tree, block: int, *, dim:
 
 @_primitive("use rolling_statistic")
 def rolling_reduce(combine: Combine[Tree], elems: Tree, window: int, *, dim: int = -1) -> Tree:
-    """The last `window` elements at each position, combined in order; at the start, as many as there are.
+    """Combines the last `window` elements at each position, in order.
 
-    `combine` is as in `associative_scan`. The work is about five merges an element, whatever the window.
+    The first windows hold as many elements as there are. The work is about five merges for each element, whatever
+    the window.
+
+    Args:
+        combine: An associative function of two pytrees like `elems`, or one of "sum", "min" and "max". It is as in
+            `associative_scan`, and always gets the earlier elements first.
+        elems: A tensor, or a pytree of tensors. NaN is a value here, and is not skipped.
+        window: The number of positions in a window.
+
+    Returns:
+        A pytree with the structure and shapes of `elems`.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.rolling_reduce(torch.mul, x, 2)
+        tensor([ 1.,  2.,  8., 32.])
     """
     elements = Elements("rolling_reduce", combine, elems, dim)
     window = checks.integer("rolling_reduce", "window", window, 1)
@@ -116,9 +171,20 @@ def rolling_reduce(combine: Combine[Tree], elems: Tree, window: int, *, dim: int
 
 @_primitive("use rolling_apply")
 def windows(x: Tensor, size: int, step: int = 1, *, dim: int = -1) -> Tensor:
-    """The complete windows, as a view of `x`'s storage.
+    """The complete windows of a series, as a view that copies nothing.
 
-    `dim` counts the windows, which start `step` apart, and a new last dimension holds each one's values.
+    Args:
+        size: The number of positions in a window.
+        step: The distance between the starts of two windows.
+
+    Returns:
+        A view of `x` in which `dim` counts the windows, and a new last dimension holds each window's values.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.windows(x, 3)
+        tensor([[1., 2., 4.],
+                [2., 4., 8.]])
     """
     axis = checks.axis("windows", dim, checks.tensor("windows", "x", x).ndim)
     size, step = checks.integer("windows", "size", size, 1), checks.integer("windows", "step", step, 1)

@@ -63,12 +63,26 @@ def rolling_ols(
     stderr: bool = False,
     **options: Unpack[RollingMoments],
 ) -> Fit | FitWithStderr:
-    """Least squares of `y` on the regressors `x` over each window, as a `Fit`, or with `stderr`, a `FitWithStderr`.
+    """The least-squares fit of `y` on several regressors over each window.
 
-    `x` is a list of up to 128 tensors that each broadcast with `y`. A position counts only if all are valid there.
-    A collinear window is NaN. With `intercept=False` the intercept is 0, and r2 is uncentred.
+    It equals statsmodels' `RollingOLS`, or with `sample_weights`, its `WLS` of each window. If the regressors are
+    collinear, every field is NaN.
 
-    `ridge` adds that multiple of the squared coefficients to the weighted sum of squares. r2 leaves it out.
+    Args:
+        y: The series to fit, with time along `dim`.
+        x: A list of up to 128 regressors, each of which broadcasts with `y`. A position counts only if all are
+            valid there.
+
+    Returns:
+        A `Fit`, whose fields are `coefficients`, `intercept`, `r2` and `residual`. The coefficients have a new
+        first dimension for the regressors. With `stderr=True`, it is a `FitWithStderr`.
+
+    Examples:
+        >>> a, b = torch.tensor([0.0, 1.0, 2.0, 4.0]), torch.tensor([1.0, 0.0, 2.0, 1.0])
+        >>> y = 0.5 + 1.5 * a - 2.5 * b
+        >>> trollfn.rolling_ols(y, [a, b], 3).coefficients
+        tensor([[    nan,     nan,  1.5000,  1.5000],
+                [    nan,     nan, -2.5000, -2.5000]])
     """
 
 
@@ -112,7 +126,25 @@ def expanding_ols(
     stderr: bool = False,
     **options: Unpack[ExpandingMoments],
 ) -> Fit | FitWithStderr:
-    """As `rolling_ols`, over the series so far."""
+    """The least-squares fit of `y` on several regressors over the series so far.
+
+    If the regressors are collinear, every field is NaN.
+
+    Args:
+        y: The series to fit, with time along `dim`.
+        x: A list of up to 128 regressors, each of which broadcasts with `y`. A position counts only if all are
+            valid there.
+
+    Returns:
+        A `Fit`, whose fields are `coefficients`, `intercept`, `r2` and `residual`. The coefficients have a new
+        first dimension for the regressors. With `stderr=True`, it is a `FitWithStderr`.
+
+    Examples:
+        >>> a, b = torch.tensor([0.0, 1.0, 2.0, 4.0]), torch.tensor([1.0, 0.0, 2.0, 1.0])
+        >>> y = 0.5 + 1.5 * a - 2.5 * b
+        >>> trollfn.expanding_ols(y, [a, b]).intercept
+        tensor([   nan,    nan, 0.5000, 0.5000])
+    """
 
 
 @public(EWM, fits.of_decays, "ols", x_is=REGRESSORS)
@@ -125,4 +157,24 @@ def ewm_ols(
     ridge: float = 0.0,
     **options: Unpack[Exponential],
 ) -> Fit:
-    """As `rolling_ols`, under exponential weights. The newest weighs 1, or with `adjust=False` they add up to 1."""
+    """The exponentially weighted least-squares fit of `y` on several regressors.
+
+    If the regressors are collinear, every field is NaN. The scale of the weights matters only to `ridge`: the
+    newest valid value has the weight 1, or with `adjust=False`, the weights add up to 1.
+
+    Args:
+        y: The series to fit, with time along `dim`.
+        x: A list of up to 128 regressors, each of which broadcasts with `y`. A position counts only if all are
+            valid there.
+
+    Returns:
+        A `Fit`, whose fields are `coefficients`, `intercept`, `r2` and `residual`. The coefficients have a new
+        first dimension for the regressors.
+
+    Examples:
+        >>> a, b = torch.tensor([0.0, 1.0, 2.0, 4.0]), torch.tensor([1.0, 0.0, 2.0, 1.0])
+        >>> y = 0.5 + 1.5 * a - 2.5 * b
+        >>> trollfn.ewm_ols(y, [a, b], halflife=10).coefficients
+        tensor([[    nan,     nan,  1.5000,  1.5000],
+                [    nan,     nan, -2.5000, -2.5000]])
+    """

@@ -1,4 +1,4 @@
-"""The rolling statistics. Each is a signature and a row of the table of functions."""
+"""The rolling sums, moments and weighted windows. Each is a signature and a row of the table of functions."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,10 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from trollfn._api.options import (
-    Interpolation,
-    RankMethod,
     Rolling,
     RollingMoments,
     RollingSums,
     Sliding,
-    Ties,
     Window,
 )
 from trollfn._frontend import statistics
@@ -24,7 +21,21 @@ from trollfn._frontend.results import Regression
 
 @public(ROLLING, statistics.reduce, "count", counts_positions=True)
 def rolling_count(x: Tensor, window: Window, **options: Unpack[Rolling]) -> Tensor:
-    """How many values of each window are not NaN. ±inf counts, and `min_periods` is compared with positions."""
+    """The number of values in each window that are not NaN.
+
+    As in pandas, ±inf is counted, although the other statistics skip it.
+
+    Args:
+        min_periods: The fewest positions that give an answer, whether or not their values are missing. The default
+            is the whole window, or 1 with `times`.
+        nan_policy: With "propagate", the result is NaN if any of the values is NaN.
+        fill_value: The result where there are fewer than `min_periods` positions.
+
+    Examples:
+        >>> x = torch.tensor([1.0, torch.nan, 4.0, 8.0])
+        >>> trollfn.rolling_count(x, 2)
+        tensor([nan, 1., 1., 2.])
+    """
 
 
 @public(ROLLING, statistics.reduce, "sum")
@@ -33,71 +44,172 @@ def rolling_sum(
 ) -> Tensor:
     """The sum of each window.
 
-    With `dtype=torch.int64`, integers are added exactly. A sum beyond the range of int64 wraps, as in `torch.sum`.
+    With `dtype=torch.int64`, integers are added exactly, and a sum beyond the range of int64 wraps around.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.rolling_sum(x, 2)
+        tensor([nan,  3.,  6., 12.])
     """
 
 
 @public(ROLLING, statistics.reduce, "mean")
 def rolling_mean(x: Tensor, window: Window, **options: Unpack[RollingMoments]) -> Tensor:
-    """The mean of each window."""
+    """The mean of each window.
+
+    The mean of equal values is exactly that value. With `sample_weights` w, it is `sum(w * x) / sum(w)`.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, torch.nan, 4.0, 8.0])
+        >>> trollfn.rolling_mean(x, 2)
+        tensor([   nan, 1.5000,    nan,    nan, 6.0000])
+        >>> trollfn.rolling_mean(x, 2, min_periods=1)
+        tensor([1.0000, 1.5000, 2.0000, 4.0000, 6.0000])
+    """
 
 
 @public(ROLLING, statistics.reduce, "prod")
 def rolling_prod(x: Tensor, window: Window, **options: Unpack[RollingSums]) -> Tensor:
-    """The product of each window."""
+    """The product of each window.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.rolling_prod(x, 2)
+        tensor([nan,  2.,  8., 32.])
+    """
 
 
 @public(ROLLING, statistics.reduce, "var")
 def rolling_var(x: Tensor, window: Window, *, ddof: int = 1, **options: Unpack[RollingMoments]) -> Tensor:
-    """The variance of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
+    """The variance of each window: `sum((x - mean)**2) / (n - ddof)`, over its n valid values.
+
+    It is exactly 0 for a constant, and NaN if `n <= ddof`.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 3.0, 5.0, 11.0])
+        >>> trollfn.rolling_var(x, 3)
+        tensor([    nan,     nan,  4.0000, 17.3333])
+    """
 
 
 @public(ROLLING, statistics.reduce, "std")
 def rolling_std(x: Tensor, window: Window, *, ddof: int = 1, **options: Unpack[RollingMoments]) -> Tensor:
-    """The standard deviation of each window, with divisor `count - ddof`. Exactly 0 for a constant."""
+    """The standard deviation of each window: `sqrt(sum((x - mean)**2) / (n - ddof))`, over its n valid values.
+
+    It is exactly 0 for a constant, and NaN if `n <= ddof`.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 3.0, 5.0, 11.0])
+        >>> trollfn.rolling_std(x, 3)
+        tensor([   nan,    nan, 2.0000, 4.1633])
+    """
 
 
 @public(ROLLING, statistics.reduce, "sem")
 def rolling_sem(x: Tensor, window: Window, *, ddof: int = 1, **options: Unpack[RollingSums]) -> Tensor:
-    """The standard error of the mean of each window: `std / sqrt(n)`, of its n valid values."""
+    """The standard error of the mean of each window: `std / sqrt(n)`, for its n valid values.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 3.0, 5.0, 11.0])
+        >>> trollfn.rolling_sem(x, 3)
+        tensor([   nan,    nan, 1.1547, 2.4037])
+    """
 
 
 @public(ROLLING, statistics.reduce, "zscore")
 def rolling_zscore(
     x: Tensor, window: Window, *, ddof: int = 1, eps: float = 0.0, **options: Unpack[RollingMoments]
 ) -> Tensor:
-    """`(x - mean) / (std + eps)` over each window. NaN where `x` is missing or the divisor is 0."""
+    """The z-score of each value against its window: `(x - mean) / (std + eps)`.
+
+    It is NaN where `x` is missing or the divisor is 0. The window includes the value itself, unless `closed` leaves
+    it out.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 3.0, 5.0, 11.0])
+        >>> trollfn.rolling_zscore(x, 3)
+        tensor([   nan,    nan, 1.0000, 1.1209])
+        >>> trollfn.rolling_zscore(x, 3, closed="left")  # against the three values before
+        tensor([   nan,    nan,    nan, 4.0000])
+    """
 
 
 @public(ROLLING, statistics.reduce, "skew")
 def rolling_skew(x: Tensor, window: Window, **options: Unpack[RollingSums]) -> Tensor:
-    """The bias-corrected skewness of each window. NaN for a constant or fewer than 3 values."""
+    """The skewness of each window, corrected for bias as in pandas.
+
+    It is `sqrt(n * (n - 1)) / (n - 2) * m3 / m2**1.5`, where `mk` is the mean of `(x - mean)**k` over the n valid
+    values. It is NaN for a constant, and for fewer than 3 values.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 9.0])
+        >>> trollfn.rolling_skew(x, 3)
+        tensor([   nan,    nan, 0.9352, 1.1521])
+    """
 
 
 @public(ROLLING, statistics.reduce, "kurt")
 def rolling_kurt(x: Tensor, window: Window, **options: Unpack[RollingSums]) -> Tensor:
-    """The bias-corrected excess kurtosis of each window. NaN for a constant or fewer than 4 values."""
+    """The excess kurtosis of each window, corrected for bias as in pandas.
+
+    It is `(n - 1) / ((n - 2) * (n - 3)) * ((n + 1) * (m4 / m2**2 - 3) + 6)`, where `mk` is the mean of
+    `(x - mean)**k` over the n valid values. It is NaN for a constant, and for fewer than 4 values.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 9.0, 3.0])
+        >>> trollfn.rolling_kurt(x, 4)
+        tensor([   nan,    nan,    nan, 1.5000, 2.7039])
+    """
 
 
 @public(ROLLING, statistics.several, "stats", counts_positions=True)
 def rolling_stats(
     x: Tensor, window: Window, stats: Sequence[str], *, ddof: int = 1, eps: float = 0.0, **options: Unpack[RollingSums]
 ) -> dict[str, Tensor]:
-    """Several statistics by name, from one pass over `x`.
+    """Several statistics of each window, from one pass over `x`.
 
-    The names are count, sum, mean, prod, var, std, sem, zscore, skew, kurt, min, max, argmin, argmax, first and last.
-    `eps` is zscore's.
+    Args:
+        stats: The names of the statistics. Choose from count, sum, mean, prod, var, std, sem, zscore, skew, kurt,
+            min, max, argmin, argmax, first and last.
+        eps: A number that zscore adds to the standard deviation.
+
+    Returns:
+        A dict from each name to the tensor that its own function, such as `rolling_mean`, returns.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> stats = trollfn.rolling_stats(x, 2, ["mean", "max"])
+        >>> stats["max"] - stats["mean"]
+        tensor([   nan, 0.5000, 1.0000, 2.0000])
     """
 
 
 @public(ROLLING, statistics.reduce, "cov")
 def rolling_cov(x: Tensor, y: Tensor, window: Window, *, ddof: int = 1, **options: Unpack[RollingMoments]) -> Tensor:
-    """The covariance over each window, where both are valid. `x` and `y` broadcast."""
+    """The covariance of two series over each window.
+
+    It is `sum((x - mean(x)) * (y - mean(y))) / (n - ddof)`, over the n positions where both are valid.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 3.0, 4.0])
+        >>> y = torch.tensor([2.0, 4.0, 6.0, 3.0])
+        >>> trollfn.rolling_cov(x, y, 3)
+        tensor([    nan,     nan,  2.0000, -0.5000])
+    """
 
 
 @public(ROLLING, statistics.reduce, "corr")
 def rolling_corr(x: Tensor, y: Tensor, window: Window, **options: Unpack[RollingMoments]) -> Tensor:
-    """Pearson's correlation over each window, where both are valid. NaN if either is constant."""
+    """Pearson's correlation of two series over each window.
+
+    It lies in [-1, 1], and is NaN if either series is constant there.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 3.0, 4.0])
+        >>> y = torch.tensor([2.0, 4.0, 6.0, 3.0])
+        >>> trollfn.rolling_corr(x, y, 3)
+        tensor([    nan,     nan,  1.0000, -0.3273])
+    """
 
 
 @public(ROLLING, statistics.regression, "linregress")
@@ -106,136 +218,94 @@ def rolling_linregress(
 ) -> Regression:
     """The least-squares line of `y` on `x` over each window.
 
-    By default `x` is the position, counted from the output's own, so `intercept` is the fitted value now.
-    Skipped values keep their positions.
+    By default `x` is the position, counted from the output's own. So `slope` is the trend per step, and `intercept`
+    is the line's value now. A missing value is skipped, and the others keep their positions.
+
+    Args:
+        y: The series to fit, with time along `dim`.
+        x: The regressor, which broadcasts with `y`. A position counts only if both are valid there.
+
+    Returns:
+        A `Regression`, whose fields are `slope`, `intercept`, `r2` and `residual`.
+
+    Examples:
+        >>> y = torch.tensor([1.0, 3.0, 5.0, 8.0])
+        >>> trollfn.rolling_linregress(y, 3).slope
+        tensor([   nan,    nan, 2.0000, 2.5000])
     """
-
-
-@public(ROLLING, statistics.reduce, "min")
-def rolling_min(x: Tensor, window: Window, *, dtype: torch.dtype | None = None, **options: Unpack[Rolling]) -> Tensor:
-    """The minimum of each window. The gradient goes to the oldest of a tie.
-
-    Integers give floats. Pass an integer `dtype` to get integers back.
-    """
-
-
-@public(ROLLING, statistics.reduce, "max")
-def rolling_max(x: Tensor, window: Window, *, dtype: torch.dtype | None = None, **options: Unpack[Rolling]) -> Tensor:
-    """The maximum of each window. The gradient goes to the oldest of a tie.
-
-    Integers give floats. Pass an integer `dtype` to get integers back.
-    """
-
-
-@public(ROLLING, statistics.reduce, "argmin")
-def rolling_argmin(x: Tensor, window: Window, *, ties: Ties = "oldest", **options: Unpack[Rolling]) -> Tensor:
-    """How many steps back from the output's position the minimum of each window lies."""
-
-
-@public(ROLLING, statistics.reduce, "argmax")
-def rolling_argmax(x: Tensor, window: Window, *, ties: Ties = "oldest", **options: Unpack[Rolling]) -> Tensor:
-    """How many steps back from the output's position the maximum of each window lies."""
-
-
-@public(ROLLING, statistics.reduce, "first")
-def rolling_first(x: Tensor, window: Window, *, dtype: torch.dtype | None = None, **options: Unpack[Rolling]) -> Tensor:
-    """The oldest valid value of each window.
-
-    Integers give floats. Pass an integer `dtype` to get integers back.
-    """
-
-
-@public(ROLLING, statistics.reduce, "last")
-def rolling_last(x: Tensor, window: Window, *, dtype: torch.dtype | None = None, **options: Unpack[Rolling]) -> Tensor:
-    """The newest valid value of each window.
-
-    Integers give floats. Pass an integer `dtype` to get integers back.
-    """
-
-
-@public(ROLLING, statistics.quantile, "median")
-def rolling_median(x: Tensor, window: Window, **options: Unpack[Rolling]) -> Tensor:
-    """The median of each window: the middle value, or the mean of the two middle ones."""
-
-
-@public(ROLLING, statistics.quantile, "quantile")
-def rolling_quantile(
-    x: Tensor,
-    window: Window,
-    q: float | Sequence[float],
-    *,
-    interpolation: Interpolation = "linear",
-    **options: Unpack[Rolling],
-) -> Tensor:
-    """The `q` quantile of each window. A sequence of `q` adds a leading dimension, and sorts only once."""
-
-
-@public(ROLLING, statistics.rank, "rank")
-def rolling_rank(
-    x: Tensor,
-    window: Window,
-    *,
-    method: RankMethod = "average",
-    ascending: bool = True,
-    pct: bool = False,
-    **options: Unpack[Rolling],
-) -> Tensor:
-    """The rank of the newest value in each window, from 1; with `pct`, over the count.
-
-    With `center`, the value ranked is the one at the output's own position.
-    """
-
-
-@public(ROLLING, statistics.direct, "nunique")
-def rolling_nunique(x: Tensor, window: Window, **options: Unpack[Rolling]) -> Tensor:
-    """How many different values each window has."""
-
-
-@public(ROLLING, statistics.reduce, "max_drawdown")
-def rolling_max_drawdown(x: Tensor, window: Window, *, relative: bool = False, **options: Unpack[Rolling]) -> Tensor:
-    """The largest fall from a value to a later one in each window, which is never negative.
-
-    With `relative` it is a share of the earlier value: a fall to 0 is 1, and a fall below 0 is more. Only positive
-    values count as peaks, so the result is NaN for a window that has none.
-    """
-
-
-@public(ROLLING, statistics.direct, "spearman")
-def rolling_spearman(x: Tensor, y: Tensor, window: Window, **options: Unpack[RollingSums]) -> Tensor:
-    """Pearson's correlation of the average ranks inside each window, where both are valid. Its gradient is 0."""
-
-
-@public(ROLLING, statistics.direct, "median_abs_deviation")
-def rolling_median_abs_deviation(x: Tensor, window: Window, **options: Unpack[RollingSums]) -> Tensor:
-    """The median distance from each window's median. It is not scaled to estimate a standard deviation."""
-
-
-@public(ROLLING, statistics.direct, "trimmed_mean")
-def rolling_trimmed_mean(x: Tensor, window: Window, proportion: float, **options: Unpack[RollingSums]) -> Tensor:
-    """The mean of each window's n valid values, less the `int(proportion * n)` least and as many greatest."""
 
 
 @public(ROLLING, statistics.direct, "mad")
 def rolling_mad(x: Tensor, window: Window, **options: Unpack[RollingSums]) -> Tensor:
-    """The mean absolute deviation of each window about its mean. The time it takes grows with the window."""
+    """The mean absolute deviation of each window: `mean(abs(x - mean(x)))`.
+
+    Its cost grows with the window. For the deviation from the median, see `rolling_median_abs_deviation`.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 9.0])
+        >>> trollfn.rolling_mad(x, 2)
+        tensor([   nan, 0.5000, 1.0000, 2.5000])
+    """
 
 
 @public(ROLLING, statistics.reduce, "decay_linear")
 def rolling_decay_linear(x: Tensor, window: int | Sequence[int], **options: Unpack[Sliding]) -> Tensor:
-    """The mean of each window with weights 1, 2, ... from its oldest position, renormalised over the valid values."""
+    """The mean of each window with the weights 1, 2, ..., `window`, of which the newest position has the largest.
+
+    It is `sum(w * x) / sum(w)` over the valid values, so a missing value's weight is left out of both sums.
+
+    Args:
+        window: The number of positions in a window. A list of windows adds a leading dimension to the result.
+        min_periods: The fewest valid values that give an answer. The default is the whole window. With a list of
+            windows, it may be a list too.
+
+    Returns:
+        A tensor with the shape of the series, unless `step` or a list of windows changes it.
+
+    Examples:
+        >>> x = torch.tensor([3.0, 6.0, 0.0, 12.0])
+        >>> trollfn.rolling_decay_linear(x, 3)
+        tensor([   nan,    nan, 2.5000, 7.0000])
+    """
 
 
 @public(ROLLING, statistics.direct, "weighted_sum")
 def rolling_weighted_sum(x: Tensor, weights: Tensor, **options: Unpack[Sliding]) -> Tensor:
-    """The sum of each window times `weights`, whose last entry is for the newest value.
+    """The weighted sum of each window: `sum(weights * x)` over its valid values.
 
-    It is differentiable in `weights`. The time it takes grows with their number.
+    Its cost grows with the number of weights.
+
+    Args:
+        weights: A one-dimensional tensor with a weight for each position of the window, the oldest first.
+        min_periods: The fewest valid values that give an answer. The default is the whole window.
+        closed: With "right", the window ends at the output's position. With "left", it ends one position earlier.
+
+    Returns:
+        A tensor with the shape of the series, unless `step` shortens it.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.rolling_weighted_sum(x, torch.tensor([-1.0, 1.0]))
+        tensor([nan, 1., 2., 4.])
     """
 
 
 @public(ROLLING, statistics.direct, "weighted_mean")
 def rolling_weighted_mean(x: Tensor, weights: Tensor, **options: Unpack[Sliding]) -> Tensor:
-    """The mean of each window under `weights`, newest last, renormalised over the valid values.
+    """The weighted mean of each window: `sum(weights * x) / sum(weights)` over its valid values.
 
-    It is differentiable in `weights`. The time it takes grows with their number.
+    A missing value's weight is left out of both sums. The cost grows with the number of weights.
+
+    Args:
+        weights: A one-dimensional tensor with a weight for each position of the window, the oldest first.
+        min_periods: The fewest valid values that give an answer. The default is the whole window.
+        closed: With "right", the window ends at the output's position. With "left", it ends one position earlier.
+
+    Returns:
+        A tensor with the shape of the series, unless `step` shortens it.
+
+    Examples:
+        >>> x = torch.tensor([1.0, 2.0, 4.0, 8.0])
+        >>> trollfn.rolling_weighted_mean(x, torch.tensor([1.0, 3.0]))
+        tensor([   nan, 1.7500, 3.5000, 7.0000])
     """

@@ -34,22 +34,32 @@ def _argument_counts(function: Callable[..., Any]) -> range:
 
 
 class Statistic:
-    """A statistic of your own, for `rolling_statistic` and `expanding_statistic`.
+    """A statistic of your own, for `rolling_statistic`, `expanding_statistic` and `cross_statistic`.
 
     A *state* summarises some consecutive values. It is any pytree of tensors, such as a named tuple. The three
-    functions are elementwise torch code, and never have to deal with a missing value or an empty window.
+    functions are elementwise torch code, and never have to deal with a missing value or an empty window. An operation
+    that is not elementwise, such as `x.mean()`, is a `ValueError` when the statistic is used.
+
+    Numbers in the functions' closures are read once, here. A tensor there is read at every call, broadcasts against
+    the series, and keeps its gradient.
 
     Args:
-        lift: From one position's values, an argument for each series, to a state.
-        merge: From the states of two neighbouring stretches, the older first, to that of both. It must be associative.
-        finish: From a state to the result: a tensor, or a pytree of them.
-        commutes: Whether `merge` gives the same in either order. This only makes it faster.
-        empty: The state that `merge` leaves every other unchanged by, as a pytree of numbers. It is optional, and
+        lift: A function from one position's values to a state. It has an argument for each series.
+        merge: A function from the states of two neighbouring stretches, the older first, to the state of both. It
+            must be associative.
+        finish: A function from a state to the result, which is a tensor or a pytree of them.
+        commutes: Whether `merge` gives the same state in either order. This only makes kernels faster.
+        empty: The state that changes nothing when it is merged with another, as a pytree of numbers. This too only
             makes kernels faster.
 
-    Numbers in their closures are read once, here. A tensor in one is read at every call, broadcasts against the
-    series, and keeps its gradient. An operation that is not elementwise, such as `x.mean()`, is a `ValueError` when
-    the statistic is used.
+    Examples:
+        >>> spread = trollfn.Statistic(
+        ...     lift=lambda x: (x, x),
+        ...     merge=lambda old, new: (old[0].minimum(new[0]), old[1].maximum(new[1])),
+        ...     finish=lambda state: state[1] - state[0],
+        ... )
+        >>> trollfn.rolling_statistic(spread, torch.tensor([3.0, 1.0, 4.0, 9.0]), 3)
+        tensor([nan, nan, 3., 8.])
     """
 
     def __init__(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from trollfn._frontend.call import FUNCTIONS, PRIMITIVE, Call, Function, bind
+from trollfn._frontend.docstrings import completed
 from trollfn._ops.exporters import is_tracing, while_tracing
 from trollfn._runtime.launch_cache import cached
 
@@ -105,6 +106,7 @@ def public(
         # torch.compile counts its recompiles for each code object, so each function needs its own.
         call.__code__ = call.__code__.replace(co_name=name)
         functools.update_wrapper(call, declared).__signature__ = signature  # type: ignore[attr-defined]
+        call.__doc__ = completed(declared.__doc__ or "", family, signature.parameters)
         return call
 
     return decorate

@@ -10,7 +10,14 @@ from trollfn._stats.moments.power_sums import Moments
 
 
 class Regression(NamedTuple):
-    """The least-squares line of each window. `residual` is the output position's own value less its fitted value."""
+    """The least-squares line at each position, as `rolling_linregress` and `expanding_linregress` return it.
+
+    Attributes:
+        slope: The change in `y` for one unit of `x`.
+        intercept: The line's value where `x` is 0.
+        r2: The share of the variance of `y` that the line explains.
+        residual: The `y` at the output's own position, minus its fitted value.
+    """
 
     slope: Tensor
     intercept: Tensor
@@ -19,9 +26,13 @@ class Regression(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """A least-squares fit at each position. `coefficients` has one more dimension, in front, for the regressors.
+    """The least-squares fit at each position, as `rolling_ols` and the other `_ols` functions return it.
 
-    `residual` is the output position's own `y` less its fitted value.
+    Attributes:
+        coefficients: The slopes, with a new first dimension for the regressors.
+        intercept: The fitted value where every regressor is 0. It is 0 with `intercept=False`.
+        r2: The share of the variance of `y` that the fit explains. It is uncentred with `intercept=False`.
+        residual: The `y` at the output's own position, minus its fitted value. It is not weighted.
     """
 
     coefficients: Tensor
@@ -31,7 +42,12 @@ class Fit(NamedTuple):
 
 
 class FitWithStderr(NamedTuple):
-    """A `Fit`, and the standard errors of its first two fields."""
+    """The four fields of a `Fit`, followed by standard errors. A fit returns this with `stderr=True`.
+
+    Attributes:
+        stderr: The standard errors of `coefficients`, in the same shape.
+        intercept_stderr: The standard error of `intercept`.
+    """
 
     coefficients: Tensor
     intercept: Tensor

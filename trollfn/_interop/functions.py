@@ -65,7 +65,7 @@ def _on_arrays(row: table.Function) -> Function:
         return _evaluated(row, _by_name(row, positional, values, keywords))
 
     call.__name__ = call.__qualname__ = row.name
-    call.__module__, call.__doc__ = "trollfn.numpy", docstring_of(row)
+    call.__module__, call.__doc__ = "trollfn.numpy", docstring_of(getattr(trollfn, row.name))
     call.__signature__ = signature_of(row)  # type: ignore[attr-defined]
     return call
 
@@ -101,7 +101,25 @@ class _OwnFunction:
 def stream(
     fn: Function, /, *chunks: Any, state: Any = None, capacity: int | None = None, strict: bool = True, **kwargs: Any
 ) -> Any:
-    """`trollfn.stream`, for a function of arrays that is made of `trollfn.numpy` calls. The state holds arrays."""
+    """`trollfn.stream`, for a function of arrays that is made of `trollfn.numpy` calls. The state holds arrays.
+
+    Args:
+        fn: A function of `trollfn.numpy` calls that never look ahead, and of operations that treat each position
+            alone. It must make the same calls for every piece.
+        chunks: Its arguments, which are the next piece of each series.
+        state: What the piece before returned, or None at the start.
+        capacity: The most values that a window of `times` may hold.
+        strict: As in `trollfn.stream`.
+        kwargs: More arguments for `fn`.
+
+    Returns:
+        The result of `fn` for this piece, and the state to pass with the next.
+
+    Examples:
+        >>> _, state = tn.stream(tn.expanding_sum, np.array([1.0, 2.0]))
+        >>> tn.stream(tn.expanding_sum, np.array([4.0]), state=state)[0]
+        array([7.])
+    """
     state, name = tensors_in("stream", "state", state), getattr(fn, "__name__", "")
     if FUNCTIONS.get(name) is fn:
         chunks, kwargs = (), with_chunks(table.FUNCTIONS[name], chunks, kwargs)

@@ -1,7 +1,12 @@
-"""Derives a NumPy function's signature from the tensor function's. `numpy.pyi` is generated from these signatures."""
+"""Derives a NumPy function's signature and docstring from the tensor function's. `numpy.pyi` is generated from them."""
 
+import ast
 import inspect
 import re
+import textwrap
+from collections.abc import Callable
+
+import numpy as np
 
 from trollfn._frontend import call as table
 from trollfn._interop.time_values import STATISTICS
@@ -13,6 +18,10 @@ _BY_NAME = {
     "dim": "int | str",
     "across": "int | str",
 }
+_ON_TABLES = """\
+A Series, a frame or a DataArray may take the place of an array, and gives its kind to the result.
+In a frame, time runs down the rows by default. Where a function takes ids and times, the ids may be
+any keys. The times may be datetimes, in any order, and a window or half-life is then a duration."""
 
 
 class _Text(str):
@@ -37,14 +46,26 @@ def _of_parameter(row: table.Function, parameter: inspect.Parameter) -> str:
 
 
 def reworded(text: str) -> str:
-    """Returns the text with `axis` for `dim`."""
+    """Returns the text of a message with `axis` for `dim`, and with arrays for the tensors that it describes."""
+    text = re.sub(r"\ba torch\.(\w+) tensor of shape", r"an array of \1 with shape", text)
     return re.sub(r"\bdim\b", "axis", re.sub(r"\ba dim\b", "an axis", text))
 
 
-def docstring_of(row: table.Function) -> str:
-    """Returns the tensor function's docstring in terms of arrays. Its examples are in torch, and are left out."""
-    text = (inspect.getdoc(row.declared) or "").partition("\n\nExamples:")[0]
-    return reworded(re.sub(r"\b([aA]) tensor", r"\1n array", text).replace("tensor", "array"))
+def _as_numpy_prints(output: re.Match[str]) -> str:
+    values = np.array(ast.literal_eval(output[2].replace("nan", "None")), float)
+    return textwrap.indent(repr(values), output[1])
+
+
+def docstring_of(function: Callable[..., object]) -> str:
+    """Returns a tensor function's docstring in terms of arrays, which have no gradients. The tests run its examples."""
+    text, title, examples = (inspect.getdoc(function) or "").partition("\n\nExamples:")
+    text = "\n\n".join(each for each in text.split("\n\n") if not re.search("[Gg]radient|backward", each))
+    text = text.replace("\n\nArgs:", f"\n\n{_ON_TABLES}\n\nArgs:")
+    text = re.sub(r"\b([aA]) tensor", r"\1n array", text).replace("tensor", "array")
+    text = re.sub(r"torch\.(?=float64|int64)", "np.", text)
+    examples = examples.replace("torch.tensor(", "np.array(").replace("torch.nan", "np.nan")
+    examples = re.sub(r"^( +)tensor\((\[[^)]*)\)", _as_numpy_prints, examples, flags=re.MULTILINE)
+    return reworded(text + title + examples.replace("trollfn.", "tn."))
 
 
 def signature_of(row: table.Function) -> inspect.Signature:

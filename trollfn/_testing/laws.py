@@ -107,10 +107,21 @@ def _check_laws(stretches: _Stretches) -> None:
 
 
 def assert_lawful(statistic: custom.Statistic, x: Tensor | Sequence[Tensor], *, dim: int = -1) -> None:
-    """Raise `AssertionError` if `merge` is not associative on `x`, or if `commutes` or `empty` is not true there.
+    """Raises `AssertionError` if `merge` is not associative on `x`, or if `commutes` or `empty` is not true there.
 
     The message holds a small counterexample. The laws are tried in float64, on every few consecutive values that are
     not missing. A statistic that breaks one gives results that depend on the window's size and on the device.
+
+    Args:
+        statistic: The `Statistic` to check.
+        x: Typical data, as a tensor or a tuple of them. Some series must have at least three valid values.
+        dim: The dimension of time.
+
+    Examples:
+        >>> halving = trollfn.Statistic(lambda x: x, lambda old, new: old / 2 + new, lambda total: total)
+        >>> trollfn.testing.assert_lawful(halving, torch.tensor([1.0, 2.0, 4.0]))
+        Traceback (most recent call last):
+        AssertionError: ...associative...
     """
     custom.checked("assert_lawful", statistic)
     series = prepare("assert_lawful", one_or_several("assert_lawful", x), dim)

@@ -66,13 +66,22 @@ class _Output:
 def assert_streams(
     fn: Callable[..., Any], /, *series: Tensor, in_dims: Any = -1, out_dims: Any = -1, **kwargs: Any
 ) -> None:
-    """Raise `AssertionError` unless `fn(*series, **kwargs)` gives in a `stream` what it gives in one call.
+    """Raises `AssertionError` unless `fn(*series, **kwargs)` gives in a `stream` what it gives in one call.
 
     This finds features that look ahead, or that carry their own state along time, as `cumsum` does. The message
     names the earliest position that differs by more than rounding, and the first output that does there.
 
-    Only `series` are split into chunks, so pass any times among them. `in_dims` and `out_dims` give the time dimension,
-    either for all tensors or for each one. `capacity` is passed to `stream`.
+    Args:
+        fn: The function to check.
+        series: Its arguments. Only these are split into pieces, so pass any times among them.
+        in_dims: The dimension of time in `series`, either one for all or one for each.
+        out_dims: The dimension of time in the results, either one for all or one for each.
+        kwargs: More arguments for `fn`. A `capacity` among them goes to `stream`.
+
+    Examples:
+        >>> def smooth_change(x):
+        ...     return trollfn.rolling_mean(trollfn.diff(x), 5)
+        >>> trollfn.testing.assert_streams(smooth_change, torch.rand(3, 40))
     """
     checks.function_argument(_NAME, "fn", fn)
     capacity = kwargs.pop("capacity", None)

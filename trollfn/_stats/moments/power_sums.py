@@ -19,11 +19,17 @@ from trollfn._stats.arithmetic import added
 
 
 class Moments(NamedTuple):
-    """The moments of a set of values, for each element of a tensor.
+    """The moments of a set of values, for each element of a tensor. `chan_merge` merges two of them.
 
-    The set's mean is `mean + residual`: keeping it in two parts is what makes a merge as accurate at
-    level 1e6 as at 0. `m2`, `m3` and `m4` are sums of powers of the deviations from it, so the sample
-    variance is `m2 / (count - 1)`. An empty set has count 0, and any finite mean.
+    The set's mean is `mean + residual`. Keeping it in two parts makes a merge as accurate at level 1e6 as at 0.
+
+    Attributes:
+        count: The number of values. An empty set has the count 0, and any finite mean.
+        mean: The main part of the mean.
+        residual: The rest of the mean.
+        m2: The sum of the squared deviations from the mean, so the sample variance is `m2 / (count - 1)`.
+        m3: The sum of their cubes, or None.
+        m4: The sum of their fourth powers, or None.
     """
 
     count: Tensor  # type: ignore[assignment]
@@ -35,7 +41,19 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor, order: int = 2) -> "Moments":
-        """Each element of `x` as a set of its own, up to `order` 2, 3 or 4. NaN and ±inf give empty sets."""
+        """Makes each element of `x` a set of its own.
+
+        Args:
+            x: A floating-point tensor. NaN and ±inf give empty sets.
+            order: The highest moment to keep: 2, 3 or 4.
+
+        Returns:
+            `Moments` whose fields have the shape of `x`.
+
+        Examples:
+            >>> trollfn.Moments.of(torch.tensor([3.0, torch.nan])).count
+            tensor([1., 0.])
+        """
         if not isinstance(x, (Tensor, Symbol)) or not x.is_floating_point():
             raise TypeError(f"Moments.of: x must be a floating-point tensor, got {getattr(x, 'dtype', type(x))}")
         if order not in (2, 3, 4):
