@@ -1,6 +1,8 @@
 """Exported programs that keep trollfn's ops: saving them, packaging them, and giving them the wrong tensors."""
 
 import math
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -34,7 +36,8 @@ def test_a_program_that_returns_a_named_tuple_can_be_saved(name, tmp_path):
 
 @pytest.mark.slow
 @needs_torch("2.11", "to package custom ops")
-def test_an_aot_inductor_package_takes_nan_and_infinity(tmp_path):
+def test_an_aot_inductor_package_takes_nan_and_infinity(tmp_path, monkeypatch):
+    """This runs the manual's recipe, on a harder model than the manual's, so that one slow compile checks both."""
     capped = trollfn.Statistic(lambda x: x.clamp(max=math.inf), torch.add, lambda total: total)
 
     def features(x, times):
@@ -48,8 +51,11 @@ def test_an_aot_inductor_package_takes_nan_and_infinity(tmp_path):
         ]
 
     inputs = torch.randn(2, 96), torch.arange(96) * 2
-    path = torch._inductor.aoti_compile_and_package(exported(features, *inputs), package_path=str(tmp_path / "m.pt2"))
-    torch.testing.assert_close(torch._inductor.aoti_load_package(path)(*inputs), features(*inputs), equal_nan=True)
+    page = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
+    (recipe,) = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(recipe, names := {"torch": torch, "model": features, "inputs": inputs, "program": exported(features, *inputs)})
+    torch.testing.assert_close(names["packaged"](*inputs), features(*inputs), equal_nan=True)
 
 
 TWO_TENSORS = {

@@ -37,8 +37,8 @@ _ARGUMENTS = {
     "ascending": "If True, the least value has rank 1. If False, the greatest has.",
     "pct": "Whether to divide the rank by the number of valid values.",
     "ties": 'Which of several equal extremes to report: the "oldest" or the "newest".',
-    "relative": "Whether to measure a fall as a share of the earlier value, so that a fall to 0 is 1. Only positive"
-    " values then count as peaks, and the result is NaN if there is none.",
+    "relative": "Whether to measure a fall as a share of the earlier value, so that a fall to 0 is 1, and a fall"
+    " below 0 is more. Only positive values then count as peaks, and the result is NaN if there is none.",
     "intercept": "Whether to fit an intercept. Without one, the result's `intercept` is 0 and its `r2` is uncentred.",
     "ridge": "This multiple of the squared coefficients is added to the sum of squares that the fit minimises."
     " `r2` leaves it out.",
