@@ -39,6 +39,7 @@ plugins:
           options:
             docstring_section_style: list
             extensions: [scripts/site_docstrings.py]
+            filters: ["!^_", "!^launch_key$"]
             heading_level: 2
             separate_signature: true
             show_root_toc_entry: false

@@ -103,7 +103,7 @@ def test_transforms_and_streams(fast_backend):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"window": []}, "one or more numbers"),
+        ({"window": []}, "a list of at least one number"),
         ({"window": [torch.tensor(3)]}, r"\.tolist\(\)"),
         ({"window": [3, 0]}, "window must be at least 1"),
         ({"window": [3, 5], "min_periods": [1]}, "one number, or 2"),

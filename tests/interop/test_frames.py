@@ -273,7 +273,7 @@ REFUSED = {
     "rounded beside floats": (lambda: tn.diff(HUGE.dropna().to_frame().assign(v=0.5)), "column 'id' of x holds"),
     "a groupby": (lambda: tn.diff(FRAME.groupby(DAYS.month)), "its keys as groups"),
     "a frame of times": (lambda: tn.rolling_sum(SQUARE["p"], 2, times=SQUARE), "times must be one column"),
-    "complex numbers": (lambda: tn.rolling_mean(pd.Series([1j, 2]), 2), "x must be .* got a torch.complex128"),
+    "complex numbers": (lambda: tn.rolling_mean(pd.Series([1j, 2]), 2), "x must be .* got an array of complex128"),
     "lazy": (lambda: tn.diff(pl.LazyFrame({"p": [1]})), "Collect a LazyFrame"),
     "an expression": (lambda: tn.diff(pl.col("p")), "map_batches"),
     "an axis": (lambda: tn.diff(FRAME, axis=2), r"axis must be in \[-2, 1\]"),

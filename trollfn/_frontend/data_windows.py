@@ -25,7 +25,7 @@ def checked_windows(function: str, window: Tensor, has_times: bool) -> Tensor:
     """Checks a tensor of window sizes, and returns it as int64. With times, it may hold floats instead."""
     window = checks.real_tensor(function, "window", window)
     if window.dtype == torch.bool:
-        raise checks.wrong_type(function, "window", "a tensor of integers, or with times of floats", window)
+        raise checks.wrong_type(function, "window", "integers, or with times any numbers", window)
     if window.is_floating_point() and not has_times:
         remedy = "Round it, and convert it to int64"
         raise checks.wrong_type(function, "window", "integers, as without times it counts positions", window, remedy)

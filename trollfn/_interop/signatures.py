@@ -48,6 +48,7 @@ def _of_parameter(row: table.Function, parameter: inspect.Parameter) -> str:
 def reworded(text: str) -> str:
     """Returns the text of a message with `axis` for `dim`, and with arrays for the tensors that it describes."""
     text = re.sub(r"\ba torch\.(\w+) tensor of shape", r"an array of \1 with shape", text)
+    text = text.replace("must be a tensor of", "must be an array of")
     return re.sub(r"\bdim\b", "axis", re.sub(r"\ba dim\b", "an axis", text))
 
 
