@@ -22,6 +22,12 @@ def _decay(x: pd.DataFrame, window: int) -> pd.DataFrame:
     return sum((window - age) * _finite(x).shift(age) for age in range(window)) / (window * (window + 1) / 2)
 
 
+def _corr(x: pd.DataFrame, y: pd.DataFrame, window: int) -> pd.DataFrame:
+    """A flat window has no correlation. Before version 3.1, pandas gives ±inf or a rounding error there."""
+    varies = [each.rolling(window).max() > each.rolling(window).min() for each in (x, y)]
+    return x.rolling(window).corr(y).where(varies[0] & varies[1])
+
+
 def _demeaned(x: pd.DataFrame) -> pd.DataFrame:
     return x.sub(_finite(x).mean(axis=1), axis=0)
 
@@ -32,7 +38,7 @@ PANDAS: Operators = {
     "sign": lambda x: np.sign(_finite(x)),
     "log": lambda x: np.log1p(x.abs()),
     **{name: _rolling(name) for name in ("sum", "mean", "std", "min", "max", "rank")},
-    "corr": lambda x, y, window: _finite(x.rolling(window).corr(y)),  # pandas 2 gives ±inf for a flat window.
+    "corr": _corr,
     "shift": pd.DataFrame.shift,
     "diff": pd.DataFrame.diff,
     "decay": _decay,
