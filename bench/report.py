@@ -68,10 +68,10 @@ def _beside_plain(records: list[Record]) -> str:
     )
 
 
-def _time_of(name: str, scale: float) -> Callable[[Record], str]:
+def _time_of(name: str, scale: float, decimals: int = 1) -> Callable[[Record], str]:
     def cell(record: Record) -> str:
         time = record["results"].get(name, {}).get("seconds", 0) * scale
-        return f"{time:.{0 if time >= 10 else 1}f}" if time else ""
+        return f"{time:.{0 if time >= 10 else decimals}f}" if time else ""
 
     return cell
 
@@ -154,8 +154,9 @@ def _overhead(report: Record) -> str:
     return _markdown([["call", "time", "ratio"], *rows])
 
 
-def _times(times: dict[str, float], scale: float) -> str:
-    return _markdown([list(times), [f"{each * scale:,.{0 if each * scale >= 10 else 1}f}" for each in times.values()]])
+def _times(times: dict[str, float], scale: float, decimals: int = 1) -> str:
+    scaled = [each * scale for each in times.values()]
+    return _markdown([list(times), [f"{each:,.{0 if each >= 10 else decimals}f}" for each in scaled]])
 
 
 def _risk(report: Record) -> str:
@@ -175,7 +176,7 @@ def _recurrences(report: Record) -> str:
     ]
     memory = f"With backward, the peak memory is {report['egarch'][0]['memory with backward']:.1f} inputs."
     affine = f"A complex64 `affine_scan` of {next(iter(columns))} values, with a factor for each series:"
-    tables = _markdown([["", *columns], *rows]), memory, affine, _times(report["complex"]["seconds"], 1e3)
+    tables = _markdown([["", *columns], *rows]), memory, affine, _times(report["complex"]["seconds"], 1e3, 2)
     return "\n\n".join([f"{_setting(report)} In milliseconds.", *tables])
 
 
@@ -189,11 +190,11 @@ def _fusion(report: Record) -> str:
     )
 
 
-def _across(report: Record) -> str:
+def _across(report: Record, decimals: int) -> str:
     records = [{**each, "with": extras(each) or "plain"} for each in report["rows"]]
 
     def cell(record: Record) -> str:
-        own, *peers = [(name, _time_of(name, 1e3)(record)) for name in record["results"]]
+        own, *peers = [(name, _time_of(name, 1e3, decimals)(record)) for name in record["results"]]
         return f"**{own[1]}**" + "".join(f", {name.replace('-', ' ')} {time}" for name, time in peers)
 
     return f"{_setting(report)}\n\n{_pivot(records, 'function', 'with', cell)}"
@@ -233,6 +234,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "asked": _listed(table("asked"), {"with": extras} | cost),
         "packed": _listed(table("packed"), {"with": extras} | cost),
         "others": _listed(table("others"), cost),
+        "cross": _across(gpu | {"rows": table("cross")}, 2),
         "risk": _risk(results["risk"]),
         "ticks": _times(results["ticks"]["seconds"], 1e6),
         "shapes": _pivot(table("shapes"), "data", "function", _copies),
@@ -245,8 +247,9 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "startup": _starts(results["startup"], sweeps=True),
         "alpha158": _factors(results["alpha158"]),
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
-        "cpu cross": _across(results["cross_cpu"]),
+        "cpu cross": _across(results["cross_cpu"], 1),
         "cpu search": _search(results["search_cpu"]),
+        **({"search": _search(results["search"])} if "search" in results else {}),
         "cpu risk": _risk(results["risk_cpu"]),
         **{name.replace("_", " "): _recurrences(each) for name, each in results.items() if "egarch" in each},
         **{name.replace("_", " "): _fusion(each) for name, each in results.items() if "launches" in each},
