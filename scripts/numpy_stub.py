@@ -32,9 +32,20 @@ _State: TypeAlias = dict[str, dict[str, NDArray[Any]]]
 _Result = TypeVar("_Result")
 
 def stream(
-    fn: Callable[..., _Result], /, *chunks: Any, state: _State | None = None, capacity: int | None = None, **kwargs: Any
+    fn: Callable[..., _Result],
+    /,
+    *chunks: Any,
+    state: _State | None = None,
+    capacity: int | None = None,
+    group_count: int | None = None,
+    inplace: bool = False,
+    strict: bool = True,
+    **kwargs: Any,
 ) -> tuple[_Result, _State]:
     """{trollfn.numpy.stream.__doc__.splitlines()[0]}"""
+
+def reindex_state(state: _State, index: ArrayLike) -> _State:
+    """{trollfn.numpy.reindex_state.__doc__.splitlines()[0]}"""
 '''
 
 

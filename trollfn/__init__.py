@@ -111,6 +111,7 @@ from trollfn._api.scans import affine_scan, scan
 from trollfn._frontend.custom import Statistic
 from trollfn._frontend.results import Fit, FitWithStderr, Regression
 from trollfn._stats.moments.power_sums import Moments
+from trollfn._streaming.rows import reindex_state
 from trollfn._streaming.stream import stream
 
 __version__ = "0.2.0"
@@ -186,6 +187,7 @@ __all__ = [
     "ffill",
     "fuse",
     "pct_change",
+    "reindex_state",
     "rolling_apply",
     "rolling_argmax",
     "rolling_argmin",

@@ -12,7 +12,7 @@ import trollfn._ops.sharded  # noqa: F401  (it teaches the ops)
 from trollfn._frontend import checks
 from trollfn._frontend.entry import intercepted_by
 from trollfn._streaming.across_ranks import Ranks
-from trollfn._streaming.calls import checked_capacity
+from trollfn._streaming.calls import checked_size
 from trollfn._streaming.exchange import Exchange
 from trollfn._streaming.lockstep import Lockstep
 from trollfn._streaming.time_axes import time_axes
@@ -74,7 +74,8 @@ def _on_this_rank(
     lockstep: Lockstep, fn: Callable[..., Any], series: tuple[DTensor, ...], out_dims: Any, kwargs: dict[str, Any]
 ) -> Any:
     checks.function_argument(_NAME, "fn", fn)
-    capacity, lengths = checked_capacity(_NAME, kwargs.pop("capacity", None)), [_length(each) for each in series]
+    capacity = checked_size(_NAME, "capacity", kwargs.pop("capacity", None))
+    lengths = [_length(each) for each in series]
     if len(set(lengths)) != 1 or len({each.device_mesh for each in series}) != 1:
         raise checks.wrong_value(_NAME, "series", _ALIKE, lengths)
     mesh, length = series[0].device_mesh, lengths[0]

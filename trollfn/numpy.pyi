@@ -20,9 +20,20 @@ _State: TypeAlias = dict[str, dict[str, NDArray[Any]]]
 _Result = TypeVar("_Result")
 
 def stream(
-    fn: Callable[..., _Result], /, *chunks: Any, state: _State | None = None, capacity: int | None = None, **kwargs: Any
+    fn: Callable[..., _Result],
+    /,
+    *chunks: Any,
+    state: _State | None = None,
+    capacity: int | None = None,
+    group_count: int | None = None,
+    inplace: bool = False,
+    strict: bool = True,
+    **kwargs: Any,
 ) -> tuple[_Result, _State]:
     """`trollfn.stream`, for a function of arrays that is made of `trollfn.numpy` calls. The state holds arrays."""
+
+def reindex_state(state: _State, index: ArrayLike) -> _State:
+    """`trollfn.reindex_state`, for a state that holds arrays."""
 
 class Fit(NamedTuple):
     coefficients: _Like

@@ -220,7 +220,7 @@ STATE = trollfn.stream(trollfn.rolling_mean, X, window=3)[1]
         (ValueError, trollfn.shift, {"periods": -1}, "looks ahead"),
         (ValueError, trollfn.rolling_mean, {"window": 4, "state": STATE}, r"window=4.*got one from .*window=3"),
         (ValueError, trollfn.rolling_sum, {"window": 3, "state": STATE}, "rolling_sum.*got one from .*rolling_mean"),
-        (TypeError, trollfn.rolling_mean, {"window": 3, "state": [X]}, "state must be None, or a state"),
+        (TypeError, trollfn.rolling_mean, {"window": 3, "state": [X]}, "state must be a state that stream returned"),
         (TypeError, trollfn.rolling_mean, {}, "needs the argument window"),
         (TypeError, trollfn.rolling_mean, {"x": X, "window": 3}, "takes x as chunks"),
         (ValueError, trollfn.rolling_mean, {"window": 3, "size": 2}, "each keyword for rolling_mean must be one of"),

@@ -76,12 +76,19 @@ class Past(Protocol):
 
 @compilable
 class Call(NamedTuple):
-    """`series` are checked tensors, by the names that a message gives them. `options` has every argument by name."""
+    """`series` are checked tensors, by the names that a message gives them. `options` has every argument by name.
+
+    A stream that has rearranged the positions of the series gives `of_captured`, to do the same to a captured tensor.
+    """
 
     function: Function
     series: dict[str, Tensor]
     options: dict[str, Any]
     past: Past | None = None
+    of_captured: Callable[[Tensor], Tensor] | None = None
+
+    def captured(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        return tensors if self.of_captured is None else [self.of_captured(each) for each in tensors]
 
     def with_options(self, **changes: Any) -> "Call":
         return self._replace(options={**self.options, **changes})

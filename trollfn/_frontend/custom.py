@@ -194,9 +194,10 @@ def _of_one_window(arguments: WindowArguments, statistic: Statistic) -> Any:
     traced = statistic._traced(len(call.series), series.acc_dtype, series.x.device)
     if traced.obstacle is not None:
         return _unfused(arguments, statistic, series, traced.obstacle)
-    if captured := {f"captured tensor {index}": each for index, each in enumerate(traced.captured) if each.ndim}:
-        series = arguments.prepare(None, captured)
-    inputs, names = [*series.tensors, *[_as_input(each, series) for each in traced.captured]], [CUSTOM, traced.text]
+    captured = call.captured(traced.captured)
+    if named := {f"captured tensor {index}": each for index, each in enumerate(captured) if each.ndim}:
+        series = arguments.prepare(None, named)
+    inputs, names = [*series.tensors, *[_as_input(each, series) for each in captured]], [CUSTOM, traced.text]
     windows = arguments.over(series, parameters=traced.numbers)
     results = (
         reduce_op(inputs, names, windows)

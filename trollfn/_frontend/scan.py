@@ -190,7 +190,7 @@ def _evaluated(call: Call) -> tuple[Any, Any]:
         (ends, outputs), layout = _in_a_loop(checked, flat, traced, call.past)
         return carry.filled(ends), layout.filled(outputs)
     assert traced.outputs is not None
-    ends, outputs = cached(_fused, checked, traced.text, traced.numbers, traced.captured, call.past)
+    ends, outputs = cached(_fused, checked, traced.text, traced.numbers, call.captured(traced.captured), call.past)
     return carry.filled(ends), traced.outputs.filled(outputs)
 
 

@@ -53,7 +53,7 @@ class WindowArguments(NamedTuple):
 
     def prepare(self, use: Use = None, parameters: dict[str, Tensor] | None = None) -> Series:
         """The call's series, laid out for an op. `parameters` are further tensors that have to broadcast."""
-        (function, named, options, _), data, segments = self.call, self.data, self.windows.segments
+        (function, named, options, *_), data, segments = self.call, self.data, self.windows.segments
         name, dim, acc_dtype, dtype = function.name, options["dim"], options.get("acc_dtype"), options.get("dtype")
         if data is None:
             return prepare(name, named, dim, acc_dtype, parameters, None, segments, dtype, None, use)

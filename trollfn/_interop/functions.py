@@ -6,18 +6,13 @@ from typing import Any
 
 import numpy as np
 
-import trollfn
 from trollfn._frontend import call as table
 from trollfn._frontend import checks
-from trollfn._frontend.entry import intercepted_by
 from trollfn._interop import arguments, arrays, data_arrays, frames, tables
 from trollfn._interop.arguments import Arguments
 from trollfn._interop.libraries import PANDAS, POLARS, library_of
 from trollfn._interop.signatures import docstring_of, signature_of
-from trollfn._interop.tensors import arrays_in, tensors_in
 from trollfn._stats.regression.wide_fits import MOST_REGRESSORS
-from trollfn._streaming.stream import with_chunks
-from trollfn._streaming.ticks import State
 
 Function = Callable[..., Any]
 
@@ -25,7 +20,6 @@ _REMEDIES: dict[str | None, str] = {
     PANDAS: "In place of a groupby, pass its column, and its keys as groups",
     POLARS: "Collect a LazyFrame first, and in an expression, use map_batches",
 }
-_PART = "part "
 _GLANCE = MOST_REGRESSORS  # A longer list is one series, and its first items show what it holds.
 _PLAIN = frozenset([np.ndarray, int, float, bool, str, type(None), np.timedelta64, datetime.timedelta])
 
@@ -71,61 +65,3 @@ def _on_arrays(row: table.Function) -> Function:
 
 
 FUNCTIONS = {name: _on_arrays(row) for name, row in sorted(table.FUNCTIONS.items()) if row.family != table.PRIMITIVE}
-
-
-class _OwnFunction:
-    """Streams one of trollfn's own functions, so that its state is the same as the tensor function's.
-
-    Datetimes as values take more than one call of that function. The keys of each further call get a prefix.
-    """
-
-    def __init__(self, state: State | None, capacity: int | None, strict: bool) -> None:
-        self._stored, self._capacity, self._strict = state, capacity, strict
-        self.kept: State = {}
-
-    def _stored_under(self, prefix: str) -> Any:
-        if not isinstance(self._stored, dict):  # The tensor function says what is wrong with it.
-            return self._stored
-        if not prefix:
-            return {key: entry for key, entry in self._stored.items() if not f"{key}".startswith(_PART)}
-        return {key.removeprefix(prefix): entry for key, entry in self._stored.items() if key.startswith(prefix)}
-
-    def run(self, function: table.Function, values: tuple[Any, ...], keywords: Arguments) -> Any:
-        prefix, fn = f"{_PART}{len(self.kept)}, " if self.kept else "", getattr(trollfn, function.name)
-        stored = self._stored_under(prefix)
-        result, state = trollfn.stream(fn, state=stored, capacity=self._capacity, strict=self._strict, **keywords)
-        self.kept |= {prefix + key: entry for key, entry in state.items()}
-        return result
-
-
-def stream(
-    fn: Function, /, *chunks: Any, state: Any = None, capacity: int | None = None, strict: bool = True, **kwargs: Any
-) -> Any:
-    """`trollfn.stream`, for a function of arrays that is made of `trollfn.numpy` calls. The state holds arrays.
-
-    Args:
-        fn: A function of `trollfn.numpy` calls that never look ahead, and of operations that treat each position
-            alone. It must make the same calls for every piece.
-        chunks: Its arguments, which are the next piece of each series.
-        state: What the piece before returned, or None at the start.
-        capacity: The most values that a window of `times` may hold.
-        strict: As in `trollfn.stream`.
-        kwargs: More arguments for `fn`.
-
-    Returns:
-        The result of `fn` for this piece, and the state to pass with the next.
-
-    Examples:
-        >>> _, state = tn.stream(tn.expanding_sum, np.array([1.0, 2.0]))
-        >>> tn.stream(tn.expanding_sum, np.array([4.0]), state=state)[0]
-        array([7.])
-    """
-    state, name = tensors_in("stream", "state", state), getattr(fn, "__name__", "")
-    if FUNCTIONS.get(name) is fn:
-        chunks, kwargs = (), with_chunks(table.FUNCTIONS[name], chunks, kwargs)
-        if table.FUNCTIONS[name].family != table.CROSS:
-            own = _OwnFunction(state, capacity, strict)
-            return intercepted_by(own, lambda: fn(**kwargs)), arrays_in(own.kept)
-    return arrays.in_terms_of_arrays(
-        lambda: trollfn.stream(fn, *chunks, state=state, capacity=capacity, strict=strict, **kwargs)
-    )

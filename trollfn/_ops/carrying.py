@@ -71,7 +71,7 @@ def carry_on(
     windows: Windows,
     scan: Callable[..., Tensors] = so_far,
 ) -> list[Tensor]:
-    """What is carried is the steps so far, and then what `saving` gives. At first it is empty."""
+    """What is carried is the steps so far, of all series or of each, and what `saving` gives. At first it is empty."""
     x, (reduction, saving, numbers) = inputs[0], running
     formulas = formulas_of(running, [*inputs, *carried], windows)
 
@@ -89,7 +89,8 @@ def carry_on(
         states = [torch.cat([first, each[..., 1:]], -1) for first, each in zip(earlier, states, strict=True)]
     states = scan(formulas, states, windows, numbers)
     results = [each.expand_as(x) for each in formulas("finish", states, inputs, (), [position])]
-    ends = [position[-1], *converted(saving.save, [each[..., -1:] for each in states])]
+    steps = position[-1] if position.ndim == 1 else position[..., -1:]
+    ends = [steps, *converted(saving.save, [each[..., -1:] for each in states])]
     # A view would keep the piece.
     return results + [each.clone(memory_format=torch.contiguous_format) for each in ends]
 

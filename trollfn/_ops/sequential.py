@@ -44,7 +44,7 @@ def expanding(
         return None
     results = [torch.empty_like(x, dtype=dtype) for _ in step.results[len(dtypes) :]]
     ends = [torch.empty_like(each) for each in carried]
-    # All series count the same steps, and each writes that count.
+    # Series may share their count of steps, and then each writes it.
     starts, written = ([each[0].expand(shape), *each[1:]] for each in (carried, ends))
     numbers = [*reduce_lowering.numbers_of(windows), *running.numbers]
     backend_for_tensor(x).scan(step, results, [*inputs, *_cuts(windows.segments, x)], written, starts, numbers)

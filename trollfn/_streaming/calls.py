@@ -21,8 +21,8 @@ class CannotStream(ValueError):
         super().__init__(f"stream: {name} cannot stream, because {obstacle}")
 
 
-def checked_capacity(function: str, capacity: object) -> int | None:
-    return None if capacity is None else checks.integer(function, "capacity", capacity, 1)
+def checked_size(function: str, argument: str, size: object) -> int | None:
+    return None if size is None else checks.integer(function, argument, size, 1)
 
 
 def require_streaming(function: Function) -> None:
@@ -38,7 +38,7 @@ def _needs_capacity(call: Call) -> bool:
     return options["times"] is not None or isinstance(options["window"], Tensor)
 
 
-def _obstacle(call: Call, capacity: int | None) -> str | None:
+def _obstacle(call: Call, capacity: int | None, group_count: int | None) -> str | None:
     name, options = call.function.name, call.options
     if checks.integer(name, "periods", options.get("periods", 0)) < 0:
         return "it looks ahead"
@@ -50,16 +50,16 @@ def _obstacle(call: Call, capacity: int | None) -> str | None:
         return "with a step, the size of a result would depend on the earlier pieces"
     if options.get("at") is not None or options.get("at_groups") is not None:
         return "with at, a query may ask about any time. Stream it without, and pick the outputs"
-    if options.get("groups") is not None:
-        return "no state of a fixed size serves any number of groups"
+    if options.get("groups") is not None and group_count is None:
+        return "its state needs a row for each group. Number them from 0, and pass stream their number as group_count"
     if _needs_capacity(call) and capacity is None:
         kind = "a tensor of windows" if options["times"] is None else "a window of times"
         return f"{kind} can hold any number of values. Pass the most that one may hold as capacity"
     return None
 
 
-def require_possible(call: Call, capacity: int | None) -> None:
-    if (obstacle := _obstacle(call, capacity)) is not None:
+def require_possible(call: Call, capacity: int | None, group_count: int | None) -> None:
+    if (obstacle := _obstacle(call, capacity, group_count)) is not None:
         raise CannotStream(call.function.name, obstacle)
 
 

@@ -31,7 +31,9 @@ class Exchange(History):
             return evaluated(function, arguments, keywords)
         calls.require_streaming(function)
         call = bind(function, arguments, keywords)
-        calls.require_possible(call, self.capacity)
+        if call.options.get("groups") is not None:
+            raise calls.CannotStream(function.name, "over_time takes no groups. Shard the table by group instead")
+        calls.require_possible(call, self.capacity, None)
         return calls.advance(call, self.capacity, self)
 
     def reach(self, series: Series, argument: str, steps: int) -> int:

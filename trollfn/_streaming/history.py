@@ -19,6 +19,20 @@ from trollfn._stats.arithmetic import all_finite
 from trollfn._stats.stream_format import links_of
 
 Tensors = Sequence[Tensor]
+Entry = dict[str, Tensor]  # what one call keeps
+State = dict[str, Entry]
+
+
+def checked_state(function: str, state: object) -> State:
+    if not (isinstance(state, dict) and all(isinstance(each, dict) for each in state.values())):
+        raise checks.wrong_type(function, "state", "a state that stream returned", state)
+    return state
+
+
+def values_in(entry: Entry) -> Tensor | None:
+    """Returns one of the windows of values that a rolling call keeps, which all have one shape."""
+    found = [entry[name] for name in ("x", "x[0]", "exact x") if name in entry]
+    return found[0] if found else None
 
 
 class Expanding(NamedTuple):
@@ -51,9 +65,9 @@ def alpha_after_a_gap(series: Series, alpha: Tensor | None, decay: Decay) -> Ten
 class History:
     """Holds, by name, the tensors that the previous chunk left (`stored`) and those that this one leaves (`kept`)."""
 
-    def __init__(self, stored: dict[str, Tensor] | None) -> None:
+    def __init__(self, stored: Entry | None) -> None:
         self.stored = stored
-        self.kept: dict[str, Tensor] = {}
+        self.kept: Entry = {}
 
     def _recall(self, name: str, like: Tensor, steps: int, fill: float, dtype: torch.dtype | None = None) -> Tensor:
         """Returns the `steps` stored steps for each series of `like`. At the start of a stream they hold `fill`."""
@@ -66,14 +80,24 @@ class History:
             raise checks.wrong_value("stream", f"to continue with this piece, the state's {name!r}", allowed, found)
         return found
 
-    def _field(self, name: str, like: Tensor, is_shared: bool) -> Tensor:
-        """Returns a stored tensor of any dtype, which has one value for each series or, if it `is_shared`, for all."""
+    def _field(self, name: str, like: Tensor, may_be_shared: bool) -> Tensor:
+        """Returns a stored tensor of any dtype, which has one value for each series, or perhaps one for all."""
         assert self.stored is not None
-        found, shape = self.stored.get(name), () if is_shared else (*like.shape[:-1], 1)
-        if not isinstance(found, Tensor) or (found.shape, found.device) != (shape, like.device):
-            allowed = f"a tensor of shape {shape} on {like.device}"
+        found, shape = self.stored.get(name), (*like.shape[:-1], 1)
+        shapes = [shape, ()] if may_be_shared else [shape]
+        if not isinstance(found, Tensor) or found.shape not in shapes or found.device != like.device:
+            allowed = f"a tensor of shape {shapes[-1]} on {like.device}"
             raise checks.wrong_value("stream", f"to continue with this piece, the state's {name!r}", allowed, found)
         return found
+
+    def as_stored(self, name: str, label: Tensor, series: Series) -> Tensor:
+        """Expands a label that the series share, if the state has one for each because some have started later."""
+        found = None if self.stored is None else self.stored.get(name)
+        if not isinstance(found, Tensor) or not label.ndim <= found.ndim <= series.x.ndim:
+            return label
+        sizes = zip(found.shape[-2::-1], series.x.shape[-2::-1], strict=False)
+        is_for_these = all([own in (1, size) for own, size in sizes])  # noqa: C419  (torch.compile needs a list.)
+        return torch.broadcast_tensors(label, found[..., :1])[0] if is_for_these else label
 
     def _keep(self, name: str, values: Tensor) -> None:
         self.kept[name] = values.clone(memory_format=torch.contiguous_format)  # A view would keep the chunk alive.
@@ -95,6 +119,12 @@ class History:
         self.kept[name] = slid_on(self._recall(name, step, steps, fill), step)
         return self.kept[name]
 
+    def counted_down(self, name: str, like: Tensor, steps: int) -> Tensor:
+        """Returns a stored count for each series, and keeps it less `steps`."""
+        count = self._recall(name, like, 1, 0, torch.int64)
+        self.kept[name] = (count - steps).clamp(min=0)
+        return count
+
     def segments(self, series: Series) -> Tensor | None:
         """Returns the chunk's segment ids, with the last id of the previous chunk prepended."""
         return None if series.segments is None else self.extended("segment", series.segments.long(), 1, 0)
@@ -103,6 +133,7 @@ class History:
         """Numbers the segments of `steps` earlier steps and the chunk. Steps that no output may read can all get 0."""
         ids, length = self.segments(series), series.x.shape[-1]
         numbers = series.x.new_ones(length, dtype=torch.int64) if ids is None else 1 + numbers_of(ids)[..., 1:]
+        numbers = self.as_stored("current", numbers, series)
         numbers = torch.cat([self._recall("current", numbers, steps, 0, torch.bool).to(numbers.dtype), numbers], -1)
         self._keep("current", numbers[..., -steps:] == numbers[..., -1:].clamp(min=1))
         return numbers
@@ -133,8 +164,8 @@ class History:
         is_padded = outputs is None
         if outputs is None:
             outputs = statistic.op([after_a_gap(each) for each in inputs], carried)
-        # The state starts with the number of steps so far, which is the first output that has no dimension.
-        count = [each.ndim for each in outputs].index(0)
+        # The state starts with the number of steps so far. At first, that is the first output with no dimension.
+        count = len(outputs) - len(names) if names else [each.ndim for each in outputs].index(0)
         self.kept.update(zip(names or _carried(len(outputs) - count), outputs[count:], strict=True))
         return [each[..., 1:].to(statistic.dtype) if is_padded else each for each in outputs[:count]]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 CAPTURED = "a tensor"  # the source of a tensor that comes from no chunk
+PART = "part "  # It starts the key of a further call that `trollfn.numpy` makes for datetimes.
 _PREFIX, _FROM, _UNKNOWN = "format 3: ", " from ", "unknown"
 
 
@@ -19,11 +20,32 @@ class Key(NamedTuple):
     variant: str | None = None
 
     @property
+    def function(self) -> str:
+        return self.description.partition("(")[0]
+
+    def argument(self, name: str) -> str:
+        """Returns the text of an argument, which is empty if that has its default."""
+        arguments = ", " + self.description.partition("(")[2].rpartition(")")[0]
+        text, has_next, _ = arguments.partition(f", {name}=")[2].partition("=")
+        return text.rpartition(", ")[0] if has_next else text
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.argument("groups"))
+
+    @property
+    def capacity(self) -> int:
+        """The call's capacity, or 0 if it needs none."""
+        return int(float(self.argument("capacity") or 0))
+
+    @property
+    def without_capacity(self) -> str:
+        return self.description.replace(f"capacity={self.argument('capacity')}, ", "")
+
+    @property
     def without_layout(self) -> str:
         """The description without the dtype and the capacity, which do not change what the call means."""
-        return ", ".join(
-            [each for each in self.description.partition(") of ")[0].split(", ") if "capacity=" not in each]
-        )
+        return self.without_capacity.partition(") of ")[0]
 
     def text(self, taken: Sequence[str]) -> str:
         """Calls that nothing tells apart are numbered in their order."""
@@ -71,6 +93,13 @@ class Matcher:
         for text in texts:
             key = parsed(text)
             self._by_description.setdefault(key.description, []).append((text, key))
+
+    def smaller(self, call: Key) -> list[Key]:
+        """Returns the call with each smaller capacity that the state has for such a call, from the largest down."""
+        others = [Key(each) for each in self._by_description] if call.capacity else []
+        others = [each for each in others if each.without_capacity == call.without_capacity]
+        smaller = {each.capacity: each.description for each in others if each.capacity < call.capacity}
+        return [call._replace(description=smaller[capacity]) for capacity in sorted(smaller)[::-1]]
 
     def take(self, call: Key) -> str | None:
         """A call whose variant has changed takes the one state that it can be, if no other call can be that too."""

@@ -36,7 +36,8 @@ def _timed_alpha(function: str, series: Series, halflife: Any, decay: Decay, his
     assert series.times is not None
     is_unsigned = series.times.dtype == torch.uint64
     times = history.extended("time", series.times.long() if is_unsigned else series.times, 1, 0)
-    started = history.extended("started", times.new_ones(series.x.shape[-1], dtype=torch.bool), 1, 0)
+    started = history.as_stored("started", times.new_ones(series.x.shape[-1], dtype=torch.bool), series)
+    started = history.extended("started", started, 1, 0)
     times = times.where(started, times[..., :2][..., -1:])  # Before the first step no time passes.
     times = times.to(torch.uint64) if is_unsigned else times
     elapsed = elapsed_op(*series.but(times=times, segments=decay.segments).clocks(), function, -1)

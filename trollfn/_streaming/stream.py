@@ -13,11 +13,14 @@ from trollfn._frontend.call import FUNCTIONS, ONE_OR_SEVERAL, Function
 from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
 from trollfn._streaming import calls, familiar
+from trollfn._streaming.history import State, checked_state
 from trollfn._streaming.keys import Ambiguous, Key
 from trollfn._streaming.lineage import EXPORTED, Lineage, with_paths
-from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, State, Tick
+from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, Settings, Tick
+from trollfn._streaming.updates import Update, next_state, update_in_place, with_separate_memory
 
 Result = TypeVar("Result")
+Updates = dict[str, Update]
 
 
 def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
@@ -45,24 +48,32 @@ def stream(
     *chunks: Any,
     state: State | None = None,
     capacity: int | None = None,
+    group_count: int | None = None,
+    inplace: bool = False,
     strict: bool = True,
     **kwargs: Any,
 ) -> tuple[Result, State]:
-    """`fn` over the next piece of a series: its result for this piece, and the state to pass with the next.
+    """Runs `fn` on the next piece of its series, and returns its result and the state to pass with the piece after.
 
-    The results, concatenated, equal one call to rounding. A piece may have any length. The state is a pytree of
-    tensors whose shapes never change; an empty piece gives the first one. Gradients flow through it.
+    The results, concatenated, equal one call on the whole, to rounding. A piece may have any length.
 
     Args:
         fn: Any function or module made of trollfn calls that never look ahead, and of operations that treat each
-            position alone. It must make the same calls for every piece.
-        chunks: Its arguments. If `fn` is one of trollfn's own, they are its series. Cut `times`, `segments` and any
-            decay per step as the series is cut.
+            position alone. It must make the same calls for every piece. For the fastest ticks, pass `fuse(fn)`.
+        chunks: The arguments of `fn`. If that is one of trollfn's own functions, they are its series. Cut `times`,
+            `segments`, `groups` and any decay for each step as the series is cut.
         state: What the piece before returned, or None at the start.
-        capacity: The most values that a window of `times` may hold.
+        capacity: The most values that a window of `times` may hold. It may grow from one piece to the next.
+        group_count: The number of groups, if a call has `groups`. Their ids are 0 to `group_count - 1`. It may grow.
+        inplace: Whether to update `state` and return it, so that a piece costs only the groups that it holds. A piece
+            that fails leaves the state as it was. It takes no gradient.
         strict: With False, a call that the state cannot serve starts empty, and what no call wants is dropped.
             Otherwise either is a `ValueError`.
         kwargs: More arguments for `fn`.
+
+    Returns:
+        The result of `fn` for this piece, and the next state. A state is a pytree of tensors whose shapes do not
+        depend on the pieces, and gradients flow through it.
 
     Examples:
         >>> _, state = trollfn.stream(trollfn.expanding_sum, torch.tensor([1.0, 2.0]))
@@ -70,20 +81,23 @@ def stream(
         tensor([7.])
     """
     checks.function_argument("stream", "fn", fn)
-    if state is not None and not (isinstance(state, dict) and all(isinstance(each, dict) for each in state.values())):
-        raise checks.wrong_type("stream", "state", "None, or a state that stream returned", state)
-    options = calls.checked_capacity("stream", capacity), checks.flag("stream", "strict", strict)
+    stored = None if state is None else checked_state("stream", state)
+    sizes = calls.checked_size("stream", "capacity", capacity), calls.checked_size("stream", "group_count", group_count)
+    if checks.flag("stream", "inplace", inplace) and stored and not torch.compiler.is_compiling():
+        stored = with_separate_memory(stored)
     name = getattr(fn, "__name__", "")
     is_own = name in FUNCTIONS and getattr(fn, "__wrapped__", None) is FUNCTIONS[name].declared
     work: Any = _of_own_function if is_own else _of_any_function
-    if is_tracing():
-        return while_tracing("stream", lambda: work(fn, chunks, kwargs, state, *options))  # type: ignore[no-any-return]
-    return work(fn, chunks, kwargs, state, *options)  # type: ignore[no-any-return]
+    arguments = fn, chunks, kwargs, stored, Settings(*sizes), checks.flag("stream", "strict", strict)
+    result, updates = while_tracing("stream", lambda: work(*arguments)) if is_tracing() else work(*arguments)
+    return result, update_in_place({} if state is None else state, stored or {}, updates) if inplace else next_state(
+        updates
+    )
 
 
 def _of_own_function(
-    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, capacity: int | None, strict: bool
-) -> tuple[Any, State]:
+    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, settings: Settings, strict: bool
+) -> tuple[Any, Updates]:
     function = FUNCTIONS[fn.__name__]
     calls.require_streaming(function)
     keywords = with_chunks(function, chunks, kwargs)
@@ -94,12 +108,12 @@ def _of_own_function(
             raise TypeError(f"stream: {function.name} needs the argument {parameter}")
     if state and not torch.compiler.is_compiling():
         try:
-            repeated = RepeatedTick(state, capacity)
-            return intercepted_by(None, lambda: repeated.run(function, (), keywords)), repeated.state()
+            repeated = RepeatedTick(state, settings)
+            return intercepted_by(None, lambda: repeated.run(function, (), keywords)), repeated.updates()
         except OtherCalls:
             pass
-    tick = OwnTick(state, capacity, strict, {})
-    return intercepted_by(None, lambda: tick.run(function, (), keywords)), tick.state()
+    tick = OwnTick(state, settings, strict, {})
+    return intercepted_by(None, lambda: tick.run(function, (), keywords)), tick.updates()
 
 
 def _named(chunks: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Tensor]:
@@ -118,13 +132,13 @@ def _told_apart(arguments: Any) -> Any:
 
 
 def _watched(
-    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, capacity: int | None, strict: bool
-) -> tuple[Any, State]:
+    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, settings: Settings, strict: bool
+) -> tuple[Any, Updates]:
     chunks, kwargs = _told_apart((chunks, kwargs))
     named, exacting = _named(chunks, kwargs), list[Key]()
     while True:
         lineage = Lineage(fn, named, list(_named(chunks, {}).values())) if named else None
-        tick = Tick(state, capacity, strict, named, lineage, exacting)
+        tick = Tick(state, settings, strict, named, lineage, exacting)
         try:
             with lineage or contextlib.nullcontext():
                 result = intercepted_by(tick, lambda: fn(*chunks, **kwargs))
@@ -135,23 +149,23 @@ def _watched(
             raise calls.CannotStream("a generator", "it makes its calls after the stream has ended. Return a list")
         if tick.lineage is not None:
             tick.lineage.require_positions_apart(result)
-        return result, tick.state()
+        return result, tick.updates()
 
 
 def _of_any_function(
-    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, capacity: int | None, strict: bool
-) -> tuple[Any, State]:
+    fn: Any, chunks: tuple[Any, ...], kwargs: dict[str, Any], state: State | None, settings: Settings, strict: bool
+) -> tuple[Any, Updates]:
     if isinstance(fn, torch.fx.GraphModule):
         raise calls.CannotStream("an exported module", EXPORTED)
     if torch.compiler.is_compiling() or hasattr(fn, "_torchdynamo_orig_callable"):  # Compiled code cannot be watched.
-        tick = Tick(state, capacity, strict, _named(chunks, kwargs))
-        return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.state()
+        tick = Tick(state, settings, strict, _named(chunks, kwargs))
+        return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.updates()
     # With no tensor among the arguments, watching shows nothing, so they need no structure.
     arguments = (chunks, kwargs) if any(isinstance(each, Tensor) for each in chunks) or _named(chunks, kwargs) else None
     if strict and state and familiar.is_familiar(fn, arguments, tuple(state)):
         with contextlib.suppress(OtherCalls):
-            repeated = RepeatedTick(state, capacity)
-            return intercepted_by(repeated, lambda: fn(*chunks, **kwargs)), repeated.state()
-    result, following = _watched(fn, chunks, kwargs, state, capacity, strict)
+            repeated = RepeatedTick(state, settings)
+            return intercepted_by(repeated, lambda: fn(*chunks, **kwargs)), repeated.updates()
+    result, following = _watched(fn, chunks, kwargs, state, settings, strict)
     familiar.remember(fn, arguments, tuple(following))
     return result, following

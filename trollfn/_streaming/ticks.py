@@ -3,43 +3,64 @@
 import inspect
 import traceback
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._frontend.call import CROSS, FUNCTIONS, Call, Function, bind
+from trollfn._frontend.call import CROSS, FUNCTIONS, ROLLING, Call, Function, bind
 from trollfn._frontend.entry import evaluated
 from trollfn._runtime.launch_cache import cached
-from trollfn._streaming import calls, migration
-from trollfn._streaming.history import History
+from trollfn._streaming import calls, groups, migration, rows
+from trollfn._streaming.history import Entry, History, State
 from trollfn._streaming.keys import Key, Matcher, parsed
 from trollfn._streaming.lineage import Lineage
+from trollfn._streaming.positions import timeline_of
+from trollfn._streaming.updates import Update
 
-Entry = dict[str, Tensor]
-State = dict[str, Entry]
+
+class Settings(NamedTuple):
+    """The checked options of `stream` that say how large a state is."""
+
+    capacity: int | None
+    group_count: int | None
 
 
 class OtherCalls(BaseException):
     """Raised when a function does not repeat its calls. The function's own handlers must not catch this."""
 
 
-def _advanced(name: str, given: Any, capacity: int | None, key: str, entry: Entry | None) -> tuple[Any, Entry]:
-    """Returns the call's result and its next entry. The `key` has to describe this call."""
-    call, history = bind(FUNCTIONS[name], *given), History(entry)
-    if calls.description(call, capacity) != parsed(key).description:
+def _with_new_rows_started(call: Call, capacity: int | None, key: Key, entry: Entry) -> Entry:
+    like = [each for each in pytree.tree_leaves(call.options) if isinstance(each, Tensor)][-1]
+    nothing, first = torch.zeros(0, dtype=torch.int64, device=like.device), History(None)
+    calls.advance(timeline_of(call).at(nothing), capacity, first)
+    shares_time = call.function.is_matrix and call.function.family == ROLLING  # Its pairs take only shared labels.
+    return rows.started(entry, first.kept, rows.axes_of(key), shares_time)
+
+
+def _advanced(name: str, given: Any, settings: Settings, text: str, entry: Entry | None) -> tuple[Any, Update]:
+    call, key, (capacity, group_count) = bind(FUNCTIONS[name], *given), parsed(text), settings
+    if calls.description(call, capacity) != key.description:
         raise OtherCalls
-    calls.require_possible(call, capacity)
-    return calls.advance(call, capacity, history), history.kept
+    calls.require_possible(call, capacity, group_count)
+    if group_count is not None and call.options.get("groups") is not None:
+        return groups.advance(call, capacity, group_count, entry)
+    history = History(_with_new_rows_started(call, capacity, key, entry) if entry and rows.NEW in entry else entry)
+    return calls.advance(call, capacity, history), Update(history.kept)
+
+
+def advance(function: Function, given: Any, settings: Settings, key: str, entry: Entry | None) -> tuple[Any, Update]:
+    """Returns a call's result and the update of its entry. It raises `OtherCalls` unless `key` describes this call."""
+    return cached(_advanced, function.name, given, settings, key, entry)
 
 
 class RepeatedTick:
     """Intercepts a function that is known to make the calls of `stored`, in that order."""
 
-    def __init__(self, stored: State, capacity: int | None) -> None:
-        self._entries, self._capacity = list(stored.items()), capacity
-        self._kept: State = {}
+    def __init__(self, stored: State, settings: Settings) -> None:
+        self._entries, self._settings = list(stored.items()), settings
+        self._kept: dict[str, Update] = {}
 
     def run(self, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if function.family == CROSS:
@@ -47,10 +68,10 @@ class RepeatedTick:
         if len(self._kept) == len(self._entries) or function.cannot_stream:
             raise OtherCalls
         key, entry = self._entries[len(self._kept)]
-        result, self._kept[key] = cached(_advanced, function.name, (arguments, keywords), self._capacity, key, entry)
+        result, self._kept[key] = advance(function, (arguments, keywords), self._settings, key, entry)
         return result
 
-    def state(self) -> State:
+    def updates(self) -> dict[str, Update]:
         if len(self._kept) < len(self._entries):
             raise OtherCalls
         return self._kept
@@ -75,16 +96,16 @@ class Tick:
     def __init__(
         self,
         stored: State | None,
-        capacity: int | None,
+        settings: Settings,
         is_strict: bool,
         named: dict[str, Tensor],
         lineage: Lineage | None = None,
         exacting: Sequence[Key] = (),
     ) -> None:
-        self._stored, self._capacity, self._is_strict = stored, capacity, is_strict
+        self._stored, self._settings, self._is_strict = stored, settings, is_strict
         self._named, self.lineage, self._matcher = named, lineage, Matcher(list(stored or {}), exacting)
         self._has_gradients, self._is_migrating = torch.is_grad_enabled(), False
-        self._kept: State = {}
+        self._kept: dict[str, Update] = {}
 
     def _partly_known(self, call: Call, description: str) -> Key:
         sources = []
@@ -99,6 +120,9 @@ class Tick:
             return None, None
         if (found := self._matcher.take(key)) is not None:
             return found, self._stored[found]
+        for smaller in self._matcher.smaller(key):
+            if (found := self._matcher.take(smaller)) is not None:
+                return None, migration.with_more_steps(self._stored[found], call, smaller.capacity, key.capacity)
         # Floats may change their dtype only after a call on integers has, since they may be that call's result.
         if call.series and (self._is_migrating or migration.has_only_integers(call.series)):
             for old in [each for each in self._matcher.unused if not each.startswith("format 3")]:
@@ -123,12 +147,12 @@ class Tick:
             result, key = evaluated(function, *given), Key(calls.description(call, None))
             key = key if lineage is None else lineage.key_of(call, key.description)
         else:
-            description = calls.description(call, self._capacity)
-            calls.require_possible(call, self._capacity)
+            description = calls.description(call, self._settings.capacity)
+            calls.require_possible(call, *self._settings)
             key = self._partly_known(call, description) if lineage is None else lineage.key_of(call, description)
             found, entry = self._entry_for(call, key)
             text = found if found is not None and lineage is None else self._text(key)
-            result, self._kept[text] = cached(_advanced, function.name, given, self._capacity, text, entry)
+            result, self._kept[text] = advance(function, given, self._settings, text, entry)
         if lineage is not None:
             lineage.follow_call(call, key, result)
         return result
@@ -146,7 +170,7 @@ class Tick:
             return self._run(function, (arguments, keywords), None)
         return lineage.unwatched(lambda: self._run(function, (arguments, keywords), lineage))
 
-    def state(self) -> State:
+    def updates(self) -> dict[str, Update]:
         for key in self._matcher.unused if self._is_strict else ():
             raise ValueError(
                 f"stream: state must be from the same calls, got one more, {key!r}. To drop it, pass strict=False"

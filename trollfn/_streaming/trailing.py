@@ -92,7 +92,27 @@ def _needed(function: str, window: Any, closed: Any, whole: Series, capacity: in
     return position - low[..., capacity + 1 :] + int(closed in ("right", "both"))
 
 
-def _spoilt(result: Tensor, unanswered: Tensor) -> Tensor:
+def _reach_lost_steps(function: str, needed: Tensor, closed: str, whole: Series, history: History) -> Tensor | None:
+    """Returns which windows reach steps that the state dropped while its capacity was smaller, or raises if any do."""
+    if history.stored is None or "lost" not in history.stored:
+        return None
+    length = needed.shape[-1]
+    steps, lost = whole.x.shape[-1] - length, history.counted_down("lost", whole.x, length)
+    low = torch.arange(steps, steps + length, device=needed.device) - needed + int(closed in ("right", "both"))
+    reach = low.clamp(min=0) < lost
+    if whole.segments is not None:
+        reach = reach & (whole.segments[..., :1] == whole.segments[..., steps:])
+    if not bad_times.may_not_raise(reach) and reach.any():
+        raise ValueError(
+            f"stream: a window of {function} reaches back to values that the state dropped before its capacity grew."
+            " Stream the history again with the larger capacity"
+        )
+    return reach
+
+
+def without_answers(result: Tensor, unanswered: Tensor) -> Tensor:
+    if result.dtype == torch.bool:
+        return result & ~unanswered
     if result.is_floating_point():
         return result.masked_fill(unanswered, nan)
     return result.long().masked_fill(unanswered, torch.iinfo(result.dtype).min).to(result.dtype)
@@ -116,6 +136,8 @@ def trailing(call: Call, evaluate: Callable[[Call], Any], argument: str, steps: 
     exact = _exact(call, series, history, steps)
     counts_positions = call.function.counts_positions or options.get("nan_policy") == "propagate" or bool(exact)
     is_numbered = counts_positions or series.segments is not None or series.times is not None
+    # A state that knows where its series began can tell, when its capacity grows, that it has dropped nothing.
+    is_numbered = is_numbered or (has_windows and (history.stored is None or "current" in history.stored))
     slides = series.x.shape[-1] == 1 and options.get("closed") == "right" and not (is_numbered or has_windows)
     floats = list(zip(named, series.tensors, strict=True)) if series.x.is_floating_point() else []
     extended = history.slid if slides else history.extended
@@ -138,9 +160,12 @@ def trailing(call: Call, evaluate: Callable[[Call], Any], argument: str, steps: 
     if has_windows or times is not None:
         longer = series.x.new_empty(()).expand(*series.x.shape[:-1], steps + series.x.shape[-1])
         whole = Series([longer], series.x.ndim - 1, series.dtype, series.acc_dtype, times, segments)
-        needed = _needed(function, window, data_windows.of_options(function, options, 1).closed, whole, steps - 1)
-        overfull = overfull_op(needed, function, steps - 1)
-        unanswered = bad_times.either(unanswered, overfull) if bad_times.may_not_raise(overfull) else None
+        closed = data_windows.of_options(function, options, 1).closed
+        needed = _needed(function, window, closed, whole, steps - 1)
+        overfull = bad_times.either(
+            _reach_lost_steps(function, needed, closed, whole, history), overfull_op(needed, function, steps - 1)
+        )
+        unanswered = bad_times.either(unanswered, overfull) if bad_times.may_not_raise(needed) else None
     length = series.x.shape[-1]
     changed |= {"step": window_arguments.From(steps - slides)} if "step" in options and length else {}
     results = evaluate(call._replace(series=wholes).with_options(**changed))
@@ -148,6 +173,6 @@ def trailing(call: Call, evaluate: Callable[[Call], Any], argument: str, steps: 
     def restored(result: Tensor) -> Tensor:
         result = result.narrow(axis, result.shape[axis] - length, length).clone()
         result = result if not exact and series.x.dtype == series.dtype else result.to(series.dtype)
-        return result if unanswered is None else _spoilt(result, as_given(unanswered))
+        return result if unanswered is None else without_answers(result, as_given(unanswered))
 
     return restored(results) if isinstance(results, Tensor) else pytree.tree_map_only(Tensor, restored, results)

@@ -76,7 +76,7 @@ def assert_streams(
         series: Its arguments. Only these are split into pieces, so pass any times among them.
         in_dims: The dimension of time in `series`, either one for all or one for each.
         out_dims: The dimension of time in the results, either one for all or one for each.
-        kwargs: More arguments for `fn`. A `capacity` among them goes to `stream`.
+        kwargs: More arguments for `fn`. A `capacity` or `group_count` among them goes to `stream`.
 
     Examples:
         >>> def smooth_change(x):
@@ -84,7 +84,7 @@ def assert_streams(
         >>> trollfn.testing.assert_streams(smooth_change, torch.rand(3, 40))
     """
     checks.function_argument(_NAME, "fn", fn)
-    capacity = kwargs.pop("capacity", None)
+    sizes = {name: kwargs.pop(name, None) for name in ("capacity", "group_count")}
     tensors = [checks.tensor(_NAME, "each of series", each) for each in series]
     axes: Any = time_axes(_NAME, "in_dims", tuple(in_dims) if isinstance(in_dims, list) else in_dims, series)
     lengths = sorted({each.shape[axis] for each, axis in zip(tensors, axes, strict=True)})
@@ -103,7 +103,7 @@ def assert_streams(
         for start, size in _pieces(lengths[0]):
             chunks = [each.narrow(axis, start, size).clone() for each, axis in zip(tensors, axes, strict=True)]
             try:
-                result, state = stream(lambda *each: fn(*each, **kwargs), *chunks, state=state, capacity=capacity)
+                result, state = stream(lambda *each: fn(*each, **kwargs), *chunks, state=state, **sizes)
             except CannotStream as error:
                 raise AssertionError(str(error)) from error
             found = dict(pytree.tree_flatten_with_path(result)[0])
