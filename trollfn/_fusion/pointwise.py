@@ -72,7 +72,7 @@ def name_of(node: Node) -> str:
     return node.op.overloadpacket.__name__ if getattr(node.op, "namespace", "") == "aten" else ""
 
 
-def _applied(node: Node, symbol_of: Callable[[Value], Any]) -> Any:
+def applied(node: Node, symbol_of: Callable[[Value], Any]) -> Any:
     name, dtype = name_of(node), node.results[0].layout.dtype
     if name in _COMPARISONS:
         dtype = node.operands[0].layout.dtype
@@ -118,7 +118,7 @@ def formula_of(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence
 
     with tracing():
         for node in nodes:
-            symbols[node.results[0]] = _applied(node, symbol_of)
+            symbols[node.results[0]] = applied(node, symbol_of)
     program = _shared(tuple(tape.steps), tuple(symbols[each].index for each in outputs))
     return Formula(
         program, tuple(mentions.numbers[: program.count_of_numbers]), tuple(name_of(node).strip("_") for node in nodes)

@@ -66,7 +66,7 @@ class Recorder(TorchDispatchMode):
         self.fault: str | None = None
         self._fake_mode = FakeTensorMode(allow_fallback_kernels=False)
         self._inputs: list[Value] = []
-        self._nodes: list[Node] = []
+        self.nodes: list[Node] = []
         self._changed: set[Value] = set()
         self._known: dict[int, tuple[Tensor, Tensor, Value]] = {}  # by id: a tensor, its fake twin, and its value
         self._buffers: dict[torch.UntypedStorage, Value] = {}
@@ -95,13 +95,16 @@ class Recorder(TorchDispatchMode):
             raise Unrecordable("needs a gradient")
         return self._known[id(tensor)]
 
+    def value_of(self, tensor: Tensor) -> Value:
+        return self._twins(tensor)[2]
+
     def refuse(self, fault: str) -> None:
         self.fault = self.fault or f"{_users_line()} {fault}"
         raise Unrecordable(self.fault)
 
     def __torch_dispatch__(self, op: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         op, keywords = aten.clone.default if op is aten.lift_fresh.default else op, keywords or {}
-        given = mapped((arguments, keywords), Tensor, lambda each: self._twins(each)[2])
+        given = mapped((arguments, keywords), Tensor, self.value_of)
         if any(each.buffer in self._inputs for each in _changed(op, *given)):
             self.refuse("changes an argument or a captured tensor in place. Write the result to a new tensor instead")
         fakes = mapped((arguments, keywords), Tensor, lambda each: self._twins(each)[1])
@@ -120,14 +123,14 @@ class Recorder(TorchDispatchMode):
         if op in DIRECT_OPS:
             op, has_effect = DIRECT_OPS[op], False
             arguments = op.schema.packed(arguments)
-        self._nodes.append(Node(op, tuple(arguments), keywords, results, has_effect))
+        self.nodes.append(Node(op, tuple(arguments), keywords, results, has_effect))
 
     def _graph(self, outputs: list[Value]) -> Graph:
-        for node in self._nodes:
+        for node in self.nodes:
             node.is_pinned |= any(each.buffer in self._changed for each in (*node.operands, *node.results))
         for value in self._changed:
             value.number = None
-        return Graph(self._inputs, self._nodes, outputs)
+        return Graph(self._inputs, self.nodes, outputs)
 
     def record(self, fn: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> Recording:
         """The graph's first inputs are the tensors among the arguments, once for each time that they occur."""
@@ -143,7 +146,7 @@ class Recorder(TorchDispatchMode):
         for each in found:
             if not isinstance(each, (Tensor, *_CONSTANTS)):
                 raise Unrecordable(f"returns a {type(each).__name__}, which is no pytree of tensors")
-        found = [self._twins(each)[2] if isinstance(each, Tensor) else each for each in found]
+        found = [self.value_of(each) if isinstance(each, Tensor) else each for each in found]
         return Recording(self._graph(leaves(found, Value)), tree, found)
 
 

@@ -15,7 +15,7 @@ from trollfn._fusion.kernels import Elementwise, ReduceWithEpilogues
 from trollfn._ops.registration import DirectOp
 
 
-def _as_recorded(tensor: Tensor, value: Value) -> Tensor:
+def as_recorded(tensor: Tensor, value: Value) -> Tensor:
     """A few of torch's operations lay their result out otherwise than their fake twins do, and a view would fail."""
     is_right = value.view_of is not None or Layout.of(tensor).strides == value.layout.strides
     return tensor if is_right else value.layout.empty().copy_(tensor)
@@ -24,7 +24,7 @@ def _as_recorded(tensor: Tensor, value: Value) -> Tensor:
 def _run_node(node: Node, held: dict[Value, Tensor]) -> None:
     arguments, keywords = mapped((node.arguments, node.keywords), Value, held.__getitem__)
     for value, tensor in zip(node.results, leaves(node.op(*arguments, **keywords), Tensor), strict=True):
-        held[value] = _as_recorded(tensor, value)
+        held[value] = as_recorded(tensor, value)
 
 
 def run(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -26,10 +26,10 @@ def _wide(inputs: Tensors, names: Names, decay: Decay) -> wide_fits.Wide:
 _WIDE_FIT = wide_fits.implementation(links.allocate, _wide)
 
 
-def _choose(inputs: Tensors, names: Names, decay: Decay) -> Implementation:
+def implementation_for(inputs: Tensors, names: Names, decay: Decay) -> Implementation:
     if is_wide(names[0], len(inputs) - decay.has_alpha):
         return _WIDE_FIT
     return pairs.OF_RECURRENCES if names[0] == pairs.PAIRS else links.IMPLEMENTATION
 
 
-recurrence_op = define_algebra("recurrence", Decay, _choose)
+recurrence_op = define_algebra("recurrence", Decay, implementation_for)

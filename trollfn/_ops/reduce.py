@@ -31,10 +31,10 @@ _BY_FIRST_NAME = {
 }
 
 
-def _choose(inputs: Tensors, names: Names, windows: Windows) -> Implementation:
+def implementation_for(inputs: Tensors, names: Names, windows: Windows) -> Implementation:
     if is_wide(names[0], len(inputs) - windows.has_weights):
         return _WIDE_FIT
     return _BY_FIRST_NAME.get(names[0], monoids.IMPLEMENTATION)
 
 
-reduce_op = define_algebra("reduce", Windows, _choose)
+reduce_op = define_algebra("reduce", Windows, implementation_for)

@@ -35,14 +35,14 @@ _ALIGNMENT = 32  # positions. A stretch that starts at a multiple is as well ali
 
 
 @functools.lru_cache(maxsize=1024)
-def _step_of(text: str) -> StoredStep:
+def step_of(text: str) -> StoredStep:
     stored = serialize.read_step(text)
     return stored._replace(program=simplified(with_undefined_marked(stored)))
 
 
 def _checked_step(inputs: Tensors, names: Names, options: Scanning, starts: Tensors) -> StoredStep:
     """An exported program reaches the op without the front end's checks, and a kernel trusts what it is given."""
-    step = _step_of(names[0])
+    step = step_of(names[0])
     numbers = step.program.count_of_numbers
     if len(inputs) != len(step.inputs) or len(starts) != len(step.carried) or len(options.parameters) < numbers:
         raise ValueError("trollfn: a scan's step takes other arguments than it is given")
@@ -73,7 +73,7 @@ def _run(step: Program, results: Tensors, inputs: Tensors, starts: Tensors, opti
 
 
 def _write(results: Tensors, inputs: Tensors, names: Names, options: Scanning, starts: Tensors) -> None:
-    _run(_step_of(names[0]).program, results, inputs, starts, options)
+    _run(step_of(names[0]).program, results, inputs, starts, options)
 
 
 def _composite(inputs: Tensors, names: Names, options: Scanning, starts: Tensors) -> list[Tensor]:
@@ -111,7 +111,7 @@ def _allocate_gradient(
     given: Sequence[int],
     learned: Sequence[int],
 ) -> list[Tensor]:
-    x, carried = inputs[0], _step_of(names[0]).carried
+    x, carried = inputs[0], step_of(names[0]).carried
     by_inputs = [
         _carry_like(x, [widest(x.device)])[0] if each.shape[-1] == 1 else torch.empty_like(x, dtype=each.dtype)
         for each in (inputs[at] for at in learned)
@@ -130,7 +130,7 @@ def _composite_gradient(
 ) -> list[Tensor]:
     count, by_place = len(inputs), dict(zip(given, grads, strict=True))
     tensors = [each.expand(*inputs[0].shape[:-1], -1) for each in (*inputs, *starts)]
-    cotangents = [by_place.get(at) for at in range(len(_step_of(names[0]).program.results))]
+    cotangents = [by_place.get(at) for at in range(len(step_of(names[0]).program.results))]
     found = transforms.vjp(lambda each: _composite(each[:count], names, options, each[count:]), cotangents, tensors)
     places = [*learned, *[count + at for at in _floats(starts)]]
     likes = _allocate_gradient(inputs, names, options, starts, grads, given, learned)
@@ -192,7 +192,7 @@ def _write_gradient(
     given: Sequence[int],
     learned: Sequence[int],
 ) -> None:
-    x, step = inputs[0], _step_of(names[0])
+    x, step = inputs[0], step_of(names[0])
     count, by_place = len(step.program.results) - len(starts), dict(zip(given, grads, strict=True))
     by_inputs = dict(zip(learned, outputs, strict=False))
     varying, constant = (tuple(at for at in learned if (inputs[at].shape[-1] == 1) == each) for each in (False, True))

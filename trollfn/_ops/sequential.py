@@ -8,6 +8,7 @@ from torch import Tensor
 from trollfn._backends.choice import backend_of
 from trollfn._backends.interface import backend_for_tensor
 from trollfn._ir.options import Decay, Windows
+from trollfn._ir.program import Program
 from trollfn._ops.carrying import RunningReduction
 from trollfn._ops.links import split
 from trollfn._runtime.guards import may_be_differentiated
@@ -51,17 +52,19 @@ def expanding(
     return results + ends
 
 
+def step_of_links(given: Tensors, name: str, decay: Decay) -> tuple[Program, Sequence[float]]:
+    """Returns a recurrence's step and its numbers. `given` are the inputs of its op. The step takes any alpha first."""
+    (series, alpha), numbers = split(given, decay), lowering.numbers_of(decay)
+    setting = lowering.in_the_widest_float(series, alpha, name, decay)
+    chain = lowering.of_values(setting._replace(uneven=alpha is not None and not decay.adjust))
+    has_cuts = decay.segments is not None
+    return sequential.of_chain(chain, links_of(name, len(series)), len(given), len(numbers), has_cuts), numbers
+
+
 def exponential(given: Tensors, name: str, decay: Decay, links: Tensor) -> list[Tensor]:
     """The results, and then the links. `given` are the inputs of the op `recurrence`."""
-    (series, alpha), x, numbers = split(given, decay), given[0], lowering.numbers_of(decay)
+    (series, alpha), x, (step, numbers) = split(given, decay), given[0], step_of_links(given, name, decay)
     inputs = series if alpha is None else [alpha.expand(x.shape), *series]
-    setting = lowering.in_the_widest_float(series, alpha, name, decay)._replace(
-        uneven=alpha is not None and not decay.adjust
-    )
-    has_cuts = decay.segments is not None
-    step = sequential.of_chain(
-        lowering.of_values(setting), links_of(name, len(series)), len(inputs), len(numbers), has_cuts
-    )
     results = [torch.empty_like(x) for _ in step.results[links.shape[-1] :]]
     ends = torch.empty_like(links, memory_format=torch.contiguous_format)
     backend_for_tensor(x).scan(step, results, [*inputs, *_cuts(decay.segments, x)], [ends], [links], numbers)

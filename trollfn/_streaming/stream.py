@@ -1,8 +1,9 @@
 """`stream`: runs a function on one chunk of its series, and gives each of its calls their own part of the state."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,10 +18,33 @@ from trollfn._streaming.history import State, checked_state
 from trollfn._streaming.keys import Ambiguous, Key
 from trollfn._streaming.lineage import EXPORTED, Lineage, with_paths
 from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, Settings, Tick
-from trollfn._streaming.updates import Update, next_state, update_in_place, with_separate_memory
+from trollfn._streaming.updates import Update, next_state, require_no_gradient, with_separate_memory, written_in_place
 
 Result = TypeVar("Result")
 Updates = dict[str, Update]
+
+
+class FastTicks(Protocol):
+    """Runs some pieces of the function `fn` faster than `stream` itself does."""
+
+    fn: Callable[..., Any]
+
+    def tick(self, arguments: Any, state: State, settings: Settings, inplace: bool) -> tuple[Any, State] | None:
+        """Returns the result and the next state, or None for a piece or a state that it cannot take."""
+
+    def may_pack(self, arguments: Any, state: State, settings: Settings) -> bool:
+        """Returns False if `tick` is known not to take such pieces."""
+
+    def has_packed(self, state: State) -> bool: ...
+
+    def packed(self, arguments: Any, state: State, settings: Settings) -> State:
+        """Returns the state that a piece has just left, in a form that `tick` takes for such pieces if it can."""
+
+
+class HasFastTicks:
+    """The base class of a fused function."""
+
+    ticks: FastTicks
 
 
 def with_chunks(function: Function, chunks: tuple[Any, ...], given: dict[str, Any]) -> dict[str, Any]:
@@ -81,18 +105,65 @@ def stream(
         tensor([7.])
     """
     checks.function_argument("stream", "fn", fn)
-    stored = None if state is None else checked_state("stream", state)
+    state = None if state is None else checked_state("stream", state)
     sizes = calls.checked_size("stream", "capacity", capacity), calls.checked_size("stream", "group_count", group_count)
-    if checks.flag("stream", "inplace", inplace) and stored and not torch.compiler.is_compiling():
-        stored = with_separate_memory(stored)
-    name = getattr(fn, "__name__", "")
+    options = Settings(*sizes), checks.flag("stream", "inplace", inplace), checks.flag("stream", "strict", strict)
+    if isinstance(fn, HasFastTicks) and not torch.compiler.is_compiling():
+        return _of_fused(fn.ticks, chunks, kwargs, state, *options)
+    return _of_plain(fn, chunks, kwargs, state, *options)
+
+
+def _replaced(state: State | None, following: State) -> State:
+    """Gives the caller's own dict the next entries."""
+    if state is None or state is following:
+        return following
+    state.clear()
+    state.update(following)
+    return state
+
+
+def _of_plain(
+    fn: Any,
+    chunks: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    state: State | None,
+    settings: Settings,
+    inplace: bool,
+    strict: bool,
+    may_share: bool = False,
+) -> tuple[Any, State]:
+    """With `may_share`, the tensors of the state that share memory are known to get equal values again."""
+    must_separate = inplace and not (may_share or torch.compiler.is_compiling())
+    stored, name = with_separate_memory(state) if state and must_separate else state, getattr(fn, "__name__", "")
     is_own = name in FUNCTIONS and getattr(fn, "__wrapped__", None) is FUNCTIONS[name].declared
-    work: Any = _of_own_function if is_own else _of_any_function
-    arguments = fn, chunks, kwargs, stored, Settings(*sizes), checks.flag("stream", "strict", strict)
-    result, updates = while_tracing("stream", lambda: work(*arguments)) if is_tracing() else work(*arguments)
-    return result, update_in_place({} if state is None else state, stored or {}, updates) if inplace else next_state(
-        updates
+    work = functools.partial(
+        _of_own_function if is_own else _of_any_function, fn, chunks, kwargs, stored, settings, strict
     )
+    result, updates = while_tracing("stream", work) if is_tracing() else work()
+    return result, _replaced(state, written_in_place(stored or {}, updates)) if inplace else next_state(updates)
+
+
+def _of_fused(
+    ticks: FastTicks,
+    chunks: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    state: State | None,
+    settings: Settings,
+    inplace: bool,
+    strict: bool,
+) -> tuple[Any, State]:
+    arguments = chunks, kwargs
+    if strict and state and (done := ticks.tick(arguments, state, settings, inplace)) is not None:
+        return done
+    if not (strict and ticks.may_pack(arguments, state or {}, settings)):
+        may_share = inplace and strict and state is not None and ticks.has_packed(state)
+        return _of_plain(ticks.fn, chunks, kwargs, state, settings, inplace, strict, may_share)
+    # Packing compiles, which may be interrupted, so the state stays as it is until that has ended.
+    result, following = _of_plain(ticks.fn, chunks, kwargs, state, settings, False, strict)
+    if inplace:
+        require_no_gradient(following.values())
+    following = ticks.packed(arguments, following, settings)
+    return result, _replaced(state, following) if inplace else following
 
 
 def _of_own_function(

@@ -1,5 +1,6 @@
 """Turns what a piece has changed into the next state. Nothing is written until the whole piece has succeeded."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -58,12 +59,13 @@ def next_state(updates: dict[str, Update]) -> State:
     return {key: each.applied() for key, each in updates.items()}
 
 
-def update_in_place(state: State, read: State, updates: dict[str, Update]) -> State:
-    """Makes `state` the next state. The calls have `read` their entries from that, or from a copy."""
-    if any(each.requires_grad for update in updates.values() for each in update.values.values()):
+def require_no_gradient(entries: Iterable[Entry]) -> None:
+    if any([each.requires_grad for entry in entries for each in entry.values()]):  # noqa: C419  (for torch.compile)
         raise ValueError("stream: inplace=True takes no gradient, but a call needs one. Use torch.no_grad() around it")
+
+
+def written_in_place(state: State, updates: dict[str, Update]) -> State:
+    """Writes the updates into the tensors of `state`, and returns their entries."""
+    require_no_gradient([each.values for each in updates.values()])
     with torch.no_grad():
-        entries = {key: each.written_into(read.get(key, {})) for key, each in updates.items()}
-    state.clear()
-    state.update(entries)
-    return state
+        return {key: each.written_into(state.get(key, {})) for key, each in updates.items()}

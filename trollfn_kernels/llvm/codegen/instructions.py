@@ -88,12 +88,12 @@ def written(
     code: Lines,
     program: Program,
     *groups: Sequence[Value] | dict[int, Value],
-    recurrence: Callable[..., Value] | None = None,
+    other: Callable[..., Value] | None = None,
 ) -> list[Value]:
     """Emits `program` into `code` and returns its results.
 
     A value that depends only on scalars stays a scalar. Each group of arguments need only hold those that the program
-    reads.
+    reads. `other` emits the steps that are not elementwise.
     """
     given = dict(zip(program.groups, groups, strict=True))
 
@@ -107,8 +107,8 @@ def written(
                 return operands[0].to(step.dtype)
             case "reinterpret":
                 return operands[0].view(step.dtype)
-            case "link" | "tally" | "before" if recurrence is not None:
-                return recurrence(step, *operands)
+            case name if other is not None and name not in _TABLE:
+                return other(step, *operands)
         return _TABLE[step.operation](*operands)
 
     return _shortest(program).walk(visit)

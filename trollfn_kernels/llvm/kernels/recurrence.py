@@ -80,7 +80,7 @@ class _Links:
             befores[after.name] = before
             return after
 
-        return written(self._code, chain.program, inputs, self._code.numbers, recurrence=recurrence)
+        return written(self._code, chain.program, inputs, self._code.numbers, other=recurrence)
 
     def write_maps(self) -> None:
         for link, name in enumerate(self._values):

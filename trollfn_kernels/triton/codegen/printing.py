@@ -8,6 +8,7 @@ import functools
 import hashlib
 import inspect
 import linecache
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -70,6 +71,15 @@ def _name_of(dtype: torch.dtype) -> str:
     return f"tl.{DTYPES[dtype].name.replace('fp', 'float')}"
 
 
+def expression(step: Step, operands: Sequence[str], shape: str, exact: bool) -> str:
+    """Returns the source of a step that is no argument. A constant is a tensor of `shape`."""
+    dtype = _name_of(step.dtype)
+    if step.operation in ("constant", "zero"):
+        value = f'float("{step.detail or 0}")' if step.dtype.is_floating_point else int(step.detail or 0)
+        return f"tl.full({shape}, {value}, {dtype})"
+    return (_EXACT if exact else _TABLE)[step.operation].format(*operands, dtype=dtype)
+
+
 def _source_of(program: Program, exact: bool) -> str:
     """Returns the function's source from the parameter list on, without its name."""
     lines: list[str] = []
@@ -79,11 +89,8 @@ def _source_of(program: Program, exact: bool) -> str:
         if step.operation == "argument":
             given = f"{step.detail[0]}[{step.detail[1]}]"
             text = f"tl.full({shape}, {given}, {dtype})" if step.detail[0] == "numbers" else f"{given}.to({dtype})"
-        elif step.operation in ("constant", "zero"):
-            value = f'float("{step.detail or 0}")' if step.dtype.is_floating_point else int(step.detail or 0)
-            text = f"tl.full({shape}, {value}, {dtype})"
         else:
-            text = (_EXACT if exact else _TABLE)[step.operation].format(*operands, dtype=dtype)
+            text = expression(step, operands, shape, exact)
         name = f"v{len(lines)}"
         lines.append(f"{name} = {text}")
         return name
@@ -100,10 +107,15 @@ def _defined(name: str, source: str, scope: dict[str, Any]) -> Any:
     return scope[name]
 
 
+def jitted(kind: str, source: str, **options: Any) -> Any:
+    """Returns the Triton function that has this source from its parameter list on."""
+    name = f"{kind}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    return triton.jit(_defined(name, source, vars(instructions)), **options)
+
+
 @functools.cache
 def _compiled(source: str) -> Jitted:
-    name = f"formula_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-    return triton.jit(_defined(name, source, vars(instructions)))  # type: ignore[no-any-return]
+    return jitted("formula", source)  # type: ignore[no-any-return]
 
 
 @functools.cache

@@ -1,0 +1,108 @@
+"""The tick kernel, which runs a program of `_ir/ticks.py`. Each thread has a series to itself.
+
+The whole kernel is printed from the program, with a parameter for each operand.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trollfn._ir.program import Program, Step
+from trollfn._ir.simplify import simplified
+from trollfn._ir.ticks import Cell, Loop, TickProgram
+from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.triton.codegen import printing
+from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, logged
+from trollfn_kernels.triton.runtime.tuning import WARP
+
+# Products and sums round apart, as they do in torch's own kernels.
+OPTIONS = {**COMPILE_OPTIONS, "num_warps": 1, "enable_fp_fusion": False}
+_HEAD = f"""
+    count = series.to(tl.int64)
+    own = tl.program_id(0).to(tl.int64) * {WARP} + tl.arange(0, {WARP})
+    exists, place, nowhere = own < count, tl.minimum(own, count - 1), own * 0
+    zero = (count < 0).to(tl.int32)
+"""  # A loop starts from `zero`, which the compiler does not know, so that it is not unrolled.
+
+
+class _Source:
+    def __init__(self, tick: TickProgram) -> None:
+        self._operands, self._indent = tick.operands, "    "
+        self.lines: list[str] = []
+
+    def _line(self, text: str) -> None:
+        self.lines.append(f"{self._indent}{text}\n")
+
+    def _named(self, text: str) -> str:
+        self._line(f"v{len(self.lines)} = {text}")
+        return f"v{len(self.lines) - 1}"
+
+    def _pointers(self, cell: Cell, later: str = "") -> str:
+        slot = f"({cell.slot}{later})"
+        return f"p{cell.operand} + " + (
+            f"(nowhere + {slot})" if self._operands[cell.operand].is_shared else f"(count * {slot} + place)"
+        )
+
+    def _loop(self, loop: Loop, operands: list[str]) -> list[str]:
+        count = len(loop.body.results)
+        carried, age = [self._named(each) for each in operands[:count]], f"age{len(self.lines)}"
+        self._line(f"for {age} in range(zero + {loop.ages.start}, {loop.ages.stop}):")
+        self._indent += "    "
+        values = [
+            self._named(f"tl.load({self._pointers(cell, f' - {age} * {stride}')})") for cell, stride in loop.sources
+        ]
+        groups = values, [self._named(f"nowhere + {age}")], carried, operands[count:]
+        results = self.walk(simplified(loop.body, differentiable=False), *groups)
+        self._line(f"{', '.join(carried)} = {', '.join(results)}")
+        self._indent = self._indent[4:]
+        return carried
+
+    def walk(self, program: Program, *groups: list[str]) -> list[str]:
+        given = dict(zip(program.groups, groups, strict=True))
+
+        def visit(step: Step, operands: list[Any]) -> Any:
+            match step.operation:
+                case "argument":
+                    cast = step._replace(operation="cast")
+                    return self._named(printing.expression(cast, [given[step.detail[0]][step.detail[1]]], "", True))
+                case "load":
+                    return self._named(f"tl.load({self._pointers(step.detail)})")
+                case "store":
+                    return self._line(f"tl.store({self._pointers(step.detail)}, {operands[0]}, exists)")
+                case "copy slots":
+                    (target, source, slots), slot = step.detail, f"slot{len(self.lines)}"
+                    self._line(f"for {slot} in range(zero, {slots}):")
+                    pointers = [self._pointers(each, f" + {slot}") for each in (target, source)]
+                    return self._line(f"    tl.store({pointers[0]}, tl.load({pointers[1]}), exists)")
+                case "loop":
+                    return self._loop(step.detail, operands)
+                case "carried":
+                    return operands[0][step.detail]
+            return self._named(printing.expression(step, operands, f"[{WARP}]", True))
+
+        return program.walk(visit)
+
+
+@functools.lru_cache(maxsize=256)
+def kernel_of(tick: TickProgram) -> Any:
+    source, names = _Source(tick), [*[f"p{at}" for at in range(len(tick.operands))], "series"]
+    source.walk(tick.program)
+    return printing.jitted("tick", f"({', '.join(names)}):{_HEAD}{''.join(source.lines)}", do_not_specialize=names)
+
+
+def launcher(tick: TickProgram, series: int) -> Callable[[Group], None]:
+    """Returns a function that runs the program on its operands. With one series, those may overlap."""
+    kernel, grid, compiled = kernel_of(tick), (cdiv(series, WARP), 1, 1), None
+
+    def launch(operands: Group) -> None:
+        nonlocal compiled
+        with torch.cuda.device(operands[0].get_device()):
+            if compiled:
+                compiled(*map(Tensor.data_ptr, operands), series)
+            elif first := logged(kernel[grid])(*operands, series, **OPTIONS):
+                compiled = first[grid]
+
+    return launch
