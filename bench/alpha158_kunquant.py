@@ -8,7 +8,7 @@ from KunQuant.predefined.Alpha158 import AllData
 from torch import Tensor
 
 from bench.formulas import INPUTS
-from bench.kunquant import compiled
+from bench.kunquant import compiled, streamed
 from docs.examples.alpha158 import WINDOWS
 
 
@@ -20,3 +20,7 @@ def _features(inputs: dict[str, Input]) -> dict[str, OpBase]:
 
 def alpha158(prices: Sequence[Tensor]) -> Callable[[], dict[str, Any]]:
     return compiled(_features, dict(zip(INPUTS, prices, strict=True)))
+
+
+def alpha158_stream(series: int) -> Callable[[Sequence[Any]], dict[str, Any]]:
+    return streamed(_features, INPUTS, series)

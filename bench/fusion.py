@@ -23,19 +23,20 @@ from docs.examples.alpha158 import alpha158
 SMALL = 32, 256
 
 
-def ten_features(close: Tensor, volume: Tensor) -> dict[str, Tensor]:
-    returns, log_volume = tf.pct_change(close), volume.log()
-    mean, std = tf.rolling_mean(close, 20), tf.rolling_std(close, 20)
-    high, low = tf.rolling_max(close, 20), tf.rolling_min(close, 20)
+def ten_features(close: Tensor, volume: Tensor, groups: Tensor | None = None) -> dict[str, Tensor]:
+    by = {"groups": groups}
+    returns, log_volume = tf.pct_change(close, **by), volume.log()
+    mean, std = tf.rolling_mean(close, 20, **by), tf.rolling_std(close, 20, **by)
+    high, low = tf.rolling_max(close, 20, **by), tf.rolling_min(close, 20, **by)
     return {
-        "momentum": close / tf.shift(close, 10) - 1,
+        "momentum": close / tf.shift(close, 10, **by) - 1,
         "trend": mean / close - 1,
         "bollinger": (close - mean) / (2 * std),
         "stochastic": (close - low) / (high - low),
         "range": (high - low) / close,
-        "volatility": tf.rolling_std(returns, 20) * 252**0.5,
-        "macd": (tf.ewm_mean(close, span=12) - tf.ewm_mean(close, span=26)) / close,
-        "volume": (log_volume - tf.rolling_mean(log_volume, 20)).clamp(-3, 3),
+        "volatility": tf.rolling_std(returns, 20, **by) * 252**0.5,
+        "macd": (tf.ewm_mean(close, span=12, **by) - tf.ewm_mean(close, span=26, **by)) / close,
+        "volume": (log_volume - tf.rolling_mean(log_volume, 20, **by)).clamp(-3, 3),
         "illiquidity": (returns.abs() / (close * volume) * 1e9).log1p(),
         "pressure": returns.sign() * log_volume,
     }

@@ -25,6 +25,7 @@ PRINTS = {
     "factor_search": r"best of 1000: .*\nmean rank IC: 0\.0[6-9]\d in the search, 0\.0[6-9]\d held out",
     "indicators": "all 6 equal TA-Lib's on each of 5031 days",
     "minimum_variance": r"half-life 20 days.*\n.* 0\.82 before, 0\.60 after",
+    "live_trades": "400 live trades equal the table's 3 features",
     "larger_than_memory": r"\Aspike at 7,500,001\nread 10,000,000 values",
     "learn_halflife": r"half-life 12\.00",
     "own_statistic": r"sharpness 0\.70",

@@ -1,5 +1,6 @@
 """The kernels compile for NVIDIA and AMD cards. The interpreter accepts much that the compiler does not."""
 
+import re
 import sys
 
 import pytest
@@ -69,6 +70,8 @@ def every_path():
     trollfn.scan(lambda count, x: (count + x, x), 0, torch.zeros(70, 40, dtype=torch.bool), dim=0, reverse=True)
     fused = trollfn.fuse(lambda x, n: ((trollfn.rolling_std(x, 5) / x).exp(), (x > n) | (n.sum() > 0), x.T * 2))
     fused(torch.zeros(40, 70), torch.arange(70.0))
+    ticks = trollfn.fuse(lambda x: trollfn.rolling_std(trollfn.diff(x), 5) > trollfn.rolling_rank(x, 3))
+    two_ticks(ticks, torch.zeros(40, 1))
     trollfn.affine_scan(0.5j, torch.zeros(5000))
     trollfn.rolling_cov_matrix(torch.zeros(3, 100), 30, step=7)
     steps = torch.arange(700)
@@ -123,6 +126,7 @@ def test_compiles(target, calls):
         "neighbours",
         "row_ranks",
         "groups",
+        "tick",
     )
     engines |= {f"{each}_kernel" for each in (more if calls == "every_path" else ("passes", "lag", "short"))}
     assert engines <= set(run_python("-m", "tests.kernels.test_ahead_of_time", target, calls).split())
@@ -142,5 +146,5 @@ if __name__ == "__main__":
     from trollfn_kernels.triton.runtime import tuning
 
     tuning.run_for = lambda engine, words: 2  # Compile time goes by the steps of a run.
-    compile_instead_of_running(sys.argv[1], lambda kernel, seconds: print(kernel.name))
+    compile_instead_of_running(sys.argv[1], lambda kernel, seconds: print(re.sub("_[0-9a-f]{16}$", "", kernel.name)))
     globals()[sys.argv[2]]()

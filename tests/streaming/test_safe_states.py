@@ -333,3 +333,45 @@ def test_a_damaged_state_is_named(function):
                     tf.stream(function, X[:, 9:], state=state | {key: damaged})
     with pytest.raises(ValueError, match="keys of format 1, 2 or 3, got 'format 4"):
         tf.stream(function, X, state={"format 4: diff(x=...)": {}})
+
+
+def derived(price, volume):
+    return {"price": tf.expanding_mean(price.abs()), "volume": tf.expanding_mean(volume.abs())}
+
+
+def derived_and_reordered(price, volume):
+    return {"volume": tf.expanding_mean(volume.abs()), "price": tf.expanding_mean(price.abs())}
+
+
+class Reordered(torch.nn.Module):
+    def forward(self, price, volume):
+        return derived_and_reordered(price, volume)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fn", [derived_and_reordered, Reordered(), tf.fuse(lambda *each: derived_and_reordered(*each))]
+)
+def test_compiled_code_never_guesses_which_state_is_which(fn):
+    def step(state):
+        return tf.stream(fn, price, volume, state=state)[0]
+
+    price, volume = torch.tensor([30.0]), torch.tensor([1e6])
+    state = tf.stream(derived, price, volume)[1]
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="cannot tell which part of the state"):
+        torch.compile(step, fullgraph=True, backend="eager")(state)
+    tf.stream(fn, price[:0], volume[:0], state=state)
+    torch.compiler.reset()
+    assert torch.compile(step, fullgraph=True, backend="eager")(state) == {"price": 30, "volume": 1e6}
+
+
+def test_a_rolling_statistic_may_not_capture_what_changes_with_time():
+    def fn(x, scale):
+        scaled = tf.Statistic(lambda value: value * scale, torch.add, lambda total: total)
+        return tf.rolling_statistic(scaled, x, 3) + tf.diff(scale)
+
+    with pytest.raises(ValueError, match="captures a tensor that changes with time"):
+        tf.stream(fn, torch.ones(2, 1), torch.ones(2, 1))
+    with pytest.raises(ValueError, match="captures a tensor that changes with time"):
+        tf.stream(lambda x: fn(x, x.abs()), torch.ones(2, 1))

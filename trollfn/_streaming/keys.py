@@ -101,6 +101,11 @@ class Matcher:
         smaller = {each.capacity: each.description for each in others if each.capacity < call.capacity}
         return [call._replace(description=smaller[capacity]) for capacity in sorted(smaller)[::-1]]
 
+    def could_confuse(self, call: Key) -> bool:
+        """Returns whether the state has entries for different calls, of which this one could be any."""
+        alike = [key for _, key in self._by_description.get(call.description, []) if _may_be(call, key)]
+        return len({(key.sources, key.variant) for key in alike}) > 1
+
     def take(self, call: Key) -> str | None:
         """A call whose variant has changed takes the one state that it can be, if no other call can be that too."""
         kind = call._replace(variant=None)

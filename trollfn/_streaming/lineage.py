@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from trollfn._frontend import checks
-from trollfn._frontend.call import CROSS, Call
+from trollfn._frontend.call import CROSS, ROLLING, Call
 from trollfn._frontend.entry import is_streaming
 from trollfn._runtime.closure import Reach
 from trollfn._runtime.recorder import is_in_place
@@ -78,6 +78,18 @@ def with_paths(tree: Any) -> list[tuple[str, Any]]:
         return [(f"[{at}]", leaf) for at, leaf in enumerate(pytree.tree_leaves(tree))]
 
 
+def _name_of(function: Any) -> str:
+    name = getattr(function, "__name__", "")
+    # Torch passes a property, such as `x.T`, as its `__get__` method.
+    name = getattr(function.__self__, "__name__", "") if name == "__get__" else name
+    return name.partition(".")[0]
+
+
+def _is_op_with_a_state(function: Any) -> bool:
+    name = getattr(function, "_qualified_op_name", None) or getattr(function, "_name", "")
+    return name.startswith("trollfn::") and name not in _STATELESS_OPS
+
+
 def _outside(work: Callable[[], Any]) -> Any:
     return work()
 
@@ -95,6 +107,7 @@ class Lineage(TorchFunctionMode):
         self._captures = WeakIdKeyDictionary()  # for a tensor that comes from no chunk, the captured ones that made it
         self._times: list[tuple[Dim, str]] = []  # the dimension that each call runs along, and its name
         self._used: set[tuple[Dim, str]] = set()  # the mixes that have fed a call
+        self._captured_dims: list[Dim] = []  # of the tensors that rolling statistics capture from the chunks
         self._has_cross_calls = self._has_bare_ops = False
         for name, each in named.items():
             self._origins[each] = _Origin(
@@ -138,14 +151,8 @@ class Lineage(TorchFunctionMode):
         # Streaming is off inside a trollfn call, whose own operations are not the user's.
         if torch.compiler.is_compiling() or function is _outside or not is_streaming():
             return function(*arguments, **keywords)
-        op_name = getattr(function, "_qualified_op_name", None) or getattr(function, "_name", "")
-        if op_name.startswith("trollfn::") and op_name not in _STATELESS_OPS:
-            self._has_bare_ops = True
-        result = function(*arguments, **keywords)
-        name = getattr(function, "__name__", "")
-        # Torch passes a property, such as `x.T`, as its `__get__` method.
-        name = getattr(function.__self__, "__name__", "") if name == "__get__" else name
-        name = name.partition(".")[0]
+        self._has_bare_ops |= _is_op_with_a_state(function)
+        result, name = function(*arguments, **keywords), _name_of(function)
         results = _tensors_in(arguments[0] if name == "__setitem__" else result)
         if name == "broadcast_tensors":
             for given, each in zip(_tensors_in(arguments), results, strict=True):
@@ -200,9 +207,15 @@ class Lineage(TorchFunctionMode):
             along.join(self._dims_of(each)[0])
         return dims, along
 
+    def _note_captures(self, statistic: Any) -> None:
+        for place in Reach([statistic]).places if statistic.launch_key is None else ():  # With a key it captures none.
+            self._captured_dims += (self._followed(place.value) or ()) if isinstance(place.value, Tensor) else ()
+
     def follow_call(self, call: Call, key: Key, result: Any) -> None:
         function, options, (dims, along) = call.function, call.options, self._lined_up(call)
         mixes = self._combined("", _tensors_in(*pytree.tree_leaves(options))).mixes
+        if function.family == ROLLING and "statistic" in options:
+            self._note_captures(options["statistic"])
         if function.family == CROSS:
             self._has_cross_calls, mixes = True, mixes | {(along, function.name)}
         else:
@@ -236,12 +249,15 @@ class Lineage(TorchFunctionMode):
                 times.add(dims[assumed].root)
         return times
 
-    def require_positions_apart(self, result: Any) -> None:
+    def require_no_mixing_of_time(self, result: Any) -> None:
         """Raises if an operation that feeds a call or the function's `result` mixes positions in time."""
         if self._has_bare_ops:
             raise CannotStream("an exported module", EXPORTED)
         outputs = [self._origins[each] for each in _tensors_in(*pytree.tree_leaves(result)) if each in self._origins]
         times = self._time()
+        if any(dim.root in times for dim in self._captured_dims):
+            obstacle = "it captures a tensor that changes with time, whose earlier values no state holds"
+            raise CannotStream("a rolling Statistic", f"{obstacle}. Pass that as one more series")
         mixes = self._used.union(*[each.mixes for each in outputs])
         if name := min([name for dim, name in mixes if dim.root in times], default=None):
             raise CannotStream(

@@ -13,12 +13,12 @@ from trollfn._frontend import checks, custom
 from trollfn._frontend.call import FUNCTIONS, ONE_OR_SEVERAL, Function
 from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
-from trollfn._streaming import calls, familiar
+from trollfn._streaming import calls, watched
 from trollfn._streaming.history import State, checked_state
 from trollfn._streaming.keys import Ambiguous, Key
 from trollfn._streaming.lineage import EXPORTED, Lineage, with_paths
 from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, Settings, Tick
-from trollfn._streaming.updates import Update, next_state, require_no_gradient, with_separate_memory, written_in_place
+from trollfn._streaming.updates import Update, next_state, require_no_gradient, written_in_place
 
 Result = TypeVar("Result")
 Updates = dict[str, Update]
@@ -34,8 +34,6 @@ class FastTicks(Protocol):
 
     def may_pack(self, arguments: Any, state: State, settings: Settings) -> bool:
         """Returns False if `tick` is known not to take such pieces."""
-
-    def has_packed(self, state: State) -> bool: ...
 
     def packed(self, arguments: Any, state: State, settings: Settings) -> State:
         """Returns the state that a piece has just left, in a form that `tick` takes for such pieces if it can."""
@@ -110,7 +108,7 @@ def stream(
     options = Settings(*sizes), checks.flag("stream", "inplace", inplace), checks.flag("stream", "strict", strict)
     if isinstance(fn, HasFastTicks) and not torch.compiler.is_compiling():
         return _of_fused(fn.ticks, chunks, kwargs, state, *options)
-    return _of_plain(fn, chunks, kwargs, state, *options)
+    return _of_plain(fn.ticks.fn if isinstance(fn, HasFastTicks) else fn, chunks, kwargs, state, *options)
 
 
 def _replaced(state: State | None, following: State) -> State:
@@ -130,17 +128,14 @@ def _of_plain(
     settings: Settings,
     inplace: bool,
     strict: bool,
-    may_share: bool = False,
 ) -> tuple[Any, State]:
-    """With `may_share`, the tensors of the state that share memory are known to get equal values again."""
-    must_separate = inplace and not (may_share or torch.compiler.is_compiling())
-    stored, name = with_separate_memory(state) if state and must_separate else state, getattr(fn, "__name__", "")
+    name = getattr(fn, "__name__", "")
     is_own = name in FUNCTIONS and getattr(fn, "__wrapped__", None) is FUNCTIONS[name].declared
     work = functools.partial(
-        _of_own_function if is_own else _of_any_function, fn, chunks, kwargs, stored, settings, strict
+        _of_own_function if is_own else _of_any_function, fn, chunks, kwargs, state, settings, strict
     )
     result, updates = while_tracing("stream", work) if is_tracing() else work()
-    return result, _replaced(state, written_in_place(stored or {}, updates)) if inplace else next_state(updates)
+    return result, _replaced(state, written_in_place(state or {}, updates)) if inplace else next_state(updates)
 
 
 def _of_fused(
@@ -156,8 +151,7 @@ def _of_fused(
     if strict and state and (done := ticks.tick(arguments, state, settings, inplace)) is not None:
         return done
     if not (strict and ticks.may_pack(arguments, state or {}, settings)):
-        may_share = inplace and strict and state is not None and ticks.has_packed(state)
-        return _of_plain(ticks.fn, chunks, kwargs, state, settings, inplace, strict, may_share)
+        return _of_plain(ticks.fn, chunks, kwargs, state, settings, inplace, strict)
     # Packing compiles, which may be interrupted, so the state stays as it is until that has ended.
     result, following = _of_plain(ticks.fn, chunks, kwargs, state, settings, False, strict)
     if inplace:
@@ -219,7 +213,7 @@ def _watched(
         if isinstance(result, Iterator):
             raise calls.CannotStream("a generator", "it makes its calls after the stream has ended. Return a list")
         if tick.lineage is not None:
-            tick.lineage.require_positions_apart(result)
+            tick.lineage.require_no_mixing_of_time(result)
         return result, tick.updates()
 
 
@@ -229,14 +223,16 @@ def _of_any_function(
     if isinstance(fn, torch.fx.GraphModule):
         raise calls.CannotStream("an exported module", EXPORTED)
     if torch.compiler.is_compiling() or hasattr(fn, "_torchdynamo_orig_callable"):  # Compiled code cannot be watched.
-        tick = Tick(state, settings, strict, _named(chunks, kwargs))
+        order = watched.order_of_calls(watched.code_of(fn), *state) if state else ()
+        ordered = {key: state[key] for key in order} if state and order else state
+        tick = Tick(ordered, settings, strict, _named(chunks, kwargs), is_in_order=bool(order))
         return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.updates()
     # With no tensor among the arguments, watching shows nothing, so they need no structure.
     arguments = (chunks, kwargs) if any(isinstance(each, Tensor) for each in chunks) or _named(chunks, kwargs) else None
-    if strict and state and familiar.is_familiar(fn, arguments, tuple(state)):
+    if strict and state and watched.has_watched(fn, arguments, tuple(state)):
         with contextlib.suppress(OtherCalls):
             repeated = RepeatedTick(state, settings)
             return intercepted_by(repeated, lambda: fn(*chunks, **kwargs)), repeated.updates()
     result, following = _watched(fn, chunks, kwargs, state, settings, strict)
-    familiar.remember(fn, arguments, tuple(following))
+    watched.remember(fn, arguments, tuple(following))
     return result, following

@@ -90,7 +90,8 @@ class Tick:
     """Intercepts a function, and finds each call's entry by what the call computes, and from what.
 
     A `lineage` knows that. Without one, or in compiled code, only a tensor that is one of the `named` arguments is
-    known, and calls that are otherwise alike take their entries in order.
+    known, and calls that are otherwise alike take their entries in order. So compiled code needs a state that
+    `is_in_order`, unless that has no record of the difference either.
     """
 
     def __init__(
@@ -101,11 +102,13 @@ class Tick:
         named: dict[str, Tensor],
         lineage: Lineage | None = None,
         exacting: Sequence[Key] = (),
+        is_in_order: bool = False,
     ) -> None:
         self._stored, self._settings, self._is_strict = stored, settings, is_strict
         self._named, self.lineage, self._matcher = named, lineage, Matcher(list(stored or {}), exacting)
         self._has_gradients, self._is_migrating = torch.is_grad_enabled(), False
         self._kept: dict[str, Update] = {}
+        self._is_in_order = is_in_order
 
     def _partly_known(self, call: Call, description: str) -> Key:
         sources = []
@@ -118,6 +121,11 @@ class Tick:
         """Returns the entry, and its key if that can stay."""
         if self._stored is None:
             return None, None
+        if torch.compiler.is_compiling() and not self._is_in_order and self._matcher.could_confuse(key):
+            raise ValueError(
+                f"stream: compiled code cannot tell which part of the state belongs to which {call.function.name}."
+                " First stream one piece with this state, which may be empty, through the function uncompiled"
+            )
         if (found := self._matcher.take(key)) is not None:
             return found, self._stored[found]
         for smaller in self._matcher.smaller(key):

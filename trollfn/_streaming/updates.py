@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._frontend.bad_times import may_not_raise
 from trollfn._ir.records import compilable
 from trollfn._streaming.history import Entry, State
 
@@ -26,33 +27,38 @@ class Update(NamedTuple):
             for name, each in self.values.items()
         }
 
-    def written_into(self, old: Entry) -> Entry:
-        """Works like `applied`, but keeps each of the `old` tensors that has the right shape."""
-        if self.rows is None or self.whole is None:
-            return {name: _overwritten(old.get(name), each) for name, each in self.values.items()}
-        for name, each in self.values.items():
-            if each.ndim:
-                self.whole[name].index_copy_(-2, self.rows, each)
-        return self.whole
+    def targets(self, old: Entry) -> Entry:
+        """Returns the tensors that the values can be written into."""
+        if self.whole is not None:
+            return {name: each for name, each in self.whole.items() if each.ndim}
+        forms = {name: (each.shape, each.dtype) for name, each in self.values.items()}
+        return {name: each for name, each in old.items() if forms.get(name) == (each.shape, each.dtype)}
+
+    def written_into(self, targets: Entry) -> Entry:
+        if self.rows is None:
+            return self.values | {name: each.copy_(self.values[name]) for name, each in targets.items()}
+        return self.values | {
+            name: each.index_copy_(-2, self.rows, self.values[name]) for name, each in targets.items()
+        }
 
 
-def _overwritten(old: Tensor | None, new: Tensor) -> Tensor:
-    return old.copy_(new) if old is not None and (old.shape, old.dtype) == (new.shape, new.dtype) else new
+def ends_with(longer: Tensor, shorter: Tensor) -> bool:
+    """Returns whether the last steps of one window are those of another."""
+    tail = longer[..., -shorter.shape[-1] :]
+    return tail.shape == shorter.shape and bool(((tail == shorter) | ((tail != tail) & (shorter != shorter))).all())
 
 
-def with_separate_memory(state: State) -> State:
-    """Copies the tensors that share memory, as the windows of one input do in the state of a fused function."""
-    seen: set[int] = set()
-
-    def separate(tensor: Tensor) -> Tensor:
-        if not isinstance(tensor, Tensor):  # The call that reads it reports that.
-            return tensor
-        storage = tensor.untyped_storage()
-        is_shared = storage.nbytes() > tensor.nbytes or storage.data_ptr() in seen
-        seen.add(storage.data_ptr())
-        return tensor.clone() if is_shared else tensor
-
-    return {key: {name: separate(each) for name, each in entry.items()} for key, entry in state.items()}
+def _separate_what_differs(updates: dict[str, Update], targets: State) -> None:
+    """The windows of one input share memory in a fused function's state. Those that are to differ get their own."""
+    windows = [(key, name, each) for key, entry in targets.items() for name, each in entry.items() if each.ndim]
+    longest: dict[int, tuple[Update, str]] = {}  # by the address of the newest step
+    for key, name, target in sorted(windows, key=lambda each: -each[2].shape[-1]):
+        newest = target.data_ptr() + (target.shape[-1] - 1) * target.stride(-1) * target.itemsize
+        other, other_name = longest.setdefault(newest, (update := updates[key], name))
+        if other is not update or other_name != name:
+            has_same_rows = other.rows is None or update.rows is None or torch.equal(other.rows, update.rows)
+            if not (has_same_rows and ends_with(other.values[other_name], update.values[name])):
+                targets[key][name] = target.clone()
 
 
 def next_state(updates: dict[str, Update]) -> State:
@@ -67,5 +73,8 @@ def require_no_gradient(entries: Iterable[Entry]) -> None:
 def written_in_place(state: State, updates: dict[str, Update]) -> State:
     """Writes the updates into the tensors of `state`, and returns their entries."""
     require_no_gradient([each.values for each in updates.values()])
+    targets = {key: each.targets(state.get(key, {})) for key, each in updates.items()}
+    if not any([may_not_raise(each) for entry in targets.values() for each in list(entry.values())[:1]]):  # noqa: C419
+        _separate_what_differs(updates, targets)
     with torch.no_grad():
-        return {key: each.written_into(state.get(key, {})) for key, each in updates.items()}
+        return {key: each.written_into(targets[key]) for key, each in updates.items()}

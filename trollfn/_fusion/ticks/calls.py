@@ -89,12 +89,15 @@ def _only_op(call: _Recorded) -> Node | None:
     return ops[0] if is_plain and isinstance(ops[0].arguments[0], (list, tuple)) else None
 
 
-def planes_for(recorded: Sequence[_Recorded]) -> Planes:
-    """Chooses the number of series with which the most calls are made of planes."""
-    ops = filter(None, map(_only_op, recorded))
-    sizes = [math.prod(node.arguments[0][0].layout.shape) for node in ops]
-    options = [Planes(size) for size in sorted({*sizes} - {0}, reverse=True)] or [Planes(1)]
-    return max(options, key=lambda planes: sum(planes.in_size(size) > 0 for size in sizes))
+def planes_for(recorded: Sequence[_Recorded], graph: Graph) -> Planes:
+    """Chooses the number of series with which the most calls are made of planes, and then that of an input."""
+    sizes = [math.prod(node.arguments[0][0].layout.shape) for node in filter(None, map(_only_op, recorded))]
+    of_inputs = {math.prod(each.layout.shape) for each in graph.inputs}
+
+    def merit(series: int) -> tuple[int, bool, int]:
+        return sum(Planes(series).in_size(size) > 0 for size in sizes), series in of_inputs, series
+
+    return Planes(max({*sizes} - {0}, key=merit, default=1))
 
 
 def _has_tensors_of(rule: Rule, entry: Entry, inputs: Sequence[Value]) -> bool:

@@ -15,6 +15,7 @@ from trollfn._fusion.graph import Node, Value
 from trollfn._fusion.ticks.planes import Planes
 from trollfn._fusion.ticks.statistics import CURRENT
 from trollfn._streaming.history import State
+from trollfn._streaming.updates import ends_with
 
 
 class Buffer(NamedTuple):
@@ -49,11 +50,6 @@ class Packing(NamedTuple):
     places: tuple[tuple[tuple[str, str], Place], ...]  # for each key and name
 
 
-def _ends_with(longer: Tensor, shorter: Tensor) -> bool:
-    tail = longer[..., -shorter.shape[-1] :]
-    return tail.shape == shorter.shape and bool(((tail == shorter) | ((tail != tail) & (shorter != shorter))).all())
-
-
 def _source(node: Node, name: str) -> Any:
     """Returns what a tensor of the state is fed from. Windows with one source get the same values from now on."""
     windows = node.op.rule.windows
@@ -70,7 +66,7 @@ def packing_of(nodes: Sequence[Node], state: State, planes: Planes) -> Packing:
     places = {}
     for node, name, tensor in sorted(tensors, key=lambda each: -math.prod(each[2].shape[-1:])):
         steps, others = math.prod(tensor.shape[-1:]), longest.setdefault(_source(node, name), [])
-        place = next((place for other, place in others if _ends_with(other, tensor)), None)
+        place = next((place for other, place in others if ends_with(other, tensor)), None)
         if place is None:
             size = math.prod(tensor.shape[: -1 if node.op.ids is None else -2])
             buffer, count = Buffer(tensor.dtype, planes.is_shared(size), node.op.ids), planes.in_size(size)

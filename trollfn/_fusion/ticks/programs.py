@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from trollfn._fusion.graph import Layout, Node, Value
-from trollfn._fusion.pointwise import applied, is_pointwise, name_of, tensors_read_by
+from trollfn._fusion.pointwise import applied, is_pointwise, name_of
 from trollfn._fusion.ticks.calls import Stateful
 from trollfn._fusion.ticks.packing import Packing, Place
 from trollfn._fusion.ticks.planes import Planes
@@ -32,7 +32,7 @@ def fits_a_kernel(node: Node, planes: Planes) -> bool:
     if node.is_pinned or not node.results or not all(map(planes.of, node.results)):
         return False
     if is_pointwise(node):
-        return all(planes.broadcast(each, node.results[0].layout) for each in tensors_read_by(node))
+        return all(planes.broadcast(each, node.results[0].layout) for each in node.operands)
     return name_of(node) in _FILLED or planes.moved(node) is not None
 
 
@@ -53,15 +53,13 @@ class _Writer:
         return self.tape.cell(value, Operand(value.layout.dtype, is_shared), plane)
 
     def symbols(self, value: Value) -> list[Any]:
+        if value.number is not None:
+            return [self.tape.constant(value.number, value.layout.dtype)]
         if value not in self._symbols:
             self._symbols[value] = [self.tape.load(self.in_value(value, at)) for at in range(self._planes.of(value))]
         return self._symbols[value]
 
     def _broadcast(self, value: Value, layout: Layout) -> list[Any]:
-        if value.number is not None:
-            return [self.tape.constant(value.number, value.layout.dtype)] * self._planes.in_size(
-                math.prod(layout.shape)
-            )
         return [self.symbols(value)[at] for at in self._planes.broadcast(value, layout) or ()]
 
     def _of_stateful(self, node: Node) -> list[list[Any]]:

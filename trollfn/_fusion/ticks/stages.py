@@ -24,11 +24,11 @@ from trollfn._fusion.ticks.planes import Planes, order_of
 from trollfn._fusion.ticks.programs import fits_a_kernel, program_of
 from trollfn._runtime.launch_cache import cached
 from trollfn._streaming.history import State
-from trollfn._streaming.ticks import Settings, advance
+from trollfn._streaming.ticks import OtherCalls, Settings, advance
 from trollfn._streaming.updates import Update
 
 MOST_NODES = 1024  # in a kernel. The time to compile one grows faster than its length.
-KERNEL, TORCH, CALL = "tick", "torch", "call"
+KERNEL, TORCH, CALL = "kernel", "torch", "call"
 
 
 class Stage(NamedTuple):
@@ -36,6 +36,7 @@ class Stage(NamedTuple):
     nodes: list[Node]
     inputs: list[Value]
     outputs: list[Value]
+    device: torch.device
 
 
 class Running(NamedTuple):
@@ -47,7 +48,7 @@ class Running(NamedTuple):
 
 
 def _phases(graph: Graph, planes: Planes, device: torch.device) -> dict[Node, int]:
-    """Gives each node the earliest phase after its operands. Kernels run in odd phases, and other nodes in even ones."""
+    """Gives each node the earliest phase after its operands. Kernels run in odd phases, and all else in even ones."""
     phases: dict[Node, int] = {}
     made = dict.fromkeys(graph.inputs, 0)
     earliest = 0
@@ -83,7 +84,9 @@ def stages_of(graph: Graph, planes: Planes, device: torch.device) -> list[Stage]
         outputs = made if kind == CALL else [each for each in made if each in needed]
         if outputs or any(node.is_pinned or isinstance(node.op, (Stateful, PlainCall)) for node in nodes):
             read = [each for node in nodes for each in (tensors_read_by(node) if kind == KERNEL else node.operands)]
-            stages.append(Stage(kind, nodes, list(dict.fromkeys(each for each in read if each not in made)), outputs))
+            stages.append(
+                Stage(kind, nodes, list(dict.fromkeys(each for each in read if each not in made)), outputs, device)
+            )
             needed.update(read)
     for value in [each for stage in stages if stage.kind == KERNEL for node in stage.nodes for each in node.results]:
         value.view_of = None
@@ -95,22 +98,17 @@ def _dense(layout: Layout) -> Tensor:
     return torch.empty_permuted(layout.shape, order_of(layout), dtype=layout.dtype, device=layout.device)
 
 
-def _kernel(stage: Stage, planes: Planes, packing: Packing, graph: Graph) -> Callable[[Running], None]:
+def kernel_runner(stage: Stage, planes: Planes, packing: Packing, dense: Sequence[Value]) -> Callable[[Running], None]:
+    """Compiles a kernel's stage. An input that is not known to be `dense` may be any view."""
     program, names = program_of(stage.nodes, stage.outputs, planes, packing)
-    outputs = [(each, _dense(each.layout)) for each in stage.outputs]
-    like = _dense(stage.nodes[0].results[0].layout) if stage.nodes[0].results else outputs[0][1]
-    launch, empty_like = kernels_for(like, "kernels.ticks").launcher(program, planes.series), torch.empty_like
-    # The graph's inputs are dense already. Any other input may be a view.
-    loose = [
-        (at, order_of(each.layout))
-        for at, each in enumerate(names)
-        if each in stage.inputs and each not in graph.inputs
-    ]
+    outputs, device = [(each, _dense(each.layout)) for each in stage.outputs], stage.device
+    launch = kernels_for(torch.empty(0, device=device), "kernels.ticks").launcher(program, planes.series)
+    loose = [(at, order_of(each.layout)) for at, each in enumerate(names) if each in stage.inputs and each not in dense]
 
     def run_kernel(running: Running) -> None:
         held = running.held
         for value, template in outputs:
-            held[value] = empty_like(template)
+            held[value] = torch.empty_like(template)
         operands = [held[each] for each in names]
         for at, order in loose:
             operands[at] = operands[at].permute(order).contiguous()
@@ -143,6 +141,9 @@ def _run_call(node: Node, settings: Settings, running: Running) -> None:
     key, given = node.op.key, mapped(node.arguments, Value, running.held.__getitem__)
     result, running.updates[key] = advance(node.op.function, given, settings, key, running.state[key])
     tensors = [each for each in pytree.tree_leaves(result) if isinstance(each, Tensor)]
+    forms = [(each.layout.shape, each.layout.dtype) for each in node.results]
+    if [(each.shape, each.dtype) for each in tensors] != forms:  # A kernel would read past the end of such a result.
+        raise OtherCalls
     running.held.update((value, as_recorded(each, value)) for value, each in zip(node.results, tensors, strict=True))
 
 
@@ -153,9 +154,3 @@ def runners_of(stages: Sequence[Stage], settings: Settings) -> dict[int, Callabl
         for at, each in enumerate(stages)
         if each.kind != KERNEL
     }
-
-
-def kernels_of(
-    stages: Sequence[Stage], planes: Planes, packing: Packing, graph: Graph
-) -> dict[int, Callable[[Running], None]]:
-    return {at: _kernel(each, planes, packing, graph) for at, each in enumerate(stages) if each.kind == KERNEL}

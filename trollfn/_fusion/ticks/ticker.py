@@ -5,6 +5,7 @@ state is then packed, and is known by the identity of its tensors from there on.
 """
 
 import functools
+import logging
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._backends.choice import backend_for, switch
+from trollfn._backends.choice import backend_for, kernels_for, switch
 from trollfn._fusion.graph import Value, mapped
 from trollfn._fusion.passes.common_subexpressions import merge_common_subexpressions
 from trollfn._fusion.plans import MOST_GRAPHS, Plan, Slot, is_capturing, recorded
@@ -21,13 +22,13 @@ from trollfn._fusion.record import Recorder, Unrecordable
 from trollfn._fusion.ticks.calls import CallRecorder, Stateful, planes_for, with_one_node_each
 from trollfn._fusion.ticks.packing import Packing, Views, packing_of
 from trollfn._fusion.ticks.programs import Stored
-from trollfn._fusion.ticks.stages import KERNEL, Running, kernels_of, runners_of, stages_of
+from trollfn._fusion.ticks.stages import CALL, KERNEL, Running, kernel_runner, runners_of, stages_of
 from trollfn._runtime.guards import is_plain, needs_grad
 from trollfn._runtime.launch_cache import describe
 from trollfn._streaming.groups import wrong_id
 from trollfn._streaming.history import State
 from trollfn._streaming.keys import parsed
-from trollfn._streaming.ticks import Settings
+from trollfn._streaming.ticks import OtherCalls, Settings
 from trollfn._streaming.updates import written_in_place
 
 
@@ -53,7 +54,7 @@ class _Ticks:
 
     def __init__(self, plan: Plan, calls: CallRecorder, state: State, settings: Settings) -> None:
         assert plan.recording is not None
-        self._plan, self._settings, self._planes = plan, settings, planes_for(calls.calls)
+        self._plan, self._settings, self._planes = plan, settings, planes_for(calls.calls, plan.recording.graph)
         self._graph = merge_common_subexpressions(
             with_one_node_each(plan.recording.graph, calls.calls, state, self._planes)
         )
@@ -61,17 +62,22 @@ class _Ticks:
         devices = {node.op.batch.device for node in self._nodes}
         if len(devices) != 1 or len(calls.calls) != len(state) or backend_for(*devices) == "tensor":
             raise Unrecordable("has no calls for a kernel")
-        (self._device,), self.names = devices, {node.op.key: list(state[node.op.key]) for node in self._nodes}
-        self._stages = stages_of(self._graph, self._planes, self._device)
-        self._runners = runners_of(self._stages, settings)
+        (self._device,), self._names = devices, {node.op.key: list(state[node.op.key]) for node in self._nodes}
+        self.stages = stages_of(self._graph, self._planes, self._device)
+        self._runners = runners_of(self.stages, settings)
         self._ids = {node.op.ids: parsed(node.op.key).function for node in self._nodes if node.op.ids is not None}
         # Nothing can fail after one kernel has started, and one series shares no slot with another.
-        self._overwrites = self._planes.series == 1 and [each.kind for each in self._stages] == [KERNEL]
+        self._overwrites = self._planes.series == 1 and [each.kind for each in self.stages] == [KERNEL]
         self._compiled = functools.lru_cache(MOST_GRAPHS)(self._compile)
         self._known: dict[int, _Known] = {}
 
     def _compile(self, packing: Packing) -> _Compiled:
-        stages = self._runners | kernels_of(self._stages, self._planes, packing, self._graph)
+        dense = self._graph.inputs[: len(self._graph.inputs) - len(self._plan.captured)]
+        stages = self._runners | {
+            at: kernel_runner(each, self._planes, packing, dense)
+            for at, each in enumerate(self.stages)
+            if each.kind == KERNEL
+        }
         views = Views(packing, self._planes.series, self._settings.group_count)
         return _Compiled(packing, views, [stages[at] for at in sorted(stages)])
 
@@ -80,21 +86,20 @@ class _Ticks:
         views = compiled.views.of(buffers)
         first = weakref.ref(views[0], functools.partial(self._known.pop, id(views[0])))
         self._known[id(views[0])], remaining = _Known(first, views[1:], buffers, compiled), iter(views)
-        return {key: dict(zip(names, remaining, strict=False)) for key, names in self.names.items()}
+        return {key: dict(zip(names, remaining, strict=False)) for key, names in self._names.items()}
 
     def packed(self, state: State) -> State:
-        if any(list(state[key]) != names for key, names in self.names.items()):
+        if any(list(state[key]) != names for key, names in self._names.items()):
             return state
         compiled = self._compiled(packing_of(self._nodes, state, self._planes))
         return state | self._entries(compiled, compiled.views.filled(state, self._device))
 
     def known(self, state: State) -> _Known | None:
-        first, *others = [each for key in self.names for each in state[key].values()] or [None]
-        known = self._known.get(id(first))
-        is_same = (
-            known is not None and len(others) == len(known.others) and all(map(operator.is_, others, known.others))
-        )
-        return known if is_same and not needs_grad([first, *others]) else None  # type: ignore[list-item]
+        views = [each for key in self._names for each in state[key].values()]
+        known = self._known.get(id(views[0])) if views else None
+        if known is None or len(views) != 1 + len(known.others) or needs_grad(views):
+            return None
+        return known if all(map(operator.is_, views[1:], known.others)) else None
 
     def _rows(self, held: dict[Any, Tensor]) -> dict[Value, int]:
         rows, count = {ids: int(held[ids]) for ids in self._ids}, self._settings.group_count or 0
@@ -105,7 +110,8 @@ class _Ticks:
 
     def run(self, tensors: Sequence[Tensor], state: State, known: _Known, inplace: bool) -> tuple[Any, State]:
         (packing, _, stages), buffers = known.compiled, known.buffers
-        held: dict[Any, Tensor] = dict(zip(self._graph.inputs, map(Tensor.contiguous, tensors), strict=True))
+        inputs = [*map(Tensor.contiguous, tensors), *self._plan.detached()]
+        held: dict[Any, Tensor] = dict(zip(self._graph.inputs, inputs, strict=True))
         rows, overwrites = self._rows(held), inplace and self._overwrites
         olds = [
             each if kind.ids is None else each[rows[kind.ids]]
@@ -122,7 +128,7 @@ class _Ticks:
             if running.updates:
                 state.update(written_in_place(state, running.updates))
             if not overwrites:
-                torch._foreach_copy_(olds, news)
+                kernels_for(olds[0], "kernels.ticks").copy(olds, news)
             return result, state
         for at, kind in enumerate(packing.buffers):
             if kind.ids is not None:
@@ -137,10 +143,6 @@ class Ticker:
     def __init__(self, fn: Callable[..., Any]) -> None:
         self.fn = fn
         self._slot: Callable[..., Slot] = functools.lru_cache(MOST_GRAPHS)(lambda *key: Slot())
-        self._recordings: weakref.WeakSet[_Ticks] = weakref.WeakSet()
-
-    def has_packed(self, state: State) -> bool:
-        return any(state.keys() >= each.names.keys() and each.known(state) for each in list(self._recordings))
 
     def _slot_for(
         self, arguments: Any, state: State, settings: Settings
@@ -164,7 +166,11 @@ class Ticker:
         if (known := plan.ticks.known(state)) is None or (settings.group_count and is_capturing(tensors)):
             return None
         slot.rebindings = 0
-        return plan.ticks.run([*tensors, *plan.detached()], state, known, inplace)  # type: ignore[no-any-return]
+        try:
+            return plan.ticks.run(tensors, state, known, inplace)  # type: ignore[no-any-return]
+        except OtherCalls:  # A function that a call takes has changed since the recording.
+            slot.plan = None
+            return None
 
     def _planned(self, arguments: Any, objects: list[Any], state: State, settings: Settings) -> Plan:
         recorder = Recorder()
@@ -176,9 +182,13 @@ class Ticker:
         try:
             if plan.recording is not None:
                 plan.ticks = _Ticks(plan, calls, state, settings)
-                self._recordings.add(plan.ticks)
         except Unrecordable as error:
             plan.recording, plan.obstacle = None, f"{error}"
+        if plan.ticks is None:
+            logging.getLogger("trollfn").info("This piece streams as without fuse: the function %s", plan.obstacle)
+        else:
+            names = [each.nodes[0].op.function.name if each.kind == CALL else each.kind for each in plan.ticks.stages]
+            logging.getLogger("trollfn").info("A fused tick runs in these stages: %s", ", ".join(names))
         return plan
 
     def may_pack(self, arguments: Any, state: State, settings: Settings) -> bool:

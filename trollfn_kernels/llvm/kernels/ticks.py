@@ -94,3 +94,9 @@ def launcher(tick: TickProgram, series: int) -> Callable[[Group], None]:
         call(addresses.buffer_info()[0], series)
 
     return launch
+
+
+def copy(targets: Group, sources: Group) -> None:
+    """Copies dense tensors. Torch would share the work with its helper threads."""
+    for target, source in zip(targets, sources, strict=True):
+        ctypes.memmove(target.data_ptr(), source.data_ptr(), source.nbytes)

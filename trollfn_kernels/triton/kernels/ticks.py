@@ -90,7 +90,9 @@ class _Source:
 def kernel_of(tick: TickProgram) -> Any:
     source, names = _Source(tick), [*[f"p{at}" for at in range(len(tick.operands))], "series"]
     source.walk(tick.program)
-    return printing.jitted("tick", f"({', '.join(names)}):{_HEAD}{''.join(source.lines)}", do_not_specialize=names)
+    return printing.jitted(
+        "tick_kernel", f"({', '.join(names)}):{_HEAD}{''.join(source.lines)}", do_not_specialize=names
+    )
 
 
 def launcher(tick: TickProgram, series: int) -> Callable[[Group], None]:
@@ -106,3 +108,8 @@ def launcher(tick: TickProgram, series: int) -> Callable[[Group], None]:
                 compiled = first[grid]
 
     return launch
+
+
+def copy(targets: Group, sources: Group) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)

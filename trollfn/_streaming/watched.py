@@ -1,7 +1,8 @@
 """Remembers the functions that a stream has watched, since watching one takes several times as long as its tick.
 
-A function is familiar if it last left a state with the same keys, from arguments of the same structure. So is a new
-lambda or partial, if it has the code and the captured values of the last one.
+A function needs no watching if it last left a state with the same keys, from arguments of the same structure. Nor does
+a new lambda or partial, if it has the code and the captured values of the last one. Compiled code cannot be watched, so
+it takes the order of its calls from the last time that it ran uncompiled.
 """
 
 import contextlib
@@ -17,6 +18,7 @@ from torch import Tensor
 from trollfn._runtime.launch_cache import describe
 
 _SEEN: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
+_ORDERS: weakref.WeakKeyDictionary[types.CodeType, dict[frozenset[str], tuple[str, ...]]] = weakref.WeakKeyDictionary()
 
 
 def _structure(values: Any) -> Hashable:
@@ -45,7 +47,7 @@ def _marks(fn: Any, way: Callable[[Any], tuple[Any, Any]], arguments: Any, keys:
     return owner, structure and (structure, keys)
 
 
-def is_familiar(fn: Callable[..., Any], arguments: Any, keys: tuple[str, ...]) -> bool:
+def has_watched(fn: Callable[..., Any], arguments: Any, keys: tuple[str, ...]) -> bool:
     for way in (_itself, _its_code):
         with contextlib.suppress(TypeError, ValueError):  # It may take no weak reference, or have an empty cell.
             owner, marks = _marks(fn, way, arguments, keys)
@@ -59,3 +61,28 @@ def remember(fn: Callable[..., Any], arguments: Any, keys: tuple[str, ...]) -> N
         with contextlib.suppress(TypeError, ValueError):
             owner, marks = _marks(fn, way, arguments, keys)
             _SEEN[owner] = marks
+    if (code := code_of(fn)) is not None:
+        _ORDERS.setdefault(code, {})[frozenset(keys)] = keys
+
+
+def code_of(fn: Any) -> types.CodeType | None:
+    """Returns the code that a function, a module or another callable starts with. torch.compile can follow this."""
+    fn = getattr(fn, "_torchdynamo_orig_callable", fn)
+    if isinstance(fn, functools.partial):
+        return code_of(fn.func)
+    if isinstance(fn, torch.nn.Module):
+        fn = type(getattr(fn, "_orig_mod", fn)).forward
+    elif isinstance(fn, types.MethodType):
+        fn = fn.__func__
+    elif not isinstance(fn, types.FunctionType):
+        fn = type(fn).__call__
+    return fn.__code__ if isinstance(fn, types.FunctionType) else None
+
+
+def order_of_calls(code: types.CodeType | None, *keys: str) -> tuple[str, ...]:
+    """Returns the keys in the order in which that code was seen to make their calls, or nothing if it was not."""
+    return () if code is None else _ORDERS.get(code, {}).get(frozenset(keys), ())
+
+
+# This is what `torch.compiler.assume_constant_result` does, which would take seconds to import the compiler.
+order_of_calls._dynamo_marked_constant = True  # type: ignore[attr-defined]
