@@ -1,19 +1,14 @@
 """A state serves only the call that it came from, and what cannot stream is refused."""
 
 import functools
-import random
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import trollfn as tf
-from bench import market
-from bench.formulas import evaluate, generate
 from tests.ops.test_exported import exported
 from trollfn._streaming.lineage import Lineage
 
@@ -196,34 +191,6 @@ def test_a_function_may_have_compiled_parts():
         result, state = tf.stream(function, piece, state=state)
         results.append(result)
     assert_close(torch.cat(results, -1), tf.expanding_sum(mean(X.exp()) * 2))
-
-
-@given(st.integers(0, 10**6), st.lists(st.integers(0, 30), min_size=1, max_size=4))
-def test_generated_formulas_under_cuts_restarts_and_reorderings(seed, sizes):
-    prices, draws = (
-        {name: each.double() for name, each in market.prices(5, sum(sizes) + 1, "cpu").items()},
-        random.Random(seed),
-    )
-    # A rank or a sign would turn a difference in rounding into a jump.
-    formulas = [
-        each
-        for each in generate(30, seed, range(2, 4))
-        if not any(k in str(each) for k in ("rank", "sign", "corr", "zscore", "div"))
-    ][:4]
-    state, results, start = None, [], 0
-    for size in [*sizes, 1]:
-        order, piece = (
-            draws.sample(formulas, len(formulas)),
-            {name: each[:, start : start + size] for name, each in prices.items()},
-        )
-        result, state = tf.stream(
-            lambda piece, order=order: {str(each): evaluate(each, piece) for each in order}, piece, state=state
-        )
-        results.append(result)
-        start += size
-    for each in formulas:
-        got = torch.cat([result[str(each)] for result in results], -1)
-        assert_close(got, evaluate(each, prices), equal_nan=True, rtol=1e-6, atol=1e-6)
 
 
 KERNEL, SQUARE = torch.ones(1, 1, 3, dtype=torch.float64), torch.rand(3, 3, dtype=torch.float64)

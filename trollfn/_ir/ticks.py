@@ -30,8 +30,6 @@ class Cell(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """Copies `slots` slots in rising order, so the two ranges may overlap if the target starts lower."""
-
     target: Cell
     source: Cell
     slots: int

@@ -42,7 +42,7 @@ class _Writer:
         self._symbols: dict[Value, list[Any]] = {}
         self.folds: dict[str, dict[int, list[Any]]] = {}  # for each kind of loop, its carry after some ages
         self.kept: dict[tuple[int, int], Any] = {}  # the values for some slots of the next buffers
-        self.slid: dict[tuple[int, int], Place] = {}  # the windows that move on by a step
+        self.windows: dict[tuple[int, int], Place] = {}  # by their buffers and ends
 
     def in_state(self, buffer: int, slot: int, is_next: bool = False) -> Cell:
         dtype, is_shared, _ = self._packing.buffers[buffer]
@@ -86,12 +86,13 @@ class _Writer:
             for plane, symbol in enumerate(symbols if value in outputs else ()):
                 self.tape.store(self.in_value(value, plane), symbol)
 
-    def write_next_state(self) -> None:
+    def write_next_state(self, slid: set[tuple[int, int]]) -> None:
         """This comes after every read, so that the next buffers may be the old ones."""
-        for place in self.slid.values():
+        for place in [place for end, place in self.windows.items() if end not in slid and place.longest > 1]:
             first = place.slot(place.longest, 0)
             cells = self.in_state(place.buffer, first, True), self.in_state(place.buffer, first + place.planes)
             self.tape.copy(Copy(*cells, (place.longest - 1) * place.planes))
+        slid.update(self.windows)
         for (buffer, slot), symbol in self.kept.items():
             self.tape.store(self.in_state(buffer, slot, True), symbol)
 
@@ -105,7 +106,7 @@ class _Past:
         is_current = self.tape.constant(True, torch.bool)
         self._newest = [is_current if name == CURRENT else inputs[at] for at, name in enumerate(op.rule.windows)]
         for place, symbol in zip(self._windows, self._newest, strict=True):
-            writer.slid[place.buffer, place.end] = place
+            writer.windows[place.buffer, place.end] = place
             writer.kept[place.buffer, place.slot(1, plane)] = symbol
 
     def _cell(self, place: Place, age: int) -> Cell:
@@ -139,12 +140,12 @@ class _Past:
 
 
 def program_of(
-    nodes: Sequence[Node], outputs: Sequence[Value], planes: Planes, packing: Packing
+    nodes: Sequence[Node], outputs: Sequence[Value], planes: Planes, packing: Packing, slid: set[tuple[int, int]]
 ) -> tuple[TickProgram, list[Value | Stored]]:
-    """Returns the program, and what each of its operands is."""
+    """Returns the program, and what each of its operands is. `slid` collects the windows that a kernel moves on."""
     writer = _Writer(planes, packing)
     with tracing():
         for node in nodes:
             writer.write(node, outputs)
-    writer.write_next_state()
+    writer.write_next_state(slid)
     return writer.tape.finished(), writer.tape.names

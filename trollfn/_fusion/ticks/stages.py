@@ -22,12 +22,12 @@ from trollfn._fusion.ticks.calls import PlainCall, Stateful
 from trollfn._fusion.ticks.packing import Packing
 from trollfn._fusion.ticks.planes import Planes, order_of
 from trollfn._fusion.ticks.programs import fits_a_kernel, program_of
+from trollfn._ir.ticks import TickProgram
 from trollfn._runtime.launch_cache import cached
 from trollfn._streaming.history import State
 from trollfn._streaming.ticks import OtherCalls, Settings, advance
 from trollfn._streaming.updates import Update
 
-MOST_NODES = 1024  # in a kernel. The time to compile one grows faster than its length.
 KERNEL, TORCH, CALL = "kernel", "torch", "call"
 
 
@@ -45,6 +45,13 @@ class Running(NamedTuple):
     held: dict[Any, Tensor]
     state: State
     updates: dict[str, Update]
+
+
+Runner = Callable[[Running], None]
+
+
+def tick_kernels(device: torch.device) -> Any:
+    return kernels_for(torch.empty(0, device=device), "kernels.ticks")
 
 
 def _phases(graph: Graph, planes: Planes, device: torch.device) -> dict[Node, int]:
@@ -77,7 +84,8 @@ def stages_of(graph: Graph, planes: Planes, device: torch.device) -> list[Stage]
     parts: list[tuple[str, list[Node]]] = []
     for (kind, _), group in itertools.groupby(sorted(graph.nodes, key=phases.__getitem__), kind_of):
         nodes = list(group)
-        parts += [(kind, nodes[at : at + MOST_NODES]) for at in range(0, len(nodes), MOST_NODES)]
+        size = tick_kernels(device).MOST_NODES if kind == KERNEL else len(nodes)
+        parts += [(kind, nodes[at : at + size]) for at in range(0, len(nodes), size)]
     needed, stages = set(graph.outputs), []
     for kind, nodes in reversed(parts):
         made = [each for node in nodes for each in node.results]
@@ -98,11 +106,9 @@ def _dense(layout: Layout) -> Tensor:
     return torch.empty_permuted(layout.shape, order_of(layout), dtype=layout.dtype, device=layout.device)
 
 
-def kernel_runner(stage: Stage, planes: Planes, packing: Packing, dense: Sequence[Value]) -> Callable[[Running], None]:
-    """Compiles a kernel's stage. An input that is not known to be `dense` may be any view."""
-    program, names = program_of(stage.nodes, stage.outputs, planes, packing)
-    outputs, device = [(each, _dense(each.layout)) for each in stage.outputs], stage.device
-    launch = kernels_for(torch.empty(0, device=device), "kernels.ticks").launcher(program, planes.series)
+def _kernel(stage: Stage, program: TickProgram, names: list[Any], series: int, dense: Sequence[Value]) -> Runner:
+    outputs = [(each, _dense(each.layout)) for each in stage.outputs]
+    launch = tick_kernels(stage.device).launcher(program, series)
     loose = [(at, order_of(each.layout)) for at, each in enumerate(names) if each in stage.inputs and each not in dense]
 
     def run_kernel(running: Running) -> None:
@@ -117,6 +123,16 @@ def kernel_runner(stage: Stage, planes: Planes, packing: Packing, dense: Sequenc
     return run_kernel
 
 
+def kernels_of(stages: Sequence[Stage], planes: Planes, packing: Packing, dense: Sequence[Value]) -> dict[int, Runner]:
+    """Prepares the stages that are kernels, by their indices. An input that is not `dense` may be any view."""
+    slid: set[tuple[int, int]] = set()
+    return {
+        at: _kernel(each, *program_of(each.nodes, each.outputs, planes, packing, slid), planes.series, dense)
+        for at, each in enumerate(stages)
+        if each.kind == KERNEL
+    }
+
+
 @dataclasses.dataclass(frozen=True)
 class _Subgraph:
     graph: Graph
@@ -126,7 +142,7 @@ class _Subgraph:
         return run(self.graph, inputs)
 
 
-def _torch(stage: Stage) -> Callable[[Running], None]:
+def _torch(stage: Stage) -> Runner:
     graph = optimized(Graph(stage.inputs, stage.nodes, stage.outputs))
     subgraph = _Subgraph(graph, None if any(node.is_pinned for node in graph.nodes) else object())
 
@@ -147,7 +163,7 @@ def _run_call(node: Node, settings: Settings, running: Running) -> None:
     running.held.update((value, as_recorded(each, value)) for value, each in zip(node.results, tensors, strict=True))
 
 
-def runners_of(stages: Sequence[Stage], settings: Settings) -> dict[int, Callable[[Running], None]]:
+def runners_of(stages: Sequence[Stage], settings: Settings) -> dict[int, Runner]:
     """Prepares the stages that are no kernels, by their indices. They serve every packing."""
     return {
         at: _torch(each) if each.kind == TORCH else functools.partial(_run_call, each.nodes[0], settings)

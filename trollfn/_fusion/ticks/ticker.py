@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from trollfn._backends.choice import backend_for, kernels_for, switch
+from trollfn._backends.choice import backend_for, switch
 from trollfn._fusion.graph import Value, mapped
 from trollfn._fusion.passes.common_subexpressions import merge_common_subexpressions
 from trollfn._fusion.plans import MOST_GRAPHS, Plan, Slot, is_capturing, recorded
@@ -22,7 +22,7 @@ from trollfn._fusion.record import Recorder, Unrecordable
 from trollfn._fusion.ticks.calls import CallRecorder, Stateful, planes_for, with_one_node_each
 from trollfn._fusion.ticks.packing import Packing, Views, packing_of
 from trollfn._fusion.ticks.programs import Stored
-from trollfn._fusion.ticks.stages import CALL, KERNEL, Running, kernel_runner, runners_of, stages_of
+from trollfn._fusion.ticks.stages import CALL, KERNEL, Runner, Running, kernels_of, runners_of, stages_of, tick_kernels
 from trollfn._runtime.guards import is_plain, needs_grad
 from trollfn._runtime.launch_cache import describe
 from trollfn._streaming.groups import wrong_id
@@ -37,7 +37,7 @@ class _Compiled(NamedTuple):
 
     packing: Packing
     views: Views
-    stages: list[Callable[[Running], None]]
+    stages: list[Runner]
 
 
 class _Known(NamedTuple):
@@ -66,18 +66,15 @@ class _Ticks:
         self.stages = stages_of(self._graph, self._planes, self._device)
         self._runners = runners_of(self.stages, settings)
         self._ids = {node.op.ids: parsed(node.op.key).function for node in self._nodes if node.op.ids is not None}
-        # Nothing can fail after one kernel has started, and one series shares no slot with another.
-        self._overwrites = self._planes.series == 1 and [each.kind for each in self.stages] == [KERNEL]
+        self._kernels = tick_kernels(self._device)
+        is_one_kernel = [each.kind for each in self.stages] == [KERNEL]  # Nothing can fail once that has started.
+        self._overwrites = is_one_kernel and self._kernels.may_overwrite(self._planes.series)
         self._compiled = functools.lru_cache(MOST_GRAPHS)(self._compile)
         self._known: dict[int, _Known] = {}
 
     def _compile(self, packing: Packing) -> _Compiled:
         dense = self._graph.inputs[: len(self._graph.inputs) - len(self._plan.captured)]
-        stages = self._runners | {
-            at: kernel_runner(each, self._planes, packing, dense)
-            for at, each in enumerate(self.stages)
-            if each.kind == KERNEL
-        }
+        stages = self._runners | kernels_of(self.stages, self._planes, packing, dense)
         views = Views(packing, self._planes.series, self._settings.group_count)
         return _Compiled(packing, views, [stages[at] for at in sorted(stages)])
 
@@ -128,7 +125,7 @@ class _Ticks:
             if running.updates:
                 state.update(written_in_place(state, running.updates))
             if not overwrites:
-                kernels_for(olds[0], "kernels.ticks").copy(olds, news)
+                self._kernels.copy(olds, news)
             return result, state
         for at, kind in enumerate(packing.buffers):
             if kind.ids is not None:

@@ -20,6 +20,7 @@ from trollfn_kernels.llvm.codegen.values import Like, Value
 from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.memory import Group
 
+MOST_NODES = 1024  # of a graph, in one kernel. The time to compile one grows faster than its length.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -71,7 +72,7 @@ class _Series:
 
 
 def function_of(target: machine.Target, tick: TickProgram, is_scalar: bool) -> Function:
-    """The last vector overlaps the one before it, so vectors need a program that does not overwrite what it reads."""
+    """If the series do not fill the last vector, it overlaps the one before."""
     code, lanes = Function(2, target.lanes), 0 if is_scalar else target.lanes
     count, step = code.arguments[1], max(lanes, 1)
     for first in code.range(0, count, step):
@@ -84,8 +85,13 @@ def _compiled(target: machine.Target, tick: TickProgram, is_scalar: bool) -> mac
     return machine.compiled(target, [function_of(target, tick, is_scalar)])
 
 
+def may_overwrite(series: int) -> bool:
+    """Returns whether a program's next state may be its old one. Several series may share slots, or a vector."""
+    return series == 1
+
+
 def launcher(tick: TickProgram, series: int) -> Callable[[Group], None]:
-    """Returns a function that runs the program on its operands. With one series, those may overlap."""
+    """Returns a function that runs the program on its operands."""
     code = _compiled(machine.host(), tick, series < machine.host().lanes)
     call = _SIGNATURE(code.addresses[0])
 

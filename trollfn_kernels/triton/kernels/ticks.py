@@ -12,12 +12,14 @@ from torch import Tensor
 
 from trollfn._ir.program import Program, Step
 from trollfn._ir.simplify import simplified
-from trollfn._ir.ticks import Cell, Loop, TickProgram
+from trollfn._ir.ticks import Cell, Copy, Loop, TickProgram
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.codegen import printing
 from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, logged
 from trollfn_kernels.triton.runtime.tuning import WARP
 
+MOST_NODES = 40  # of a graph, in one kernel. Triton's time to compile grows with the cube of a kernel's length.
+_BLOCK = 32
 # Products and sums round apart, as they do in torch's own kernels.
 OPTIONS = {**COMPILE_OPTIONS, "num_warps": 1, "enable_fp_fusion": False}
 _HEAD = f"""
@@ -60,6 +62,19 @@ class _Source:
         self._indent = self._indent[4:]
         return carried
 
+    def _copy(self, copy: Copy) -> None:
+        """Copies a block of slots at a time, since a thread would wait for memory at each single one."""
+        first = f"slot{len(self.lines)}"
+        self._line(f"for {first} in range(zero, {copy.slots}, {_BLOCK}):")
+        slots, is_shared = f"({first} + tl.arange(0, {_BLOCK})[:, None])", self._operands[copy.source.operand].is_shared
+        target, source = [
+            f"p{at} + " + (f"({slot} + {slots} + nowhere)" if is_shared else f"(count * ({slot} + {slots}) + place)")
+            for at, slot in (copy.target, copy.source)
+        ]
+        self._line(
+            f"    tl.store({target}, tl.load({source}, {slots} < {copy.slots}), exists & ({slots} < {copy.slots}))"
+        )
+
     def walk(self, program: Program, *groups: list[str]) -> list[str]:
         given = dict(zip(program.groups, groups, strict=True))
 
@@ -73,10 +88,7 @@ class _Source:
                 case "store":
                     return self._line(f"tl.store({self._pointers(step.detail)}, {operands[0]}, exists)")
                 case "copy slots":
-                    (target, source, slots), slot = step.detail, f"slot{len(self.lines)}"
-                    self._line(f"for {slot} in range(zero, {slots}):")
-                    pointers = [self._pointers(each, f" + {slot}") for each in (target, source)]
-                    return self._line(f"    tl.store({pointers[0]}, tl.load({pointers[1]}), exists)")
+                    return self._copy(step.detail)
                 case "loop":
                     return self._loop(step.detail, operands)
                 case "carried":
@@ -95,8 +107,13 @@ def kernel_of(tick: TickProgram) -> Any:
     )
 
 
+def may_overwrite(series: int) -> bool:
+    """Returns whether a program's next state may be its old one. The threads of a block copy in no order."""
+    return False
+
+
 def launcher(tick: TickProgram, series: int) -> Callable[[Group], None]:
-    """Returns a function that runs the program on its operands. With one series, those may overlap."""
+    """Returns a function that runs the program on its operands."""
     kernel, grid, compiled = kernel_of(tick), (cdiv(series, WARP), 1, 1), None
 
     def launch(operands: Group) -> None:
