@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from trollfn._ir import vectors
+from trollfn._ir.intrinsics import greater_of, lesser_of
 from trollfn._ir.monoids import Reduction, Values
 from trollfn._ir.options import Decay, Lag, Scanning, Windows
 from trollfn._ir.program import Program
 from trollfn._ir.ticks import TickTape, inlined
 from trollfn._ir.tracer import trace
+from trollfn._ir.vectors import Column, at_slot
 from trollfn._ops import links, monoids, recurrence, reduce, scan, sequential
 from trollfn._ops.carrying import running_of
 from trollfn._stats import lags, lowering, quantiles
@@ -24,7 +25,7 @@ from trollfn._stats.sequential import of_reduction
 from trollfn._streaming.history import Entry
 
 LONGEST_WINDOW = 1024  # A series takes its window one value after another, where the window kernel would not.
-LONGEST_SORTED = 64  # A sorting network's code grows faster than its window does.
+LONGEST_SORTED = 64  # A quantile keeps its window in registers, and its work grows with the square of that.
 CURRENT = "current"  # the window that says which steps came after the start of the series
 _NOW = 2 * LONGEST_WINDOW  # the position of the new step. Only differences between positions matter.
 Symbols = Sequence[Any]
@@ -105,18 +106,27 @@ def _select_config(x: Any, windows: Windows) -> tuple[quantiles.SelectConfig, li
 
 def _quantiles(names: Sequence[str], windows: Windows, past: Past, inputs: Symbols) -> Symbols:
     (config, numbers), tape = _select_config(inputs[0], windows), past.tape
-    form, steps = quantiles.quantiles_of(names[1], config), [past.at_age(age) for age in _ages(windows)]
-    keys = [inlined(tape, form.key, each, ())[0] for each in steps]
-    flags = [each == each for each in keys], [_is_inside(each, 1) for each in steps]
-    window = [*[vectors.how_many(vectors.Column(each), torch.int32) for each in flags], numbers[0]]
-    ordered = vectors.in_order(vectors.Column(each.where(each == each, math.inf) for each in keys))
+    form, ages = quantiles.quantiles_of(names[1], config), _ages(windows)
 
-    def quantile(q: float) -> Any:
-        places = inlined(tape, form.places, window, [*numbers, q])
-        most = math.ceil(q * (len(keys) - 1))
-        return inlined(tape, form.finish, window, [vectors.at_slot(ordered, at, most) for at in places], [*numbers, q])
+    def insert(values: Symbols, age: Symbols, carried: Symbols, fixed: Symbols) -> Values:
+        """One step of an insertion sort, which keeps only as many of the least values as the quantiles can need."""
+        (key,), (valid, size, *least) = inlined(age[0].tape, form.key, values, ()), carried
+        new, ordered = key.where(key == key, math.inf), []
+        for old in least:
+            ordered.append(lesser_of(old, new))
+            new = greater_of(old, new)
+        return [valid + (key == key).to(torch.int32), size + _is_inside(values, 1).to(torch.int32), *ordered]
 
-    return [quantile(q)[0] for q in windows.parameters]
+    most = [math.ceil(q * (len(ages) - 1)) for q in windows.parameters]
+    first = [tape.constant(0, torch.int32)] * 2 + [tape.constant(math.inf, config.real)] * (max(most) + 1)
+    valid, size, *least = past.fold(_body(insert, past, [each.dtype for each in first], ()), ages, first)
+
+    def quantile(q: float, most: int) -> Any:
+        window, scalars = [valid, size, numbers[0]], [*numbers, q]
+        values = [at_slot(Column(least), at, most) for at in inlined(tape, form.places, window, scalars)]
+        return inlined(tape, form.finish, window, values, scalars)[0]
+
+    return [quantile(*each) for each in zip(windows.parameters, most, strict=True)]
 
 
 def _rank(names: Sequence[str], windows: Windows, past: Past, inputs: Symbols) -> Symbols:
