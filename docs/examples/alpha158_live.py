@@ -21,8 +21,9 @@ with tempfile.TemporaryDirectory() as folder:
 
     # A restart needs the file, and none of the history.
     state, ticks = torch.load(file, weights_only=True), []
+    fused = trollfn.fuse(alpha158)  # Its tick is one kernel.
     for day in range(-LIVE_DAYS, 0):
-        features, state = trollfn.stream(alpha158, *(each[:, day, None] for each in prices), state=state)
+        features, state = trollfn.stream(fused, *(each[:, day, None] for each in prices), state=state)
         ticks.append(features)
 
 for name, researched in alpha158(*prices).items():

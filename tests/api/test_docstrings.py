@@ -30,7 +30,6 @@ def test_every_parameter_is_documented(name):
 
 def test_every_result_is_documented():
     returning = [name for name, each in FUNCTIONS.items() if inspect.signature(each).return_annotation is not None]
-    returning.remove("trollfn.stream")  # Its summary says what it returns.
     assert not [name for name in returning if "\n\nReturns:\n" not in inspect.getdoc(FUNCTIONS[name])]
 
 

@@ -24,7 +24,8 @@ def fuse(fn: Callable[Parameters, Result]) -> FusedFunction[Parameters, Result]:
     numbers in its closure are read then. Tensors in its closure, and a module's parameters, are read at every call.
     A branch on a tensor's value, or a change to an input in place, is a `ValueError` that names the line.
 
-    Where a gradient is needed, in a stream, and under `vmap`, `jvp`, autocast or `torch.compile`, `fn` runs unfused.
+    Where a gradient is needed, and under `vmap`, `jvp`, autocast or `torch.compile`, `fn` runs unfused. Passed to
+    `stream`, the function takes a piece of one position in a single kernel where it can.
 
     Args:
         fn: Any function or module of tensors.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import trollfn
 from trollfn._frontend import call as table
 from trollfn._frontend import checks
 from trollfn._interop import arguments, arrays, data_arrays, frames, tables
