@@ -82,7 +82,12 @@ def _ours(x: Tensor, parameters: list[Tensor], dim: int) -> Calls:
 
     name = "time last" if dim else "time first"
     backward = with_backward(lambda: forward(*learned), learned, tensors[0])
-    return {name: lambda: forward(*tensors), f"{name}, with backward": backward}
+    fused = trollfn.fuse(forward)  # This traces the step once, where a plain call does each time.
+    return {
+        name: lambda: forward(*tensors),
+        f"{name}, under fuse": lambda: fused(*tensors),
+        f"{name}, with backward": backward,
+    }
 
 
 def _of_egarch(shape: tuple[int, int], device: str) -> dict[str, Any]:
@@ -90,6 +95,7 @@ def _of_egarch(shape: tuple[int, int], device: str) -> dict[str, Any]:
     parameters = [each + 0.01 * torch.rand(shape[0], 1, device=device) for each in (0.0, 0.1, -0.05, 0.95)]
     calls = _ours(x, parameters, 1) | (_ours(x, parameters, 0) if shape[0] > 1 else {})
     want = calls["time last"]()
+    torch.testing.assert_close(calls["time last, under fuse"](), want)
     if shape[0] > 1:
         torch.testing.assert_close(calls["time first"]().T, want, rtol=0, atol=1e-4)
     memory = peak_memory(calls["time last, with backward"], x)

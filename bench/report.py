@@ -140,9 +140,11 @@ def _errors(report: Record) -> str:
 
 
 def _ticks(report: Record) -> str:
-    times = report["seconds"]
-    rows = [[name, f"{each * 1e6:,.0f}", f"{each / times['bottleneck']:.2f}"] for name, each in times.items()]
-    return _markdown([["", "time", "over bottleneck"], *rows])
+    rows = [
+        [name, *[f"{each * 1e6:,.0f}" for each in (*idle, *report["busy"][name])]]
+        for name, idle in report["idle"].items()
+    ]
+    return _markdown([["", "median", "99th percentile", "median, one core busy", "99th, one core busy"], *rows])
 
 
 def _overhead(report: Record) -> str:
@@ -236,7 +238,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "others": _listed(table("others"), cost),
         "cross": _across(gpu | {"rows": table("cross")}, 2),
         "risk": _risk(results["risk"]),
-        "ticks": _times(results["ticks"]["seconds"], 1e6),
+        "ticks": _ticks(results["ticks"]),
         "shapes": _pivot(table("shapes"), "data", "function", _copies),
         "long windows": _listed(table("long windows"), cost),
         "irregular": _beside_plain(table("irregular")),

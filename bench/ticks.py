@@ -36,17 +36,20 @@ def _steps(series: Sequence[Tensor]) -> list[list[Tensor]]:
     return [[each[..., at, None].contiguous() for each in series] for at in range(-LIVE, 0)]
 
 
-def _ticking(fn: Callable[..., Any], series: list[Tensor], settings: dict[str, Any], **options: Any) -> Tick:
+def _ticking(
+    plain: Callable[..., Any], series: list[Tensor], settings: dict[str, Any], fn: Any = None, **options: Any
+) -> Tick:
     """Returns a call that takes the next step. The first few have been checked against one call on the whole."""
+    fn = fn or plain
     state = trollfn.stream(fn, *(each[..., :-LIVE] for each in series), **settings, **options)[1]
-    steps, whole = itertools.cycle(_steps(series)), getattr(fn, "__wrapped__", fn) if not options else fn
+    steps = itertools.cycle(_steps(series))
 
     def tick() -> Any:
         nonlocal state
         result, state = trollfn.stream(fn, *next(steps), state=state, **settings, **options)
         return result
 
-    want = pytree.tree_map(lambda each: each[..., 4 - LIVE, None], whole(*series, **options))
+    want = pytree.tree_map(lambda each: each[..., 4 - LIVE, None], plain(*series, **options))
     torch.testing.assert_close([tick() for _ in range(5)][-1], want, rtol=1e-3, atol=1e-3, equal_nan=True)
     return tick
 
@@ -98,18 +101,18 @@ def _peers_on_a_cpu(x: Tensor, series: list[Tensor]) -> dict[str, Tick]:
 
 def _ticks(device: str) -> dict[str, Tick]:
     x, series = Data((SERIES, HISTORY)).make(device, 0), [each[:, :HISTORY] for each in prices(device)]
-    ticks = {name: _ticking(getattr(trollfn, name), [x], {}, dim=-1, **options) for name, options in CALLS.items()}
+    ticks = {name: _ticking(getattr(trollfn, name), [x], {}, **options) for name, options in CALLS.items()}
     fused = trollfn.fuse(alpha158)
     ticks |= {
         "Alpha158": _ticking(alpha158, series, {}),
-        "Alpha158, fused": _ticking(fused, series, {}),
-        "Alpha158, fused and in place": _ticking(fused, series, {"inplace": True}),
+        "Alpha158, fused": _ticking(alpha158, series, {}, fused),
+        "Alpha158, fused and in place": _ticking(alpha158, series, {"inplace": True}, fused),
     }
     if device == "cuda":
         return ticks | {"Alpha158, fused, as a CUDA graph": _as_a_graph(fused, series)}
     feed = {"group_count": SYMBOLS, "inplace": True}
     ticks["ten features of one trade, in place"] = _ticking(ten_features, _trades(), feed)
-    ticks["the same, fused"] = _ticking(trollfn.fuse(ten_features), _trades(), feed)
+    ticks["the same, fused"] = _ticking(ten_features, _trades(), feed, trollfn.fuse(ten_features))
     return ticks | _peers_on_a_cpu(x, series)
 
 

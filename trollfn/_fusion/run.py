@@ -41,11 +41,12 @@ def _kernel_of(node: Node) -> Hashable:
     """Returns a key that nodes share if they are likely to share their kernels, or None if there is none to compile."""
     if isinstance(node.op, Elementwise):
         return node.op.formula.program
+    sizes = leaves(node.arguments, int)  # On a GPU, the window's size chooses the kernel.
     if isinstance(node.op, ReduceWithEpilogues):
-        return *node.arguments[1], *[each and each.program for each in node.op.epilogues]
+        return *node.arguments[1], *sizes, *[each and each.program for each in node.op.epilogues]
     if not (isinstance(node.op, DirectOp) and node.op.has_gradient):
         return None
-    return node.op.name, *leaves(node.arguments, str), *[each.layout.dtype for each in node.operands]
+    return node.op.name, *leaves(node.arguments, str), *sizes, *[each.layout.dtype for each in node.operands]
 
 
 def _rehearse(node: Node) -> None:

@@ -32,7 +32,7 @@ class OtherCalls(BaseException):
 
 
 def _with_new_rows_started(call: Call, capacity: int | None, key: Key, entry: Entry) -> Entry:
-    like = [each for each in pytree.tree_leaves(call.options) if isinstance(each, Tensor)][-1]
+    like = [each for each in pytree.tree_leaves(call.options) if isinstance(each, Tensor) and each.ndim][-1]
     nothing, first = torch.zeros(0, dtype=torch.int64, device=like.device), History(None)
     calls.advance(timeline_of(call).at(nothing), capacity, first)
     shares_time = call.function.is_matrix and call.function.family == ROLLING  # Its pairs take only shared labels.

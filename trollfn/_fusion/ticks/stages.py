@@ -6,7 +6,7 @@ A stage reads and writes one dict. That holds the graph's values, and the state'
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -73,6 +73,18 @@ def _phases(graph: Graph, planes: Planes, device: torch.device) -> dict[Node, in
     return phases
 
 
+def _short_runs(nodes: Iterable[Node], device: torch.device) -> list[list[Node]]:
+    """Cuts the nodes into runs that compile quickly. A carried tensor adds as much to a kernel as a node does."""
+    runs: list[list[Node]] = []
+    size = most = tick_kernels(device).MOST_NODES
+    for node in nodes:
+        if size >= most:
+            runs, size = [*runs, []], 0
+        runs[-1].append(node)
+        size += 1 + (len(node.op.rule.carried) if isinstance(node.op, Stateful) else 0)
+    return runs
+
+
 def stages_of(graph: Graph, planes: Planes, device: torch.device) -> list[Stage]:
     phases = _phases(graph, planes, device)
 
@@ -83,9 +95,7 @@ def stages_of(graph: Graph, planes: Planes, device: torch.device) -> list[Stage]
 
     parts: list[tuple[str, list[Node]]] = []
     for (kind, _), group in itertools.groupby(sorted(graph.nodes, key=phases.__getitem__), kind_of):
-        nodes = list(group)
-        size = tick_kernels(device).MOST_NODES if kind == KERNEL else len(nodes)
-        parts += [(kind, nodes[at : at + size]) for at in range(0, len(nodes), size)]
+        parts += [(kind, each) for each in (_short_runs(group, device) if kind == KERNEL else [list(group)])]
     needed, stages = set(graph.outputs), []
     for kind, nodes in reversed(parts):
         made = [each for node in nodes for each in node.results]
