@@ -18,6 +18,7 @@ NAMES = [
     *(f"torch._C._functorch.{name}" for name in ("_unwrap_for_grad", "_wrap_for_grad", "CGradInterpreterPtr.lift")),
     "torch._C._are_functorch_transforms_active",
     "torch._C._dispatch_tls_local_exclude_set",
+    *(f"torch._C._dynamo.guards._{name}" for name in ("empty_strided_cpu", "empty_strided_cuda", "reinterpret_tensor")),
     "torch._C._is_any_autocast_enabled",
     "torch._C.DisableTorchFunction",
     "torch._functorch.pyfunctorch.retrieve_current_functorch_interpreter",

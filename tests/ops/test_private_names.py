@@ -15,7 +15,7 @@ def test_the_list_is_whole():
     used = set(re.findall(r"\b_[a-zA-Z]\w*", f"{imported} {dotted}")) | set(re.findall(r"pytree\.(tree_\w+)", source))
     used |= set(re.findall(r"\.(_version)\b", source))
     listed = {part for name in NAMES for part in name.split(".") if part.startswith(("_", "tree_"))}
-    assert used - {"_dynamo"} == listed  # trollfn only asks whether that one has been imported.
+    assert used == listed
 
 
 def test_a_torch_that_lacks_one_gets_a_clear_message():

@@ -167,6 +167,10 @@ def test_a_compiled_tick_with_groups(size):
     state = trollfn.stream(total, x[:0], ids[:0], group_count=4)[1]
     got = in_pieces(total, [x, ids], [size] * (9 // size), state=state, step=step, group_count=4)
     assert_same(got, total(x, ids), 1e-6)
+    before = copy.deepcopy(state)
+    assert_same(
+        in_pieces(total, [x, ids], [size] * (9 // size), state=before, step=step, group_count=4, inplace=True), got
+    )
     result, following = step(total, x[:size], torch.full((size,), 4), state=state, group_count=4)
     assert result.isnan().all()
     assert_same(following, state)

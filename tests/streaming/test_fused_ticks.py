@@ -299,3 +299,12 @@ def test_groups_in_a_cuda_graph(gpu):
         graph.replay()
         totals.append(got.item())
     assert_same(totals, [3.0, 1.0, math.nan, 2.0])
+
+
+@pytest.mark.parametrize("fuse", [trollfn.fuse, lambda fn: fn])
+def test_a_state_from_inference_mode_is_updated_in_place_outside_it(native, fuse):
+    x, fn, state = native.put(gappy(40, 6)), fuse(windows), None
+    for position in range(6):
+        with torch.inference_mode() if position < 3 else torch.no_grad():
+            got, state = trollfn.stream(fn, x[:, position, None], state=state, inplace=True)
+    assert_same(got, [each[:, -1:] for each in windows(x)])

@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 MISS = object()
-_MOST_STEPS = 2000
+_MOST_STEPS = 20_000  # A fused function of a hundred formulas takes about 3,000.
 
 # These tell nothing that the launch cache's key does not fix already.
 _METADATA = frozenset(

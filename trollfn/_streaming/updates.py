@@ -76,5 +76,6 @@ def written_in_place(state: State, updates: dict[str, Update]) -> State:
     targets = {key: each.targets(state.get(key, {})) for key, each in updates.items()}
     if not any([may_not_raise(each) for entry in targets.values() for each in list(entry.values())[:1]]):  # noqa: C419
         _separate_what_differs(updates, targets)
-    with torch.no_grad():
+    # Only in inference mode may a state be written that was made in it.
+    with torch.no_grad() if torch.compiler.is_compiling() else torch.inference_mode():
         return {key: each.written_into(targets[key]) for key, each in updates.items()}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _reinterpret_tensor  # type: ignore[attr-defined]
 
 from trollfn._fusion.graph import Node, Value
 from trollfn._fusion.ticks.planes import Planes
@@ -95,11 +96,11 @@ class Views:
         last = [math.prod(of_buffer[1:])] * (len(of_buffer) == 3) + [place.planes * width]
         batch = shape[: -len(last)]
         strides = [math.prod(batch[at + 1 :]) for at in range(len(batch))] + last
-        return shape, strides[: len(shape)], place.slot(place.steps, 0) * width
+        return shape, tuple(strides[: len(shape)]), place.slot(place.steps, 0) * width
 
     def of(self, buffers: Sequence[Tensor]) -> list[Tensor]:
-        """Returns a view for each of the packing's places."""
-        return [buffers[at].as_strided(*arguments) for at, arguments in self._arguments]
+        """Returns a view for each of the packing's places. `as_strided` would take twice as long."""
+        return [_reinterpret_tensor(buffers[at], *arguments) for at, arguments in self._arguments]
 
     def filled(self, state: State, device: torch.device) -> list[Tensor]:
         """Returns new buffers that hold the tensors of `state`."""

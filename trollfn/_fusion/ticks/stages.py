@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda  # type: ignore[attr-defined]
 from torch.utils import _pytree as pytree
 
 from trollfn._backends.choice import kernels_for
@@ -29,6 +30,8 @@ from trollfn._streaming.ticks import OtherCalls, Settings, advance
 from trollfn._streaming.updates import Update
 
 KERNEL, TORCH, CALL = "kernel", "torch", "call"
+# A tick spends most of its time allocating. These skip torch's dispatcher, as the code that torch.compile writes does.
+_ALLOCATORS = {"cpu": _empty_strided_cpu, "cuda": _empty_strided_cuda}
 
 
 class Stage(NamedTuple):
@@ -111,20 +114,20 @@ def stages_of(graph: Graph, planes: Planes, device: torch.device) -> list[Stage]
     return stages[::-1]
 
 
-def _dense(layout: Layout) -> Tensor:
-    """Returns a tensor whose planes are in the order that a kernel takes them in."""
-    return torch.empty_permuted(layout.shape, order_of(layout), dtype=layout.dtype, device=layout.device)
+def _form(layout: Layout) -> tuple[tuple[int, ...], tuple[int, ...], torch.dtype]:
+    """Returns the shape, strides and dtype of a dense tensor whose planes are in the order that a kernel takes."""
+    return layout.shape, torch.empty_permuted(layout.shape, order_of(layout), device="meta").stride(), layout.dtype
 
 
 def _kernel(stage: Stage, program: TickProgram, names: list[Any], series: int, dense: Sequence[Value]) -> Runner:
-    outputs = [(each, _dense(each.layout)) for each in stage.outputs]
+    outputs, allocate = [(each, _form(each.layout)) for each in stage.outputs], _ALLOCATORS[stage.device.type]
     launch = tick_kernels(stage.device).launcher(program, series)
     loose = [(at, order_of(each.layout)) for at, each in enumerate(names) if each in stage.inputs and each not in dense]
 
     def run_kernel(running: Running) -> None:
         held = running.held
-        for value, template in outputs:
-            held[value] = torch.empty_like(template)
+        for value, form in outputs:
+            held[value] = allocate(*form)
         operands = [held[each] for each in names]
         for at, order in loose:
             operands[at] = operands[at].permute(order).contiguous()

@@ -118,8 +118,9 @@ class _Ticks:
         for at, (old, new) in enumerate(zip(olds, news, strict=True)):
             held[Stored(at, False)], held[Stored(at, True)] = old, new
         running = Running(held, state, {})
-        for stage in stages:
-            stage(running)
+        with torch.cuda.device(buffers[0].get_device()):  # For a CPU this does nothing.
+            for stage in stages:
+                stage(running)
         result = self._plan.filled([held[each] for each in self._graph.outputs])
         if inplace:
             if running.updates:

@@ -113,20 +113,20 @@ def may_overwrite(series: int) -> bool:
 
 
 def launcher(tick: TickProgram, series: int) -> Callable[[Group], None]:
-    """Returns a function that runs the program on its operands."""
+    """Returns a function that runs the program on its operands, which must be on the current device."""
     kernel, grid, compiled = kernel_of(tick), (cdiv(series, WARP), 1, 1), None
 
     def launch(operands: Group) -> None:
         nonlocal compiled
-        with torch.cuda.device(operands[0].get_device()):
-            if compiled:
-                compiled(*map(Tensor.data_ptr, operands), series)
-            elif first := logged(kernel[grid])(*operands, series, **OPTIONS):
-                compiled = first[grid]
+        if compiled:
+            compiled(*map(Tensor.data_ptr, operands), series)
+        elif first := logged(kernel[grid])(*operands, series, **OPTIONS):
+            compiled = first[grid]
 
     return launch
 
 
+@torch.inference_mode()  # The targets may have been made in that mode.
 def copy(targets: Group, sources: Group) -> None:
     for target, source in zip(targets, sources, strict=True):
         target.copy_(source)
