@@ -1,6 +1,7 @@
 """Time importing trollfn and each statistic's first call, and count the kernels that sweeps compile.
 
-Each statistic has a new process and an empty Triton cache.
+Each statistic has a new process and an empty cache of kernels. A second process then makes the same first call with the
+cache that the first one left.
 """
 
 import argparse
@@ -18,7 +19,8 @@ _STATISTICS = [("rolling", name) for name in ("mean", "std", "kurt", "corr", "me
 _LENGTHS = (*range(1000, 1100), 2000, 4096, 7777, 10_000, 50_000, 123_457)
 
 
-def _measure(family: str, name: str, device: str) -> dict[str, Any]:
+def _measure(family: str, name: str, device: str, cache: Path, sweeps: bool) -> dict[str, Any]:
+    os.environ["TRITON_CACHE_DIR"] = os.environ["TROLLFN_CACHE_DIR"] = str(cache)
     start = time.perf_counter()
     from bench.rows import Data, Row  # This imports trollfn.
     from trollfn._backends.choice import backend_for
@@ -27,28 +29,32 @@ def _measure(family: str, name: str, device: str) -> dict[str, Any]:
     series, wait = (2000, torch.cuda.synchronize) if device == "cuda" else (20, lambda: None)
     row = Row("", family, name, data=Data((series, 10_000)))
     inputs = row.inputs(device)
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["TRITON_CACHE_DIR"] = cache
-        wait()
-        start = time.perf_counter()
-        backend_for(inputs[0].device)  # A call's first step: it loads the compiler, and has it make an empty kernel.
-        record["starting the compiler"] = time.perf_counter() - start
-        row.call(*inputs, dim=-1)
-        wait()
-        record["first call"] = time.perf_counter() - start
-        if device == "cpu":  # A test shows that no sweep compiles anything there.
-            return record
+    wait()
+    start = time.perf_counter()
+    backend_for(inputs[0].device)  # A call's first step: it loads the compiler, and has it make an empty kernel.
+    record["starting the compiler"] = time.perf_counter() - start
+    row.call(*inputs, dim=-1)
+    wait()
+    record["first call"] = time.perf_counter() - start
+    if not sweeps:
+        return record
 
-        def kernels() -> int:
-            return len(list(Path(cache).rglob("*_kernel.json"))) // 2  # Each has a second file that lists the rest.
+    def kernels() -> int:
+        return len(list(cache.rglob("*_kernel.json"))) // 2  # Each has a second file that lists the rest.
 
-        for window in range(4, 1001):
-            row._replace(window=window).call(*inputs, dim=-1)
-        record["kernels for windows"] = kernels()
-        for length in _LENGTHS:
-            row.call(*[torch.zeros(series, length, device=device)] * row.series, dim=-1)
-        record["more for lengths"] = kernels() - record["kernels for windows"]
+    for window in range(4, 1001):
+        row._replace(window=window).call(*inputs, dim=-1)
+    record["kernels for windows"] = kernels()
+    for length in _LENGTHS:
+        row.call(*[torch.zeros(series, length, device=device)] * row.series, dim=-1)
+    record["more for lengths"] = kernels() - record["kernels for windows"]
     return record
+
+
+def _in_new_processes(device: str, caches: Path, sweeps: bool) -> list[dict[str, Any]]:
+    jobs = [(family, name, device, caches / f"{family}_{name}", sweeps) for family, name in _STATISTICS]
+    with multiprocessing.get_context("spawn").Pool(len(jobs) if device == "cuda" else 1, maxtasksperchild=1) as pool:
+        return pool.starmap(_measure, jobs, chunksize=1)
 
 
 def main() -> None:
@@ -58,10 +64,13 @@ def main() -> None:
     add_device(parser)
     parser.add_argument("--save", type=Path, help="write the results to this JSON file")
     options = parser.parse_args()
-    jobs = [(*each, options.device) for each in _STATISTICS]
-    workers = len(jobs) if options.device == "cuda" else 1
-    with multiprocessing.get_context("spawn").Pool(workers, maxtasksperchild=1) as pool:
-        text = json.dumps({"rows": pool.starmap(_measure, jobs, chunksize=1)}, indent=1)
+    with tempfile.TemporaryDirectory() as caches:
+        # A test shows that no sweep compiles anything on a CPU.
+        rows = _in_new_processes(options.device, Path(caches), sweeps=options.device == "cuda")
+        for row, again in zip(rows, _in_new_processes(options.device, Path(caches), sweeps=False), strict=True):
+            row["in a second process"] = again["first call"]
+    ratio = sum(row["in a second process"] for row in rows) / sum(row["first call"] for row in rows)
+    text = json.dumps({"rows": rows, "second process over first": ratio}, indent=1)
     print(text)
     if options.save:
         options.save.write_text(text + "\n")

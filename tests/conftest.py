@@ -3,6 +3,7 @@
 import gc
 import importlib.metadata
 import os
+import tempfile
 from typing import NamedTuple
 
 import pytest
@@ -41,6 +42,14 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="run the slow tests too")
     parser.addoption("--draws", type=int, default=40, help="how many calls the differential test draws")
+
+
+def pytest_configure(config):
+    """Gives each run a new cache of CPU kernels. Its xdist workers and other processes inherit the variable."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="trollfn-kernels-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["TROLLFN_CACHE_DIR"] = folder.name
 
 
 def pytest_collection_modifyitems(config, items):

@@ -151,7 +151,7 @@ from trollfn_kernels.llvm.runtime import launching, machine
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 (target, instruction), texts = tests.ELSEWHERE[{name!r}], []
 def assembled(target, functions):
-    with machine.optimised(target, functions) as (module, its_machine):
+    with machine.optimised(target, machine.assembly(functions)) as (module, its_machine):
         texts.append(its_machine.emit_assembly(module))
     return machine.Code([1] * len(functions), None)
 machine.host, machine.compiled, launching._Launch.run = lambda: target, assembled, lambda *arguments: None

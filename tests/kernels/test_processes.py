@@ -122,6 +122,7 @@ import gc, itertools, os, signal, threading, torch, trollfn
 import llvmlite.binding as llvm
 from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.codegen.functions import Function
+os.environ["TROLLFN_CACHE_DIR"] = os.devnull  # Every attempt has to compile.
 target, calls, chosen = machine.host(), itertools.count(), -1
 def interrupt():
     if next(calls) == chosen:

@@ -138,10 +138,10 @@ class Function(Lines):
         self.lines += [f"br {condition}, label %leave{label}, label %stay{label}"]
         self.lines += [f"leave{label}:", "ret void", f"stay{label}:"]
 
-    def call_at(self, address: int, *arguments: Like) -> None:
-        """Emits a call to another `Function`, which has already been compiled to `address`."""
-        listed = ", ".join(str(self.integer(each)) for each in arguments)
-        self.lines.append(f"call void inttoptr (i64 {address} to ptr)({listed})")
+    def call_shared(self, symbol: str, *arguments: Like) -> None:
+        """Emits a call to another `Function`, which has already been compiled under the name `symbol`."""
+        self.declarations[f"declare void @{symbol}({', '.join(['i64'] * len(arguments))})"] = None
+        self.lines.append(f"call void @{symbol}({', '.join(str(self.integer(each)) for each in arguments)})")
 
 
 class Table:

@@ -100,7 +100,7 @@ class Lanes:
         tiles = [self.tile(each, most) for each in operands]
         for each, tile in zip(operands, tiles, strict=True):
             move = self._move(each, tile, offset, steps, 0, padding)
-            self._code.call_at(tile_copier(self._code.target, each.dtype, stores=False), *move)
+            self._code.call_shared(tile_copier(self._code.target, each.dtype, stores=False), *move)
         return tiles
 
     def store(
@@ -109,7 +109,7 @@ class Lanes:
         """Stores each tile to its operand, whose address is first moved by `shift` bytes."""
         for each, tile in zip(operands, tiles, strict=True):
             move = self._move(each, tile, offset, steps, shift, 0)
-            self._code.call_at(tile_copier(self._code.target, each.dtype, stores=True), *move)
+            self._code.call_shared(tile_copier(self._code.target, each.dtype, stores=True), *move)
 
 
 def stretch_for(series: int, length: int, lanes: int, warm_up: int) -> int:

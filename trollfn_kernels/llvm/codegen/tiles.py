@@ -149,10 +149,6 @@ def _storer(lanes: int, dtype: torch.dtype) -> Function:
     return code
 
 
-_KEPT: list[machine.Code] = []  # Two threads may compile the same copier, and kernels hold both addresses.
-
-
 @functools.cache
-def tile_copier(target: machine.Target, dtype: torch.dtype, stores: bool) -> int:
-    _KEPT.append(code := machine.compiled(target, [(_storer if stores else _loader)(target.lanes, dtype)]))
-    return code.addresses[0]
+def tile_copier(target: machine.Target, dtype: torch.dtype, stores: bool) -> str:
+    return machine.shared(target, (_storer if stores else _loader)(target.lanes, dtype))

@@ -24,7 +24,6 @@ from trollfn_kernels.llvm.runtime.memory import Group
 
 CHUNK = 1024  # elements that scratch holds of each operand
 TASK = 16 * CHUNK
-_KEPT: list[machine.Code] = []
 
 
 class _Settings(NamedTuple):
@@ -32,14 +31,13 @@ class _Settings(NamedTuple):
 
 
 @functools.cache
-def _copier(target: machine.Target, dtype: torch.dtype) -> int:
-    """Returns the address of a function that copies `count` elements between any strides. Kernels share it."""
+def _copier(target: machine.Target, dtype: torch.dtype) -> str:
+    """Returns the symbol of a function that copies `count` elements between any strides. Kernels share it."""
     code = Function(5, target.lanes)
     destination, destination_stride, source, source_stride, count = code.arguments
     for k in code.range(0, count):
         code.store(destination + k * destination_stride, code.load(source + k * source_stride, dtype))
-    _KEPT.append(made := machine.compiled(target, [code]))
-    return made.addresses[0]
+    return machine.shared(target, code)
 
 
 class _Chunk:
@@ -57,7 +55,7 @@ class _Chunk:
 
     def _copy(self, *arguments: Value | int) -> None:
         with self._code.when(self._is_staged):
-            self._code.call_at(_copier(self._code.target, formats.raw(self._row.dtype)), *arguments)
+            self._code.call_shared(_copier(self._code.target, formats.raw(self._row.dtype)), *arguments)
 
     def load(self, k: Value) -> Value:
         stored = self._code.load(self._address + k * self._step, formats.raw(self._row.dtype), self._code.lanes)

@@ -7,14 +7,19 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from trollfn import _forks as forks
 from trollfn_kernels.llvm.codegen.functions import Function
-from trollfn_kernels.llvm.runtime import threads
+from trollfn_kernels.llvm.runtime import disk_cache, threads
 
 # llvmlite holds this lock during every call into LLVM, whether it is trollfn that calls or another library.
 forks.LOCKS.append(llvm.ffi.lib._lock)
+
+_SPEED_LEVEL = 1
+_COMPILER = (llvmlite.__version__, llvm.llvm_version_info, _SPEED_LEVEL)
+_SHARED: list["Code"] = []  # Kernels hold the addresses of these, so they are never freed.
 
 
 class Target(NamedTuple):
@@ -45,19 +50,27 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
+def assembly(functions: Sequence[Function]) -> str:
+    """Returns the text of a module that holds `functions`."""
+    declarations = {each: None for function in functions for each in function.declarations}
+    return "\n".join([*declarations, *(each.text(f"function{index}") for index, each in enumerate(functions))])
+
+
+def _machine_for(target: Target) -> Any:
+    return llvm.Target.from_triple(target.triple).create_target_machine(target.processor, target.features, jit=True)
+
+
 @contextlib.contextmanager
-def optimised(target: Target, functions: Sequence[Function]) -> Iterator[tuple[Any, Any]]:
+def optimised(target: Target, text: str) -> Iterator[tuple[Any, Any]]:
     """Yields the optimised LLVM module, which is valid until the `with` block ends, and its target machine.
 
     A module must be freed before its context. The garbage collector keeps to no order, so both are freed here.
     """
-    declarations = {each: None for function in functions for each in function.declarations}
-    texts = [function.text(f"function{index}") for index, function in enumerate(functions)]
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(target.processor, target.features, jit=True)
-    with llvm.create_context() as context, llvm.parse_assembly("\n".join([*declarations, *texts]), context) as module:
+    machine = _machine_for(target)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options = llvm.create_pipeline_tuning_options(speed_level=_SPEED_LEVEL)
         options.loop_unrolling = options.loop_vectorization = False  # The loops are in vectors already.
         with llvm.create_pass_builder(machine, options) as passes:
             manager = passes.getModulePassManager()
@@ -68,14 +81,29 @@ def optimised(target: Target, functions: Sequence[Function]) -> Iterator[tuple[A
         yield module, machine
 
 
-def _compiled(target: Target, functions: Sequence[Function]) -> Code:
-    with optimised(target, functions) as (module, machine):
+def _object_code(target: Target, text: str) -> bytes:
+    """Reads the machine code for a module from the disk cache, or compiles it and stores it there."""
+    key, start = disk_cache.key_of(_COMPILER, target, text), time.perf_counter()
+    if (code := disk_cache.read(key)) is None:
+        with optimised(target, text) as (module, machine):
+            code = bytes(machine.emit_object(module))
+        lines, seconds = text.count("\n"), time.perf_counter() - start
+        logging.getLogger("trollfn").info("Compiled a CPU kernel of %d instructions in %.2f s", lines, seconds)
+        disk_cache.write(key, code)
+    return code
+
+
+def _loaded(target: Target, object_code: bytes, functions: int) -> Code:
+    # An engine cannot be made without a module, so it gets an empty one.
+    with llvm.create_context() as context, llvm.parse_assembly("", context) as module:
+        machine = _machine_for(target)
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
         engine = llvm.create_mcjit_compiler(module, machine)
-        try:
-            engine.finalize_object()
-            return Code([engine.get_function_address(f"function{index}") for index in range(len(functions))], engine)
-        finally:
-            engine.remove_module(module)  # The engine keeps the machine code, which no longer needs the module.
+        engine.remove_module(module)
+    with llvm.ObjectFileRef.from_data(object_code) as file:
+        engine.add_object_file(file)
+    engine.finalize_object()
+    return Code([engine.get_function_address(f"function{index}") for index in range(functions)], engine)
 
 
 def compiled(target: Target, functions: Sequence[Function]) -> Code:
@@ -83,10 +111,18 @@ def compiled(target: Target, functions: Sequence[Function]) -> Code:
 
     An interrupt inside llvmlite could leave its lock held, and LLVM itself would not notice one for seconds.
     """
-    start, code = time.perf_counter(), threads.shielded(lambda: _compiled(target, functions))
-    lines, seconds = sum(len(each.lines) for each in functions), time.perf_counter() - start
-    logging.getLogger("trollfn").info("Compiled a CPU kernel of %d instructions in %.2f s", lines, seconds)
-    return code
+    return threads.shielded(lambda: _loaded(target, _object_code(target, assembly(functions)), len(functions)))
+
+
+def shared(target: Target, function: Function) -> str:
+    """Compiles a function for kernels to call, and returns its symbol.
+
+    An address differs in each process. The symbol depends only on the code, so its callers can be kept on disk.
+    """
+    symbol = f"trollfn_{disk_cache.key_of(target, assembly([function]))}"
+    _SHARED.append(code := compiled(target, [function]))
+    threads.shielded(lambda: llvm.add_symbol(symbol, code.addresses[0]))
+    return symbol
 
 
 def probe() -> None:
