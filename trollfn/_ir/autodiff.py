@@ -1,11 +1,11 @@
-"""Reverse-mode differentiation of traced formulas, with guards that keep the derivatives finite.
+"""Differentiation of traced formulas, in reverse and in forward mode, with guards that keep the derivatives finite.
 
-A step is *singular* where its result is not finite or it takes the root of 0, and it passes back no cotangent there.
+A step is *singular* where its result is not finite or it takes the root of 0, and it passes no derivative on there.
 Otherwise the zero cotangent of an unused value would be multiplied by an infinite slope and become NaN.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch.utils import _pytree as pytree
@@ -151,6 +151,60 @@ def vjp(
         None if each is None else totals[each.index] if each.index in totals else zero(each) for each in leaves
     ]
     return results, pytree.tree_unflatten(by_leaves, structure)
+
+
+class Dual(NamedTuple):
+    """A symbol and its tangent. None stands for a tangent of 0, and costs no step."""
+
+    value: Any
+    tangent: Any = None
+
+
+def _tangent_of(step: Step, y: Any, values: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    """The JVP of one step, at least one of whose operands has a tangent."""
+    if step.operation in ("cast", "before"):
+        return y.tape.record(step.operation, step.dtype, tangents)
+    if step.operation == "where":
+        return y.tape.where(values[0], *[y.zeros_like() if each is None else each for each in tangents[1:]])
+    if step.operation == "link":  # The tangent is a link with the same factor.
+        (by_a, _, by_b), before = tangents, y.tape.record("before", y.dtype, [y])
+        terms = [by_b, None if by_a is None else by_a * before.where(before.isfinite(), 0)]
+    else:  # An elementwise step's slope by each operand is one number, so its VJP rule serves for both modes.
+        rule = _RULES[step.operation]
+        terms = [None if each is None else rule(each, y, *values)[at] for at, each in enumerate(tangents)]
+    first, *others = [each for each in terms if each is not None] or [y.zeros_like()]
+    total = sum(others, first)
+    if step.operation == "link":
+        return link(f"tangent of {step.detail}", values[0], values[1], total).after
+    regular = _regular(step.operation, y, values, [each is not None for each in tangents])
+    return total if regular is None else torch.where(regular, total, 0)
+
+
+def jvp(tape: Tape, program: Program, argument: Callable[[Step], Dual]) -> list[Dual]:
+    """Records the steps of `program` again, each beside its tangent. `argument` gives the dual of each argument."""
+
+    def visit(step: Step, operands: list[Dual]) -> Dual:
+        if step.operation == "argument":
+            value, tangent = argument(step)
+            moves = _moves(step, [tangent is not None])
+            return Dual(tape.symbol(value, step.dtype), tape.symbol(tangent, step.dtype) if moves else None)
+        values, tangents = [each.value for each in operands], [each.tangent for each in operands]
+        y = tape.record(step.operation, step.dtype, values, step.detail)
+        moves = _moves(step, [each is not None for each in tangents])
+        return Dual(y, _tangent_of(step, y, values, tangents) if moves else None)
+
+    return program.walk(visit)
+
+
+def moving_results(program: Program, **groups: Sequence[bool]) -> list[bool]:
+    """Returns which results have a tangent, given which arguments of some of the groups have one."""
+
+    def visit(step: Step, operands: list[bool]) -> bool:
+        if step.operation == "argument" and step.detail[0] in groups:
+            operands = [groups[step.detail[0]][step.detail[1]]]
+        return _moves(step, operands)
+
+    return program.walk(visit)
 
 
 def guarded(program: Program) -> Program:

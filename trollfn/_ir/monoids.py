@@ -237,10 +237,13 @@ class Reduction:
         size = 1 + len(self._values)
         return self._flat(self.monoid.fold([items[at : at + size] for at in range(0, len(items), size)]))
 
-    def _outputs(self, view: Any, own: Values, sides: Values, position: Tensor, numbers: Values) -> list[Tensor]:
+    def outputs_for(self, view: Any, place: Place) -> list[Tensor]:
         assert self._finish is not None
+        return list(self._finish(view, place))
+
+    def _outputs(self, view: Any, own: Values, sides: Values, position: Tensor, numbers: Values) -> list[Tensor]:
         own = [*own, position] if self.monoid.placed else own
-        return list(self._finish(view, Place(own, sides, position, numbers)))
+        return self.outputs_for(view, Place(own, sides, position, numbers))
 
     def finish(self, state: Values, own: Values, sides: Values, where: Values, numbers: Values) -> list[Tensor]:
         """Returns the outputs for a state. `where` holds the output's position."""

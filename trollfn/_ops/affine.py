@@ -77,6 +77,22 @@ def _backward(grads: Sequence[Tensor | None], arguments: Arguments, wanted: Sequ
     return [by_b, by_a[0] if by_a else None, by_initial.sum(-1, keepdim=True)]
 
 
+def _previous(y: Tensor, initial: Tensor | None, reverse: bool) -> Tensor:
+    """The value of y before each step."""
+    previous = shifted(y.to(_acc_dtype(y)), -1 if reverse else 1)
+    return previous if initial is None else initial.to(previous.dtype).where(_is_first(y, reverse), previous)
+
+
+def _forward(tangents: Sequence[Tensor | None], arguments: Arguments) -> list[Tensor]:
+    """The tangent is a recurrence with the same factors."""
+    (b, a, initial, reverse), (by_b, by_a, *by_initial) = arguments, tangents
+    offsets = torch.zeros_like(b) if by_b is None else by_b
+    if by_a is not None:
+        y = affine_op(b.to(_acc_dtype(b)), a, initial, reverse)
+        offsets = offsets + by_a.to(y.dtype) * _previous(y, initial, reverse)
+    return [affine_op(offsets, a, by_initial[0] if by_initial else None, reverse).to(b.dtype)]
+
+
 def _allocate_gradient(
     grad: Tensor, a: Tensor, y: Tensor, initial: Tensor | None, reverse: bool, by_a: bool
 ) -> list[Tensor]:
@@ -92,12 +108,7 @@ def _composite_gradient(
 ) -> list[Tensor]:
     """The same recurrence, running the other way."""
     by_b = affine_op(grad, _factors_of_the_transpose(a, reverse), None, not reverse)
-    if not by_a:
-        return [by_b]
-    previous = shifted(y.to(_acc_dtype(y)), -1 if reverse else 1)
-    if initial is not None:
-        previous = initial.to(previous.dtype).where(_is_first(y, reverse), previous)
-    return [by_b, by_b * previous.conj()]
+    return [by_b, by_b * _previous(y, initial, reverse).conj()] if by_a else [by_b]
 
 
 def _write_gradient(
@@ -122,6 +133,7 @@ affine_op = define(
     write=_write,
     composite=_composite,
     backward=_backward,
+    forward=_forward,
 )
 _gradient_op = define(
     Schema(

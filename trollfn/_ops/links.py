@@ -65,4 +65,45 @@ def write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, name
         by_alpha.copy_(by_step[0].sum_to_size(by_alpha.shape))
 
 
-IMPLEMENTATION = Implementation(allocate, write, composite, write_gradient)
+def _in_forward_mode(config: lowering.EwmConfig, tangents: Optionals, is_wide: bool) -> lowering.EwmConfig:
+    """A tangent has no fallback, so one that could leave float32's range is computed in the widest float."""
+    wide = widest(given(*tangents)[0].device)
+    if is_wide or config.is_watched:
+        config = config._replace(real=wide, alpha=config.alpha and wide, is_watched=False)
+    return config._replace(moving=tuple([each is not None for each in tangents]))
+
+
+def _alpha_first(tensors: Optionals, decay: Decay) -> Optionals:
+    return [tensors[-1], *tensors[:-1]] if decay.has_alpha else tensors
+
+
+def write_tangent(outputs: Tensors, tangents: Optionals, inputs: Tensors, names: Names, decay: Decay) -> None:
+    (series, alpha), x, backend = split(inputs, decay), inputs[0], backend_for_tensor(inputs[0])
+    # A tangent from alpha subtracts terms of the size of the data's level.
+    tangents, is_wide = _alpha_first(tangents, decay), decay.has_alpha and tangents[-1] is not None
+    config = _in_forward_mode(backend.recurrence_config(series, alpha, names[0], decay), tangents, is_wide)
+    backend.recurrence(outputs, config, [*series, *[each.expand(x.shape) for each in given(*tangents)]], alpha, decay)
+
+
+def write_gradient_tangent(
+    gradients: Optionals,
+    grads: Optionals,
+    grad_tangents: Optionals,
+    tangents: Optionals,
+    inputs: Tensors,
+    names: Names,
+    decay: Decay,
+) -> None:
+    (series, alpha), x, backend = split(inputs, decay), inputs[0], backend_for_tensor(inputs[0])
+    tangents, by_alpha = _alpha_first(tangents, decay), gradients[-1] if decay.has_alpha else None
+    config = _in_forward_mode(backend.recurrence_config(series, alpha, names[0], decay), tangents, is_wide=True)
+    by_step = [] if by_alpha is None else [torch.empty_like(x, dtype=decay.acc_dtype)]
+    outputs = [*by_step, *or_scratch(gradients[: len(series)], series)]
+    form = functools.partial(lowering.derived_gradient_of, learns=by_alpha is not None)
+    shared = [each.expand(x.shape) for each in given(alpha, *series, *tangents)]
+    backend.recurrence_gradient(outputs, form, config, (or_zeros([*grads, *grad_tangents]), shared, ()), decay)
+    if by_alpha is not None:
+        by_alpha.copy_(by_step[0].sum_to_size(by_alpha.shape))
+
+
+IMPLEMENTATION = Implementation(allocate, write, composite, write_gradient, write_tangent, write_gradient_tangent)

@@ -5,7 +5,7 @@ that of `_ir.serialize`. Its inputs are the series and then the captured tensors
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,14 +14,15 @@ from trollfn._backends import eager, queries
 from trollfn._backends.cross import WholeGroups
 from trollfn._backends.fallback import fallback_for
 from trollfn._backends.interface import Reducer, backend_for_tensor
-from trollfn._eager.basics import is_capturing
+from trollfn._eager.basics import given, is_capturing
 from trollfn._ir import serialize
 from trollfn._ir.custom.undefined import with_undefined_as_nan
-from trollfn._ir.monoids import Reduction, index_dtype
+from trollfn._ir.monoids import Derived, Reduction, index_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.program import Program
 from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, new_output, or_scratch, or_zeros, write_sum
 from trollfn._stats import lowering
+from trollfn._stats import tangents as forward_mode
 from trollfn._stats.custom import definition_of, numbers_in
 from trollfn._stats.definitions import Definition, Gradient
 from trollfn._stats.lowering import NUMBERS, ReduceConfig
@@ -33,6 +34,8 @@ CUSTOM = "custom"  # Exported programs store this.
 
 _grouped = functools.lru_cache(maxsize=1024)(lowering.grouped)
 _gradients_of = functools.lru_cache(maxsize=1024)(lowering.gradients_of)
+_grouped_tangents = functools.lru_cache(maxsize=1024)(forward_mode.grouped)
+_gradient_tangents_of = functools.lru_cache(maxsize=1024)(forward_mode.gradients_of)
 
 
 class _Custom(NamedTuple):
@@ -143,6 +146,19 @@ def composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     return [results[order.index(index)].to(each) for index, each in enumerate(output_dtypes(inputs, names, windows))]
 
 
+def _differentiable(inputs: Tensors, names: Names, windows: Windows) -> Iterator[tuple[Definition, list[int]]]:
+    """Yields each definition whose derivative is not 0, and the indices of its float outputs."""
+    is_float, start = [each.is_floating_point for each in output_dtypes(inputs, names, windows)], 0
+    for definition in definitions_for(inputs, names, windows):
+        if definition.gradient is not Gradient.ZERO:
+            yield definition, [at for at in range(start, start + definition.outputs) if is_float[at]]
+        start += definition.outputs
+
+
+def _are_scattered(windows: Windows) -> bool:
+    return windows.own is not None and not windows.stride
+
+
 def write_gradient(
     gradients: Optionals,
     grads: Optionals,
@@ -155,18 +171,14 @@ def write_gradient(
         _write_exact_gradient(gradients, grads, inputs, names, windows)
         return
     config, backend = config_for(inputs, names, windows), backend or backend_for_tensor(inputs[0])
-    is_float = [each.is_floating_point for each in output_dtypes(inputs, names, windows)]
-    are_scattered = windows.own is not None and not windows.stride
 
     def write_one(definition: Definition, cotangents: Tensors, targets: Optionals) -> None:
-        forms, numbers = _gradients_of(definition, config, are_scattered), numbers_for(config, windows)
+        forms, numbers = _gradients_of(definition, config, _are_scattered(windows)), numbers_for(config, windows)
         backend.reduce_gradient(or_scratch(targets, inputs), forms, cotangents, inputs, windows, numbers)
 
-    writers, start = [], 0
-    for definition in definitions_for(inputs, names, windows):
-        own = [grads[at] for at in range(start, start + definition.outputs) if is_float[at]]
-        start += definition.outputs
-        if definition.gradient is not Gradient.ZERO and any(each is not None for each in own):
+    writers = []
+    for definition, places in _differentiable(inputs, names, windows):
+        if given(*(own := [grads[at] for at in places])):
             writers.append(functools.partial(write_one, definition, or_zeros(own)))
     write_sum(gradients, writers)
 
@@ -185,4 +197,55 @@ def _write_exact_gradient(
     eager.reduce_gradient(outputs, forms, or_zeros(grads), inputs, windows, numbers)
 
 
-IMPLEMENTATION = Implementation(allocate, write, composite, write_gradient)
+def write_tangent(outputs: Tensors, tangents: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
+    config, moving = config_for(inputs, names, windows), tuple([each is not None for each in tangents])
+    definitions, targets = [], []
+    for definition, places in _differentiable(inputs, names, windows):
+        definitions.append(definition)
+        targets += [outputs[at] for at in places]
+    for output in outputs:
+        if not any(output is each for each in targets):
+            output.zero_()
+    if targets:
+        reductions, order = _grouped_tangents(tuple(definitions), config, moving)
+        ordered, series = [targets[index] for index in order], [*inputs, *given(*tangents)]
+        backend_for_tensor(inputs[0]).reduce(ordered, reductions, series, windows, numbers_for(config, windows))
+
+
+def write_gradient_tangent(
+    gradients: Optionals,
+    grads: Optionals,
+    grad_tangents: Optionals,
+    tangents: Optionals,
+    inputs: Tensors,
+    names: Names,
+    windows: Windows,
+) -> None:
+    config, backend = config_for(inputs, names, windows), backend_for_tensor(inputs[0])
+    moving, numbers = tuple([each is not None for each in tangents]), numbers_for(config, windows)
+
+    def write_linear(definition: Definition, cotangents: Tensors, targets: Optionals) -> None:
+        forms = _gradients_of(definition, config, _are_scattered(windows))
+        backend.reduce_gradient(or_scratch(targets, inputs), forms, cotangents, inputs, windows, numbers)
+
+    def write_curved(definition: Definition, cotangents: Tensors, targets: Optionals) -> None:
+        forms, outputs = (
+            _gradient_tangents_of(definition, config, _are_scattered(windows), moving),
+            or_scratch(targets, inputs),
+        )
+        unused = [torch.empty_like(outputs[0]) for _ in given(*tangents)] if isinstance(forms[0], Derived) else []
+        backend.reduce_gradient([*outputs, *unused], forms, cotangents, [*inputs, *given(*tangents)], windows, numbers)
+
+    writers = []
+    for definition, places in _differentiable(inputs, names, windows):
+        own, changes = [grads[at] for at in places], [grad_tangents[at] for at in places]
+        if forward_mode.is_piecewise_linear(definition):
+            writers += [functools.partial(write_linear, definition, or_zeros(changes))] if given(*changes) else []
+        elif given(*own):
+            writers.append(functools.partial(write_curved, definition, or_zeros([*own, *changes])))
+    write_sum(gradients, writers)
+
+
+IMPLEMENTATION = Implementation(allocate, write, composite, write_gradient, write_tangent, write_gradient_tangent)
+# The closed forms of the gradient know no remainders.
+WITH_REMAINDERS = IMPLEMENTATION._replace(write_gradient_tangent=None)

@@ -40,12 +40,36 @@ def _composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
     return [torch.stack(each, -1) for each in zip(*results, strict=True)]
 
 
+def _at(tensors: Optionals, index: int) -> Optionals:
+    return [None if each is None else each[..., index] for each in tensors]
+
+
 def _write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
     def write_one(index: int, each: Windows, targets: Optionals) -> None:
-        own = [None if grad is None else grad[..., index] for grad in grads]
-        monoids.write_gradient(targets, own, inputs, names[1:], each)
+        monoids.write_gradient(targets, _at(grads, index), inputs, names[1:], each)
 
     write_sum(gradients, [functools.partial(write_one, *pair) for pair in enumerate(_each(windows))])
 
 
-IMPLEMENTATION = Implementation(_allocate, _write, _composite, _write_gradient)
+def _write_tangent(outputs: Tensors, tangents: Optionals, inputs: Tensors, names: Names, windows: Windows) -> None:
+    for index, each in enumerate(_each(windows)):
+        monoids.write_tangent([output[..., index] for output in outputs], tangents, inputs, names[1:], each)
+
+
+def _write_gradient_tangent(
+    gradients: Optionals,
+    grads: Optionals,
+    grad_tangents: Optionals,
+    tangents: Optionals,
+    inputs: Tensors,
+    names: Names,
+    windows: Windows,
+) -> None:
+    def write_one(index: int, each: Windows, targets: Optionals) -> None:
+        own = _at(grads, index), _at(grad_tangents, index)
+        monoids.write_gradient_tangent(targets, *own, tangents, inputs, names[1:], each)
+
+    write_sum(gradients, [functools.partial(write_one, *pair) for pair in enumerate(_each(windows))])
+
+
+IMPLEMENTATION = Implementation(_allocate, _write, _composite, _write_gradient, _write_tangent, _write_gradient_tangent)

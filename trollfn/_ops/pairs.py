@@ -144,7 +144,22 @@ def _of_pairs(write: Callable[..., None], of_one_pair: Implementation) -> Implem
             if gradient is not None:
                 gradient.copy_(total)
 
-    return Implementation(_allocate, write, composite, write_gradient)
+    def write_tangent(outputs: Tensors, tangents: Optionals, inputs: Tensors, names: Names, options: Any) -> None:
+        (x, *alpha), (by_x, *by_alpha), (first, step) = inputs, tangents, options.sizes
+        x, by_x = _in_time_order(x), None if by_x is None else _in_time_order(by_x)
+        steps = x.shape[-1] if getattr(options, "own", None) is None else outputs[0].shape[-3]
+
+        def write_block(block: Tensor, rows: slice) -> None:
+            assert of_one_pair.write_tangent is not None
+            whole = x.new_empty((*block.shape[:-3], steps, *block.shape[-3:-1])).movedim(-3, -1)
+            changes = [*((None, None) if by_x is None else _sides(by_x, rows)), *map(_shared, by_alpha)]
+            pairs = [*_sides(x, rows), *map(_shared, alpha)]
+            of_one_pair.write_tangent([whole], changes, pairs, names[1:], _for_pairs(options))
+            block.copy_(whole[..., first::step])
+
+        _write_blocks(outputs[0], _blocks(x, max(steps, x.shape[-1]), outputs[0].shape[-3]), write_block)
+
+    return Implementation(_allocate, write, composite, write_gradient, write_tangent)
 
 
 OF_WINDOWS = _of_pairs(_write_windows, monoids.IMPLEMENTATION)

@@ -4,6 +4,7 @@ from trollfn._eager.windows import compact, extent_of
 from trollfn._ir.options import Windows
 from trollfn._ops import carrying, drawdown, monoids, multi_window, pairs, wide_fits
 from trollfn._ops.algebras import Implementation, Names, Tensors, define_algebra
+from trollfn._stats.moments.large_integers import EXACT
 from trollfn._stats.regression.least_squares import PAIRWISE, count_of_outputs
 from trollfn._stats.regression.wide_fits import is_wide, pairwise_name
 
@@ -34,6 +35,8 @@ _BY_FIRST_NAME = {
 def implementation_for(inputs: Tensors, names: Names, windows: Windows) -> Implementation:
     if is_wide(names[0], len(inputs) - windows.has_weights):
         return _WIDE_FIT
+    if names[0].startswith(EXACT):
+        return monoids.WITH_REMAINDERS
     return _BY_FIRST_NAME.get(names[0], monoids.IMPLEMENTATION)
 
 

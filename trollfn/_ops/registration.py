@@ -17,9 +17,9 @@ from torch._C import _AutoDispatchBelowAutograd as below_autograd
 from trollfn._ops import transforms
 from trollfn._ops.exporters import refuse_onnx
 from trollfn._ops.schemas import Schema, tensors_in, with_tensors
-from trollfn._ops.transforms import Tensors
+from trollfn._ops.transforms import Optionals, Rules, Tensors
 from trollfn._runtime import recorder
-from trollfn._runtime.guards import are_vmap_and_grad, is_only_transformed, is_plain, needs_grad
+from trollfn._runtime.guards import have_rules, is_only_transformed, is_plain, needs_grad
 from trollfn._runtime.launch_cache import cached, key_of
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
@@ -36,6 +36,8 @@ Function = Callable[..., Any]
 Arguments = Sequence[Any]
 # From the cotangents, the packed arguments and which of their tensors need a gradient, to the gradients.
 Backward = Callable[[Sequence[Tensor | None], Arguments, Sequence[bool]], Sequence[Tensor | None]]
+# From the tangent of each tensor and the packed arguments, to the tangent of each output.
+Forward = Callable[[Optionals, Arguments], Optionals]
 
 COMPOSITES: dict[Any, Function] = {}  # for every op, tensor operations that take its flat arguments
 
@@ -75,8 +77,10 @@ class _Op:
         composite: Function,
         backward: Backward | None,
         takes_no_steps: bool = False,
+        forward: Forward | None = None,
+        has_forward: Function = lambda *arguments: True,
     ) -> None:
-        self._takes_no_steps = takes_no_steps
+        self._takes_no_steps, self.forward, self.has_forward = takes_no_steps, forward, has_forward
         self.schema, (self.name, self.overload) = schema, _declared(schema)
         self._allocate, self._write, self._composite, self.backward = allocate, write, composite, backward
         # An argument whose name says so holds a number, and stays on the CPU.
@@ -137,8 +141,13 @@ class _Bound:
 
     def __init__(self, op: _Op, arguments: Arguments) -> None:
         self._op, self._arguments = op, with_tensors(arguments, itertools.repeat(_HOLE))
-        self._rule = op.backward and self._gradients
         self.launch_key = key_of((op.name, *self._arguments))
+
+    @property
+    def _rules(self) -> Rules | None:
+        op = self._op
+        has_forward = op.forward is not None and op.has_forward(*self._arguments)
+        return op.backward and Rules(self._gradients, self._tangents if has_forward else None)
 
     def _unhinted(self) -> "_Bound":
         """A gradient needs every output, so a call that may be differentiated skips none."""
@@ -169,18 +178,22 @@ class _Bound:
     def _gradients(self, grads: Sequence[Tensor | None], tensors: Tensors, wanted: Sequence[bool]) -> Any:
         return cached(_Bound._backward, self, grads, tensors, wanted)
 
+    def _tangents(self, tangents: Optionals, tensors: Tensors) -> Optionals:
+        assert self._op.forward is not None
+        return self._op.forward(tangents, with_tensors(self._arguments, tensors))
+
     def _with_autograd(self, tensors: Tensors) -> Tensors:
-        return transforms.with_autograd(self.run, self._rule, tensors)
+        return transforms.with_autograd(self.run, self._rules, tensors)
 
     def _under_the_innermost(self, tensors: Tensors) -> Tensors:
-        return transforms.under_the_innermost(self.call, self._rule, tensors)
+        return transforms.under_the_innermost(self.call, self._rules, self.decomposed, tensors)
 
     def call(self, tensors: Tensors) -> Tensors:
         """Goes through the dispatcher only if something there has an interest in the op."""
         if torch.compiler.is_compiling() or _IN_A_COMPOSITE.get():
             return self._dispatched(tensors)
         if is_plain(tensors):
-            if self._rule is None or not needs_grad(tensors):
+            if self._op.backward is None or not needs_grad(tensors):
                 return self.run(tensors)
             return recorder.as_one_step(self._unhinted()._with_autograd, tensors)  # type: ignore[no-any-return]
         if is_only_transformed(tensors):
@@ -188,15 +201,15 @@ class _Bound:
         return self._dispatched(tensors)
 
     def under_torch_func(self, tensors: Tensors) -> Tensors:
-        return self._under_the_innermost(tensors) if are_vmap_and_grad() else self.decomposed(tensors)
+        return self._under_the_innermost(tensors) if have_rules() else self.decomposed(tensors)
 
     def under_autograd(self, tensors: Tensors, keys: torch.DispatchKeySet) -> Tensors:
-        # Level 0, because a compiled graph has no current level. The public wrapper takes five times as long.
-        if any(torch._unpack_dual(each, 0)[1] is not None for each in tensors):
+        has_tangents = any(transforms.tangent_of(each) is not None for each in tensors)
+        if has_tangents and not ((rules := self._rules) and rules.forward):
             return self.decomposed(tensors)
         run = self.run if keys.raw_repr() in _PLAIN_KEYS else self._below_autograd
-        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-            return transforms.with_autograd(run, self._rule, tensors)
+        if has_tangents or (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+            return transforms.with_autograd(run, self._rules, tensors)
         with below_autograd():
             return run(tensors)
 
@@ -243,19 +256,26 @@ def define(
     write: Function,
     composite: Function,
     backward: Backward | None = None,
+    forward: Forward | None = None,
+    has_backward: Function = lambda *arguments: True,
+    has_forward: Function = lambda *arguments: True,
     takes_no_steps: bool = False,
 ) -> Function:
     """Registers an op whose outputs have its first tensor's batch dimensions, and gives a function that calls it.
 
     allocate(*arguments): the outputs, not yet written. This is also the op's fake implementation.
     write(outputs, *arguments): fills them in.
-    composite(*arguments): the same outputs from tensor operations, whose every derivative is right. Forward mode and
+    composite(*arguments): the same outputs from tensor operations, whose every derivative is right. `functionalize` and
         `decompositions()` use it.
-    backward: the reverse-mode rule. By default it differentiates the composite.
+    backward, forward: the rules of reverse and of forward mode. Without one, that mode differentiates the composite.
+    has_backward(*arguments), has_forward(*arguments): whether that rule serves a call. Their tensors may be stand-ins.
     takes_no_steps: whether `write` and `composite` run even on series of length 0. Otherwise the outputs are zeros.
     """
-    rule = backward or (lambda *each: op.by_composite(*each))
-    op: _Op = _Op(schema, allocate, write, composite, rule, takes_no_steps)
+
+    def rule(grads: Optionals, arguments: Arguments, wanted: Sequence[bool]) -> Optionals:
+        return (backward if backward and has_backward(*arguments) else op.by_composite)(grads, arguments, wanted)
+
+    op: _Op = _Op(schema, allocate, write, composite, rule, takes_no_steps, forward, has_forward)
 
     def under_autograd(keys: torch.DispatchKeySet, *flat: Any) -> Any:
         return op.bound(lambda bound, tensors: bound.under_autograd(tensors, keys), schema.packed(flat))

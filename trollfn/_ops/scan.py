@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from trollfn._backends.interface import backend_for_tensor
+from trollfn._eager.basics import given as not_none
 from trollfn._eager.basics import widest
 from trollfn._eager.interpreter import Interpreter
 from trollfn._eager.sequential import looped
-from trollfn._ir import serialize
+from trollfn._ir import duals, serialize
 from trollfn._ir.custom.undefined import with_undefined_marked
 from trollfn._ir.options import Scanning
 from trollfn._ir.program import Program
@@ -25,6 +26,7 @@ from trollfn._ir.simplify import simplified
 from trollfn._ops import transforms
 from trollfn._ops.registration import Arguments, define
 from trollfn._ops.schemas import RecordSchema
+from trollfn._ops.transforms import Optionals
 
 Tensors = Sequence[Tensor]
 Names = Sequence[str]
@@ -96,6 +98,35 @@ def _backward(grads: Sequence[Tensor | None], arguments: Arguments, wanted: Sequ
     places = [*learned, *[len(inputs) + at for at in _floats(starts)]]
     by_place = dict(zip(places, found, strict=True))
     return [by_place.get(at) for at in range(len(inputs) + len(starts))]
+
+
+@functools.lru_cache(maxsize=1024)
+def _dual_text(text: str, moving: duals.Flags, with_values: bool) -> str:
+    return serialize.write_step(duals.of_step(serialize.read_step(text), moving, with_values))
+
+
+def _dual_call(
+    arguments: Arguments, by_inputs: Optionals, by_starts: Optionals, with_values: bool = False
+) -> tuple[Tensors, Names, Scanning, Tensors]:
+    """The arguments of the scan of the dual step, which `duals.of_step` describes. It is a scan like any other."""
+    inputs, names, options, starts = arguments
+    text = _dual_text(names[0], tuple([each is not None for each in by_inputs]), with_values)
+    firsts = [torch.zeros_like(starts[at]) if by_starts[at] is None else by_starts[at] for at in _floats(starts)]
+    return [*inputs, *not_none(*by_inputs)], [text], options, [*starts, *not_none(*firsts)]
+
+
+def _float_results(names: Names) -> list[int]:
+    return [at for at, dtype in enumerate(_step_of(names[0]).program.dtypes) if dtype.is_floating_point]
+
+
+def _forward(tangents: Optionals, arguments: Arguments) -> Optionals:
+    (inputs, names, _, starts), places = arguments, _float_results(arguments[1])
+    if not places:
+        return ()
+    results = scan_op(*_dual_call(arguments, tangents[: len(inputs)], tangents[len(inputs) :]))
+    count = len(places) - len(_floats(starts))
+    by_place = dict(zip(places, [*results[:count], *results[count + len(starts) :]], strict=True))
+    return [by_place.get(at) for at in range(len(_step_of(names[0]).program.results))]
 
 
 # The backward op gets the cotangents of the results `given`. It gives the gradients by the inputs `learned`, and then
@@ -210,12 +241,32 @@ def _write_gradient(
         output.copy_(total)
 
 
+def _forward_of_gradient(tangents: Optionals, arguments: Arguments) -> Optionals:
+    """The tangent of the gradient is a gradient of the dual step."""
+    inputs, names, _, starts, grads, given, learned = arguments
+    edge, places, floats = len(inputs) + len(starts), _float_results(names), len(_floats(starts))
+    call = _dual_call(arguments[:4], tangents[: len(inputs)], tangents[len(inputs) : edge], with_values=True)
+    count, outputs = len(places) - floats, len(_step_of(names[0]).program.results) - len(starts)
+    cotangents: dict[int, Tensor | None] = {}
+    for at, grad, change in zip(given, grads, tangents[edge:], strict=True):
+        index = places.index(at)
+        # The dual's results are the outputs' tangents, the outputs, the carry, and the carry's tangents.
+        value, tangent = (
+            (count + index, index) if at < outputs else (2 * count + at - outputs, count + len(starts) + index)
+        )
+        cotangents |= {tangent: grad, value: change}
+    wanted = sorted(at for at, each in cotangents.items() if each is not None)
+    found: Tensors = _gradient_op(*call, [cotangents[at] for at in wanted], wanted, learned)
+    return found[: len(learned) + floats]
+
+
 scan_op = define(
     RecordSchema("scan", Scanning, ", Tensor[] starts"),
     allocate=_allocate,
     write=_write,
     composite=_composite,
     backward=_backward,
+    forward=_forward,
     takes_no_steps=True,
 )
 _gradient_op = define(
@@ -223,5 +274,6 @@ _gradient_op = define(
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=_composite_gradient,
+    forward=_forward_of_gradient,
     takes_no_steps=True,
 )

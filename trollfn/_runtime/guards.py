@@ -25,7 +25,7 @@ _PLAIN_KEYS = _keys("CPU CUDA AutogradCPU AutocastCPU AutocastCUDA ADInplaceOrVi
 _TRANSFORM_KEYS = _PLAIN_KEYS | _keys(
     "FuncTorchBatched FuncTorchGradWrapper FuncTorchDynamicLayerFrontMode FuncTorchDynamicLayerBackMode"
 )
-_FUSED = TransformType.Vmap, TransformType.Grad
+_FUSED = TransformType.Vmap, TransformType.Grad, TransformType.Jvp
 AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 
 
@@ -50,14 +50,14 @@ def is_plain(tensors: Sequence[Tensor], may_profile: bool = False) -> bool:
     return _has_only(_PLAIN_KEYS, tensors, may_profile)
 
 
-def are_vmap_and_grad() -> bool:
-    """Whether every active transform is one of those. The others, such as `jvp`, need an op's composite."""
-    return forward_ad._current_level < 0 and all(each.key() in _FUSED for each in get_interpreter_stack() or ())
+def have_rules() -> bool:
+    """Whether ops have a rule for every active transform. The only other, `functionalize`, needs their composites."""
+    return all(each.key() in _FUSED for each in get_interpreter_stack() or ())
 
 
 def is_only_transformed(tensors: Sequence[Tensor]) -> bool:
     """As `is_plain`, but for `vmap` or `torch.func.grad`, of which at least one is active."""
-    return _has_only(_TRANSFORM_KEYS, tensors) and torch._C._are_functorch_transforms_active() and are_vmap_and_grad()
+    return _has_only(_TRANSFORM_KEYS, tensors) and torch._C._are_functorch_transforms_active() and have_rules()
 
 
 def needs_grad(tensors: Sequence[Tensor]) -> bool:

@@ -66,6 +66,8 @@ class Polynomial(NamedTuple):
     monoid: the monoid whose view `terms` gets, if that is not the statistic's own.
     variances(view): for a polynomial that divides by the cube of a spread, which leaves float32's range much sooner
         than the statistic does.
+    is_smooth: whether the derivative of the closed form is the statistic's second derivative. It is not if the form
+        has a special case for single points.
     """
 
     terms: Callable[..., tuple[Any, Values]]
@@ -74,6 +76,7 @@ class Polynomial(NamedTuple):
     takes_infinity: bool = False
     monoid: Monoid | None = None
     variances: Callable[[Any], Values] | None = None
+    is_smooth: bool = True
 
 
 class Definition(NamedTuple):

@@ -66,7 +66,7 @@ def _share_at(shares: _Shares, x: Tensor) -> Values:
 PROD = Definition(
     Monoid(product_of_one, _multiplied, empty=(0, 1, 1, 0), commutes=True),
     _prod,
-    Polynomial(_shares, Monoid(_Shares, added, commutes=True), _share_at),
+    Polynomial(_shares, Monoid(_Shares, added, commutes=True), _share_at, is_smooth=False),
     takes_nothing=True,
     is_ieee=True,
 )

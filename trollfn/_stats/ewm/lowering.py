@@ -1,6 +1,7 @@
 """Lowers an exponentially weighted statistic to the `LinearRecurrence` programs that kernels run."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from trollfn._eager.basics import widest
-from trollfn._ir.monoids import Values
+from trollfn._ir import duals
+from trollfn._ir.monoids import Dtypes, Values
 from trollfn._ir.options import Decay
 from trollfn._ir.program import Program, SafeRange
 from trollfn._ir.recurrence_autodiff import derived
@@ -35,6 +37,7 @@ class EwmConfig(NamedTuple):
     is_watched: bool = False  # whether `Steps.sizes` follow the outputs, for a kernel's range check
     has_float64: bool = True  # whether the device supports float64
     mends: bool = False  # whether a gradient takes an earlier one, and replaces only the segments out of range
+    moving: tuple[bool, ...] = ()  # In forward mode, which inputs have a tangent. The tangents follow the inputs.
 
     @property
     def statistic(self) -> Weighted:
@@ -112,9 +115,24 @@ def _over_parts(setting: EwmConfig) -> LinearRecurrence | None:
     )
 
 
+def _inputs_of(setting: EwmConfig) -> Dtypes:
+    alpha, statistic = [setting.alpha] if setting.alpha else [], setting.statistic
+    return (*alpha, *[setting.real] * (statistic.series + statistic.more))
+
+
+def _dual_of(setting: EwmConfig, with_values: bool) -> LinearRecurrence:
+    assert not setting.is_watched
+    return duals.of_recurrence(of_values(setting._replace(moving=())), _inputs_of(setting), setting.moving, with_values)
+
+
 @functools.cache
 def of_values(setting: EwmConfig) -> LinearRecurrence:
-    """Returns the forward recurrence. Its inputs are the series, and then any extra inputs of the statistic."""
+    """Returns the forward recurrence. Its inputs are the series, and then any extra inputs of the statistic.
+
+    In forward mode its results are the tangents.
+    """
+    if setting.moving:
+        return _dual_of(setting, with_values=False)
 
     def formula(steps: Steps, more: Values) -> Values:
         return [*steps.answer(more), *(steps.sizes if setting.is_watched else [])]
@@ -150,11 +168,16 @@ def fallback_of(setting: EwmConfig, outputs: int) -> LinearRecurrence:
 
 @functools.cache
 def derived_gradient_of(setting: EwmConfig, learns: bool) -> RecurrenceGradient:
-    """Derives the gradient with respect to each input of `of_values`. Alpha is included only with `learns`."""
-    alpha, statistic = [setting.alpha] if setting.alpha else [], setting.statistic
-    inputs = [*alpha, *[setting.real] * (statistic.series + statistic.more)]
-    outputs = count_of_outputs(setting.name, setting.series)
-    return derived(of_values(setting), inputs, outputs, range(0 if learns else len(alpha), len(inputs)), setting.real)
+    """Derives the gradient with respect to each input of `of_values`. Alpha is included only with `learns`.
+
+    In forward mode it derives the gradient's tangent, from the cotangents and then their tangents.
+    """
+    inputs, outputs = _inputs_of(setting), count_of_outputs(setting.name, setting.series)
+    wanted = range(0 if learns or not setting.alpha else 1, len(inputs))
+    if not setting.moving:
+        return derived(of_values(setting), inputs, outputs, wanted, setting.real)
+    inputs += tuple(itertools.compress(inputs, setting.moving))
+    return derived(_dual_of(setting, with_values=True), inputs, 2 * outputs, wanted, setting.real)
 
 
 @functools.cache
