@@ -15,6 +15,7 @@ from trollfn._ir.options import Windows
 from trollfn._ops.registration import Arguments, define
 from trollfn._ops.schemas import RecordSchema
 from trollfn._ops.transforms import jvp, vjp
+from trollfn._runtime.guards import is_jvp_nested
 
 Tensors = Sequence[Tensor]
 Optionals = Sequence[Tensor | None]
@@ -112,7 +113,8 @@ class _Algebra:
             composite=lambda *call: choose(*call).composite(*call),
             backward=lambda grads, call, wanted: self._gradients(call, wanted[: len(call[0])], grads),
             forward=lambda tangents, call: self._tangents(call, tangents[: len(call[0])]),
-            has_forward=lambda *call: self._chosen(call).write_tangent is not None,
+            # A tangent's own tangent has no kernel, and the plain composite is quicker than the tangent's.
+            has_forward=lambda *call: self._chosen(call).write_tangent is not None and not is_jvp_nested(),
         )
         self._gradient_op = define(
             RecordSchema(f"{name}_backward", record, ", bool[] wanted, bool[] has_grad"),

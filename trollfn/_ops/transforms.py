@@ -141,6 +141,8 @@ def under_the_innermost(work: Work, rules: Rules | None, composite: Work, tensor
 
 def vjp(work: Work, grads: Sequence[Tensor | None], tensors: Tensors) -> list[Tensor | None]:
     """The gradient of `work` by each float or complex tensor. It can itself be differentiated."""
+    # A saved tensor may be in the wrapper of a transform that has ended, and torch takes off only one such wrapper.
+    tensors = [functorch.unwrap_if_dead(each) for each in tensors]
     places = [place for place, each in enumerate(tensors) if _is_smooth(each)]
 
     def of_floats(*floats: Tensor) -> list[Tensor]:

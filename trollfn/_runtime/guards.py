@@ -55,6 +55,10 @@ def have_rules() -> bool:
     return all(each.key() in _FUSED for each in get_interpreter_stack() or ())
 
 
+def is_jvp_nested() -> bool:
+    return sum(each.key() == TransformType.Jvp for each in get_interpreter_stack() or ()) > 1
+
+
 def is_only_transformed(tensors: Sequence[Tensor]) -> bool:
     """As `is_plain`, but for `vmap` or `torch.func.grad`, of which at least one is active."""
     return _has_only(_TRANSFORM_KEYS, tensors) and torch._C._are_functorch_transforms_active() and have_rules()
