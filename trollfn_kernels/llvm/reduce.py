@@ -13,6 +13,7 @@ from trollfn_kernels.llvm.kernels.range_adjoint import pull_ranges
 from trollfn_kernels.llvm.kernels.ranges import reduce_ranges
 from trollfn_kernels.llvm.kernels.scatter import scatter_add
 from trollfn_kernels.llvm.kernels.window import reduce_windows
+from trollfn_kernels.llvm.kernels.window_adjoint import pull_windows
 from trollfn_kernels.llvm.runtime.memory import Group, in_pieces, scratch_like
 
 Numbers = Sequence[float]
@@ -117,7 +118,9 @@ def write_gradients(
         _scattered(outputs[0], form, grads[0], inputs, spec, numbers)
     elif isinstance(form, Derived):
         with adding_up(outputs, form.reduction.real) as totals:
-            if grads and form.reduction.moving_fields:
+            if grads and form.reduction.moving_fields and spec.limits:
                 pull_ranges(form.reduction, totals, inputs, grads, (), spec, numbers)
+            elif grads and form.reduction.moving_fields:
+                pull_windows(form.reduction, totals, inputs, grads, spec, numbers)
     else:
         _two_passes(outputs, form, grads, inputs, spec, transposed, numbers)
