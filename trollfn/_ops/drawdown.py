@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from trollfn._backends.eager import by_autograd
+from trollfn._backends.eager import by_autograd, recording_gradients
 from trollfn._eager import scans
 from trollfn._eager.basics import is_capturing, taken
 from trollfn._eager.sorted_windows import GatheredWindows, in_turn
@@ -18,6 +18,7 @@ from trollfn._ir.intrinsics import is_finite
 from trollfn._ir.options import Windows
 from trollfn._ops import monoids
 from trollfn._ops.algebras import Implementation, Names, Tensors
+from trollfn._ops.transforms import jvp
 from trollfn._stats.drawdown import share_of_peak
 
 NAME = "relative_max_drawdown"
@@ -67,4 +68,13 @@ def _write_gradient(gradients: Tensors, grads: Tensors, inputs: Tensors, names: 
         monoids.write_gradient(gradients, grads, inputs, names, windows)
 
 
-IMPLEMENTATION = Implementation(monoids.allocate, _write, _composite, _write_gradient)
+def _write_tangent(outputs: Tensors, tangents: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    if _needs_running_peaks(inputs[0], for_gradient=True):
+        with recording_gradients():
+            (found,) = jvp(lambda each: _composite(each, names, windows), [tangents[0].detach()], [inputs[0].detach()])
+        outputs[0].copy_(found)
+    else:
+        monoids.write_tangent(outputs, tangents, inputs, names, windows)
+
+
+IMPLEMENTATION = Implementation(monoids.allocate, _write, _composite, _write_gradient, _write_tangent)

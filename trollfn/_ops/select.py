@@ -4,16 +4,21 @@ The names are `["quantile", interpolation]`, with the quantiles as the `paramete
 `ascending` and `pct` as the `sizes`.
 """
 
+import math
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from trollfn._backends.interface import backend_for_tensor
 from trollfn._eager import select
 from trollfn._eager.basics import given, widest
+from trollfn._eager.interpreter import Interpreter
 from trollfn._eager.windows import covered_by
 from trollfn._ir.monoids import index_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ops import monoids
 from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, define_algebra, write_zeros
 from trollfn._stats.quantiles import SelectConfig, quantiles_of, ranks_of
 
@@ -66,6 +71,38 @@ def _write_gradient(gradients: Optionals, grads: Tensors, inputs: Tensors, names
     gradient.copy_(dense)
 
 
+def _write_tangent(outputs: Tensors, tangents: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    """A selection kernel gives values and no positions. So it runs on the values' ranks, which tell their positions."""
+    (x,), (output,), form = inputs, outputs, _quantiles(inputs[0], names, windows)
+    values, order = Interpreter(x.device, (), False)(form.key, [x])[0].sort(stable=True)
+    exact = torch.float32 if x.shape[-1] <= 2**24 else widest(x.device)
+    ranks = torch.arange(x.shape[-1], dtype=exact, device=x.device).where(values == values, math.nan)
+    ranks, changes = torch.empty_like(ranks).scatter_(-1, order, ranks), tangents[0].gather(-1, order)
+    windows, chosen = windows._replace(fill_value=math.nan, acc_dtype=exact), []
+    for interpolation in ("lower", "higher") if form.ends == 2 else names[1:]:
+        chosen += _allocate_quantiles([ranks], names, windows)
+        _write_quantiles(chosen[-1:], [ranks], [names[0], interpolation], windows)
+    count = ranks.new_empty(output.shape[:-1])
+    monoids.write([count], [ranks], ["count"], windows._replace(min_periods=0, least=None, propagate=False))
+    for index, q in enumerate(windows.parameters):
+        ends = [each[..., index].nan_to_num(0).long() for each in (chosen[0], chosen[-1])]
+        has_answer = chosen[0][..., index] >= 0
+        run = Interpreter(x.device, [0, 0, q], differentiable=False)
+        shares = run(form.pull, [count, count, count], [values.gather(-1, each) for each in ends], [has_answer])
+        terms = [
+            (share * changes.gather(-1, end)).where(share != 0, 0) for share, end in zip(shares, ends, strict=True)
+        ]
+        output[..., index] = terms[0] + terms[1]
+
+
+def _write_gradient_tangent(
+    gradients: Optionals, grads: Optionals, grad_tangents: Optionals, tangents: Optionals, *call: Any
+) -> None:
+    """A quantile is linear between ties."""
+    changes = given(*grad_tangents)
+    (_write_gradient if changes else write_zeros)(gradients, changes, *call)
+
+
 def ranks_for(x: Tensor, names: Names, windows: Windows) -> Ranks:
     ascending, pct = windows.sizes
     return ranks_of((names[1], bool(ascending), bool(pct)), _config(x, windows))
@@ -87,7 +124,14 @@ def _composite_ranks(inputs: Tensors, names: Names, windows: Windows) -> Tensors
 
 
 _IMPLEMENTATIONS = {
-    "quantile": Implementation(_allocate_quantiles, _write_quantiles, _composite_quantiles, _write_gradient),
+    "quantile": Implementation(
+        _allocate_quantiles,
+        _write_quantiles,
+        _composite_quantiles,
+        _write_gradient,
+        _write_tangent,
+        _write_gradient_tangent,
+    ),
     "rank": Implementation(_allocate_ranks, _write_ranks, _composite_ranks, write_zeros),
 }
 select_op = define_algebra("select", Windows, lambda inputs, names, windows: _IMPLEMENTATIONS[names[0]])
