@@ -21,6 +21,11 @@ def with_gradient(call, *shape, dtype=torch.float32):
     torch.autograd.grad(result, x, torch.ones_like(result))
 
 
+def with_second_derivative(call, *shape):
+    x = torch.zeros(shape)
+    torch.func.jvp(torch.func.grad(lambda x: call(x).sum()), (x,), (x,))
+
+
 def two_ticks(function, x, **options):
     trollfn.stream(function, x, state=trollfn.stream(function, x, **options)[1], **options)
 
@@ -48,6 +53,7 @@ def every_formula():
     with_gradient(lambda x: trollfn.rolling_max(x, 5, times=torch.arange(200)), 200)
     with_gradient(lambda x: trollfn.rolling_quantile(x, 5, 0.5, interpolation="lower"), 200, dtype=torch.float64)
     trollfn.rolling_rank(torch.zeros(700), 300)
+    with_second_derivative(lambda x: trollfn.rolling_std(x, 5) + trollfn.ewm_mean(x, 0.1), 200)
 
 
 def every_path():

@@ -51,7 +51,7 @@ CALLS = {
     "window segments": _call("rolling_mean", along="segments"),
     "ranges": _call("rolling_std", 300, "times"),
     "scatter": _call("rolling_max", 50),
-    "derived": _call("rolling_max_drawdown", 50),
+    "derived": _call("rolling_max_drawdown", 610, center=True),
     "recurrence": _call("ewm_var"),
     "recurrence segments": _call("ewm_mean", along="segments"),
     "sorted lanes": _call("rolling_median", 21),
@@ -116,6 +116,20 @@ def test_every_engine_stays_inside_its_memory(call, vectors, monkeypatch):
             with guards.on_every_allocation():
                 got = answers(CALLS[call], guards.copy(x), guards.copy(cotangent))
             assert_matches(got, want, 1e-8)
+
+
+@pytest.mark.parametrize("window", [1, 5, 16, 17, 31, 32, 200, 530, 10**9])
+@pytest.mark.parametrize("placing", [{}, {"center": True}, {"closed": "left"}], ids=str)
+def test_a_derived_gradient_at_every_depth_and_remainder(window, placing, monkeypatch):
+    def call(x):
+        return trollfn.rolling_max_drawdown(x, window, min_periods=1, **placing)
+
+    for x in (gappy(1), gappy(17, 15), gappy(2, 700)):
+        cotangent = torch.randn_like(x)
+        with monkeypatch.context() as reference:
+            reference.setenv("TROLLFN_BACKEND", "tensor")
+            want = answers(call, x, cotangent)
+        assert_matches(answers(call, x, cotangent), want)
 
 
 def test_the_guards_notice_a_write_past_either_end():

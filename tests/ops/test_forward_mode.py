@@ -1,4 +1,4 @@
-"""Forward mode on the kernels: tangents, and tangents of gradients. `test_transforms` has every function, on few values."""
+"""Forward mode on the kernels: tangents, and tangents of gradients. `test_transforms` has every function."""
 
 import math
 

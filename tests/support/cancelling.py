@@ -53,6 +53,7 @@ def main():
         "folds": lambda: trollfn.rolling_sum(x, LENGTH // 2, step=LENGTH // 2),
         "scatter": lambda: trollfn.expanding_max(x),
         "ranges": lambda: trollfn.rolling_max_drawdown(x, **long, times=steps),
+        "derived": lambda: trollfn.rolling_max_drawdown(x, **long),
         "recurrence": lambda: trollfn.ewm_mean(x.detach().expand(64, -1), 0.1),
         "sorted lanes": lambda: trollfn.rolling_median(x.detach(), 21),
         "sections": lambda: trollfn.expanding_median(x),

@@ -100,6 +100,21 @@ def _scattered(
         del positions
 
 
+def _derived(
+    outputs: Group, reduction: Reduction, grads: Group, inputs: Group, spec: WindowSpec, numbers: Numbers
+) -> None:
+    length = inputs[0].shape[-1]
+    is_empty = not spec.limits and min(spec.before, length) + min(spec.after, length) < 0
+    if is_empty or not (grads and reduction.moving_fields):
+        for output in outputs:
+            output.zero_()
+    elif spec.has_bounds:
+        with adding_up(outputs, reduction.real) as totals:
+            pull_ranges(reduction, totals, inputs, grads, (), spec, numbers)
+    else:
+        pull_windows(reduction, outputs, inputs, grads, spec, numbers)
+
+
 def write_gradients(
     outputs: Group,
     form: Backward,
@@ -117,10 +132,6 @@ def write_gradients(
     if isinstance(form, Scattered):
         _scattered(outputs[0], form, grads[0], inputs, spec, numbers)
     elif isinstance(form, Derived):
-        with adding_up(outputs, form.reduction.real) as totals:
-            if grads and form.reduction.moving_fields and spec.limits:
-                pull_ranges(form.reduction, totals, inputs, grads, (), spec, numbers)
-            elif grads and form.reduction.moving_fields:
-                pull_windows(form.reduction, totals, inputs, grads, spec, numbers)
+        _derived(outputs, form.reduction, grads, inputs, spec, numbers)
     else:
         _two_passes(outputs, form, grads, inputs, spec, transposed, numbers)

@@ -6,7 +6,7 @@ A lane takes the windows that end in one *run* of inputs. As in `window`, each o
 
 The lane computes their states again, and pulls the cotangents back to the tail, the middle and the head. The middles
 are windows over the runs' totals, so the same algorithm pulls their cotangents back to the totals. A second kernel
-takes those to the inputs. Every value is written by one lane, so no result depends on the number of threads.
+takes those to the inputs, and adds up the three parts. One lane writes each value, so threads change no result.
 """
 
 import functools
@@ -70,12 +70,13 @@ class _Steps(NamedTuple):
 
 
 class _Walk:
-    """One task. `by_step` moves the tiles of series, and `by_run` those of planes, which have one entry a run."""
+    """One task. Its lanes move the tiles of series, of the planes that have one entry a run, and of the tails."""
 
     def __init__(self, code: Kernel, reduction: Reduction, task: Value) -> None:
         self.code, self.states, self.run, settings = code, States(code, reduction), code.settings.run, code.settings
         self.by_step = Lanes(code, task, settings.stretch)
         self.by_run = Lanes(code, task, settings.stretch // self.run, length=settings.runs)
+        self.delayed = Lanes(code, task, settings.stretch, length=settings.extent)
         self.moving = [reduction.fields[at] for at in reduction.moving_fields]
         self.prefixes = code.table(RUN + 1, reduction.fields)
 
@@ -138,7 +139,6 @@ def _outputs_kernel(code: Kernel, reduction: Reduction) -> Kernel:
     (by_heads, by_tails, by_middles, inputs, grads, middles), settings = code.groups, code.settings
     for task in code.tasks():
         walk, run = _Walk(code, reduction, task), settings.run
-        delayed = Lanes(code, task, settings.stretch, length=settings.extent)
         suffixes, by_suffixes = code.table(2 * RUN, reduction.fields), code.table(2 * RUN, walk.moving)
         for k in code.range(run, 2 * RUN):
             by_suffixes[k] = walk.zeros()
@@ -167,19 +167,21 @@ def _outputs_kernel(code: Kernel, reduction: Reduction) -> Kernel:
                     by_prefix.values = walk.pull_prefix(heads, row, k, _added(by_prefix.values, by_new))
                 _store_rows(results, index, _pull_tail(walk, tails, row, suffixes, by_suffixes))
             walk.by_step.store(by_heads, [each.from_row(run) for each in heads.gradients], offset, count)
-            delayed.store(by_tails, [each.from_row(run) for each in tails.gradients], offset, count)
+            walk.delayed.store(by_tails, [each.from_row(run) for each in tails.gradients], offset, count)
             walk.by_run.store(by_middles, [each.from_row(1) for each in results], offset // run, count // run)
     return code
 
 
 def _totals_kernel(code: Kernel, reduction: Reduction) -> Kernel:
-    """Writes each run's total in a dry launch. Otherwise it adds the gradient that follows from their cotangents."""
-    (gradients, totals, inputs, by_totals), is_dry = code.groups, code.settings.is_dry.ne(0)
+    """Writes each run's total in a dry launch. Otherwise it pulls their cotangents back, and writes the gradients."""
+    (gradients, totals, inputs, by_totals, by_heads, by_tails), settings = code.groups, code.settings
+    pulls, has_totals = 1 - settings.is_dry, settings.runs.at_most(1)
     for task in code.tasks():
         walk = _Walk(code, reduction, task)
         for offset, count in walk.chunks():
-            first, runs, pulls = offset // walk.run, count // walk.run, 1 - code.settings.is_dry
-            steps = walk.steps(inputs, walk.by_step.load(gradients, _ROOM, offset, count * pulls, 0), offset, count)
+            first, runs = offset // walk.run, count // walk.run * has_totals
+            sums = walk.by_step.load(by_heads, _ROOM, offset, count * pulls, 0)
+            steps = walk.steps(inputs, sums, offset, count * has_totals)
             given = walk.by_run.load(by_totals, _ROOM, first, runs * pulls, 0)
             results = [walk.by_run.tile(each, _ROOM) for each in totals]
             for index in code.range(0, runs):
@@ -188,10 +190,14 @@ def _totals_kernel(code: Kernel, reduction: Reduction) -> Kernel:
                 cotangents = Variables(code, [tile[index] for tile in given])
                 for k in code.backwards(0, walk.run * pulls):
                     cotangents.values = walk.pull_prefix(steps, index * walk.run, k, cotangents.values)
-            with code.when(is_dry):
+            with code.when(pulls.eq(0)):
                 walk.by_run.store(totals, results, first, runs)
-            with code.when(~is_dry):
-                walk.by_step.store(gradients, steps.gradients, offset, count)
+            with code.when(pulls.ne(0)):
+                late = walk.delayed.load(by_tails, _ROOM, offset + settings.window - 1, count, 0)
+                tiles = [walk.by_step.tile(each, _ROOM) for each in gradients]
+                for row in code.range(0, count):
+                    _store_rows(tiles, row, [a[row] + b[row] for a, b in zip(sums, late, strict=True)])
+                walk.by_step.store(gradients, tiles, offset, count)
     return code
 
 
@@ -201,53 +207,55 @@ def _kernel(target: machine.Target, reduction: Reduction, of_totals: bool, *grou
     return compiled(write(Kernel(target, _Settings, groups, numbers=reduction.numbers), reduction))[0]
 
 
+def _sums_of(reduction: Reduction) -> Dtypes:
+    """The dtypes in which the parts of each gradient are added up."""
+    return tuple([reduction.inputs[at] for at in reduction.moving_inputs])
+
+
 def _pull(
     reduction: Reduction, gradients: Group, inputs: Group, grads: Group, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
     target, like, length = machine.host(), gradients[0], gradients[0].shape[-1]
     series, before, after = like.numel() // length, min(spec.before, length), min(spec.after, length)
     window = before + after + 1
-    if window <= 0:
-        return
     run = min(RUN, window)
     whole, loose = divmod(window - run, run)
     runs = cdiv(length + max(after, 0), run) + 1  # The last tail reaches into one more run.
     stretch = run * cdiv(stretch_for(series, runs * run, target.lanes, run), run)
-    settings = _Settings(stretch, run, runs, runs * run, window, run - 1 + loose, after)
     tasks = cdiv(cdiv(runs * run, stretch) * series, target.lanes)
+    # If every middle is empty, the kernels get planes of no length.
+    settings = _Settings(stretch, run, runs if whole else 0, runs * run, window, run - 1 + loose, after)
 
-    def planes(dtypes: Sequence[torch.dtype], count: int = runs, time_first: bool = True) -> list[Tensor]:
+    def planes(dtypes: Sequence[torch.dtype], count: int = runs if whole else 1, time_first: bool = True) -> Group:
         if not time_first:
             return [scratch(series * count, dtype).view(*like.shape[:-1], count) for dtype in dtypes]
         return [scratch(series * count, dtype).view(count, *like.shape[:-1]).movedim(0, -1) for dtype in dtypes]
 
     def run_kernel(of_totals: bool, its: _Settings, *groups: Group) -> None:
-        kernel, tensors = _kernel(target, reduction, of_totals, *map(dtypes_of, groups)), sum(map(list, groups), [])
+        kernel = _kernel(target, reduction, of_totals, *map(dtypes_of, groups))
+        tensors = [each for group in groups for each in group]
         launch(kernel, tasks, its, tensors, (), numbers[: reduction.numbers], effort=2 if of_totals else 4)
 
     moving, above = [reduction.fields[at] for at in reduction.moving_fields], WindowSpec(whole, -1)
+    totals, middles, by_totals, by_middles = map(planes, (reduction.fields, reduction.fields, moving, moving))
+    by_heads, by_tails = (planes(_sums_of(reduction), each, like.stride(-1) > 1) for each in (length, settings.extent))
+    of_totals = gradients, totals, inputs, by_totals, by_heads, by_tails
     if whole:
-        totals, middles, by_totals, by_middles = map(planes, (reduction.fields, reduction.fields, moving, moving))
-        run_kernel(True, settings._replace(is_dry=1), gradients, totals, inputs, by_totals)
+        run_kernel(True, settings._replace(is_dry=1), *of_totals)
         reduce_windows(reduction.of_states, middles, totals, (), above, numbers[: reduction.numbers])
-    else:  # Every middle is empty, so the kernel gets planes of no length.
-        settings, middles, by_middles = settings._replace(runs=0), planes(reduction.fields, 1), planes(moving, 1)
-    by_tails = planes(dtypes_of(gradients), settings.extent, time_first=like.stride(-1) > 1)
-    run_kernel(False, settings, gradients, by_tails, by_middles, inputs, grads, middles)
-    for gradient, by_tail in zip(gradients, by_tails, strict=True):
-        aligned = by_tail[..., window - 1 : window - 1 + length]
-        gradient[..., : aligned.shape[-1]].add_(aligned)
+    run_kernel(False, settings, by_heads, by_tails, by_middles, inputs, grads, middles)
     if whole:
         _pull(reduction.of_states, by_totals, totals, by_middles, above, numbers)
-        run_kernel(True, settings, gradients, totals, inputs, by_totals)
+    run_kernel(True, settings, *of_totals)
 
 
 def pull_windows(
     reduction: Reduction, gradients: Group, inputs: Group, grads: Group, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
-    """Writes the gradient of each float input over zeros. `spec` must have no limits."""
-    bytes_each = sum(each.itemsize for each in gradients) + 5 * sum(each.itemsize for each in reduction.fields) / RUN
+    """Writes the gradient of each float input. The windows must not be empty, and `spec` must have no limits."""
     length = gradients[0].shape[-1]
+    # There are four planes of states, and the level above has two more.
+    bytes_each = 2 * Table.bytes_of_row(_sums_of(reduction)) + 7 * Table.bytes_of_row(reduction.fields) / RUN
     bytes_each *= 1 + (min(max(spec.after, 0), length) + 2 * min(RUN, 2 * length)) / length
     for piece in in_pieces((gradients, inputs, grads), bytes_each):
         _pull(reduction, piece[0], piece[1], piece[2], spec, numbers)
