@@ -78,7 +78,7 @@ def _write_tangent(outputs: Tensors, tangents: Tensors, inputs: Tensors, names: 
     exact = torch.float32 if x.shape[-1] <= 2**24 else widest(x.device)
     ranks = torch.arange(x.shape[-1], dtype=exact, device=x.device).where(values == values, math.nan)
     ranks, changes = torch.empty_like(ranks).scatter_(-1, order, ranks), tangents[0].gather(-1, order)
-    windows, chosen = windows._replace(fill_value=math.nan, acc_dtype=exact), []
+    windows, chosen = windows._replace(fill_value=math.nan, acc_dtype=exact), list[Tensor]()
     for interpolation in ("lower", "higher") if form.ends == 2 else names[1:]:
         chosen += _allocate_quantiles([ranks], names, windows)
         _write_quantiles(chosen[-1:], [ranks], [names[0], interpolation], windows)

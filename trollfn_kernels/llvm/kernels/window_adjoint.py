@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from trollfn._ir.monoids import Dtypes, Reduction
 from trollfn._ir.windows import WindowSpec
