@@ -1,5 +1,6 @@
 """Forward mode on the kernels: tangents, and tangents of gradients. `test_transforms` has every function."""
 
+import itertools
 import math
 
 import pytest
@@ -89,7 +90,8 @@ def test_the_work_of_a_scan_outside_its_kernels_does_not_grow_with_the_length():
     def operations(length):
         x = gappy(2, length, missing=0)
         with Recorder() as recorder:
-            tangent(grad(lambda x: damped(x, 0.2).square().sum()), x, x)
+            gradient = grad(lambda x: damped(x, 0.2).square().sum())
+            tangent(gradient, x, x), vjp(gradient, x)[1](x)
         return len(recorder.calls)
 
     assert operations(10) == operations(100)
@@ -106,8 +108,8 @@ def test_a_scan_against_its_loop(fast_backend):
 
     x = gappy(6, missing=0)
     want = torch.autograd.functional.hessian(lambda x: loss(loop, x), x)
-    for nesting in (lambda f: jacfwd(jacrev(f)), lambda f: jacfwd(jacfwd(f)), lambda f: jacrev(jacfwd(f))):
-        assert_matches(nesting(lambda x: loss(trollfn.scan, x))(fast_backend.put(x)), want, 1e-9)
+    for outer, inner in itertools.product((jacfwd, jacrev), repeat=2):
+        assert_matches(outer(inner(lambda x: loss(trollfn.scan, x)))(fast_backend.put(x)), want, 1e-9)
 
 
 def test_a_tangent_has_a_gradient_inside_a_dual_level(native):

@@ -146,7 +146,8 @@ class _Bound:
     @property
     def _rules(self) -> Rules | None:
         op = self._op
-        has_forward = op.forward is not None and op.has_forward(*self._arguments)
+        # An exported program must not hold a tangent's op, whose schema may change.
+        has_forward = op.forward and op.has_forward(*self._arguments) and not torch.compiler.is_exporting()
         return op.backward and Rules(self._gradients, self._tangents if has_forward else None)
 
     def _unhinted(self) -> "_Bound":
@@ -183,7 +184,7 @@ class _Bound:
         return self._op.forward(tangents, with_tensors(self._arguments, tensors))
 
     def _with_autograd(self, tensors: Tensors) -> Tensors:
-        return transforms.with_autograd(self.run, self._rules, tensors)
+        return transforms.with_autograd(self.run, Rules(self._gradients, None), tensors)
 
     def _under_the_innermost(self, tensors: Tensors) -> Tensors:
         return transforms.under_the_innermost(self.call, self._rules, self.decomposed, tensors)

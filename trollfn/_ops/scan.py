@@ -260,6 +260,18 @@ def _forward_of_gradient(tangents: Optionals, arguments: Arguments) -> Optionals
     return found[: len(learned) + floats]
 
 
+def _backward_of_gradient(cotangents: Optionals, arguments: Arguments, wanted: Sequence[bool]) -> Optionals:
+    """A Hessian is symmetric, so the gradients' cotangents serve as tangents of the inputs and starts."""
+    inputs, _, _, starts, grads, given, learned = arguments
+    edge, carried = len(inputs) + len(starts), [len(inputs) + at for at in _floats(starts)]
+    by_place = dict(zip([*learned, *carried], cotangents, strict=True))
+    tangents, learned = [by_place.get(at) for at in range(edge)], [at for at in _floats(inputs) if wanted[at]]
+    found = _forward_of_gradient([*tangents, *[None] * len(grads)], [*arguments[:-1], learned])
+    by_place = dict(zip([*learned, *carried], found, strict=True))
+    by_grads = _forward(tangents, arguments[:4]) if any(wanted[edge:]) else ()
+    return [*[by_place.get(at) for at in range(edge)], *[by_grads[at] for at in given if by_grads]]
+
+
 scan_op = define(
     RecordSchema("scan", Scanning, ", Tensor[] starts"),
     allocate=_allocate,
@@ -274,6 +286,7 @@ _gradient_op = define(
     allocate=_allocate_gradient,
     write=_write_gradient,
     composite=_composite_gradient,
+    backward=_backward_of_gradient,
     forward=_forward_of_gradient,
     takes_no_steps=True,
 )
