@@ -146,8 +146,7 @@ class _Bound:
     @property
     def _rules(self) -> Rules | None:
         op = self._op
-        # An exported program must not hold a tangent's op, whose schema may change.
-        has_forward = op.forward and op.has_forward(*self._arguments) and not torch.compiler.is_exporting()
+        has_forward = op.forward is not None and op.has_forward(*self._arguments)
         return op.backward and Rules(self._gradients, self._tangents if has_forward else None)
 
     def _unhinted(self) -> "_Bound":
