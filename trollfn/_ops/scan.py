@@ -116,7 +116,7 @@ def _dual_call(
 
 
 def _float_results(names: Names) -> list[int]:
-    return [at for at, dtype in enumerate(_step_of(names[0]).program.dtypes) if dtype.is_floating_point]
+    return [at for at, dtype in enumerate(step_of(names[0]).program.dtypes) if dtype.is_floating_point]
 
 
 def _forward(tangents: Optionals, arguments: Arguments) -> Optionals:
@@ -126,7 +126,7 @@ def _forward(tangents: Optionals, arguments: Arguments) -> Optionals:
     results = scan_op(*_dual_call(arguments, tangents[: len(inputs)], tangents[len(inputs) :]))
     count = len(places) - len(_floats(starts))
     by_place = dict(zip(places, [*results[:count], *results[count + len(starts) :]], strict=True))
-    return [by_place.get(at) for at in range(len(_step_of(names[0]).program.results))]
+    return [by_place.get(at) for at in range(len(step_of(names[0]).program.results))]
 
 
 # The backward op gets the cotangents of the results `given`. It gives the gradients by the inputs `learned`, and then
@@ -246,7 +246,7 @@ def _forward_of_gradient(tangents: Optionals, arguments: Arguments) -> Optionals
     inputs, names, _, starts, grads, given, learned = arguments
     edge, places, floats = len(inputs) + len(starts), _float_results(names), len(_floats(starts))
     call = _dual_call(arguments[:4], tangents[: len(inputs)], tangents[len(inputs) : edge], with_values=True)
-    count, outputs = len(places) - floats, len(_step_of(names[0]).program.results) - len(starts)
+    count, outputs = len(places) - floats, len(step_of(names[0]).program.results) - len(starts)
     cotangents: dict[int, Tensor | None] = {}
     for at, grad, change in zip(given, grads, tangents[edge:], strict=True):
         index = places.index(at)
