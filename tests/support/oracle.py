@@ -140,8 +140,8 @@ def mean_of_ranks(x, first, last):
 
 
 def trimmed_mean(w, proportion):
-    cut = int(proportion * len(w.x))
-    return mean_of_ranks(w.x, cut, len(w.x) - 1 - cut)
+    low, high = (int(each * len(w.x)) for each in (proportion if isinstance(proportion, tuple) else [proportion] * 2))
+    return mean_of_ranks(w.x, low, len(w.x) - 1 - high)
 
 
 def median_abs_deviation(w):

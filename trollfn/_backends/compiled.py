@@ -4,18 +4,18 @@ It turns an op's `Windows` into the kernels' `WindowSpec`, and leaves to `eager`
 """
 
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from trollfn._backends import eager, fallback, queries, specs
+from trollfn._backends import eager, fallback, long_windows, queries, specs
 from trollfn._backends.choice import backend_of, kernels_for
+from trollfn._backends.passes import add_up_gradient, launch_direct
 from trollfn._eager.basics import in_chunks, unexpanded
-from trollfn._ir.direct import Formula, Operands, passes_of
-from trollfn._ir.monoids import Backward, Derived, Reduction, TwoPasses, index_dtype
+from trollfn._ir.direct import Formula, Operands
+from trollfn._ir.monoids import Backward, Derived, Reduction, TwoPasses
 from trollfn._ir.options import Decay, Windows
 from trollfn._ir.program import Program
 from trollfn._ir.recurrences import RecurrenceGradient
@@ -34,7 +34,6 @@ Numbers = Sequence[float]
 
 MOST_SORTED = 64  # positions in a window. A sorting network's code grows faster than its window does.
 _CPU_CHUNK = 2**20  # elements: enough for many threads
-_traced = functools.cache(passes_of)
 
 
 def _has_synced(windows: Windows) -> bool:
@@ -167,25 +166,6 @@ def ranks(output: Tensor, form: Ranks, x: Tensor, windows: Windows, numbers: Num
     kernels_for(x, "select").ranks(output, form, x, specs.for_selection(x, windows), numbers)
 
 
-def _direct_form(formula: Formula, operands: Operands, spec: WindowSpec, real: torch.dtype, padding: float) -> Any:
-    values = tuple([real if each.is_floating_point() else each.dtype for each in operands.values])
-    index = index_dtype(max(each.shape[-1] for each in (*operands.values, *operands.weights, *spec.limits)))
-    return _traced(formula, real, index, values, (real,) * len(operands.sides), spec.has_least, padding)
-
-
-def launch_direct(
-    formula: Formula,
-    outputs: Tensors,
-    operands: Operands,
-    spec: WindowSpec,
-    windows: Windows,
-    padding: float = math.nan,
-) -> None:
-    x, form = operands.values[0], _direct_form(formula, operands, spec, windows.acc_dtype, padding)
-    operands = operands._replace(weights=[each.to(form.real).expand(*x.shape[:-1], -1) for each in operands.weights])
-    kernels_for(x, "kernels.direct").run(form, outputs, operands, spec, (windows.min_periods, windows.fill_value))
-
-
 def with_spec(tensors: Tensors, spec: WindowSpec) -> Iterator[tuple[Tensors, WindowSpec]]:
     """On a CPU, a few series at a time, which bounds the scratch between two launches."""
     for chunk in in_chunks([*tensors, *spec.limits], _CPU_CHUNK, tensors[0].numel()):
@@ -198,16 +178,6 @@ def direct(
     launch_direct(formula, [output], Operands([x], sides, weights), specs.for_whole_windows(x, windows), windows)
 
 
-def _gather(output: Tensor, statistic: Differentiable, operands: Operands, spec: WindowSpec, windows: Windows) -> None:
-    """One launch leaves coefficients at each output, and another adds up those of the windows that hold an input."""
-    (x,), real = operands.values, windows.acc_dtype
-    count = len(_direct_form(statistic.coefficients, operands, spec, real, math.nan).finish.results)
-    planes = [torch.empty_like(x, dtype=real) for _ in range(count)]
-    launch_direct(statistic.coefficients, planes, operands, spec, windows)
-    transposed = Operands(planes, [x], [each.flip(-1) for each in operands.weights])
-    launch_direct(statistic.gathered, [output], transposed, specs.transposed_of(spec), windows, padding=0.0)
-
-
 def direct_gradient(
     outputs: Tensors, statistic: Differentiable, grad: Tensor, x: Tensor, weights: Tensors, windows: Windows
 ) -> None:
@@ -218,36 +188,35 @@ def direct_gradient(
     by_weights = [x.new_zeros((*x.shape[:-1], each.shape[-1]), dtype=real) for each in outputs[1:]]
     tensors = [outputs[0], x, grad, *weights, *by_weights]
     for (chunk, series, cotangent, *rest), spec in with_spec(tensors, specs.for_whole_windows(x, windows)):
-        operands = Operands([series], [cotangent], rest[:count], rest[count:])
-        if spec.has_queries:
-            total = chunk.zero_() if chunk.dtype == real else torch.zeros_like(chunk, dtype=real)
-            launch_direct(statistic.scattered, [], operands._replace(by_values=[total]), spec, windows)
-            chunk.copy_(total)
-        else:
-            _gather(chunk, statistic, operands, spec, windows)
+        add_up_gradient(chunk, statistic, Operands([series], [cotangent], rest[:count], rest[count:]), spec, windows)
     for output, total in zip(outputs[1:], by_weights, strict=True):
         output.copy_(total.sum_to_size(output.shape))
 
 
 def _sorting_form(name: str, x: Tensor, windows: Windows, spec: WindowSpec, is_gradient: bool) -> Any:
-    """None if the windows are too long for a kernel."""
     slots = max(spec.longest, 1)
     slots += -slots % (4 if slots <= 32 else 8)  # Windows of about one size share a kernel.
     config = robust.config_for(x, windows)
-    return robust.for_kernels(name, config, slots, is_gradient, spec.has_least) if slots <= MOST_SORTED else None
+    return robust.for_kernels(name, config, slots, is_gradient, spec.has_least)
 
 
 def sorted_windows(output: Tensor, name: str, inputs: Tensors, windows: Windows) -> None:
     x, spec = inputs[0], specs.for_whole_windows(inputs[0], windows)
-    if (form := _sorting_form(name, x, windows, spec, False)) is None:
-        eager.sorted_windows(output, name, inputs, windows)
-    else:
+    if spec.longest <= MOST_SORTED:
+        form = _sorting_form(name, x, windows, spec, False)
         kernels_for(x, "kernels.sorted_windows").write(output, form, inputs, spec, robust.numbers_of(windows))
+    elif long_windows.takes(name, x, spec):
+        long_windows.write(output, name, inputs, spec, windows)
+    else:
+        eager.sorted_windows(output, name, inputs, windows)
 
 
 def sorted_windows_gradient(output: Tensor, name: str, grad: Tensor, x: Tensor, windows: Windows) -> None:
     spec = specs.for_whole_windows(x, windows)
-    if _must_avoid_atomics(x) or (form := _sorting_form(name, x, windows, spec, True)) is None:
+    if _must_avoid_atomics(x) and spec.has_queries:
         eager.sorted_windows_gradient(output, name, grad, x, windows)
+    elif _must_avoid_atomics(x) or spec.longest > MOST_SORTED:
+        long_windows.write_gradient(output, name, grad, x, spec, windows)
     else:
+        form = _sorting_form(name, x, windows, spec, True)
         kernels_for(x, "kernels.sorted_windows").write_gradient(output, form, grad, x, spec, robust.numbers_of(windows))

@@ -135,11 +135,22 @@ def _weights(call: Call, series: Series) -> Tensor:
     return scaled[(None,) * (x.ndim - 1)]
 
 
+def _proportions(name: str, proportion: Any) -> list[float]:
+    """What a trimmed mean cuts from both ends, or from the low end and from the high end."""
+    is_pair = is_several(proportion)
+    given = checks.listed(name, "proportion", proportion) if is_pair else [proportion]
+    shares = [checks.number(name, "proportion", each, "a number or a pair (low, high)") for each in given]
+    if not is_pair and not 0 <= shares[0] <= 0.5:
+        raise checks.wrong_value(name, "proportion", "in [0, 0.5], or a pair (low, high)", proportion)
+    if is_pair and not (len(shares) == 2 and shares[0] >= 0 and shares[1] >= 0 and shares[0] + shares[1] <= 1):
+        allowed = "a pair (low, high) of numbers that are not negative and add up to at most 1"
+        raise checks.wrong_value(name, "proportion", allowed, proportion)
+    return shares
+
+
 def direct(call: Call) -> Tensor:
     function, options = call.function, call.options
-    proportion = checks.number(function.name, "proportion", options.get("proportion", 0.0))
-    if not 0 <= proportion <= 0.5:
-        raise checks.wrong_value(function.name, "proportion", "in [0, 0.5]", options["proportion"])
+    proportions = _proportions(function.name, options.get("proportion", 0.0))
 
     def of_one(arguments: WindowArguments) -> Tensor:
         series, is_count = arguments.prepare(function.use), function.statistic in COUNTS
@@ -147,7 +158,7 @@ def direct(call: Call) -> Tensor:
         if "weights" in options:
             inputs.append(_weights(call, series))
             series = series.but(acc_dtype=torch.promote_types(series.acc_dtype, inputs[1].dtype))
-        windows = arguments.over(series, is_count, parameters=[proportion])
+        windows = arguments.over(series, is_count, parameters=proportions)
         (result,) = _op_for(call, direct_op)(inputs, [function.statistic], windows)
         return series.restored(result, arguments.step, is_count)
 

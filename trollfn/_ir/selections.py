@@ -1,4 +1,4 @@
-"""Defines what the selection kernels compute: quantiles, ranks, and functions of all the values in a window.
+"""Defines what the selection kernels compute: quantiles, ranks, searches, and functions of all the values in a window.
 
 The argument group *window* holds the number of valid values, the number of positions, and the minimum count. That
 minimum is the query's own if it has one, and otherwise the first run-time scalar, a whole number that fits the index
@@ -46,6 +46,48 @@ class Ranks:
     index: torch.dtype
     key: Program
     finish: Program
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Search:
+    """The programs that read a window's order statistics in rounds, each of which chooses the ranks for the next.
+
+    start(window): returns the first state. Its first field says whether to go on, which an empty window must not.
+    places(window, state): returns two zero-based ranks, which a kernel clamps to those that the window has.
+    advance(window, state, the values at those ranks): returns the next state. A finished search may get more rounds,
+        which must not change its outputs.
+    finish(window, state): returns the outputs.
+    """
+
+    real: torch.dtype
+    index: torch.dtype
+    key: Program
+    start: Program
+    places: Program
+    advance: Program
+    finish: Program
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RankSums:
+    """The programs of a statistic that sums a function of each position's ranks in the window, one for each series.
+
+    A key's *standing* is how many of the window's keys are less than it, minus how many are greater. That is twice its
+    average rank, counted from the middle rank.
+
+    keys(values): returns each series' key. They are all NaN at a position that does not count.
+    terms(standings): returns the terms to sum, which must be 0 where the standings are.
+    finish(window, the sums): returns the output.
+    """
+
+    real: torch.dtype
+    index: torch.dtype
+    keys: Program
+    terms: Program
+    finish: Program
+
+
+Selection = Quantiles | Ranks | Search
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

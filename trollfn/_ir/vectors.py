@@ -115,9 +115,9 @@ def slots_of(x: Vector) -> Vector:
 
 
 def at_slot(x: Vector, slot: Tensor, most: int) -> Tensor:
-    """Returns the entry of `x` at `slot`, which is a float holding a whole number from 0 to `most`."""
+    """Returns the entry of `x` at `slot`, a float holding a whole number. Outside 0 to `most` it gives any entry."""
     if isinstance(x, Tensor):
-        return x.gather(0, slot.long()[None])[0]
+        return x.gather(0, slot.long().clamp(0, most)[None])[0]
     found, *others = list(x)[: most + 1]
     for index, each in enumerate(others, 1):
         found = each.where(slot == index, found)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trollfn._backends import compiled, eager, specs
 from trollfn._backends.interface import backend_for_tensor
+from trollfn._backends.passes import launch_direct
 from trollfn._eager.basics import given, in_chunks, widest
 from trollfn._eager.direct import in_pieces
 from trollfn._eager.nunique import after_last_equal, count_distinct
@@ -104,8 +105,8 @@ def _write_nunique(outputs: Tensors, inputs: Tensors, names: Names, windows: Win
         earlier = WindowSpec(whole.longest - 1, -1, (), max(whole.skip - whole.before, 0), whole.longest)
         for (series, chunk), spec in compiled.with_spec([x, output], whole):
             marks = torch.empty_like(series, dtype=index)
-            compiled.launch_direct(statistic.marks, [marks], Operands([series], [series]), earlier, windows)
-            compiled.launch_direct(statistic.value, [chunk], Operands([marks]), spec, windows)
+            launch_direct(statistic.marks, [marks], Operands([series], [series]), earlier, windows)
+            launch_direct(statistic.value, [chunk], Operands([marks]), spec, windows)
     elif windows.own is None:
         for (chunk, series), extent in with_covered([output, x], windows):
             chunk.copy_(_nunique_by_sorting(series, windows, extent))

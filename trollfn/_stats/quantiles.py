@@ -19,6 +19,8 @@ _AMONG_TIES = {"min": 0.0, "average": 0.5, "max": 1.0}
 
 
 class Numbers(NamedTuple):
+    """The run-time scalars. Those of any statistic that uses `answer_of` begin with the same two."""
+
     min_periods: Any
     fill_value: Any
     q: Any = 0.0
@@ -65,7 +67,7 @@ def _rank(less: Tensor, not_more: Tensor, count: Tensor, rules: tuple[str, bool,
 def status_of(window: Values, numbers: Values, propagate: bool) -> tuple[Tensor, Tensor]:
     """Returns whether an output is present, and whether its window has values and no NaN that propagates."""
     count, size, *own = window
-    least = own[0] if own else Numbers(*numbers).min_periods
+    least = own[0] if own else numbers[0]
     present = (size if propagate else count).to(least.dtype) >= least
     return present, (count > 0) & (count == size) if propagate else count > 0
 
@@ -74,14 +76,14 @@ def answer_of(value: Tensor, window: Values, numbers: Values, propagate: bool) -
     """Sets undefined outputs to NaN, and absent ones to the fill value. Neither passes a gradient back."""
     present, sound = status_of(window, numbers, propagate)
     value = value.where(value == value, value.detach())
-    return [nan_unless(sound, value).where(present, Numbers(*numbers).fill_value.to(value.dtype))]
+    return [nan_unless(sound, value).where(present, numbers[1].to(value.dtype))]
 
 
 def _traced(formula: Any, setting: SelectConfig, **groups: Any) -> Program:
     return trace(formula, setting.real, **groups, numbers=[setting.wide] * len(Numbers._fields))
 
 
-def _key(setting: SelectConfig) -> Program:
+def key_program(setting: SelectConfig) -> Program:
     def key(values: Values, numbers: Values) -> Values:
         (x,) = values
         return [x.where(x == x if setting.propagate else is_finite(x), math.nan)]
@@ -109,7 +111,7 @@ def quantiles_of(interpolation: str, setting: SelectConfig) -> Quantiles:
     return Quantiles(
         real,
         index,
-        _key(setting),
+        key_program(setting),
         _traced(lambda *groups: place(*groups)[:2], setting, window=window),
         _traced(finish, setting, window=window, values=values),
         _traced(pull, setting, window=window, values=values, grads=[real]),
@@ -125,4 +127,4 @@ def ranks_of(rules: tuple[str, bool, bool], setting: SelectConfig) -> Ranks:
         return answer_of(nan_unless(own[0] == own[0], rank), window, numbers, propagate)
 
     program = _traced(finish, setting, window=[index] * 3, standing=[index] * 2, own=[real])
-    return Ranks(real, index, _key(setting), program)
+    return Ranks(real, index, key_program(setting), program)

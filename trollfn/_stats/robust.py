@@ -6,7 +6,7 @@ A window is held as one vector for each series, whose entries are called *slots*
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,14 +30,23 @@ from trollfn._ir.vectors import (
 )
 from trollfn._stats.arithmetic import correlation, nan_unless
 from trollfn._stats.means import SHRINK, Extremes, unless_overflowed
-from trollfn._stats.quantiles import Numbers, SelectConfig, answer_of, status_of
+from trollfn._stats.quantiles import SelectConfig, answer_of, status_of
+
+
+class Numbers(NamedTuple):
+    """The run-time scalars. The last two are the proportions that a trimmed mean cuts from each end."""
+
+    min_periods: Any
+    fill_value: Any
+    low: Any = 0.0
+    high: Any = 0.0
 
 
 class _Window(NamedTuple):
     series: list[Vector]
     valid: Vector
     count: Tensor  # type: ignore[assignment]
-    proportion: Tensor
+    numbers: Numbers
     takes_infinity: bool
 
     @property
@@ -54,20 +63,48 @@ class _Robust(NamedTuple):
     series: int = 1
 
 
-class _Middle:
-    """The values that remain of `count` values when the `cut` smallest and the `cut` largest are removed."""
+def kept_ranks(count: Tensor, numbers: Numbers) -> Values:
+    """Returns the first and the last zero-based rank that a trimmed mean keeps of `count` values."""
+    low, high = ((each * count.to(each.dtype)).floor().to(count.dtype) for each in (numbers.low, numbers.high))
+    return [low, (count - 1).clamp(min=0) - high]
 
-    def __init__(self, keys: Vector, count: Tensor, cut: Tensor | None = None) -> None:
-        """Without a `cut`, only the one or two values that make up the median remain."""
+
+def share_of_a_tie(less: Tensor, ties: Tensor, first: Tensor, last: Tensor) -> Tensor:
+    """Returns what part of some tied values has ranks from `first` to `last`, if `less` values lie below them."""
+    return ((less + ties).minimum(last + 1) - less.maximum(first)) / ties
+
+
+def deviation(x: Vector, low: Tensor, high: Tensor) -> Vector:
+    """Returns x less the median of the two middle values. That is never rounded, so the level costs no digits."""
+    return (x - low) - (0.5 * high - 0.5 * low)
+
+
+def median_of_distances(low: Tensor, high: Tensor, near: Tensor, far: Tensor) -> Tensor:
+    """Returns the median deviation, given the two middle values and the two middle distances from their median."""
+    return nan_unless(is_finite(low) & is_finite(high), 0.5 * near + 0.5 * far)
+
+
+def are_valid(series: list[Vector], propagate: bool) -> Vector:
+    x, *others = series
+    if propagate:
+        return x.eq(x) & others[0].eq(others[0]) if others else x.eq(x)
+    return (x + others[0] * 0 if others else x).abs() < math.inf  # One comparison checks both series.
+
+
+class _Middle:
+    """Those of `count` values whose ranks lie between the two `ranks`, which are included."""
+
+    def __init__(self, keys: Vector, count: Tensor, ranks: Values = ()) -> None:
+        """Without `ranks`, they are the one or two values that make up the median."""
         last = (count - 1).clamp(min=0)
         self.keys, self.ordered = keys, in_order(keys)
-        self.first = (last * 0.5).floor() if cut is None else cut
-        self.last, self._most = last - self.first, len(keys) // 2 if cut is None else len(keys) - 1
+        self.first, self.last = ranks or ((last * 0.5).floor(), last - (last * 0.5).floor())
+        self._most = len(keys) - 1 if ranks else len(keys) // 2
         self.size = self.last - self.first + 1
 
     @property
     def ends(self) -> tuple[Tensor, Tensor]:
-        return at_slot(self.ordered, self.first, len(self.keys) // 2), at_slot(self.ordered, self.last, self._most)
+        return at_slot(self.ordered, self.first, self._most), at_slot(self.ordered, self.last, self._most)
 
     @property
     def mean(self) -> Tensor:
@@ -83,31 +120,25 @@ class _Middle:
         shares = ((keys > low) & (keys < high)).to(real)
         for end in (low, high):
             less, ties = (keys < end).to(real).sum(0), keys.eq(end).to(real).sum(0)
-            kept = (less + ties).minimum(self.last + 1) - less.maximum(self.first)
-            shares = (keys.eq(end).to(real) * (kept / ties)).where(keys.eq(end), shares)
+            share = share_of_a_tie(less, ties, self.first, self.last)
+            shares = (keys.eq(end).to(real) * share).where(keys.eq(end), shares)
         return shares * self.size.reciprocal()
 
 
 def _trimmed(window: _Window) -> _Middle:
-    cut = (window.proportion * window.count.to(window.proportion.dtype)).floor()
-    return _Middle(window.keys, window.count, cut.to(window.count.dtype))
+    return _Middle(window.keys, window.count, kept_ranks(window.count, window.numbers))
 
 
 def _about_median(window: _Window) -> tuple[_Middle, Vector, _Middle]:
-    """Returns the median's values, the deviations from it, and the median values of their magnitudes.
-
-    The median is never rounded, so the data's level costs no digits.
-    """
+    """Returns the median's values, the deviations from it, and the median values of their magnitudes."""
     middle = _Middle(window.keys, window.count)
-    low, high = middle.ends
-    deviations = (window.keys - low) - (0.5 * high - 0.5 * low)
+    deviations = deviation(window.keys, *middle.ends)
     return middle, deviations, _Middle(deviations.abs(), window.count)
 
 
 def _median_deviation(window: _Window) -> Tensor:
     middle, _, distances = _about_median(window)
-    (low, high), (near, far) = middle.ends, distances.ends
-    return nan_unless(is_finite(low) & is_finite(high), 0.5 * near + 0.5 * far)
+    return median_of_distances(*middle.ends, *distances.ends)
 
 
 def _median_deviation_slopes(window: _Window) -> Vector:
@@ -147,13 +178,8 @@ STATISTICS = {
 
 
 def _opened(series: list[Vector], numbers: Values, setting: SelectConfig) -> _Window:
-    x, *others = series
-    if setting.propagate:
-        valid = x.eq(x) & others[0].eq(others[0]) if others else x.eq(x)
-    else:
-        valid = (x + others[0] * 0 if others else x).abs() < math.inf  # One comparison checks both series.
-    count = how_many(valid, setting.real)
-    return _Window(series, valid, count, Numbers(*numbers).q, setting.propagate)
+    valid = are_valid(series, setting.propagate)
+    return _Window(series, valid, how_many(valid, setting.real), Numbers(*numbers), setting.propagate)
 
 
 def value_of(name: str, setting: SelectConfig, series: list[Vector], size: Tensor, numbers: Values) -> Values:
@@ -189,8 +215,8 @@ def config_for(x: Tensor, windows: Windows) -> SelectConfig:
 
 
 def numbers_of(windows: Windows) -> Numbers:
-    """Returns the run-time scalars. The only parameter, passed as `q`, is the trimmed mean's proportion."""
-    return Numbers(windows.min_periods, windows.fill_value, windows.parameters[0] if windows.parameters else 0.0)
+    """Returns the run-time scalars. The parameters are a proportion for each end, or one for both."""
+    return Numbers(windows.min_periods, windows.fill_value, *windows.parameters[:1], *windows.parameters[-1:])
 
 
 def scalars_for(x: Tensor, windows: Windows) -> list[Tensor]:

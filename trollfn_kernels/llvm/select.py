@@ -1,4 +1,4 @@
-"""The CPU entry points for quantiles and ranks, which choose the kernel that suits the windows.
+"""The CPU entry points for quantiles, ranks and searches, which choose the kernel that suits the windows.
 
 Segments must be given as window bounds.
 """
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
@@ -27,13 +27,16 @@ FEW = 8  # Queries that read each value at most this many times are not worth an
 
 
 @functools.cache
-def _kernels(target: machine.Target, form: Quantiles | Ranks, numbers: int, *dtypes: Dtypes) -> list[Compiled]:
+def _kernels(target: machine.Target, form: Selection, numbers: int, *dtypes: Dtypes) -> list[Compiled]:
     """Returns the general kernel, then the short-window kernel unless there are bounds or this is a gradient."""
-    groups, pulls = list(dtypes), len(dtypes[0]) == 2
+    groups, pulls = list(dtypes), isinstance(form, Quantiles) and len(dtypes[0]) == 2
     is_general_enough = pulls or bool(dtypes[2])
     if isinstance(form, Ranks):
         general = select_sections.ranks_kernel(target, form, groups, numbers)
         short = [] if is_general_enough else [short_windows.ranks_kernel(target, form, groups, numbers)]
+    elif isinstance(form, Search):
+        general = select_sections.search_kernel(target, form, groups, numbers)
+        short = [] if is_general_enough else [short_windows.search_kernel(target, form, groups, numbers)]
     else:
         general = select_sections.quantiles_kernel(target, form, groups, numbers, pulls)
         short = [] if is_general_enough else [short_windows.quantiles_kernel(target, form, groups, numbers)]
@@ -42,7 +45,7 @@ def _kernels(target: machine.Target, form: Quantiles | Ranks, numbers: int, *dty
 
 @functools.cache
 def _query_kernels(
-    target: machine.Target, form: Quantiles | Ranks, selector: type[RangeSelector], numbers: int, *dtypes: Dtypes
+    target: machine.Target, form: Selection, selector: type[RangeSelector], numbers: int, *dtypes: Dtypes
 ) -> list[Compiled]:
     return compiled(
         select_queries.filing_kernel(target, dtypes[2][0]),
@@ -51,10 +54,11 @@ def _query_kernels(
 
 
 def _select_queries(
-    form: Quantiles | Ranks, first: Group, x: Tensor, queries: WindowSpec, numbers: Numbers, qs: Numbers, q_stride: int
+    form: Selection, first: Group, x: Tensor, queries: WindowSpec, numbers: Numbers, qs: Numbers, q_stride: int
 ) -> None:
     length, count, longest = x.shape[-1], queries.limits[0].shape[-1], max(queries.longest, 1)
-    selector = Bisection if count * longest * len(qs) <= FEW * length else Wavelet
+    selections = 2 * longest.bit_length() if isinstance(form, Search) else len(qs)
+    selector = Bisection if count * longest * selections <= FEW * length else Wavelet
     stretch = length if 3 * longest > length else max(SECTION, 2 * longest)
     parts, capacity = cdiv(length, stretch), min(stretch + longest, length)
     low = queries.limits[0]
@@ -71,7 +75,7 @@ def _select_queries(
 
 
 def _select(
-    form: Quantiles | Ranks,
+    form: Selection,
     first: Group,
     x: Tensor,
     spec: WindowSpec,
@@ -117,3 +121,7 @@ def quantile_gradient(
 
 def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
     _select(form, [output], x, spec, numbers, [0.0], 0)
+
+
+def search(outputs: Group, form: Search, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
+    _select(form, outputs, x, spec, numbers, [0.0], 0)

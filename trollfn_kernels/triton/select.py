@@ -1,4 +1,4 @@
-"""Entry points for quantiles, ranks and the quantiles' gradients, which choose the algorithm that suits the windows.
+"""Entry points for quantiles, their gradients, ranks and searches, which choose the algorithm that suits the windows.
 
 Short sliding windows use `short_windows`, few outputs use `bisection`, and the rest use a wavelet tree. Segments arrive
 as bounds. The kernels launched here take their tensors as [series, time].
@@ -6,26 +6,34 @@ as bounds. The kernels launched here take their tensors as [series, time].
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
-from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import WindowSpec
 from trollfn._runtime import recorder
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.kernels import bisection, short_windows, wavelet_build, wavelet_query
-from trollfn_kernels.triton.kernels.selecting import Select, operand_of, select_of
+from trollfn_kernels.triton.kernels.selecting import (
+    Geometry,
+    Select,
+    as_rows,
+    geometry_of,
+    operand_of,
+    operands_of,
+    select_of,
+)
 from trollfn_kernels.triton.kernels.sorting import RUN, network_of
 from trollfn_kernels.triton.kernels.wavelet_build import build, sections_for
 from trollfn_kernels.triton.runtime import tuning
 from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, in_pieces, logged
 
 Numbers = Sequence[float]
-# Launches a query kernel, given the outputs, any cotangent, and one quantile q.
+# Launches a query kernel, given the outputs, any cotangent, and the last run-time scalar, such as one quantile q.
 LaunchQuery = Callable[[Group, Group, float], None]
 
 # Triton's hash of a function that reads global constants depends on which of its callees were hashed before.
@@ -36,46 +44,17 @@ for _module in (wavelet_build, wavelet_query):
             hash(_member)
 
 
-class _Geometry(NamedTuple):
-    """The outputs from `skip` to `count` are wanted."""
-
-    length: int
-    skip: int
-    count: int  # type: ignore[assignment]
-    before: int
-    after: int
-    longest: int
-
-
-def _geometry(length: int, spec: WindowSpec) -> tuple[_Geometry, Group]:
-    """Returns the geometry of the windows, and their limits."""
-    if spec.has_queries:
-        return _Geometry(length, 0, spec.limits[0].shape[-1], 0, 0, max(spec.longest, 1)), spec.limits
-    before, after = (max(-length, min(each, length)) for each in (spec.before, spec.after))
-    longest = max(min(before + after + 1, length), 1)
-    return _Geometry(length, min(spec.skip, length - 1), length, before, after, longest), spec.limits
-
-
-def _rows(tensors: Group) -> list[Tensor]:
-    """Reshapes tensors to [series, time]. Outputs are dense, so for them this gives views."""
-    return [each.reshape(-1, each.shape[-1]) for each in tensors]
-
-
-def _operands(rows: Group) -> tuple[tuple[Any, ...], ...]:
-    return tuple(map(operand_of, rows))
-
-
 def _query_launcher(
-    launch: Callable[..., Any], select: Select, x: Tensor, limits: Group, geometry: _Geometry, numbers: Numbers
+    launch: Callable[..., Any], select: Select, x: Tensor, limits: Group, geometry: Geometry, numbers: Numbers
 ) -> LaunchQuery:
     def launch_query(outputs: Group, grads: Group, q: float) -> None:
-        operands = _operands(outputs), _operands(grads), operand_of(x), _operands(limits)
+        operands = operands_of(outputs), operands_of(grads), operand_of(x), operands_of(limits)
         logged(launch)(*operands, *geometry, *map(float, numbers), q, select, **COMPILE_OPTIONS)
 
     return launch_query
 
 
-def _bisecting(series: int, geometry: _Geometry) -> Callable[..., Any]:
+def _bisecting(series: int, geometry: Geometry) -> Callable[..., Any]:
     group, total = bisection.threads_for(geometry.longest), series * (geometry.count - geometry.skip)
     threads = max(group, tuning.WARP)
     launch = bisection.bisection_kernel[(cdiv(total * group, threads),)]
@@ -89,11 +68,12 @@ def _bisecting(series: int, geometry: _Geometry) -> Callable[..., Any]:
     )
 
 
-def _indexing(x: Tensor, select: Select, geometry: _Geometry, with_offsets: bool) -> Callable[..., Any]:
+def _indexing(x: Tensor, select: Select, geometry: Geometry, with_offsets: bool) -> Callable[..., Any]:
     sections = sections_for(geometry.length, geometry.longest)
     blocks = cdiv(geometry.count - geometry.skip, tuning.QUERY_BLOCK)
+    kernel = wavelet_query.query_kernel if select.start is None else wavelet_query.order_search_kernel
     return functools.partial(
-        wavelet_query.query_kernel[(len(x) * blocks,)],
+        kernel[(len(x) * blocks,)],
         index=tuple(each for each in build(x, sections, select.key, with_offsets) if each is not None),
         per_series=sections.per_series,
         stride=sections.stride,
@@ -108,7 +88,7 @@ def _indexing(x: Tensor, select: Select, geometry: _Geometry, with_offsets: bool
 @recorder.one_step  # These kernels are launched without a plan, so a recording could not see them.
 def _select(
     answer: Callable[[LaunchQuery, Group], None],
-    form: Quantiles | Ranks,
+    form: Selection,
     x: Tensor,
     tensors: Group,
     spec: WindowSpec,
@@ -117,10 +97,11 @@ def _select(
     with_offsets: bool = False,
 ) -> None:
     """Calls `answer` on `tensors` a few series at a time, so that any index stays under half the input's size."""
-    select, (geometry, limits) = select_of(form), _geometry(x.shape[-1], spec)
-    groups = _rows([x]), _rows(tensors), _rows(limits)
+    select, geometry = select_of(form), geometry_of(x.shape[-1], spec)
+    groups = as_rows([x]), as_rows(tensors), as_rows(spec.limits)
     with torch.cuda.device_of(x):
-        if bisection.suits(searches * (geometry.count - geometry.skip), geometry.longest, geometry.length):
+        selections = searches * (geometry.count - geometry.skip)
+        if not isinstance(form, Search) and bisection.suits(selections, geometry.longest, geometry.length):
             launch = _bisecting(len(groups[0][0]), geometry)
             answer(_query_launcher(launch, select, groups[0][0], groups[2], geometry, numbers), groups[1])
             return
@@ -173,3 +154,8 @@ def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec, numbers: Num
         short_windows.write(output, form, x, spec, numbers)
     else:
         _select(lambda launch_query, outputs: launch_query(outputs, [], 0.0), form, x, [output], spec, numbers, 1)
+
+
+def search(outputs: Group, form: Search, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
+    """The outputs must be contiguous. There are four `numbers`."""
+    _select(lambda launch_query, rows: launch_query(rows, [], numbers[-1]), form, x, outputs, spec, numbers[:-1], 1)

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import torch
 
 from trollfn._ir.program import LAYOUTS
-from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.selections import Selection
 from trollfn_kernels.llvm.codegen.builder import CACHE_LINE, Kernel
 from trollfn_kernels.llvm.codegen.functions import Array, Table, Variable, Variables
 from trollfn_kernels.llvm.codegen.values import Value, where
 from trollfn_kernels.llvm.kernels.sorting import ordered, sort
 
-Form = Quantiles | Ranks
 _BITS, _FAN = 4, 16
 _BLOCK_BITS = 8  # A count within such a block of slots fits a byte.
 
@@ -32,16 +31,16 @@ class RangeSelector(abc.ABC):
 
     @abc.abstractmethod
     def __init__(
-        self, code: Kernel, form: Form, key: Callable[[Value], Value], start: Value, stop: Value, capacity: Value
+        self, code: Kernel, form: Selection, key: Callable[[Value], Value], start: Value, stop: Value, capacity: Value
     ) -> None: ...
 
     @staticmethod
     @abc.abstractmethod
-    def sizes(form: Form, capacity: Any) -> list[Any]:
+    def sizes(form: Selection, capacity: Any) -> list[Any]:
         """Returns the size in bytes of each of the selector's scratch tables."""
 
     @classmethod
-    def offsets(cls, form: Form, capacity: Any) -> list[Any]:
+    def offsets(cls, form: Selection, capacity: Any) -> list[Any]:
         return list(
             itertools.accumulate(
                 ((size // CACHE_LINE + 1) * CACHE_LINE for size in cls.sizes(form, capacity)), initial=0
@@ -49,7 +48,7 @@ class RangeSelector(abc.ABC):
         )
 
     @classmethod
-    def scratch_bytes(cls, form: Form, capacity: int) -> int:
+    def scratch_bytes(cls, form: Selection, capacity: int) -> int:
         return int(cls.offsets(form, capacity)[-1])
 
     @abc.abstractmethod
@@ -69,14 +68,14 @@ class Bisection(RangeSelector):
     """Selects by bisecting on the bits of the key. Each round counts over a copy of the window, a vector at a time."""
 
     def __init__(
-        self, code: Kernel, form: Form, key: Callable[[Value], Value], start: Value, stop: Value, capacity: Value
+        self, code: Kernel, form: Selection, key: Callable[[Value], Value], start: Value, stop: Value, capacity: Value
     ) -> None:
         self._code, self._real, self._key, self._integer = code, form.real, key, LAYOUTS[form.real][0]
         self._last = torch.iinfo(self._integer).max  # Every valid key is less than this.
         self._keys, self._vectors = (Array(code, code.spare, self._integer, lanes) for lanes in (0, code.lanes))
 
     @staticmethod
-    def sizes(form: Form, capacity: Any) -> list[Any]:
+    def sizes(form: Selection, capacity: Any) -> list[Any]:
         return [form.real.itemsize * (capacity + CACHE_LINE)]
 
     def look_at(self, low: Value, high: Value) -> Value:
@@ -144,7 +143,7 @@ class Wavelet(RangeSelector):
     """
 
     def __init__(
-        self, code: Kernel, form: Form, key: Callable[[Value], Value], start: Value, stop: Value, capacity: Value
+        self, code: Kernel, form: Selection, key: Callable[[Value], Value], start: Value, stop: Value, capacity: Value
     ) -> None:
         self._code, self._index, self._start = code, form.index, start
         *tables, slots, ranks, below, self._coarse, self._fine, _ = (
@@ -173,7 +172,7 @@ class Wavelet(RangeSelector):
         return 1 + sum(each.to(torch.int64) if isinstance(each, Value) else each for each in tests)
 
     @staticmethod
-    def sizes(form: Form, capacity: Any) -> list[Any]:
+    def sizes(form: Selection, capacity: Any) -> list[Any]:
         entry, slot = Table.bytes_of_row((form.real, form.index)), form.index.itemsize
         blocks = Wavelet._levels_for(capacity) * ((capacity >> _BLOCK_BITS) + 1)
         return [

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import torch
 
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.selections import Quantiles, Search, Selection
 from trollfn_kernels.llvm.codegen.builder import Kernel, Row
 from trollfn_kernels.llvm.codegen.functions import Variable, Variables
 from trollfn_kernels.llvm.codegen.instructions import written
 from trollfn_kernels.llvm.codegen.values import Value
 from trollfn_kernels.llvm.kernels import red_black
 from trollfn_kernels.llvm.kernels.range_selection import RangeSelector
+from trollfn_kernels.llvm.kernels.searches import searched
 from trollfn_kernels.llvm.runtime import machine
 
 
@@ -85,10 +86,18 @@ def _quantiles(
             of_q.store(query, *written(code, form.finish, window, values.values, numbers))
 
 
+def _search(
+    code: Kernel, form: Search, selector: RangeSelector, outputs: list[Row], query: Value, window: list[Value]
+) -> None:
+    results = searched(code, form, window, lambda places: [selector.select([each], False)[0].key for each in places])
+    for output, result in zip(outputs, results, strict=True):
+        output.store(query, result)
+
+
 def answering_kernel(
-    target: machine.Target, form: Quantiles | Ranks, kind: type[RangeSelector], groups: Sequence[Dtypes], numbers: int
+    target: machine.Target, form: Selection, kind: type[RangeSelector], groups: Sequence[Dtypes], numbers: int
 ) -> Kernel:
-    """Builds the kernel that answers queries. The first group is [output], or [total, cotangent] for a gradient."""
+    """Builds the kernel that answers queries. The first group is the outputs, or [total, cotangent] for a gradient."""
     code = Kernel(target, Settings, groups, numbers=numbers)
     for series, part in red_black.tasks_of(code):
         first, (x,), limits, (order, firsts) = code.rows(series)
@@ -110,6 +119,9 @@ def answering_kernel(
                 window = [each.to(form.index) for each in (selector.look_at(low, high), high - low, least)]
                 if isinstance(form, Quantiles):
                     _quantiles(code, form, selector, first, query, window)
+                    continue
+                if isinstance(form, Search):
+                    _search(code, form, selector, first, query, window)
                     continue
                 own = key(limits[2].load(query).to(torch.int64).at_most(high - 1).at_least(0))
                 standing = [each.to(form.index) for each in selector.standing(own)]

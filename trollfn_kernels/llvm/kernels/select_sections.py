@@ -11,12 +11,13 @@ from typing import NamedTuple
 import torch
 
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
 from trollfn_kernels.llvm.codegen.builder import CACHE_LINE, Kernel, Row
 from trollfn_kernels.llvm.codegen.functions import Array, Table, Variable
 from trollfn_kernels.llvm.codegen.instructions import written
 from trollfn_kernels.llvm.codegen.values import Value, where
 from trollfn_kernels.llvm.kernels import red_black
+from trollfn_kernels.llvm.kernels.searches import searched
 from trollfn_kernels.llvm.kernels.sorting import sort
 from trollfn_kernels.llvm.runtime import machine
 
@@ -36,7 +37,7 @@ class Settings(NamedTuple):
     skip: int
 
 
-def _places(form: Quantiles | Ranks, capacity: Value | int) -> list[Value | int]:
+def _places(form: Selection, capacity: Value | int) -> list[Value | int]:
     """Returns the scratch offsets of the sort's two tables, each position's rank, the tree, and the end."""
     entry, slot = Table.bytes_of_row((form.real, form.index)), form.index.itemsize
     sizes = [entry * capacity, entry * capacity, slot * capacity, slot * (capacity * 9 // 8 + _FAN * _MOST_LEVELS)]
@@ -46,7 +47,7 @@ def _places(form: Quantiles | Ranks, capacity: Value | int) -> list[Value | int]
     return places
 
 
-def scratch_bytes(form: Quantiles | Ranks, capacity: int) -> int:
+def scratch_bytes(form: Selection, capacity: int) -> int:
     return int(_places(form, capacity)[-1])  # type: ignore[arg-type]
 
 
@@ -100,7 +101,7 @@ class _Counts:
 class _Section:
     """A sorted section, with positions relative to its start. With `ties`, equal keys share their least rank."""
 
-    def __init__(self, code: Kernel, form: Quantiles | Ranks, rows: list[list[Row]], part: Value, ties: bool) -> None:
+    def __init__(self, code: Kernel, form: Selection, rows: list[list[Row]], part: Value, ties: bool) -> None:
         self._code, self._form, (_, (self._x,), self._bounds), settings = code, form, rows, code.settings
         first, stop = part * settings.stretch, (part + 1) * settings.stretch
         self._outputs = first.at_least(settings.skip), stop.at_most(code.length)
@@ -123,6 +124,9 @@ class _Section:
 
     def key(self, position: Value) -> Value:
         return written(self._code, self._form.key, [self._x.load(position)], self._code.numbers)[0]
+
+    def keys_at(self, places: list[Value]) -> list[Value]:
+        return [self.sorted[rank][0] for rank in self.counts.select(places)]
 
     def _ends(self, output: Value) -> list[Value]:
         settings = self._code.settings
@@ -187,4 +191,15 @@ def ranks_kernel(target: machine.Target, form: Ranks, groups: list[Dtypes], numb
                 own.value, rank.value = section.key(position + section.start), section.ranks[position]
             standing = [section.counts.below(each.at_least(0)) for each in (rank.value, rank.value + 1)]
             rows[0][0].store(output, *written(code, form.finish, window, standing, [own.value], code.numbers))
+    return code
+
+
+def search_kernel(target: machine.Target, form: Search, groups: list[Dtypes], numbers: int) -> Kernel:
+    code = Kernel(target, Settings, groups, numbers=numbers)
+    for series, part in red_black.tasks_of(code):
+        rows = code.rows(series)
+        section = _Section(code, form, rows, part, ties=False)
+        for output, _, window in section.windows():
+            for row, result in zip(rows[0], searched(code, form, window, section.keys_at), strict=True):
+                row.store(output, result)
     return code

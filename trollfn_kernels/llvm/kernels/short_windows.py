@@ -1,7 +1,7 @@
 """Quantiles and ranks for short windows. Each lane reads its whole window for every output, without branching.
 
-For quantiles a lane keeps its window sorted, and one pass removes the key that leaves and inserts the key that enters.
-For ranks it only counts.
+For quantiles and searches a lane keeps its window sorted, and one pass removes the key that leaves and inserts the key
+that enters. For ranks it only counts.
 """
 
 import math
@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from trollfn._ir.monoids import Dtypes
 from trollfn._ir.program import LAYOUTS
-from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
 from trollfn_kernels.llvm.codegen.builder import Kernel
 from trollfn_kernels.llvm.codegen.functions import Array, Variable, Variables
 from trollfn_kernels.llvm.codegen.instructions import written
 from trollfn_kernels.llvm.codegen.lanes import Lanes
 from trollfn_kernels.llvm.codegen.values import Value, where
+from trollfn_kernels.llvm.kernels.searches import searched
 from trollfn_kernels.llvm.kernels.sorting import ordered
 from trollfn_kernels.llvm.runtime import machine
 
@@ -36,7 +37,7 @@ class Settings(NamedTuple):
 class _Chunk:
     """The keys for a chunk of outputs. Output k's window starts at row k + 1 of `keys`, and row k has just left it."""
 
-    def __init__(self, lanes: Lanes, code: Kernel, form: Quantiles | Ranks, offset: Value) -> None:
+    def __init__(self, lanes: Lanes, code: Kernel, form: Selection, offset: Value) -> None:
         self.code, self.offset, self.window, self._index = code, offset, code.settings.window, form.index
         self.count = (code.settings.stretch - offset).at_most(CHUNK)
         first = offset + code.settings.after - self.window
@@ -77,34 +78,64 @@ def _replace(code: Kernel, window: Array, count: Value, old: Value, new: Value) 
         here.value, floor.value = following, kept.at_least(new)
 
 
+class _Sorted:
+    """Each lane's window, in order."""
+
+    def __init__(self, code: Kernel, form: Selection) -> None:
+        self._code, self._form, self._infinity = code, form, _sortable(code.filled(math.inf, form.real))
+        self._slots = code.array(LONGEST + 1, self._infinity.dtype, code.lanes)
+
+    def windows(self, chunk: _Chunk) -> Iterator[tuple[Value, list[Value]]]:
+        """Slides along a chunk, and yields what `chunk.windows` does."""
+        code, in_order, infinity = self._code, self._slots, self._infinity
+        with code.when(chunk.offset.eq(0)):
+            in_order[0] = infinity
+            for row in code.range(0, chunk.window):
+                in_order[row + 1] = infinity
+                _replace(code, in_order, row + 1, infinity, _sortable(chunk.keys[row]))
+        for row, window in chunk.windows():
+            old, new = (_sortable(chunk.keys[each]) for each in (row, row + chunk.window))
+            _replace(code, in_order, chunk.window, old, new)
+            yield row, window
+
+    def keys_at(self, places: list[Value]) -> list[Value]:
+        code, index = self._code, self._form.index
+        slots, last = Array(code, self._slots.address, self._slots.dtype), code.settings.window.to(index)
+        picks = [slots[each.clamp(0, last) * code.lanes + code.iota(index)] for each in places]
+        return [ordered(each).view(self._form.real) for each in picks]
+
+
 def quantiles_kernel(target: machine.Target, form: Quantiles, groups: list[Dtypes], numbers: int) -> Kernel:
     """Builds the quantile kernel. The last of the `numbers` scalars is the first q, and the other q's follow it."""
     code = Kernel(target, Settings, groups, numbers=numbers)
-    (output,), settings, infinity = code.groups[0], code.settings, _sortable(code.filled(math.inf, form.real))
-    in_order = code.array(LONGEST + 1, infinity.dtype, code.lanes)
-    slots = Array(code, in_order.address, infinity.dtype)
+    (output,), settings, in_order = code.groups[0], code.settings, _Sorted(code, form)
     for task in code.tasks():
         lanes = Lanes(code, task, settings.stretch, settings.origin)
         results = lanes.tile(output, MOST_QS * CHUNK)
         for offset in code.long_range(0, settings.stretch, CHUNK):
             chunk = _Chunk(lanes, code, form, offset)
-            with code.when(offset.eq(0)):
-                in_order[0] = infinity
-                for row in code.range(0, settings.window):
-                    in_order[row + 1] = infinity
-                    _replace(code, in_order, row + 1, infinity, _sortable(chunk.keys[row]))
-            for row, window in chunk.windows():
-                old, new = (_sortable(chunk.keys[each]) for each in (row, row + settings.window))
-                _replace(code, in_order, settings.window, old, new)
+            for row, window in in_order.windows(chunk):
                 for q in code.range(0, settings.qs):
                     its_numbers = code.numbers_with(q)
-                    places = written(code, form.places, window, its_numbers)
-                    last = settings.window.to(form.index)
-                    picks = [slots[each.clamp(0, last) * code.lanes + code.iota(form.index)] for each in places]
-                    values = [ordered(each).view(form.real) for each in picks]
+                    values = in_order.keys_at(written(code, form.places, window, its_numbers))
                     (results[q * CHUNK + row],) = written(code, form.finish, window, values, its_numbers)
             for q in code.range(0, settings.qs):
                 lanes.store([output], [results.from_row(q * CHUNK)], offset, chunk.count, q * settings.q_stride)
+    return code
+
+
+def search_kernel(target: machine.Target, form: Search, groups: list[Dtypes], numbers: int) -> Kernel:
+    code = Kernel(target, Settings, groups, numbers=numbers)
+    outputs, settings, in_order = code.groups[0], code.settings, _Sorted(code, form)
+    for task in code.tasks():
+        lanes = Lanes(code, task, settings.stretch, settings.origin)
+        tiles = [lanes.tile(each, CHUNK) for each in outputs]
+        for offset in code.long_range(0, settings.stretch, CHUNK):
+            chunk = _Chunk(lanes, code, form, offset)
+            for row, window in in_order.windows(chunk):
+                for tile, result in zip(tiles, searched(code, form, window, in_order.keys_at), strict=True):
+                    tile[row] = result
+            lanes.store(outputs, tiles, offset, chunk.count)
     return code
 
 

@@ -11,9 +11,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from trollfn._ir.selections import Quantiles, Ranks
+from trollfn._ir.selections import Ranks, Search, Selection
+from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.triton.codegen.printing import printed
 from trollfn_kernels.triton.codegen.static import DTYPES, Jitted, Static
+from trollfn_kernels.triton.runtime.launching import Group
 
 GEOMETRY = ["length", "skip", "count", "before", "after", "longest"]  # No kernel is specialised on these.
 
@@ -27,7 +29,7 @@ class Key(Static):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Select(Static):
-    """A printed `Quantiles`, or a printed `Ranks` if `ends` is 0."""
+    """A printed `Quantiles`, a printed `Search` if it has a `start`, or else a printed `Ranks` if `ends` is 0."""
 
     key: Key
     finish: Jitted
@@ -35,16 +37,20 @@ class Select(Static):
     ends: int = 0
     places: Jitted | None = None
     pull: Jitted | None = None
+    start: Jitted | None = None
+    advance: Jitted | None = None
 
 
 _key_of = functools.cache(Key)
 
 
 @functools.cache
-def select_of(form: Quantiles | Ranks) -> Select:
+def select_of(form: Selection) -> Select:
     shared = _key_of(printed(form.key)), printed(form.finish, exact=True), DTYPES[form.index]
     if isinstance(form, Ranks):
         return Select(*shared)
+    if isinstance(form, Search):
+        return Select(*shared, 2, printed(form.places), None, printed(form.start), printed(form.advance))
     return Select(*shared, form.ends, printed(form.places), printed(form.pull))
 
 
@@ -86,6 +92,34 @@ def key_of(ordinal: tl.tensor) -> tl.tensor:
 def operand_of(rows: Tensor) -> tuple[Any, ...]:
     """Returns a [series, time] tensor's operand. The series stride is encoded so Triton cannot specialise on it."""
     return rows, rows.stride(0) << 2 | 3, rows.stride(1) if rows.shape[1] > 1 else 1
+
+
+class Geometry(NamedTuple):
+    """The outputs from `skip` to `count` are wanted."""
+
+    length: int
+    skip: int
+    count: int  # type: ignore[assignment]
+    before: int
+    after: int
+    longest: int
+
+
+def geometry_of(length: int, spec: WindowSpec) -> Geometry:
+    if spec.has_queries:
+        return Geometry(length, 0, spec.limits[0].shape[-1], 0, 0, max(spec.longest, 1))
+    before, after = (max(-length, min(each, length)) for each in (spec.before, spec.after))
+    longest = max(min(before + after + 1, length), 1)
+    return Geometry(length, min(spec.skip, length - 1), length, before, after, longest)
+
+
+def as_rows(tensors: Group) -> list[Tensor]:
+    """Reshapes tensors to [series, time]. Outputs are dense, so for them this gives views."""
+    return [each.reshape(-1, each.shape[-1]) for each in tensors]
+
+
+def operands_of(rows: Group) -> tuple[tuple[Any, ...], ...]:
+    return tuple(map(operand_of, rows))
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Answers quantile and rank queries from the wavelet tree of `wavelet_build`, in one step for each level.
+"""Answers quantiles, ranks and searches from the wavelet tree of `wavelet_build`, in one step for each level.
 
 A window is a range of slots in the root. At each level, the one bits in that range mark the window's values in the
 upper half of the node's ranks. So two counts tell how many values lie in each half, and where they are on the level
@@ -106,6 +106,31 @@ def _standing(
     return [less, not_more]
 
 
+@triton.jit
+def _in_section(
+    asked: selecting.QueryRanges,
+    tree: tl.tensor,
+    per_series: tl.tensor,
+    stride: tl.tensor,
+    per_position: tl.tensor,
+    levels: tl.tensor,
+    INDEX: tl.constexpr,
+) -> tl.tuple:
+    """Looks a window up in the last section that starts at or before it. `per_position` is 1 / `stride`.
+
+    Returns the section's first position, the window's ends within it, its first slot in the index, its missing level,
+    and the form's window arguments.
+    """
+    section = ((asked.low.to(tl.float64) + 0.5) * per_position).to(INDEX)
+    section = tl.minimum(section, per_series - 1)
+    start = section * stride
+    ends = [(end - start).to(tl.int32) for end in (asked.low, asked.high)]
+    section = (section + asked.row * per_series).to(tl.int32)
+    level = level_of(tree, section, levels, levels)
+    missing = ones_before(level, ends[1]) - ones_before(level, ends[0])
+    return start, ends, section.to(tl.int64) << levels, level, selecting.window_of(asked, ends[1] - ends[0] - missing)
+
+
 @triton.jit(do_not_specialize=[*GEOMETRY, "per_series", "stride", "levels", "blocks"])
 def query_kernel(
     outputs: tl.tuple,
@@ -130,7 +155,6 @@ def query_kernel(
     blocks: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """A window is looked up in the last section that starts at or before it. `per_position` is 1 / `stride`."""
     INDEX: tl.constexpr = SELECT.index
     numbers = [tl.full([], number, tl.float64) for number in (least, fill, q)]
     row = (tl.program_id(0) // blocks).to(tl.int64)
@@ -138,16 +162,9 @@ def query_kernel(
     asked = selecting.launch_query(
         limits, row, wanted, True, [length, skip, count, before, after, longest], numbers, SELECT
     )
-    section = ((asked.low.to(tl.float64) + 0.5) * tl.full([], per_position, tl.float64)).to(INDEX)
-    section = tl.minimum(section, per_series - 1)
-    start = section * stride
-    ends = [(end - start).to(tl.int32) for end in (asked.low, asked.high)]
-    section = (section + row * per_series).to(tl.int32)
-    slots = section.to(tl.int64) << levels
-    level = level_of(index[1], section, levels, levels)
+    per_step = tl.full([], per_position, tl.float64)
+    start, ends, slots, level, window = _in_section(asked, index[1], per_series, stride, per_step, levels, INDEX)
     values, leaves = index[0] + slots, index[2] + slots
-    missing = ones_before(level, ends[1]) - ones_before(level, ends[0])
-    window = selecting.window_of(asked, ends[1] - ends[0] - missing)
     if SELECT.ends == 0:
         own = SELECT.key.of([tl.load(address(x, row, asked.ranked))], numbers)
         standing = _standing(level, leaves, ends, values, own[0], levels)
@@ -165,3 +182,49 @@ def query_kernel(
         else:
             positions = [start + tl.load(index[3] + slots + rank) for rank in ranks]
             selecting.write_shares(outputs, grads[0], asked, [window, picked], positions, numbers, SELECT)
+
+
+@triton.jit(do_not_specialize=[*GEOMETRY, "per_series", "stride", "levels", "blocks"])
+def order_search_kernel(
+    outputs: tl.tuple,
+    grads: tl.tuple,
+    x: tl.tuple,
+    limits: tl.tuple,
+    length: tl.tensor,
+    skip: tl.tensor,
+    count: tl.tensor,
+    before: tl.tensor,
+    after: tl.tensor,
+    longest: tl.tensor,
+    least: tl.float64,
+    fill: tl.float64,
+    first: tl.float64,
+    second: tl.float64,
+    SELECT: tl.constexpr,
+    index: tl.tuple,
+    per_series: tl.tensor,
+    stride: tl.tensor,
+    per_position: tl.float64,
+    levels: tl.tensor,
+    blocks: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Runs a `Search`, whose own run-time scalars are `first` and `second`. It has no `grads`."""
+    INDEX: tl.constexpr = SELECT.index
+    numbers = [tl.full([], number, tl.float64) for number in (least, fill, first, second)]
+    row = (tl.program_id(0) // blocks).to(tl.int64)
+    wanted = skip + (tl.program_id(0) % blocks).to(INDEX) * BLOCK + tl.arange(0, BLOCK)
+    asked = selecting.launch_query(
+        limits, row, wanted, True, [length, skip, count, before, after, longest], numbers, SELECT
+    )
+    per_step = tl.full([], per_position, tl.float64)
+    _, ends, slots, level, window = _in_section(asked, index[1], per_series, stride, per_step, levels, INDEX)
+    values, leaves = index[0] + slots, index[2] + slots
+    state = SELECT.start(window, numbers)
+    while tl.max(state[0].to(tl.int32), 0) > 0:
+        places = [tl.maximum(tl.minimum(place, window[0] - 1), 0) for place in SELECT.places(window, state, numbers)]
+        picked = [tl.load(values + _kth_ranks(level, leaves, ends, [place], levels)[0]) for place in places]
+        state = SELECT.advance(window, state, picked, numbers)
+    results = SELECT.finish(window, state, numbers)
+    for each in tl.static_range(len(outputs)):
+        selecting.write(outputs[each], asked, results[each])
