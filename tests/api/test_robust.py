@@ -20,6 +20,7 @@ from tests.support.cases import (
     packed,
 )
 from tests.support.guards import Guards
+from trollfn._backends import compiled
 from trollfn._ir.vectors import exchanges
 
 pytestmark = pytest.mark.usefixtures("poisoned")
@@ -29,12 +30,13 @@ robust = each_case("rolling_spearman", "rolling_median_abs_deviation", "rolling_
 @pytest.fixture
 def all_long(monkeypatch):
     """Every window takes the kernels that long ones do."""
-    monkeypatch.setattr("trollfn._backends.compiled.MOST_SORTED", -1)
+    monkeypatch.setattr(compiled, "MOST_SORTED", dict.fromkeys(compiled.MOST_SORTED, -1))
 
 
-@pytest.fixture(params=[64, -1], ids=["short", "long"])
-def either_way(request, monkeypatch):
-    monkeypatch.setattr("trollfn._backends.compiled.MOST_SORTED", request.param)
+@pytest.fixture(params=["short", "long"])
+def either_way(request):
+    if request.param == "long":
+        request.getfixturevalue("all_long")
 
 
 @pytest.mark.parametrize("size", range(1, 65))
@@ -49,7 +51,7 @@ def test_the_network_sorts(size):
 
 @pytest.mark.slow
 @robust
-@pytest.mark.parametrize("window", [20, 32, 64, 65])
+@pytest.mark.parametrize("window", [20, 32, 33, 64, 65])
 def test_windows_on_each_side_of_the_kernels_limit(case, window, native):
     check_against_oracle(case, native, awkward(80), awkward(80).flip(-1), **case.options(window, center=True))
 
@@ -160,9 +162,9 @@ def test_long_windows_in_float32(case, window, step, native, monkeypatch):
 
 
 @robust
-@pytest.mark.parametrize("window", [100, 600])
+@pytest.mark.parametrize("window", [100, 2100])
 def test_a_spike_that_has_left_a_long_window_leaves_no_trace(case, window, native):
-    x, y = native.put(*gappy(2, 2000).float())
+    x, y = native.put(*gappy(2, 18_000).float())
     spiked = x.index_fill(0, torch.tensor(500, device=x.device), 1e30)
     got, want = (case(each, y, **case.options(window)) for each in (spiked, x))
     assert_matches(got[:500], want[:500], 0)

@@ -84,6 +84,9 @@ def every_path():
     trollfn.cross_std(torch.zeros(300, 40))
     trollfn.diff(torch.zeros(5000), groups=torch.arange(5000) % 3)
     with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, segments=steps // 9), 700, dtype=torch.float16)
+    with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 100, (0, 0.9)), 700)
+    trollfn.rolling_median_abs_deviation(torch.zeros(700), 100, times=steps)
+    trollfn.rolling_spearman(torch.zeros(700), torch.zeros(700), 600)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.options(300), segments=steps // 90), 700)
@@ -123,6 +126,8 @@ def test_compiles(target, calls):
         "neighbours",
         "row_ranks",
         "groups",
+        "order_search",
+        "rank_sums",
     )
     engines |= {f"{each}_kernel" for each in (more if calls == "every_path" else ("passes", "lag", "short"))}
     assert engines <= set(run_python("-m", "tests.kernels.test_ahead_of_time", target, calls).split())

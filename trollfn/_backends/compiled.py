@@ -32,7 +32,8 @@ from trollfn._stats.float32_range import Fallback
 Tensors = Sequence[Tensor]
 Numbers = Sequence[float]
 
-MOST_SORTED = 64  # positions in a window. A sorting network's code grows faster than its window does.
+# The longest window for a sorting network, whose cost grows faster than its window does. Longer ones are searched.
+MOST_SORTED = {"llvm": 32, "triton": 64}
 _CPU_CHUNK = 2**20  # elements: enough for many threads
 
 
@@ -202,7 +203,7 @@ def _sorting_form(name: str, x: Tensor, windows: Windows, spec: WindowSpec, is_g
 
 def sorted_windows(output: Tensor, name: str, inputs: Tensors, windows: Windows) -> None:
     x, spec = inputs[0], specs.for_whole_windows(inputs[0], windows)
-    if spec.longest <= MOST_SORTED:
+    if spec.longest <= MOST_SORTED[backend_of(x)]:
         form = _sorting_form(name, x, windows, spec, False)
         kernels_for(x, "kernels.sorted_windows").write(output, form, inputs, spec, robust.numbers_of(windows))
     elif long_windows.takes(name, x, spec):
@@ -215,7 +216,7 @@ def sorted_windows_gradient(output: Tensor, name: str, grad: Tensor, x: Tensor, 
     spec = specs.for_whole_windows(x, windows)
     if _must_avoid_atomics(x) and spec.has_queries:
         eager.sorted_windows_gradient(output, name, grad, x, windows)
-    elif _must_avoid_atomics(x) or spec.longest > MOST_SORTED:
+    elif _must_avoid_atomics(x) or spec.longest > MOST_SORTED[backend_of(x)]:
         long_windows.write_gradient(output, name, grad, x, spec, windows)
     else:
         form = _sorting_form(name, x, windows, spec, True)

@@ -6,6 +6,7 @@ dtype. The last group of every program is the run-time scalars.
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import torch
 
@@ -57,6 +58,7 @@ class Search:
     advance(window, state, the values at those ranks): returns the next state. A finished search may get more rounds,
         which must not change its outputs.
     finish(window, state): returns the outputs.
+    most_rounds(n): how many rounds a window of n positions can take. This one is a plain function.
     """
 
     real: torch.dtype
@@ -66,6 +68,7 @@ class Search:
     places: Program
     advance: Program
     finish: Program
+    most_rounds: Callable[[int], int]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -31,7 +31,7 @@ def _traced(formula: Callable[..., Values], setting: SelectConfig, **groups: Any
     return trace(formula, setting.real, **groups, numbers=[setting.wide] * len(Numbers._fields))
 
 
-def _search(setting: SelectConfig, *formulas: Callable[..., Values]) -> Search:
+def _search(setting: SelectConfig, *formulas: Callable[..., Values], most_rounds: Callable[[int], int]) -> Search:
     start, places, advance, finish = formulas
     window = [setting.index] * 3
     first = _traced(start, setting, window=window)
@@ -43,6 +43,7 @@ def _search(setting: SelectConfig, *formulas: Callable[..., Values]) -> Search:
         _traced(places, setting, window=window, state=first.dtypes),
         _traced(advance, setting, window=window, state=first.dtypes, values=[setting.real] * 2),
         _traced(finish, setting, window=window, state=first.dtypes),
+        most_rounds,
     )
 
 
@@ -74,7 +75,7 @@ def trimmed_ends(setting: SelectConfig) -> Search:
         size = zero_unless(_passes(window, numbers, setting), last - first + 1)
         return [*ends, first.to(setting.real), size.to(setting.real)]
 
-    return _search(setting, start, places, advance, finish)
+    return _search(setting, start, places, advance, finish, most_rounds=lambda size: 1)
 
 
 class TrimmedMean(Differentiable):
@@ -168,7 +169,7 @@ def median_deviation(setting: SelectConfig, for_gradient: bool) -> Search:
             return answer_of(value, window, numbers, setting.propagate)
         return [found.low, found.high, nan_unless(_passes(window, numbers, setting) & is_finite(value), near), far]
 
-    return _search(setting, start, places, _bisected, finish)
+    return _search(setting, start, places, _bisected, finish, most_rounds=lambda size: 1 + (size // 2).bit_length())
 
 
 class MedianDeviation(Differentiable):

@@ -57,7 +57,7 @@ def _select_queries(
     form: Selection, first: Group, x: Tensor, queries: WindowSpec, numbers: Numbers, qs: Numbers, q_stride: int
 ) -> None:
     length, count, longest = x.shape[-1], queries.limits[0].shape[-1], max(queries.longest, 1)
-    selections = 2 * longest.bit_length() if isinstance(form, Search) else len(qs)
+    selections = 2 * form.most_rounds(longest) if isinstance(form, Search) else len(qs)
     selector = Bisection if count * longest * selections <= FEW * length else Wavelet
     stretch = length if 3 * longest > length else max(SECTION, 2 * longest)
     parts, capacity = cdiv(length, stretch), min(stretch + longest, length)
@@ -91,7 +91,7 @@ def _select(
     tensors, series = [each for group in groups for each in group], x.numel() // length
     before, after = min(spec.before, length), max(min(spec.after, length), -length)
     window = max(before + after + 1, 0)
-    if short and 0 < window <= short_windows.LONGEST and window <= series * length // 8:
+    if short and 0 < window <= short_windows.longest_for(form) and window <= series * length // 8:
         stretch = stretch_for(series, length - spec.skip, target.lanes, window)
         tasks = cdiv(cdiv(length - spec.skip, stretch) * series, target.lanes)
         settings = short_windows.Settings(stretch, window, after, len(qs), q_stride, spec.skip)

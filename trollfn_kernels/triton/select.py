@@ -68,13 +68,16 @@ def _bisecting(series: int, geometry: Geometry) -> Callable[..., Any]:
     )
 
 
-def _indexing(x: Tensor, select: Select, geometry: Geometry, with_offsets: bool) -> Callable[..., Any]:
+def _indexing(x: Tensor, form: Selection, geometry: Geometry, with_offsets: bool) -> Callable[..., Any]:
     sections = sections_for(geometry.length, geometry.longest)
     blocks = cdiv(geometry.count - geometry.skip, tuning.QUERY_BLOCK)
-    kernel = wavelet_query.query_kernel if select.start is None else wavelet_query.order_search_kernel
+    launch = wavelet_query.query_kernel[(len(x) * blocks,)]
+    if isinstance(form, Search):
+        launch = wavelet_query.order_search_kernel[(len(x) * blocks,)]
+        launch = functools.partial(launch, rounds=form.most_rounds(geometry.longest))
     return functools.partial(
-        kernel[(len(x) * blocks,)],
-        index=tuple(each for each in build(x, sections, select.key, with_offsets) if each is not None),
+        launch,
+        index=tuple(each for each in build(x, sections, select_of(form).key, with_offsets) if each is not None),
         per_series=sections.per_series,
         stride=sections.stride,
         per_position=1 / sections.stride,
@@ -110,7 +113,7 @@ def _select(
             # This is one statement, so that each index is freed before the next is built.
             answer(
                 _query_launcher(
-                    _indexing(rows, select, geometry, with_offsets), select, rows, its_limits, geometry, numbers
+                    _indexing(rows, form, geometry, with_offsets), select, rows, its_limits, geometry, numbers
                 ),
                 own,
             )

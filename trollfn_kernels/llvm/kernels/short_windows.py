@@ -20,7 +20,6 @@ from trollfn_kernels.llvm.kernels.searches import searched
 from trollfn_kernels.llvm.kernels.sorting import ordered
 from trollfn_kernels.llvm.runtime import machine
 
-LONGEST = 512  # the longest window that these kernels accept
 MOST_QS = 8  # in one launch
 CHUNK = 256  # outputs in a tile
 
@@ -34,6 +33,11 @@ class Settings(NamedTuple):
     origin: int
 
 
+def longest_for(form: Selection) -> int:
+    """Returns the longest window that these kernels accept. The more ranks a form reads, the longer sorting pays."""
+    return 2048 if isinstance(form, Search) and form.most_rounds(512) > 1 else 512
+
+
 class _Chunk:
     """The keys for a chunk of outputs. Output k's window starts at row k + 1 of `keys`, and row k has just left it."""
 
@@ -41,7 +45,7 @@ class _Chunk:
         self.code, self.offset, self.window, self._index = code, offset, code.settings.window, form.index
         self.count = (code.settings.stretch - offset).at_most(CHUNK)
         first = offset + code.settings.after - self.window
-        (self.keys,) = lanes.load(code.groups[1], LONGEST + CHUNK, first, self.window + self.count, math.nan)
+        (self.keys,) = lanes.load(code.groups[1], longest_for(form) + CHUNK, first, self.window + self.count, math.nan)
         for row in code.range(0, self.window + self.count):
             (self.keys[row],) = written(code, form.key, [self.keys[row]], code.numbers)
         self._lows = (lanes.starts + first + 1).to(form.index)
@@ -83,7 +87,7 @@ class _Sorted:
 
     def __init__(self, code: Kernel, form: Selection) -> None:
         self._code, self._form, self._infinity = code, form, _sortable(code.filled(math.inf, form.real))
-        self._slots = code.array(LONGEST + 1, self._infinity.dtype, code.lanes)
+        self._slots = code.array(longest_for(form) + 1, self._infinity.dtype, code.lanes)
 
     def windows(self, chunk: _Chunk) -> Iterator[tuple[Value, list[Value]]]:
         """Slides along a chunk, and yields what `chunk.windows` does."""

@@ -184,7 +184,7 @@ def query_kernel(
             selecting.write_shares(outputs, grads[0], asked, [window, picked], positions, numbers, SELECT)
 
 
-@triton.jit(do_not_specialize=[*GEOMETRY, "per_series", "stride", "levels", "blocks"])
+@triton.jit(do_not_specialize=[*GEOMETRY, "per_series", "stride", "levels", "blocks", "rounds"])
 def order_search_kernel(
     outputs: tl.tuple,
     grads: tl.tuple,
@@ -207,6 +207,7 @@ def order_search_kernel(
     per_position: tl.float64,
     levels: tl.tensor,
     blocks: tl.tensor,
+    rounds: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     """Runs a `Search`, whose own run-time scalars are `first` and `second`. It has no `grads`."""
@@ -221,7 +222,7 @@ def order_search_kernel(
     _, ends, slots, level, window = _in_section(asked, index[1], per_series, stride, per_step, levels, INDEX)
     values, leaves = index[0] + slots, index[2] + slots
     state = SELECT.start(window, numbers)
-    while tl.max(state[0].to(tl.int32), 0) > 0:
+    for _round in range(rounds):
         places = [tl.maximum(tl.minimum(place, window[0] - 1), 0) for place in SELECT.places(window, state, numbers)]
         picked = [tl.load(values + _kth_ranks(level, leaves, ends, [place], levels)[0]) for place in places]
         state = SELECT.advance(window, state, picked, numbers)
