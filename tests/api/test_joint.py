@@ -71,7 +71,7 @@ def test_the_most_fused_regressors_over_many_tiles(case, native, monkeypatch):
 @each_of(WIDE)
 @pytest.mark.parametrize("along", ["", "segments", "times"])
 def test_a_wide_fit_in_stretches(case, along, native, monkeypatch):
-    monkeypatch.setattr("trollfn._ops.wide_fits._PAIR_STEPS", 800)
+    monkeypatch.setattr("trollfn._ops.wide_fits._PAIR_STEPS", 800 if native.device == "cpu" else 25)
     labels = {"segments": packed(2, 60, mean=40), "times": arrivals(60, duplicates=False)}
     more = {along: labels[along]} if along and (along, case.family) != ("times", "expanding") else {}
     case.check(
@@ -87,6 +87,28 @@ def test_the_memory_of_a_wide_fit_does_not_grow_with_the_pairs_of_a_long_series(
     short, long = (case.data(length).float() for length in (600, 1500))
     more = peak_bytes(lambda: case(long, **case.options())) - peak_bytes(lambda: case(short, **case.options()))
     assert more < 8 * (long.nbytes - short.nbytes)
+
+
+@pytest.mark.parametrize("way", ["one kernel", "pairs"])
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
+def test_a_wide_fit_in_float32(way, scale, native, monkeypatch):
+    """The series have a level far above their spread."""
+    if way == "one kernel":
+        monkeypatch.setattr("trollfn._ops.wide_fits._LEAST_FOR_A_KERNEL", {"llvm": 0, "triton": 0})
+    case = Joint("rolling", "ols", 7)
+    values, options = ((case.data(1, 70) + 1e3) * scale).float(), case.options(window=50, min_periods=40)
+    got, want = case(native.put(values), **options).cpu().double(), case.expected(values.double() / scale, **options)
+    assert_matches(got[:6], want[:6], 1e-5)
+    assert_matches(got[7], want[7], 1e-5)
+    assert_matches(got[8] / scale, want[8], 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["rolling", "ewm"])
+def test_a_wide_fit_and_its_gradient_in_one_kernel(family, compiled_cpu, monkeypatch):
+    monkeypatch.setattr("trollfn._ops.wide_fits._LEAST_FOR_A_KERNEL", {"llvm": 0})
+    case = Joint(family, "ols", 7)
+    case.check(compiled_cpu, case.data(1, 24), **case.options())
 
 
 def test_sixty_four_regressors(native):

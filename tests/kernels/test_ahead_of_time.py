@@ -86,6 +86,7 @@ def every_path():
     with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 4, 0.2, segments=steps // 9), 700, dtype=torch.float16)
     with_gradient(lambda x: trollfn.rolling_trimmed_mean(x, 100, (0, 0.9)), 700)
     trollfn.rolling_median_abs_deviation(torch.zeros(700), 100, times=steps)
+    trollfn.rolling_ols(torch.zeros(700), torch.zeros(6, 700).unbind(), 20)
     trollfn.rolling_spearman(torch.zeros(700), torch.zeros(700), 600)
     for name in ("rolling_std", "rolling_median", "rolling_max_drawdown", "ewm_var"):
         with_gradient(lambda x, case=BY_ID[name]: case(x, **case.timed(steps, 300)), 700)

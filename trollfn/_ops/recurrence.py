@@ -23,7 +23,7 @@ def _wide(inputs: Tensors, names: Names, decay: Decay) -> wide_fits.Wide:
     return wide_fits.Wide(names[0], -decay.has_alpha, decay, whole, carried_on)
 
 
-_WIDE_FIT = wide_fits.implementation(links.allocate, _wide)
+_WIDE_FIT = wide_fits.implementation(links.IMPLEMENTATION, _wide)
 
 
 def _choose(inputs: Tensors, names: Names, decay: Decay) -> Implementation:

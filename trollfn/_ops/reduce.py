@@ -20,10 +20,10 @@ def _wide(inputs: Tensors, names: Names, windows: Windows) -> wide_fits.Wide:
 
     is_expanding = windows.low is None and windows.after == 0 and windows.before >= inputs[0].shape[-1]
     reach = None if is_expanding or windows.own is not None else extent_of(compact(windows))[:2]
-    return wide_fits.Wide(names[0], windows.has_weights, windows._replace(skip=0), whole, carried_on, reach)
+    return wide_fits.Wide(names[0], windows.has_weights, windows._replace(skip=0), whole, carried_on, reduce_op, reach)
 
 
-_WIDE_FIT = wide_fits.implementation(monoids.allocate, _wide)
+_WIDE_FIT = wide_fits.implementation(monoids.IMPLEMENTATION, _wide)
 _BY_FIRST_NAME = {
     multi_window.MULTI_WINDOW: multi_window.IMPLEMENTATION,
     pairs.PAIRS: pairs.OF_WINDOWS,

@@ -1,5 +1,6 @@
-"""Running a wide fit in bounded memory: a few series at a time, and a long one a *stretch* at a time.
+"""Runs a fit on many regressors: in one kernel where that pays, and otherwise by pairs of series.
 
+The pairs go a few series at a time, and a long one a *stretch* at a time, which bounds their memory.
 A rolling stretch reads its windows' earlier and later steps too. Any other carries on from the last, as a stream does.
 """
 
@@ -10,14 +11,24 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._backends.choice import backend_of
 from trollfn._backends.eager import recording_gradients
 from trollfn._eager.basics import given, in_chunks, is_capturing
 from trollfn._ir.options import Windows
+from trollfn._ops import elementwise
 from trollfn._ops.algebras import Implementation, Names, Optionals, Tensors, or_scratch, or_zeros
-from trollfn._stats.regression.wide_fits import fitted, for_pairs, paired
+from trollfn._stats.moments.large_integers import EXACT, without_remainders
+from trollfn._stats.regression.least_squares import OF_ONE, OF_TWO
+from trollfn._stats.regression.wide_fits import MOST_SOLVED, fitted, for_pairs, masking, paired, solving
 
 _PAIR_STEPS = 2**21  # in a stretch, unless a window is longer
+_ON_A_GPU, _ROWS_ON_A_GPU = 4, 64  # A GPU takes so many times as many, or spends its time on launches.
 _CARRYING = 8  # A stretch that carries on is tensor operations, which hold so many times the memory.
+
+# The most regressors in one kernel. A CPU's limits keep compiling to seconds, and a GPU runs out of registers.
+_MOST_IN_A_KERNEL = {"llvm": 16, "triton": 8}
+_MOST_IN_A_RECURRENCE_GRADIENT = 8
+_LEAST_FOR_A_KERNEL = {"llvm": 2**14, "triton": 2**20}  # Fewer elements are not worth compiling so large a kernel for.
 
 
 class Wide(NamedTuple):
@@ -27,6 +38,7 @@ class Wide(NamedTuple):
     options: a `Windows` or a `Decay`.
     whole(pairs, options): the outputs of `PAIRWISE`.
     continued(pairs, carried, options): the same and what it carries, for pairs that start with a gap.
+    of_windows(inputs, names, windows): the op `reduce`, if the fit is one of windows.
     reach: how far a window reaches back and ahead. None if that is the whole past.
     """
 
@@ -35,7 +47,24 @@ class Wide(NamedTuple):
     options: Any
     whole: Callable[[Tensors, Any], Tensors]
     continued: Callable[[Tensors, Tensors, Any], tuple[Tensors, Tensors]]
+    of_windows: Callable[[Tensors, Names, Windows], Tensors] | None = None
     reach: tuple[int, int] | None = None
+
+    def series_among(self, inputs: Tensors) -> int:
+        return without_remainders(self.name, len(inputs) - abs(self.shared))[1]
+
+    def is_solved_by_a_kernel(self, inputs: Tensors) -> bool:
+        return backend_of(inputs[0]) != "tensor" and self.series_among(inputs) <= 1 + MOST_SOLVED
+
+    def goes_by_rows(self, inputs: Tensors) -> bool:
+        """Whether `_by_rows` takes it, unless it is differentiated or carries on."""
+        return self.of_windows is not None and not self.name.startswith(EXACT) and self.is_solved_by_a_kernel(inputs)
+
+    def most_elements(self, inputs: Tensors, differentiable: bool) -> int:
+        """How many elements of each input to take at once."""
+        is_lean = not differentiable and self.goes_by_rows(inputs)
+        factor = 1 if inputs[0].is_cpu else _ROWS_ON_A_GPU if is_lean else _ON_A_GPU
+        return 2 * _PAIR_STEPS * factor // len(inputs) ** 2
 
 
 class _Stretch(NamedTuple):
@@ -61,8 +90,8 @@ def _of_queries(windows: Windows, length: int, size: int) -> list[_Stretch]:
     return stretches
 
 
-def _stretches(wide: Wide, inputs: Tensors) -> list[_Stretch]:
-    length, size = inputs[0].shape[-1], max(1, 2 * _PAIR_STEPS // (len(inputs) ** 2 * inputs[0][..., 0].numel()))
+def _stretches(wide: Wide, inputs: Tensors, differentiable: bool) -> list[_Stretch]:
+    length, size = inputs[0].shape[-1], max(1, wide.most_elements(inputs, differentiable) // inputs[0][..., 0].numel())
     if getattr(wide.options, "own", None) is not None:
         return _of_queries(wide.options, length, size)
     before, after = (max(each, 0) for each in wide.reach or (0, 0))
@@ -85,6 +114,43 @@ def _fitted(wide: Wide, pairwise: Tensors, differentiable: bool) -> Tensors:
     return fitted(pairwise, wide.name, options.eps, options.fill_value, options.acc_dtype, differentiable)
 
 
+def _solved(wide: Wide, inputs: Tensors, planes: Tensors, are_roots: bool) -> Tensors:
+    options, dtype = wide.options, torch.promote_types(inputs[max(wide.shared, 0)].dtype, torch.float32)
+    program = solving(wide.name, wide.series_among(inputs), options.acc_dtype, are_roots)
+    results = [planes[0].new_empty(planes[0].shape, dtype=dtype) for _ in program.results]
+    elementwise.write(results, program, planes, (options.eps, options.fill_value))
+    return results
+
+
+def _planes_of(pairwise: Tensors, series: int) -> Tensors:
+    """The inputs of `solving`, from the outputs of `PAIRWISE`."""
+    rows, weight, means, own, moments = (each.unbind(-2) for each in pairwise)
+    firsts = [row * (row + 1) // 2 for row in range(series)]
+    return [rows[0], weight[0], *(means[at] for at in firsts), *(own[at] for at in firsts), *moments]
+
+
+def _by_rows(wide: Wide, inputs: Tensors, windows: Windows) -> Tensors:
+    """The inputs of `solving`, from a launch for each row of the matrix. It copies no pair, and stays in float32."""
+    assert wide.of_windows is not None
+    real, series = windows.acc_dtype, inputs[wide.shared :]
+    windows = for_pairs(windows, series[0].device)._replace(acc_dtype=real)
+    masked = series[0].new_empty((len(series), *series[0].shape), dtype=real)
+    program = masking(tuple([each.dtype for each in series]), real, windows.propagate)
+    elementwise.write(masked.unbind(), program, series, ())
+    masked, weights = masked.movedim(0, -2), [each.to(real).unsqueeze(-2) for each in inputs[: wide.shared]]
+
+    def parts(name: str, *sides: Tensor) -> list[Tensors]:
+        assert wide.of_windows is not None
+        results = wide.of_windows([each.expand_as(sides[0]) for each in (*weights, *sides)], [name], windows)
+        return [each.unbind(-2) for each in results]
+
+    rows, weight, means, own, diagonal = parts(OF_ONE, masked)
+    moments = [diagonal[0]]
+    for row in range(1, len(series)):
+        moments += [*parts(OF_TWO, masked[..., :row, :], masked[..., row : row + 1, :])[0], diagonal[row]]
+    return [rows[0], weight[0], *means, *own, *moments]
+
+
 def _composite(wide: Wide, inputs: Tensors) -> Tensors:
     pairwise = wide.whole(*_pairs(wide, inputs, _labels(wide.options)))
     return [each.to(inputs[max(wide.shared, 0)].dtype) for each in _fitted(wide, pairwise, True)]
@@ -101,37 +167,45 @@ def _results(
         label = label[..., answered if are_queries else steps]
         is_position = name not in ("segments", "least")
         labels[name] = (label - read.start).clamp(0, read.stop - read.start) if is_position else label
+    wide = wide._replace(options=wide.options._replace(stride=0)) if are_queries else wide
+    first, stop = (each - read.start + carries for each in (answered.start, answered.stop))
+    kept = slice(None) if are_queries else slice(first, stop)
+    if not (differentiable or carries) and wide.goes_by_rows(inputs):
+        planes = _by_rows(wide, inputs, wide.options._replace(**labels))
+        return _solved(wide, inputs, [each[..., kept] for each in planes], True), ()
     pairs, options = _pairs(wide, inputs, labels)
-    if are_queries:
-        return _fitted(wide, wide.whole(pairs, options._replace(stride=0)), differentiable), ()
     if carries:
         pairs = [torch.nn.functional.pad(each, (1, 0), value=math.nan) for each in pairs]
         pairwise, carried = wide.continued(pairs, carried, options)
     else:
         pairwise = wide.whole(pairs, options)
-    kept = slice(answered.start - read.start + carries, answered.stop - read.start + carries)
-    return _fitted(wide, [each[..., kept] for each in pairwise], differentiable), carried
+    pairwise = [each[..., kept] for each in pairwise]
+    if not differentiable and wide.is_solved_by_a_kernel(inputs):
+        return _solved(wide, inputs, _planes_of(pairwise, wide.series_among(inputs)), False), carried
+    return _fitted(wide, pairwise, differentiable), carried
 
 
-def _chunks(wide: Wide, inputs: Tensors, others: Tensors) -> Iterator[tuple[Wide, Tensors, Tensors]]:
+def _chunks(
+    wide: Wide, inputs: Tensors, others: Tensors, differentiable: bool
+) -> Iterator[tuple[Wide, Tensors, Tensors]]:
     labels, edge = _labels(wide.options), len(inputs) + len(others)
-    most = 2 * _PAIR_STEPS // len(inputs) ** 2
+    most = wide.most_elements(inputs, differentiable)
     for chunk in in_chunks([*inputs, *others, *labels.values()], most, most):
         options = wide.options._replace(**dict(zip(labels, chunk[edge:], strict=True)))
         yield wide._replace(options=options), chunk[: len(inputs)], chunk[len(inputs) : edge]
 
 
 def _write(outputs: Tensors, wide: Wide, inputs: Tensors) -> None:
-    for part, series, targets in _chunks(wide, inputs, outputs):
+    for part, series, targets in _chunks(wide, inputs, outputs, False):
         carried: Tensors = ()
-        for stretch in _stretches(part, series):
+        for stretch in _stretches(part, series, False):
             results, carried = _results(part, [each[..., stretch.read] for each in series], stretch, carried, False)
             for target, result in zip(targets, results, strict=True):
                 target[..., stretch.answered] = result
 
 
 def _add_gradients(totals: Tensors, wide: Wide, inputs: Tensors, grads: Tensors) -> None:
-    stretches = _stretches(wide, inputs)
+    stretches = _stretches(wide, inputs, True)
     starts: list[Sequence[Tensor]] = [()]
     for stretch in stretches[:-1]:
         read = [each[..., stretch.read] for each in inputs]
@@ -156,20 +230,42 @@ def _add_gradients(totals: Tensors, wide: Wide, inputs: Tensors, grads: Tensors)
 
 
 def _write_gradients(gradients: Tensors, wide: Wide, grads: Tensors, inputs: Tensors) -> None:
-    for part, series, others in _chunks(wide, inputs, [*gradients, *grads]):
+    for part, series, others in _chunks(wide, inputs, [*gradients, *grads], True):
         totals = [torch.zeros_like(each, dtype=wide.options.acc_dtype) for each in series]
         _add_gradients(totals, part, series, others[len(inputs) :])
         for gradient, total in zip(others, totals, strict=False):
             gradient.copy_(total)
 
 
-def implementation(allocate: Callable[..., Tensors], wide: Callable[[Tensors, Names, Any], Wide]) -> Implementation:
-    def write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, options: Any) -> None:
-        _write_gradients(or_scratch(gradients, inputs), wide(inputs, names, options), or_zeros(grads), inputs)
+def _fits_a_kernel(wide: Wide, inputs: Tensors, is_gradient: bool) -> bool:
+    """On a GPU only the window kernel's forward pass takes a wide fit. The others would compile for minutes."""
+    x, options, regressors = inputs[0], wide.options, wide.series_among(inputs) - 1
+    if (backend := backend_of(x)) == "tensor" or wide.name.startswith(EXACT):
+        return False
+    if regressors > _MOST_IN_A_KERNEL[backend] or x.numel() < _LEAST_FOR_A_KERNEL[backend]:
+        return False
+    if backend == "triton":
+        slides = wide.reach is not None and not _labels(options) and not options.has_weights
+        return slides and not is_gradient and options.acc_dtype == torch.float32
+    return not is_gradient or wide.of_windows is not None or regressors <= _MOST_IN_A_RECURRENCE_GRADIENT
 
-    return Implementation(
-        allocate,
-        lambda outputs, inputs, *rest: _write(outputs, wide(inputs, *rest), inputs),
-        lambda inputs, *rest: _composite(wide(inputs, *rest), inputs),
-        write_gradient,
-    )
+
+def implementation(narrow: Implementation, wide: Callable[[Tensors, Names, Any], Wide]) -> Implementation:
+    """`narrow` is that of a fit in one kernel."""
+
+    def write(outputs: Tensors, inputs: Tensors, names: Names, options: Any) -> None:
+        if _fits_a_kernel(fit := wide(inputs, names, options), inputs, False):
+            narrow.write(outputs, inputs, names, options)
+        else:
+            _write(outputs, fit, inputs)
+
+    def write_gradient(gradients: Optionals, grads: Optionals, inputs: Tensors, names: Names, options: Any) -> None:
+        if _fits_a_kernel(fit := wide(inputs, names, options), inputs, True):
+            narrow.write_gradient(gradients, grads, inputs, names, options)
+        else:
+            _write_gradients(or_scratch(gradients, inputs), fit, or_zeros(grads), inputs)
+
+    def composite(inputs: Tensors, names: Names, options: Any) -> Tensors:
+        return _composite(wide(inputs, names, options), inputs)
+
+    return Implementation(narrow.allocate, write, composite, write_gradient)

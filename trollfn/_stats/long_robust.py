@@ -81,23 +81,21 @@ def trimmed_ends(setting: SelectConfig) -> Search:
 class TrimmedMean(Differentiable):
     """The last side inputs are the outputs of `trimmed_ends`."""
 
-    def _read(self, window: Window) -> Tensor:
-        """Returns the values, with NaN for those that do not count, which fails every comparison."""
-        return nan_unless(self.counts(window.values[0]), window.values[0])
-
     def value(self, window: Window) -> Values:
-        x, (low, high, first, size) = self._read(window), window.sides
+        """Sums the values strictly between the two ends, and then adds as many copies of each end as are kept."""
+        (raw,), (low, high, first, size) = window.values, window.sides
+        largest = torch.finfo(raw.dtype).max
+        x = raw.clamp(-largest, largest).where(self.counts(raw), largest)  # It is finite, so flags can multiply it.
         scale = torch.full_like(low, SHRINK).where(low.abs().maximum(high.abs()) > 2.0**64, 1)
-        is_between = (x > low) & (x < high)
-        up_to_low, between, total = window.totals(
-            (x <= low).to(x.dtype), is_between.to(x.dtype), zero_unless(is_between, x * scale)
-        )
-        at_low = up_to_low - first
-        total = total + at_low * (low * scale) + (size - between - at_low) * (high * scale)
-        return [(total / size / scale).clamp(low, high).where(low < high, low)]
+        is_low, is_not_high = (x <= low).to(x.dtype), (x < high).to(x.dtype)
+        lows, not_highs, total = window.totals(is_low, is_not_high, (is_not_high - is_low) * (x * scale))
+        total = total + (lows - first) * (low * scale) + (first + size - not_highs) * (high * scale)
+        mean = (total / size / scale).clamp(low, high).where(is_finite(low) & is_finite(high), low + high)
+        return [mean.where(low < high, low)]
 
     def coefficients(self, window: Window) -> Values:
-        x, (grad, low, high, first, size) = self._read(window), window.sides
+        (raw,), (grad, low, high, first, size) = window.values, window.sides
+        x = nan_unless(self.counts(raw), raw)  # NaN fails every comparison.
         counts = window.totals(*[each.to(x.dtype) for end in (low, high) for each in (x < end, x == end)])
         shares = [robust.share_of_a_tie(*pair, first, first + size - 1) for pair in (counts[:2], counts[2:])]
         slopes = [grad / size, *(share * (grad / size) for share in shares)]

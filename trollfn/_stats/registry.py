@@ -56,7 +56,7 @@ WEIGHTED = {
 def definitions_of(name: str, inputs: int, has_weights: bool, acc_dtype: torch.dtype) -> tuple[Definition, ...]:
     """Returns the definitions of the named statistic with `inputs` inputs: either one, or one for each output."""
     plain, series = without_remainders(name, inputs - has_weights)
-    if plain in least_squares.MODELS or plain == least_squares.PAIRWISE:
+    if plain in least_squares.MODELS or plain in least_squares.PARTS:
         definitions = [least_squares.over_windows(plain, series + has_weights, has_weights, acc_dtype)]
     elif has_weights:
         definitions = [WEIGHTED[plain]]

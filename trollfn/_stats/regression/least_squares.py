@@ -36,6 +36,10 @@ MODELS = {
     "ols_without_intercept_with_stderr": Model(False, True),
 }
 PAIRWISE = "ols_pairwise"
+# These give the same in two parts: that of one series, and the co-moment of two. They give a co-moment as its root with
+# its sign, which stays in float32's range.
+OF_ONE, OF_TWO = "ols_of_one", "ols_of_two"
+PARTS = {PAIRWISE: 5, OF_ONE: 5, OF_TWO: 1}  # how many outputs each has
 
 
 class Equations(NamedTuple):
@@ -95,6 +99,10 @@ def answers(
     """Returns the outputs of the named fit. The first series is y. `totals` are the row count and the total weight."""
     if name == PAIRWISE:
         return [*totals, means[0], own[0], between(0, 1)]
+    if name in PARTS:
+        moment = between(0, len(means) - 1)
+        root = moment.abs().sqrt() * moment.sign()
+        return [root] if name == OF_TWO else [*totals, means[0], own[0], root]
     xs = range(1, len(means))
     xy, xx = Column(between(0, i) for i in xs), Column(Column(between(i, j) for j in xs) for i in xs)
     given = Equations(*totals, means[0], own[0], between(0, 0), Column(means[1:]), Column(own[1:]), xy, xx)
@@ -102,7 +110,7 @@ def answers(
 
 
 def count_of_outputs(name: str, regressors: int) -> int:
-    return 5 if name == PAIRWISE else MODELS[name].outputs(regressors)
+    return PARTS[name] if name in PARTS else MODELS[name].outputs(regressors)
 
 
 def over_windows(name: str, series: int, weighted: bool, acc_dtype: torch.dtype) -> Definition:

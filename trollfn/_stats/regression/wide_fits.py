@@ -1,9 +1,10 @@
 """Fits a regression that has too many regressors for one kernel.
 
 The pairs of series are laid out along a new batch dimension. The statistic `PAIRWISE` computes their co-moments, with
-`ABSENT` as the fill value. Plain tensor operations then solve the fit.
+`ABSENT` as the fill value. One elementwise program then solves the fit, or plain tensor operations do.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,15 +14,20 @@ from torch import Tensor
 
 from trollfn._eager.basics import widest
 from trollfn._ir.intrinsics import is_finite
+from trollfn._ir.program import Program
+from trollfn._ir.tracer import trace
+from trollfn._stats.arithmetic import all_finite, nan_unless
 from trollfn._stats.moments.large_integers import EXACT, without_remainders
-from trollfn._stats.regression.least_squares import MODELS, PAIRWISE, Equations, fit
+from trollfn._stats.regression.least_squares import MODELS, PAIRWISE, Equations, answers, fit
 
-MOST_FUSED, MOST_REGRESSORS = 5, 128
+MOST_REGRESSORS = 128
+MOST_FUSED = 5  # Every kernel takes so many regressors. Beyond that, a stream's stored state is one of pairs.
+MOST_SOLVED = 16  # by a program, whose length grows with the cube of this
 ABSENT = -1.0
 
 
 def is_wide(name: str, series: int) -> bool:
-    """Returns whether `name` is a fit too wide for one kernel. `series` counts y, the regressors and any remainders."""
+    """Returns whether `name` is a fit too wide for some kernels. `series` counts y, regressors and remainders."""
     name, series = without_remainders(name, series)
     return name in MODELS and series > 1 + MOST_FUSED
 
@@ -87,3 +93,38 @@ def solved(
         harmless = Equations._make(each.where(sound, identity if each is given.xx else 1) for each in given)
         results = [each.where(sound, math.nan) for each in fit(harmless, *options)]
     return [each.where(present, fill_value) for each in results]
+
+
+@functools.cache
+def masking(dtypes: tuple[torch.dtype, ...], real: torch.dtype, propagate: bool) -> Program:
+    """Returns the program that casts the series to `real`, and makes all of them missing wherever one is."""
+
+    def masked(inputs: Sequence[Tensor], numbers: Sequence[Tensor]) -> list[Tensor]:
+        values = [each.to(real) for each in inputs]
+        return values if propagate else [nan_unless(all_finite(values), each) for each in values]
+
+    return trace(masked, real, inputs=[torch.promote_types(each, torch.float32) for each in dtypes], numbers=[])
+
+
+@functools.cache
+def solving(name: str, series: int, acc_dtype: torch.dtype, are_roots: bool) -> Program:
+    """Returns `solved` as a program in float64. Its run-time scalars are the ridge and the fill value.
+
+    Its inputs are the rows, the weight, each series' mean, each one's own deviation, and then the co-moments on and
+    below the diagonal, row by row. If those `are_roots`, they are as `OF_TWO` gives them.
+    """
+
+    def solve(inputs: Sequence[Tensor], numbers: Sequence[Tensor]) -> list[Tensor]:
+        (rows, weight, *rest), (ridge, fill_value) = inputs, numbers
+        means, own, moments = rest[:series], rest[series : 2 * series], rest[2 * series :]
+        moments = [each * each.abs() for each in moments] if are_roots else moments
+        own = [nan_unless(all_finite(own), own[0]), *own[1:]]
+
+        def between(i: int, j: int) -> Tensor:
+            return moments[max(i, j) * (max(i, j) + 1) // 2 + min(i, j)]
+
+        results = answers(name.removeprefix(EXACT), acc_dtype, (rows, weight), means, own, between, ridge)
+        return [each.where(rows != ABSENT, fill_value) for each in results]
+
+    real = torch.float64
+    return trace(solve, real, inputs=[real] * (2 + 2 * series + series * (series + 1) // 2), numbers=[real] * 2)

@@ -24,7 +24,7 @@ from trollfn_kernels.triton.kernels.selecting import GEOMETRY, address
 from trollfn_kernels.triton.runtime import tuning
 from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, logged, next_power_of_two
 
-LONGEST = 16384  # the longest window that this kernel takes
+LONGEST = 16384  # the longest window that this kernel takes. Beyond half of it, the ring spills out of registers.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
