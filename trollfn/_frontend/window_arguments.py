@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._frontend import checks, cross, data_windows, integers
+from trollfn._frontend import checks, cross, data_windows, integers, steps
 from trollfn._frontend.call import CROSS, EXPANDING, ROLLING, Call
 from trollfn._frontend.data_windows import DataWindows
 from trollfn._frontend.groups import SORTS_TIMES, segments_or_groups
@@ -18,8 +18,6 @@ from trollfn._ir.records import compilable
 from trollfn._stats.window_bounds import around
 
 Result = TypeVar("Result")
-
-_LEAST_STRIDE = 8  # With a shorter step, working out every output is quicker.
 
 
 class From(NamedTuple):
@@ -110,6 +108,14 @@ def is_several(value: Any) -> bool:
     )
 
 
+def _the_quicker_way(arguments: WindowArguments, size: int) -> WindowArguments:
+    """Works out every output if the step is too short for anything else to pay."""
+    if arguments.stride == 1:
+        return arguments
+    statistic, series = arguments.call.function.statistic, list(arguments.call.series.values())
+    return arguments.sliced() if arguments.stride < steps.least_stride(statistic, size, series[0].is_cpu) else arguments
+
+
 def _of_one_window(common: WindowArguments, data: DataWindows, window: Any, min_periods: Any) -> WindowArguments:
     """`common` and `data` have all but what depends on the window."""
     name, windows, has_times = common.call.function.name, common.windows, data.times is not None
@@ -123,13 +129,13 @@ def _of_one_window(common: WindowArguments, data: DataWindows, window: Any, min_
             else checks.duration(name, "window", window)
         )
         data = data._replace(window=window, follows=min_periods is None and not has_times)
-        return common._replace(
-            windows=windows._replace(after=checks.UNBOUNDED if data.center else 0, min_periods=least), data=data
-        )
+        windows = windows._replace(after=checks.UNBOUNDED if data.center else 0, min_periods=least)
+        return _the_quicker_way(common._replace(windows=windows, data=data), 0)
     if least > size:
         raise checks.wrong_value(name, "min_periods", f"at most the window, {window}", min_periods)
     before, after = around(size, data.center, data.closed)
-    return common._replace(windows=windows._replace(before=before, after=after, min_periods=least))
+    windows = windows._replace(before=before, after=after, min_periods=least)
+    return _the_quicker_way(common._replace(windows=windows), size)
 
 
 def _window(name: str, options: dict[str, Any]) -> Any:
@@ -150,7 +156,7 @@ def _rolling(call: Call, windows: Windows) -> WindowArguments:
     window, step, min_periods = _window(name, options), options["step"], options["min_periods"]
     step, skip = (1, step.position) if isinstance(step, From) else (checks.integer(name, "step", step, 1), 0)
     data = data_windows.of_options(name, options, step)
-    stride = step if step >= _LEAST_STRIDE and options["groups"] is None else 1
+    stride = step if step >= steps.LEAST_STRIDE and options["groups"] is None else 1
     common = WindowArguments(call, windows._replace(skip=skip), 1 if stride > 1 else step, None, stride)
     if not is_several(window):
         return _of_one_window(common, data, window, min_periods)

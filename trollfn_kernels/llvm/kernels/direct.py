@@ -14,8 +14,9 @@ from trollfn._ir.direct import DirectForm, Operands, Pass, Use
 from trollfn._ir.monoids import Dtypes
 from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
+from trollfn_kernels.llvm.codegen import formats
 from trollfn_kernels.llvm.codegen.builder import Kernel, Row
-from trollfn_kernels.llvm.codegen.functions import Array, Variables
+from trollfn_kernels.llvm.codegen.functions import Array, Variable, Variables
 from trollfn_kernels.llvm.codegen.instructions import written
 from trollfn_kernels.llvm.codegen.values import Value, where
 from trollfn_kernels.llvm.runtime import machine
@@ -88,18 +89,31 @@ class _Windows:
         ends = limits[:2] or (positions - settings.before, positions + settings.after + 1)
         low, high = self.low, self.high = [each.clamp(0, settings.length) for each in ends]
         self.described = [low, (high - low).at_least(0), *limits[3:]]
-        if self.has_queries:
-            self.origin = limits[2] - settings.before if weights else low
+        if self.has_queries:  # Without weights, its slots count from its own position, so most are negative.
+            self.origin = limits[2] - settings.before if weights else limits[2].clamp(0, settings.length)
+            self.are_neighbours = self.origin.eq(self.origin.lane(0) + self.code.iota()).reduced("and")
         else:
             self.origin = positions - settings.before
-        self.stop = where(low < high, high - self.origin, 0).reduced("smax").at_most(settings.slots)
-        self.first = where(low < high, low - self.origin, self.stop).reduced("smin").at_least(0)
+        least = -settings.length if self.has_queries and not weights else self.code.constant(0)
+        self.stop = where(low < high, high - self.origin, least).reduced("smax").at_most(settings.slots)
+        self.first = where(low < high, low - self.origin, self.stop).reduced("smin").at_least(least)
+
+    def _read(self, row: Row, slot: Value) -> Value:
+        """Reads one slot of the queries. Those of a tensor of windows are neighbours, so they take one load."""
+        code, start, length = self.code, self.origin.lane(0) + slot, self.code.settings.length
+        is_run = self.are_neighbours & row.stride.eq(row.dtype.itemsize) & (start >= 0) & (start + code.lanes <= length)
+        value = Variable(code, code.filled(0, formats.held(row.dtype)))
+        with code.when(is_run):
+            value.value = formats.decoded(code.load(row.at(start), formats.raw(row.dtype), code.lanes), row.dtype)
+        with code.when(~is_run):
+            value.value = row.load((self.origin + slot).clamp(0, length - 1))
+        return value.value
 
     def terms(self, each: Pass, known: Values, slot: Value) -> Values:
         code, at = self.code, self.origin + slot
         inside = (at >= self.low) & (at < self.high)
         if self.has_queries:
-            values = [row.load(at.clamp(0, code.settings.length - 1)) for row in self.rows]
+            values = [self._read(row, slot) for row in self.rows]
             item = written(code, each.lift, _padded(self.stage.form, inside, values), [at])
         else:
             item = self.stage.items(each, self.place + slot)

@@ -1,0 +1,20 @@
+"""Says from which `step` on it pays to work out only the outputs that are kept.
+
+A window on its own shares no work with its neighbours, so with a short step it is quicker to work out every output and
+keep some. `python -m bench.sweep` shows where these limits are wrong.
+"""
+
+LEAST_STRIDE = 8  # for any statistic
+_SELECTIONS = ("median", "quantile", "rank")
+_PASSES = ("mad", "weighted_sum", "weighted_mean")
+
+
+def least_stride(statistic: str, size: int, is_cpu: bool) -> int:
+    """For windows of `size` positions, or 0 if they depend on times."""
+    if statistic in _SELECTIONS:  # Short windows have a kernel that is several times quicker than any other.
+        return 128 if 0 < size <= (512 if is_cpu else 64) else 16
+    if statistic in ("median_abs_deviation", "trimmed_mean"):
+        return 64 if is_cpu and size > 32 else 16
+    if statistic == "nunique":  # All outputs of a long window cost little more than the sort that any of them needs.
+        return max(32, size // 16)
+    return 16 if statistic in _PASSES else LEAST_STRIDE
