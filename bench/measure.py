@@ -149,7 +149,7 @@ def measure(row: Row, device: str, timed: bool = True) -> dict[str, Any]:
         is_whole = name == "trollfn" or device == "cuda" or not row.backward
         call = with_backward(contender[0], learned, cotangent) if row.backward and is_whole else contender[0]
         try:
-            got = [_sampled(each, row) for each in _tensors(contender[1](call()), row)]
+            got = [_sampled(each, row)[..., : want[0].shape[-1]] for each in _tensors(contender[1](call()), row)]
         except torch.OutOfMemoryError:
             if name == "trollfn":
                 raise

@@ -90,6 +90,8 @@ class Row(NamedTuple):
     along: str = ""
     weighted: bool = False  # Its last series are then sample weights.
     asks: str = ""  # one of `ASKS`
+    step: int = 1
+    factors: int = FACTORS
 
     @property
     def function(self) -> str:
@@ -97,7 +99,7 @@ class Row(NamedTuple):
 
     @property
     def series(self) -> int:
-        usual = {"reduce": 3, "associative_scan": 3, "ols": 1 + FACTORS, **dict.fromkeys(_PAIRS, 2)}
+        usual = {"reduce": 3, "associative_scan": 3, "ols": 1 + self.factors, **dict.fromkeys(_PAIRS, 2)}
         return usual.get(self.name, 1) + self.weighted
 
     @property
@@ -111,7 +113,7 @@ class Row(NamedTuple):
             return [self.data._replace(dim=1 - self.data.dim).make(device, seed) for seed in range(self.series)]
         if self.name == "ols":
             y = self.data.make(device, 0)  # Random walks as factors would now and then be nearly collinear.
-            return [y, *torch.randn(FACTORS, y.shape[-1], generator=torch.Generator().manual_seed(1)).to(y)]
+            return [y, *torch.randn(self.factors, y.shape[-1], generator=torch.Generator().manual_seed(1)).to(y)]
         series = [self.data.make(device, seed) for seed in range(self.series)]
         if self.name == "prod":
             return [(series[0].diff(prepend=series[0][..., :1]) / 100).exp()]
@@ -159,6 +161,7 @@ class Row(NamedTuple):
         if self.family == "rolling":
             options |= {"window": self.window * (_SECOND if "times" in labels else 1), "min_periods": self.min_periods}
             options |= ASKS[self.asks](labels) if self.asks else {}
+            options |= {"step": self.step} if self.step > 1 else {}
         if self.name.startswith("weighted"):
             options["weights"] = weights_for(options.pop("window")).to(inputs[0])
         if self.family == "ewm":

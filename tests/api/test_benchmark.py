@@ -6,9 +6,9 @@ import re
 import pytest
 
 import trollfn
-from bench import formulas, long_table, market
+from bench import formulas, long_table, market, sweep
 from bench.measure import measure
-from bench.rows import Data
+from bench.rows import Data, Row
 from bench.search import agreement_with_pandas
 from bench.tables import gpu_rows
 from trollfn_kernels.llvm.runtime import machine
@@ -53,3 +53,12 @@ def test_no_formula_compiles_a_kernel_of_its_own(compiled_cpu, monkeypatch):
 @pytest.mark.parametrize("order", long_table.ORDERS)
 def test_the_long_table_agrees_with_polars(kind, order, compiled_cpu):
     long_table.checked_calls(long_table.sales(kind, order, ids=900, days=40))
+
+
+def test_the_sweep_reports_only_what_complexity_does_not_explain():
+    def jumps(name):
+        windows = next(sweep.sweeps_of(Row("sweep", "rolling", name), 2**19))
+        return list(sweep.jumps_in(windows, lambda row: min(row.window, 8) ** 1.5 * (3 if row.window > 64 else 1)))
+
+    assert [re.search(r"\d+ to \d+", each)[0] for each in jumps("mean")] == ["4 to 8", "64 to 65"]
+    assert [re.search(r"\d+ to \d+", each)[0] for each in jumps("mad")] == ["64 to 65"]
