@@ -8,16 +8,19 @@ import argparse
 import itertools
 import math
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from bench.measure import in_parallel, seconds
+import torch
+
+from bench.measure import in_parallel
 from bench.rows import Data, Row
 from bench.setting import add_device
 from bench.tables import gpu_rows
 
 MARGIN = 2
-ELEMENTS = {"cuda": 2**24, "cpu": 2**19}
+ELEMENTS = {"cuda": 2**26, "cpu": 2**19}
 LENGTH = 2**14
 # Kernels change at powers of two, so both sides of those are tried.
 WINDOWS = [4, 8, *(2**power + more for power in range(4, 13) for more in (0, 1)), 5000]
@@ -68,14 +71,26 @@ def sweeps_of(row: Row, elements: int) -> Iterator[Sweep]:
     yield Sweep("length", LENGTHS, [shaped(each) for each in LENGTHS], of_a_length)
 
 
-def jumps_in(sweep: Sweep, time: Callable[[Row], float]) -> Iterator[str]:
-    """A jump is timed twice more, so that a busy moment does not pass for one."""
-    times = [time(row) for row in sweep.rows]
+def _least_seconds(call: Callable[[], object], device: str) -> float:
+    """The quickest of a few calls, which a busy machine disturbs least. The first may compile, so it never counts."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 8 and sum(times[1:]) < 0.05):
+        start = time.perf_counter()
+        call()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def jumps_in(sweep: Sweep, seconds: Callable[[Row], float]) -> Iterator[str]:
+    """A jump is timed again, so that a busy moment does not pass for one."""
+    times = [seconds(row) for row in sweep.rows]
     for first, second in itertools.pairwise(range(len(times))):
         explained = sweep.cost(sweep.settings[second]) / sweep.cost(sweep.settings[first])
-        for _ in range(2):
+        for _ in range(4):
             if times[second] > MARGIN * explained * times[first]:
-                times[second] = min(times[second], time(sweep.rows[second]))
+                times[second] = min(times[second], seconds(sweep.rows[second]))
         if times[second] > MARGIN * explained * times[first]:
             yield (
                 f"{sweep.rows[0].function}: {sweep.argument} {sweep.settings[first]} to {sweep.settings[second]} takes"
@@ -103,7 +118,7 @@ def main() -> None:
         in_parallel(_compile, [row for sweep in sweeps for row in sweep.rows])
     count = 0
     for sweep in sweeps:
-        for jump in jumps_in(sweep, lambda row: seconds(_call_of(row, device), device, budget=0.01)):
+        for jump in jumps_in(sweep, lambda row: _least_seconds(_call_of(row, device), device)):
             print(jump, flush=True)
             count += 1
     print(f"{count} jumps in {len(sweeps)} sweeps of {len(chosen)} functions")

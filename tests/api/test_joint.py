@@ -111,6 +111,12 @@ def test_a_wide_fit_and_its_gradient_in_one_kernel(family, compiled_cpu, monkeyp
     case.check(compiled_cpu, case.data(1, 24), **case.options())
 
 
+def test_the_gpu_kernels_of_a_wide_fit(kernels):
+    case = Joint("rolling", "ols", 7)
+    values = case.data(2, 24, missing=0.05)
+    assert_matches(case(kernels.put(values), **case.options()), case.expected(values, **case.options()), 1e-9)
+
+
 def test_sixty_four_regressors(native):
     x, slopes = torch.randn(64, 300, dtype=torch.float64), torch.randn(64, dtype=torch.float64)
     y, x = native.put(slopes @ x + 3, x)

@@ -112,8 +112,8 @@ def _the_quicker_way(arguments: WindowArguments, size: int) -> WindowArguments:
     """Works out every output if the step is too short for anything else to pay."""
     if arguments.stride == 1:
         return arguments
-    statistic, series = arguments.call.function.statistic, list(arguments.call.series.values())
-    return arguments.sliced() if arguments.stride < steps.least_stride(statistic, size, series[0].is_cpu) else arguments
+    function, series = arguments.call.function, list(arguments.call.series.values())
+    return arguments.sliced() if arguments.stride < steps.least_stride(function, size, series[0].is_cpu) else arguments
 
 
 def _of_one_window(common: WindowArguments, data: DataWindows, window: Any, min_periods: Any) -> WindowArguments:

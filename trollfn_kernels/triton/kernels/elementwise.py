@@ -10,7 +10,7 @@ import triton.language as tl
 from trollfn._ir.monoids import index_dtype
 from trollfn._ir.program import Program
 from trollfn_kernels.layouts import as_rows, cdiv
-from trollfn_kernels.triton.codegen import tiles
+from trollfn_kernels.triton.codegen import registers, tiles
 from trollfn_kernels.triton.codegen.printing import printed
 from trollfn_kernels.triton.codegen.static import Jitted, Static
 from trollfn_kernels.triton.runtime import plans, tuning
@@ -56,7 +56,14 @@ def elementwise_kernel(
     place, part = tiles.locate(program, outer_sizes, width, band, parts, TILE)
     SPAN: tl.constexpr = TILE.span
     numbers, positions = tiles.decoded(encoded), part * SPAN + tl.arange(0, SPAN)
-    if (part + 1) * SPAN <= length:  # With no mask, the loads and stores are vectors.
+    if TILE.run == 1:  # It has so many operands that plain loads and stores would take minutes to compile.
+        positions = registers.unvectorised(positions)
+        values = [tiles.load_one(each, place, positions, positions < length, TILE) for each in inputs]
+        results = MAP.formula(values, numbers)
+        for index in tl.static_range(len(outputs)):
+            result = results[index].to(outputs[index][0].dtype.element_ty)
+            tiles.store_one(outputs[index], place, positions, result, positions < length, TILE)
+    elif (part + 1) * SPAN <= length:  # With no mask, the loads and stores are vectors.
         _block(outputs, inputs, numbers, place, positions, None, MAP)
     else:
         _block(outputs, inputs, numbers, place, positions, positions < length, MAP)

@@ -155,7 +155,7 @@ def sequential_tile(length: int, words: int, instructions: int) -> Tile:
 
 def elementwise_tile(words: int, index: torch.dtype) -> Tile:
     """Returns the elementwise kernel's tile, for inputs that take `words` registers for each element."""
-    return _tile(1, 4 * WARP, 4 if words <= 16 else 2 if words <= 48 else 1, False, torch.float32, index, 4)
+    return _tile(1, 4 * WARP, 4 if words <= 16 else 2 if words <= 32 else 1, False, torch.float32, index, 4)
 
 
 @functools.cache
