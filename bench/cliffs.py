@@ -1,4 +1,4 @@
-"""Time long robust windows, wide fits and short steps, beside the most that each may take.
+"""Time long robust windows, wide fits, shared times and short steps, beside the most that each may take.
 
 On a GPU the limits are times. On a CPU they are ratios to a neighbouring call in the same run.
 """
@@ -36,24 +36,27 @@ def _with_a_step(name: str, data: Data) -> Cliff:
 def _gpu_cliffs() -> list[Cliff]:
     robust = [Cliff(Row("cliffs", "rolling", name, window), most) for name, (window, most) in ROBUST.items()]
     fits = [Cliff(_fit(factors, Data()), 60 if factors == 8 else None) for factors in (8, 16, 9, 5)]
-    return [*fits, *robust, *(_with_a_step(name, Data()) for name in ("median", "nunique"))]
+    timed = [Cliff(Row("cliffs", "rolling", name, along="times"), most) for name, most in (("mean", 0.6), ("std", 0.9))]
+    return [*fits, *robust, *timed, *(_with_a_step(name, Data()) for name in ("median", "nunique"))]
 
 
 def _cpu_cliffs() -> list[Cliff]:
     panel, long = Data((64, 10_000)), Data((2_000_000,))
     robust = [Row("cliffs", "rolling", name, 64, panel) for name in ROBUST]
+    std = Row("cliffs", "rolling", "std", 200, Data((200, 10_000)))
     nunique = Row("cliffs", "rolling", "nunique", 400, panel)  # as long as the longest of the tensor's windows
     return [
         *(Cliff(row._replace(window=128), 4, row) for row in robust),
         Cliff(_fit(8, panel), 6, _fit(5, panel)),
         Cliff(_fit(16, panel), None, _fit(8, panel)),
+        Cliff(std._replace(along="times"), 3, std),
         *(_with_a_step(name, long) for name in ("median", "nunique")),
         Cliff(nunique._replace(asks="a window for each step"), None, nunique),
     ]
 
 
 def _described(row: Row) -> str:
-    window = row.asks or f"window {row.window}"
+    window = row.asks or f"window {row.window}" + " in shared times" * (row.along == "times")
     words = [row.function, window, f"step {row.step}" * (row.step > 1), f"{row.factors} factors" * (row.name == "ols")]
     return ", ".join(filter(None, words))
 

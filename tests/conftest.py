@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from packaging.version import Version
 
 from trollfn._backends import fallback
+from trollfn._frontend import window_arguments
 from trollfn._runtime import launch_cache
 
 GPU = torch.cuda.is_available()
@@ -20,6 +21,7 @@ os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"  # It does not notice a changed
 os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 torch.set_num_threads(1)
 fallback.SMALL_ON_A_GPU = 0  # Small tests are to run the kernels that large calls get.
+window_arguments.least_stride = lambda *call: 0  # And short steps the kernels that long ones get.
 gc.set_threshold(50_000)  # By default a tenth of the time goes on looking for cycles.
 if HAS_TRITON and not GPU:
     os.environ["TRITON_INTERPRET"] = "1"

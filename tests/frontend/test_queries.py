@@ -26,6 +26,7 @@ from tests.support.cases import (
     packed,
 )
 from tests.support.cases_joint import JOINT
+from trollfn._frontend import steps, window_arguments
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 CLOSED = ["right", "left", "both", "neither"]
@@ -346,3 +347,13 @@ def test_what_takes_no_tensor_of_windows_and_what_cannot_stream():
         trollfn.rolling_decay_linear(torch.ones(6), STEPS)
     with pytest.raises(ValueError, match="cannot stream, because with at"):
         trollfn.stream(trollfn.rolling_mean, torch.ones(6), window=3, times=STEPS, at=STEPS, capacity=4)
+
+
+@each_case("rolling_median", "rolling_nunique", "rolling_mad", "rolling_trimmed_mean", "rolling_mean")
+@pytest.mark.parametrize("step", [8, 31, 128])
+def test_a_step_either_way(case, step, native, monkeypatch):
+    """Other tests never work out every output for a step of 8 or more."""
+    monkeypatch.setattr(window_arguments, "least_stride", steps.least_stride)
+    x = native.put(gappy(2, 300))
+    for options in (case.options(40), case.timed(arrivals(300), 40)):
+        assert_matches(case(x, step=step, **options), case(x, **options)[:, ::step])

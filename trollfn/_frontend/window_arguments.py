@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from trollfn._frontend import checks, cross, data_windows, integers, steps
+from trollfn._frontend import checks, cross, data_windows, integers
 from trollfn._frontend.call import CROSS, EXPANDING, ROLLING, Call
 from trollfn._frontend.data_windows import DataWindows
 from trollfn._frontend.groups import SORTS_TIMES, segments_or_groups
 from trollfn._frontend.series import Series, Use, prepare
+from trollfn._frontend.steps import LEAST_STRIDE, least_stride
 from trollfn._ir.options import Windows, as_two_floats
 from trollfn._ir.records import compilable
 from trollfn._stats.window_bounds import around
@@ -113,7 +114,7 @@ def _the_quicker_way(arguments: WindowArguments, size: int) -> WindowArguments:
     if arguments.stride == 1:
         return arguments
     function, series = arguments.call.function, list(arguments.call.series.values())
-    return arguments.sliced() if arguments.stride < steps.least_stride(function, size, series[0].is_cpu) else arguments
+    return arguments.sliced() if arguments.stride < least_stride(function, size, series[0].is_cpu) else arguments
 
 
 def _of_one_window(common: WindowArguments, data: DataWindows, window: Any, min_periods: Any) -> WindowArguments:
@@ -156,7 +157,7 @@ def _rolling(call: Call, windows: Windows) -> WindowArguments:
     window, step, min_periods = _window(name, options), options["step"], options["min_periods"]
     step, skip = (1, step.position) if isinstance(step, From) else (checks.integer(name, "step", step, 1), 0)
     data = data_windows.of_options(name, options, step)
-    stride = step if step >= steps.LEAST_STRIDE and options["groups"] is None else 1
+    stride = step if step >= LEAST_STRIDE and options["groups"] is None else 1
     common = WindowArguments(call, windows._replace(skip=skip), 1 if stride > 1 else step, None, stride)
     if not is_several(window):
         return _of_one_window(common, data, window, min_periods)

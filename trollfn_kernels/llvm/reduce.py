@@ -8,6 +8,7 @@ from torch import Tensor
 from trollfn._ir.monoids import Backward, Derived, Reduction, Scattered, TwoPasses
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import Folds, WindowSpec
+from trollfn_kernels.llvm.kernels import pivots
 from trollfn_kernels.llvm.kernels.folds import fold_stretches
 from trollfn_kernels.llvm.kernels.range_adjoint import pull_ranges
 from trollfn_kernels.llvm.kernels.ranges import reduce_ranges
@@ -21,7 +22,10 @@ Numbers = Sequence[float]
 def _reduce(
     reduction: Reduction, outputs: Group, inputs: Group, sides: Group, spec: WindowSpec, numbers: Numbers
 ) -> None:
-    engine = reduce_ranges if spec.has_bounds else reduce_windows
+    if spec.has_bounds:
+        engine = pivots.reduce_shared if pivots.suits(reduction, spec) else reduce_ranges
+    else:
+        engine = reduce_windows
     engine(reduction, outputs, inputs, sides, spec, numbers[: reduction.numbers])
 
 

@@ -97,7 +97,11 @@ class Lanes:
 
     def load(self, operands: Sequence[Operand], most: int, offset: Value, steps: Value, padding: float) -> list[Array]:
         """Loads a tile with room for `most` steps per operand. Outside the series, floats are `padding` and ints 0."""
-        tiles = [self.tile(each, most) for each in operands]
+        return self.load_into([self.tile(each, most) for each in operands], operands, offset, steps, padding)
+
+    def load_into(
+        self, tiles: list[Array], operands: Sequence[Operand], offset: Value, steps: Value, padding: float
+    ) -> list[Array]:
         for each, tile in zip(operands, tiles, strict=True):
             move = self._move(each, tile, offset, steps, 0, padding)
             self._code.call_at(tile_copier(self._code.target, each.dtype, stores=False), *move)
