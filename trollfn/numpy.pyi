@@ -789,9 +789,9 @@ def rolling_sum(
     """The sum of each window."""
 
 def rolling_trimmed_mean(
-    x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values, proportion: float, *,
-    axis: int | str = -1, segments: _Values | None = None, groups: _Values | None = None,
-    nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
+    x: _Values, window: _Duration | _Offset | Sequence[_Duration | _Offset] | _Values,
+    proportion: float | tuple[float, float], *, axis: int | str = -1, segments: _Values | None = None,
+    groups: _Values | None = None, nan_policy: Literal['omit', 'propagate'] = 'omit', fill_value: float = ...,
     min_periods: int | Sequence[int] | None = None, center: bool = False,
     closed: Literal['right', 'left', 'both', 'neither'] = 'right', step: int = 1, times: _Values | None = None,
     at: _Values | date | None = None, at_groups: _Values | None = None, acc_dtype: DTypeLike | None = None

@@ -162,9 +162,9 @@ def test_long_windows_in_float32(case, window, step, native, monkeypatch):
 
 
 @robust
-@pytest.mark.parametrize("window", [100, 2100])
+@pytest.mark.parametrize("window", [100, 4100])
 def test_a_spike_that_has_left_a_long_window_leaves_no_trace(case, window, native):
-    x, y = native.put(*gappy(2, 18_000).float())
+    x, y = native.put(*gappy(2, 6000).float())
     spiked = x.index_fill(0, torch.tensor(500, device=x.device), 1e30)
     got, want = (case(each, y, **case.options(window)) for each in (spiked, x))
     assert_matches(got[:500], want[:500], 0)

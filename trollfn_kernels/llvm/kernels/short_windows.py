@@ -35,7 +35,7 @@ class Settings(NamedTuple):
 
 def longest_for(form: Selection) -> int:
     """Returns the longest window that these kernels accept. The more ranks a form reads, the longer sorting pays."""
-    return 2048 if isinstance(form, Search) and form.most_rounds(512) > 1 else 512
+    return 4096 if isinstance(form, Search) and form.most_rounds(512) > 1 else 512
 
 
 class _Chunk:
