@@ -117,6 +117,16 @@ def test_the_gpu_kernels_of_a_wide_fit(kernels):
     assert_matches(case(kernels.put(values), **case.options()), case.expected(values, **case.options()), 1e-9)
 
 
+@pytest.mark.parametrize("groups", [None, torch.arange(60) % 2], ids=["all", "groups"])
+def test_a_wide_fit_across_series_in_one_kernel(groups, compiled_cpu, monkeypatch):
+    y, *x = Joint("cross", "ols", 7).data(60, 9)
+    want = trollfn.cross_ols(y, x, groups=groups)
+    monkeypatch.setattr("trollfn._ops.wide_fits._LEAST_FOR_A_KERNEL", {"llvm": 0})
+    assert want.r2.isfinite().all()
+    for pair in zip(trollfn.cross_ols(y, x, groups=groups, min_periods=2), want, strict=True):
+        assert_matches(*pair, 1e-9)
+
+
 def test_sixty_four_regressors(native):
     x, slopes = torch.randn(64, 300, dtype=torch.float64), torch.randn(64, dtype=torch.float64)
     y, x = native.put(slopes @ x + 3, x)

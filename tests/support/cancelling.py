@@ -59,6 +59,8 @@ def main():
         "wavelet": lambda: trollfn.rolling_median(x, **long, times=steps, at=steps),
         "bisection": lambda: trollfn.rolling_median(x, **long, **few),
         "whole windows": lambda: trollfn.rolling_trimmed_mean(x, 5, 0.2, times=steps, at=steps),
+        "searches": lambda: trollfn.rolling_median_abs_deviation(x.detach(), 10_000),
+        "pivots": lambda: trollfn.rolling_std(x.detach().expand(4, -1), 1000, times=steps),
         "passes of queries": lambda: trollfn.rolling_mad(x, **long, **few),
         "row ranks": lambda: trollfn.cross_rank(x.detach().view(2**14, -1)),
         "groups": lambda: trollfn.cross_mean(x.detach().view(-1, 16), groups=steps[: LENGTH // 16] % 5),
@@ -70,6 +72,7 @@ def main():
     }
     endless = {  # These would take hours, so they are cancelled.
         "passes": lambda: trollfn.rolling_mad(x, **long, center=True),
+        "rank sums": lambda: trollfn.rolling_spearman(x.detach(), steps, **long, center=True),
         "weights": lambda: trollfn.rolling_weighted_mean(x, weights, min_periods=1, center=True),
     }
     for name, call in (calls | endless).items():

@@ -27,6 +27,7 @@ from trollfn._ops.algebras import (
 )
 from trollfn._ops.cross_composite import results_of, varying_output
 from trollfn._ops.indexing.grouping import Grouping, OneGroup, as_int16, members_of
+from trollfn._ops.wide_fits import is_worth_a_kernel
 from trollfn._stats.definitions import Divided, Polynomial
 from trollfn._stats.moments.large_integers import EXACT
 from trollfn._stats.regression.wide_fits import is_wide
@@ -131,6 +132,11 @@ def _in_chunks(inputs: Tensors, others: Tensors, windows: Windows) -> Iterator[t
 
 
 def _write_wide_fit(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
+    x, regressors = inputs[0], len(inputs) - windows.has_weights - 1
+    is_worth_it = backend_of(x) == "llvm" and is_worth_a_kernel(names[0], regressors, x)
+    if is_worth_it and (kernels := _kernels(x, windows, outputs_vary=True)) is not None:
+        monoids.write(outputs, inputs, names, windows, kernels)
+        return
     for series, targets, options in _in_chunks(inputs, outputs, windows):
         _write_by_composite(targets, series, names, options)
 

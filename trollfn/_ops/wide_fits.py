@@ -237,14 +237,18 @@ def _write_gradients(gradients: Tensors, wide: Wide, grads: Tensors, inputs: Ten
             gradient.copy_(total)
 
 
+def is_worth_a_kernel(name: str, regressors: int, x: Tensor) -> bool:
+    if (backend := backend_of(x)) == "tensor" or name.startswith(EXACT):
+        return False
+    return regressors <= _MOST_IN_A_KERNEL[backend] and x.numel() >= _LEAST_FOR_A_KERNEL[backend]
+
+
 def _fits_a_kernel(wide: Wide, inputs: Tensors, is_gradient: bool) -> bool:
     """On a GPU only the window kernel's forward pass takes a wide fit. The others would compile for minutes."""
     x, options, regressors = inputs[0], wide.options, wide.series_among(inputs) - 1
-    if (backend := backend_of(x)) == "tensor" or wide.name.startswith(EXACT):
+    if not is_worth_a_kernel(wide.name, regressors, x):
         return False
-    if regressors > _MOST_IN_A_KERNEL[backend] or x.numel() < _LEAST_FOR_A_KERNEL[backend]:
-        return False
-    if backend == "triton":
+    if backend_of(x) == "triton":
         slides = wide.reach is not None and not _labels(options) and not options.has_weights
         return slides and not is_gradient and options.acc_dtype == torch.float32
     return not is_gradient or wide.of_windows is not None or regressors <= _MOST_IN_A_RECURRENCE_GRADIENT

@@ -97,7 +97,7 @@ class TrimmedMean(Differentiable):
         (raw,), (grad, low, high, first, size) = window.values, window.sides
         x = nan_unless(self.counts(raw), raw)  # NaN fails every comparison.
         counts = window.totals(*[each.to(x.dtype) for end in (low, high) for each in (x < end, x == end)])
-        shares = [robust.share_of_a_tie(*pair, first, first + size - 1) for pair in (counts[:2], counts[2:])]
+        shares = [robust.share_of_a_tie(counts[at], counts[at + 1], first, first + size - 1) for at in (0, 2)]
         slopes = [grad / size, *(share * (grad / size) for share in shares)]
         return zero_unless((size > 0) & is_finite(low) & is_finite(high), [low, high, *slopes])  # type: ignore[no-any-return]
 
@@ -190,8 +190,8 @@ class MedianDeviation(Differentiable):
 
     def pull(self, x: Tensor, weight: Tensor, coefficients: Values) -> Tensor:
         low, high, near, far, at_low, at_high, at_near, at_far = coefficients
-        deviation = robust.deviation(x, low, high)
-        direct = zero_unless(deviation.abs() == near, at_near) + zero_unless(deviation.abs() == far, at_far)
+        deviation: Tensor = robust.deviation(x, low, high)
+        direct: Tensor = zero_unless(deviation.abs() == near, at_near) + zero_unless(deviation.abs() == far, at_far)
         return direct * deviation.sign() + at_low.where(x == low, 0) + at_high.where(x == high, 0)
 
 

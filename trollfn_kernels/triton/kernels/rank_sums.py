@@ -118,8 +118,8 @@ def rank_sums_kernel(
 
 @functools.cache
 def _printed(form: RankSums) -> PrintedRankSums:
-    programs = map(printed, (form.keys, form.terms, form.finish))
-    return PrintedRankSums(*programs, DTYPES[form.real], DTYPES[form.index], len(form.keys.results))
+    keys, terms, finish = map(printed, (form.keys, form.terms, form.finish))
+    return PrintedRankSums(keys, terms, finish, DTYPES[form.real], DTYPES[form.index], len(form.keys.results))
 
 
 def write(output: Tensor, form: RankSums, inputs: Group, spec: WindowSpec, numbers: Sequence[float]) -> None:
