@@ -203,15 +203,20 @@ def rolling_median_abs_deviation(x: Tensor, window: Window, **options: Unpack[Ro
 
 
 @public(ROLLING, statistics.direct, "trimmed_mean")
-def rolling_trimmed_mean(x: Tensor, window: Window, proportion: float, **options: Unpack[RollingSums]) -> Tensor:
+def rolling_trimmed_mean(
+    x: Tensor, window: Window, proportion: float | tuple[float, float], **options: Unpack[RollingSums]
+) -> Tensor:
     """The mean of each window without its least and greatest values, as `scipy.stats.trim_mean` computes it.
 
     Args:
         proportion: The share to drop at each end, from 0 to 0.5. Of n valid values, `int(proportion * n)` are
-            dropped at each end. The result is NaN if none is left.
+            dropped at each end. A pair `(low, high)` gives each end a share of its own, and may add up to 1. So
+            `(0, 0.95)` is the expected shortfall at 5%. The result is NaN if no value is left.
 
     Examples:
         >>> x = torch.tensor([1.0, 2.0, 4.0, 100.0, 7.0])
         >>> trollfn.rolling_trimmed_mean(x, 4, 0.25)
         tensor([   nan,    nan,    nan, 3.0000, 5.5000])
+        >>> trollfn.rolling_trimmed_mean(x, 4, (0, 0.5))
+        tensor([   nan,    nan,    nan, 1.5000, 3.0000])
     """

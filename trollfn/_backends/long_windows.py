@@ -10,7 +10,7 @@ from trollfn._backends.passes import add_up_gradient, launch_direct
 from trollfn._eager.basics import in_chunks
 from trollfn._ir.direct import Operands
 from trollfn._ir.options import Windows
-from trollfn._ir.selections import Search
+from trollfn._ir.selections import OrderSearch
 from trollfn._ir.windows import WindowSpec
 from trollfn._stats import long_robust, robust
 
@@ -31,12 +31,12 @@ def _numbers(x: Tensor, windows: Windows) -> Sequence[float]:
     return robust.numbers_of(windows._replace(min_periods=min(windows.min_periods, x.shape[-1] + 1)))
 
 
-def _search(outputs: Tensors, form: Search, x: Tensor, spec: WindowSpec, windows: Windows) -> None:
+def _search(outputs: Tensors, form: OrderSearch, x: Tensor, spec: WindowSpec, windows: Windows) -> None:
     keys = x if torch.promote_types(x.dtype, torch.float32) == form.real else x.to(form.real)
     kernels_for(x, "select").search(outputs, form, keys, spec, _numbers(x, windows))
 
 
-def _found(like: Tensor, form: Search, x: Tensor, spec: WindowSpec, windows: Windows) -> Tensors:
+def _found(like: Tensor, form: OrderSearch, x: Tensor, spec: WindowSpec, windows: Windows) -> Tensors:
     planes = [like.new_empty(like.shape, dtype=dtype) for dtype in form.finish.dtypes]
     _search(planes, form, x, spec, windows)
     return planes

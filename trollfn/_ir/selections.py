@@ -50,7 +50,7 @@ class Ranks:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Search:
+class OrderSearch:
     """The programs that read a window's order statistics in rounds, each of which chooses the ranks for the next.
 
     start(window): returns the first state. Its first field says whether to go on, which an empty window must not.
@@ -90,7 +90,7 @@ class RankSums:
     finish: Program
 
 
-Selection = Quantiles | Ranks | Search
+Selection = Quantiles | Ranks | OrderSearch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

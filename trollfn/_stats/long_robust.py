@@ -17,7 +17,7 @@ from trollfn._ir.direct import Window
 from trollfn._ir.intrinsics import is_finite, shifted_bits
 from trollfn._ir.monoids import Values, choose
 from trollfn._ir.program import Program
-from trollfn._ir.selections import RankSums, Search
+from trollfn._ir.selections import OrderSearch, RankSums
 from trollfn._ir.tracer import trace
 from trollfn._stats import robust
 from trollfn._stats.arithmetic import correlation, nan_unless, zero_unless
@@ -31,11 +31,11 @@ def _traced(formula: Callable[..., Values], setting: SelectConfig, **groups: Any
     return trace(formula, setting.real, **groups, numbers=[setting.wide] * len(Numbers._fields))
 
 
-def _search(setting: SelectConfig, *formulas: Callable[..., Values], most_rounds: Callable[[int], int]) -> Search:
+def _search(setting: SelectConfig, *formulas: Callable[..., Values], most_rounds: Callable[[int], int]) -> OrderSearch:
     start, places, advance, finish = formulas
     window = [setting.index] * 3
     first = _traced(start, setting, window=window)
-    return Search(
+    return OrderSearch(
         setting.real,
         setting.index,
         key_program(setting),
@@ -53,7 +53,7 @@ def _passes(window: Values, numbers: Values, setting: SelectConfig) -> Tensor:
 
 
 @functools.cache
-def trimmed_ends(setting: SelectConfig) -> Search:
+def trimmed_ends(setting: SelectConfig) -> OrderSearch:
     """Returns the search for the least and the greatest value that is kept, the rank of the least, and how many are.
 
     If none is kept, or the output is absent or undefined, that number is 0 and both values are the output itself.
@@ -146,7 +146,7 @@ def _bisected(window: Values, state: Values, values: Values, numbers: Values) ->
 
 
 @functools.cache
-def median_deviation(setting: SelectConfig, for_gradient: bool) -> Search:
+def median_deviation(setting: SelectConfig, for_gradient: bool) -> OrderSearch:
     """Returns the search for the statistic or, `for_gradient`, for the side inputs of `MedianDeviation`."""
 
     def start(window: Values, numbers: Values) -> Values:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
+from trollfn._ir.selections import OrderSearch, Quantiles, Ranks, Selection
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.layouts import cdiv
@@ -34,7 +34,7 @@ def _kernels(target: machine.Target, form: Selection, numbers: int, *dtypes: Dty
     if isinstance(form, Ranks):
         general = select_sections.ranks_kernel(target, form, groups, numbers)
         short = [] if is_general_enough else [short_windows.ranks_kernel(target, form, groups, numbers)]
-    elif isinstance(form, Search):
+    elif isinstance(form, OrderSearch):
         general = select_sections.search_kernel(target, form, groups, numbers)
         short = [] if is_general_enough else [short_windows.search_kernel(target, form, groups, numbers)]
     else:
@@ -57,7 +57,7 @@ def _select_queries(
     form: Selection, first: Group, x: Tensor, queries: WindowSpec, numbers: Numbers, qs: Numbers, q_stride: int
 ) -> None:
     length, count, longest = x.shape[-1], queries.limits[0].shape[-1], max(queries.longest, 1)
-    selections = 2 * form.most_rounds(longest) if isinstance(form, Search) else len(qs)
+    selections = 2 * form.most_rounds(longest) if isinstance(form, OrderSearch) else len(qs)
     selector = Bisection if count * longest * selections <= FEW * length else Wavelet
     stretch = length if 3 * longest > length else max(SECTION, 2 * longest)
     parts, capacity = cdiv(length, stretch), min(stretch + longest, length)
@@ -123,5 +123,5 @@ def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec, numbers: Num
     _select(form, [output], x, spec, numbers, [0.0], 0)
 
 
-def search(outputs: Group, form: Search, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
+def search(outputs: Group, form: OrderSearch, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
     _select(form, outputs, x, spec, numbers, [0.0], 0)

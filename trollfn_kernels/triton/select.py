@@ -12,7 +12,7 @@ import torch
 import triton
 from torch import Tensor
 
-from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
+from trollfn._ir.selections import OrderSearch, Quantiles, Ranks, Selection
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import WindowSpec
 from trollfn._runtime import recorder
@@ -72,7 +72,7 @@ def _indexing(x: Tensor, form: Selection, geometry: Geometry, with_offsets: bool
     sections = sections_for(geometry.length, geometry.longest)
     blocks = cdiv(geometry.count - geometry.skip, tuning.QUERY_BLOCK)
     launch = wavelet_query.query_kernel[(len(x) * blocks,)]
-    if isinstance(form, Search):
+    if isinstance(form, OrderSearch):
         launch = wavelet_query.order_search_kernel[(len(x) * blocks,)]
         launch = functools.partial(launch, rounds=form.most_rounds(geometry.longest))
     return functools.partial(
@@ -104,7 +104,7 @@ def _select(
     groups = as_rows([x]), as_rows(tensors), as_rows(spec.limits)
     with torch.cuda.device_of(x):
         selections = searches * (geometry.count - geometry.skip)
-        if not isinstance(form, Search) and bisection.suits(selections, geometry.longest, geometry.length):
+        if not isinstance(form, OrderSearch) and bisection.suits(selections, geometry.longest, geometry.length):
             launch = _bisecting(len(groups[0][0]), geometry)
             answer(_query_launcher(launch, select, groups[0][0], groups[2], geometry, numbers), groups[1])
             return
@@ -159,6 +159,6 @@ def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec, numbers: Num
         _select(lambda launch_query, outputs: launch_query(outputs, [], 0.0), form, x, [output], spec, numbers, 1)
 
 
-def search(outputs: Group, form: Search, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
+def search(outputs: Group, form: OrderSearch, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
     """The outputs must be contiguous. There are four `numbers`."""
     _select(lambda launch_query, rows: launch_query(rows, [], numbers[-1]), form, x, outputs, spec, numbers[:-1], 1)

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import torch
 
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.selections import Quantiles, Search, Selection
+from trollfn._ir.selections import OrderSearch, Quantiles, Selection
 from trollfn_kernels.llvm.codegen.builder import Kernel, Row
 from trollfn_kernels.llvm.codegen.functions import Variable, Variables
 from trollfn_kernels.llvm.codegen.instructions import written
 from trollfn_kernels.llvm.codegen.values import Value
 from trollfn_kernels.llvm.kernels import red_black
+from trollfn_kernels.llvm.kernels.order_search import searched
 from trollfn_kernels.llvm.kernels.range_selection import RangeSelector
-from trollfn_kernels.llvm.kernels.searches import searched
 from trollfn_kernels.llvm.runtime import machine
 
 
@@ -87,7 +87,7 @@ def _quantiles(
 
 
 def _search(
-    code: Kernel, form: Search, selector: RangeSelector, outputs: list[Row], query: Value, window: list[Value]
+    code: Kernel, form: OrderSearch, selector: RangeSelector, outputs: list[Row], query: Value, window: list[Value]
 ) -> None:
     results = searched(code, form, window, lambda places: [selector.select([each], False)[0].key for each in places])
     for output, result in zip(outputs, results, strict=True):
@@ -120,7 +120,7 @@ def answering_kernel(
                 if isinstance(form, Quantiles):
                     _quantiles(code, form, selector, first, query, window)
                     continue
-                if isinstance(form, Search):
+                if isinstance(form, OrderSearch):
                     _search(code, form, selector, first, query, window)
                     continue
                 own = key(limits[2].load(query).to(torch.int64).at_most(high - 1).at_least(0))

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import torch
 
 from trollfn._ir.monoids import Dtypes
-from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
+from trollfn._ir.selections import OrderSearch, Quantiles, Ranks, Selection
 from trollfn_kernels.llvm.codegen.builder import CACHE_LINE, Kernel, Row
 from trollfn_kernels.llvm.codegen.functions import Array, Table, Variable
 from trollfn_kernels.llvm.codegen.instructions import written
 from trollfn_kernels.llvm.codegen.values import Value, where
 from trollfn_kernels.llvm.kernels import red_black
-from trollfn_kernels.llvm.kernels.searches import searched
+from trollfn_kernels.llvm.kernels.order_search import searched
 from trollfn_kernels.llvm.kernels.sorting import sort
 from trollfn_kernels.llvm.runtime import machine
 
@@ -194,7 +194,7 @@ def ranks_kernel(target: machine.Target, form: Ranks, groups: list[Dtypes], numb
     return code
 
 
-def search_kernel(target: machine.Target, form: Search, groups: list[Dtypes], numbers: int) -> Kernel:
+def search_kernel(target: machine.Target, form: OrderSearch, groups: list[Dtypes], numbers: int) -> Kernel:
     code = Kernel(target, Settings, groups, numbers=numbers)
     for series, part in red_black.tasks_of(code):
         rows = code.rows(series)

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from trollfn._ir.monoids import Dtypes
 from trollfn._ir.program import LAYOUTS
-from trollfn._ir.selections import Quantiles, Ranks, Search, Selection
+from trollfn._ir.selections import OrderSearch, Quantiles, Ranks, Selection
 from trollfn_kernels.llvm.codegen.builder import Kernel
 from trollfn_kernels.llvm.codegen.functions import Array, Variable, Variables
 from trollfn_kernels.llvm.codegen.instructions import written
 from trollfn_kernels.llvm.codegen.lanes import Lanes
 from trollfn_kernels.llvm.codegen.values import Value, where
-from trollfn_kernels.llvm.kernels.searches import searched
+from trollfn_kernels.llvm.kernels.order_search import searched
 from trollfn_kernels.llvm.kernels.sorting import ordered
 from trollfn_kernels.llvm.runtime import machine
 
@@ -35,7 +35,7 @@ class Settings(NamedTuple):
 
 def longest_for(form: Selection) -> int:
     """Returns the longest window that these kernels accept. The more ranks a form reads, the longer sorting pays."""
-    return 4096 if isinstance(form, Search) and form.most_rounds(512) > 1 else 512
+    return 4096 if isinstance(form, OrderSearch) and form.most_rounds(512) > 1 else 512
 
 
 class _Chunk:
@@ -128,7 +128,7 @@ def quantiles_kernel(target: machine.Target, form: Quantiles, groups: list[Dtype
     return code
 
 
-def search_kernel(target: machine.Target, form: Search, groups: list[Dtypes], numbers: int) -> Kernel:
+def search_kernel(target: machine.Target, form: OrderSearch, groups: list[Dtypes], numbers: int) -> Kernel:
     code = Kernel(target, Settings, groups, numbers=numbers)
     outputs, settings, in_order = code.groups[0], code.settings, _Sorted(code, form)
     for task in code.tasks():

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from trollfn._ir.selections import RankSums
 from trollfn._ir.windows import WindowSpec
+from trollfn._runtime import recorder
 from trollfn_kernels.layouts import cdiv
 from trollfn_kernels.triton.codegen.printing import printed
 from trollfn_kernels.triton.codegen.static import DTYPES, Jitted, Static, indices
@@ -122,6 +123,7 @@ def _printed(form: RankSums) -> PrintedRankSums:
     return PrintedRankSums(keys, terms, finish, DTYPES[form.real], DTYPES[form.index], len(form.keys.results))
 
 
+@recorder.one_step  # The kernel is launched without a plan, so a recording could not see it.
 def write(output: Tensor, form: RankSums, inputs: Group, spec: WindowSpec, numbers: Sequence[float]) -> None:
     """The output must be contiguous."""
     geometry = selecting.geometry_of(inputs[0].shape[-1], spec)

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from trollfn._ir.selections import Ranks, Search, Selection
+from trollfn._ir.selections import OrderSearch, Ranks, Selection
 from trollfn._ir.windows import WindowSpec
 from trollfn_kernels.triton.codegen.printing import printed
 from trollfn_kernels.triton.codegen.static import DTYPES, Jitted, Static
@@ -29,7 +29,7 @@ class Key(Static):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Select(Static):
-    """A printed `Quantiles`, a printed `Search` if it has a `start`, or else a printed `Ranks` if `ends` is 0."""
+    """A printed `Quantiles`, a printed `OrderSearch` if it has a `start`, or else a printed `Ranks` if `ends` is 0."""
 
     key: Key
     finish: Jitted
@@ -49,7 +49,7 @@ def select_of(form: Selection) -> Select:
     shared = _key_of(printed(form.key)), printed(form.finish, exact=True), DTYPES[form.index]
     if isinstance(form, Ranks):
         return Select(*shared)
-    if isinstance(form, Search):
+    if isinstance(form, OrderSearch):
         return Select(*shared, 2, printed(form.places), None, printed(form.start), printed(form.advance))
     return Select(*shared, form.ends, printed(form.places), printed(form.pull))
 

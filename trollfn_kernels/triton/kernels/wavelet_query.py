@@ -210,7 +210,7 @@ def order_search_kernel(
     rounds: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Runs a `Search`, whose own run-time scalars are `first` and `second`. It has no `grads`."""
+    """Runs an `OrderSearch`, whose own run-time scalars are `first` and `second`. It has no `grads`."""
     INDEX: tl.constexpr = SELECT.index
     numbers = [tl.full([], number, tl.float64) for number in (least, fill, first, second)]
     row = (tl.program_id(0) // blocks).to(tl.int64)

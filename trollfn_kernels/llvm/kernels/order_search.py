@@ -1,8 +1,8 @@
-"""Emits the rounds of a `Search`, for any kernel that can find a window's k-th smallest value."""
+"""Emits the rounds of an `OrderSearch`, for any kernel that can find a window's k-th smallest value."""
 
 from collections.abc import Callable
 
-from trollfn._ir.selections import Search
+from trollfn._ir.selections import OrderSearch
 from trollfn_kernels.llvm.codegen.builder import Kernel
 from trollfn_kernels.llvm.codegen.functions import Variables
 from trollfn_kernels.llvm.codegen.instructions import written
@@ -11,7 +11,7 @@ from trollfn_kernels.llvm.codegen.values import Value
 Values = list[Value]
 
 
-def searched(code: Kernel, form: Search, window: Values, select: Callable[[Values], Values]) -> Values:
+def searched(code: Kernel, form: OrderSearch, window: Values, select: Callable[[Values], Values]) -> Values:
     """Returns the outputs of one window, or of a vector of windows. `select` gives the values at some ranks."""
     lanes = window[0].lanes
 
