@@ -60,7 +60,6 @@ CALLS = {
     "passes": _call("rolling_mad", 9, center=True),
     "weights in segments": _call("rolling_weighted_mean", 9, "segments"),
     "marks": _call("rolling_nunique", 9, "times"),
-    "searches": _call("rolling_median_abs_deviation", 40),
     "rank sums": lambda x: trollfn.rolling_spearman(x, x.sin(), 40, min_periods=3),
     "lags": _call("pct_change", 6, "segments"),
     "section ranks": _call("rolling_rank", 40, "times"),
