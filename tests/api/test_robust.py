@@ -195,3 +195,15 @@ def test_a_tail_mean_is_the_expected_shortfall():
 def test_bad_proportions(proportion):
     with pytest.raises(ValueError, match=r"proportion.*pair \(low, high\)"):
         trollfn.rolling_trimmed_mean(torch.ones(5), 3, proportion)
+
+
+@robust
+def test_long_windows_in_a_stream_and_under_vmap(case, native):
+    x, y = native.put(*gappy(2, 3, 400))
+    options, state, pieces = case.options(70), None, []
+    for piece in zip(*(each.tensor_split([150, 151, 390], -1) for each in (x, y)), strict=True):
+        result, state = trollfn.stream(lambda x, y: case(x, y, **options), *piece, state=state)
+        pieces.append(result)
+    want = case(x, y, **options)
+    assert_matches(torch.cat(pieces, -1), want)
+    assert_matches(torch.vmap(lambda x, y: case(x, y, **options))(x, y), want)
