@@ -108,7 +108,7 @@ def test_a_whole_function_is_one_kernel(backend, shape, dtype, stages):
         pytest.skip("The interpreter is slow, and has the same kernel for every shape.")
     series = backend.put(*gappy(2, *shape, 10, dtype=dtype))
     check_ticks(mixed, series, 2, 1e-4 if dtype == torch.float32 else 1e-9, inplace=len(shape) < 2)
-    assert stages() == ["kernel"] if backend.name == "llvm" else {*stages()} == {"kernel"}
+    assert stages() == ["kernel"]
 
 
 def test_alpha158_is_one_kernel_with_one_history_for_each_input(compiled_cpu, stages):
@@ -133,6 +133,12 @@ def test_other_operations_run_between_kernels(native, stages):
 
     check_ticks(fn, native.put(*gappy(2, 9, 12)), inplace=True)
     assert {*stages()} == {"kernel", "torch", "rolling_mad"}
+
+
+def test_a_long_function_takes_several_kernels(compiled_cpu, monkeypatch, stages):
+    monkeypatch.setattr("trollfn._fusion.ticks.stages.MOST_NODES", 7)
+    check_ticks(mixed, gappy(2, 3, 10), inplace=True)
+    assert stages()[:3] == ["kernel"] * 3
 
 
 def test_time_first_and_captured_tensors(compiled_cpu, stages):
@@ -176,7 +182,7 @@ def test_one_trade_changes_one_row_in_place(native, stages):
     assert_same(state, before, 0)
     with plain_ticks() as plain:
         got = in_pieces(fused, [each[1:] for each in series], [*[1] * 40, 9, *[1] * 40], state=state, **options)
-    assert (plain.call_count, {*stages()}) == (1, {"kernel"})
+    assert (plain.call_count, stages()) == (1, ["kernel"])
     assert all(new is old for new, old in zip(pytree.tree_leaves(state), tensors, strict=True))
     assert_same(got, {name: each[1:] for name, each in ten_features(*series).items()})
 

@@ -6,7 +6,7 @@ A stage reads and writes one dict. That holds the graph's values, and the state'
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +29,7 @@ from trollfn._streaming.history import State
 from trollfn._streaming.ticks import OtherCalls, Settings, advance
 from trollfn._streaming.updates import Update
 
+MOST_NODES = 400  # in a stage. The time to compile a kernel grows faster than its length.
 KERNEL, TORCH, CALL = "kernel", "torch", "call"
 # A tick spends most of its time allocating. These skip torch's dispatcher, as the code that torch.compile writes does.
 _ALLOCATORS = {"cpu": _empty_strided_cpu, "cuda": _empty_strided_cuda}
@@ -76,18 +77,6 @@ def _phases(graph: Graph, planes: Planes, device: torch.device) -> dict[Node, in
     return phases
 
 
-def _short_runs(nodes: Iterable[Node], device: torch.device) -> list[list[Node]]:
-    """Cuts the nodes into runs that compile quickly. A carried tensor adds as much to a kernel as a node does."""
-    runs: list[list[Node]] = []
-    size = most = tick_kernels(device).MOST_NODES
-    for node in nodes:
-        if size >= most:
-            runs, size = [*runs, []], 0
-        runs[-1].append(node)
-        size += 1 + (len(node.op.rule.carried) if isinstance(node.op, Stateful) else 0)
-    return runs
-
-
 def stages_of(graph: Graph, planes: Planes, device: torch.device) -> list[Stage]:
     phases = _phases(graph, planes, device)
 
@@ -98,7 +87,8 @@ def stages_of(graph: Graph, planes: Planes, device: torch.device) -> list[Stage]
 
     parts: list[tuple[str, list[Node]]] = []
     for (kind, _), group in itertools.groupby(sorted(graph.nodes, key=phases.__getitem__), kind_of):
-        parts += [(kind, each) for each in (_short_runs(group, device) if kind == KERNEL else [list(group)])]
+        nodes = list(group)
+        parts += [(kind, nodes[at : at + MOST_NODES]) for at in range(0, len(nodes), MOST_NODES)]
     needed, stages = set(graph.outputs), []
     for kind, nodes in reversed(parts):
         made = [each for node in nodes for each in node.results]

@@ -20,7 +20,6 @@ from trollfn_kernels.llvm.codegen.values import Like, Value
 from trollfn_kernels.llvm.runtime import machine
 from trollfn_kernels.llvm.runtime.memory import Group
 
-MOST_NODES = 1024  # of a graph, in one kernel. The time to compile one grows faster than its length.
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 
 

@@ -107,15 +107,15 @@ def _defined(name: str, source: str, scope: dict[str, Any]) -> Any:
     return scope[name]
 
 
-def jitted(kind: str, source: str, **options: Any) -> Any:
-    """Returns the Triton function that has this source from its parameter list on."""
+def jitted(kind: str, source: str, helpers: dict[str, Any], **options: Any) -> Any:
+    """Returns the Triton function that has this source from its parameter list on, and may call the `helpers`."""
     name = f"{kind}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
-    return triton.jit(_defined(name, source, vars(instructions)), **options)
+    return triton.jit(_defined(name, source, vars(instructions) | helpers), **options)
 
 
 @functools.cache
 def _compiled(source: str) -> Jitted:
-    return jitted("formula", source)  # type: ignore[no-any-return]
+    return jitted("formula", source, {})  # type: ignore[no-any-return]
 
 
 @functools.cache

@@ -14,11 +14,10 @@ from trollfn._ir.program import Program, Step
 from trollfn._ir.simplify import simplified
 from trollfn._ir.ticks import Cell, Copy, Loop, TickProgram
 from trollfn_kernels.layouts import cdiv
-from trollfn_kernels.triton.codegen import printing
+from trollfn_kernels.triton.codegen import printing, registers
 from trollfn_kernels.triton.runtime.launching import COMPILE_OPTIONS, Group, logged
 from trollfn_kernels.triton.runtime.tuning import WARP
 
-MOST_NODES = 40  # of a graph, in one kernel. Triton's time to compile grows with the cube of a kernel's length.
 _BLOCK = 32
 # Products and sums round apart, as they do in torch's own kernels.
 OPTIONS = {**COMPILE_OPTIONS, "num_warps": 1, "enable_fp_fusion": False}
@@ -54,7 +53,8 @@ class _Source:
         self._line(f"for {age} in range(zero + {loop.ages.start}, {loop.ages.stop}):")
         self._indent += "    "
         values = [
-            self._named(f"tl.load({self._pointers(cell, f' - {age} * {stride}')})") for cell, stride in loop.sources
+            self._named(f"load({self._pointers(cell, f' - {age} * {stride}')}, None, 0)")
+            for cell, stride in loop.sources
         ]
         groups = values, [self._named(f"nowhere + {age}")], carried, operands[count:]
         results = self.walk(simplified(loop.body, differentiable=False), *groups)
@@ -71,9 +71,7 @@ class _Source:
             f"p{at} + " + (f"({slot} + {slots} + nowhere)" if is_shared else f"(count * ({slot} + {slots}) + place)")
             for at, slot in (copy.target, copy.source)
         ]
-        self._line(
-            f"    tl.store({target}, tl.load({source}, {slots} < {copy.slots}), exists & ({slots} < {copy.slots}))"
-        )
+        self._line(f"    store({target}, load({source}, {slots} < {copy.slots}, 0), exists & ({slots} < {copy.slots}))")
 
     def walk(self, program: Program, *groups: list[str]) -> list[str]:
         given = dict(zip(program.groups, groups, strict=True))
@@ -84,9 +82,9 @@ class _Source:
                     cast = step._replace(operation="cast")
                     return self._named(printing.expression(cast, [given[step.detail[0]][step.detail[1]]], "", True))
                 case "load":
-                    return self._named(f"tl.load({self._pointers(step.detail)})")
+                    return self._named(f"load({self._pointers(step.detail)}, None, 0)")
                 case "store":
-                    return self._line(f"tl.store({self._pointers(step.detail)}, {operands[0]}, exists)")
+                    return self._line(f"store({self._pointers(step.detail)}, {operands[0]}, exists)")
                 case "copy slots":
                     return self._copy(step.detail)
                 case "loop":
@@ -102,9 +100,11 @@ class _Source:
 def kernel_of(tick: TickProgram) -> Any:
     source, names = _Source(tick), [*[f"p{at}" for at in range(len(tick.operands))], "series"]
     source.walk(tick.program)
-    return printing.jitted(
-        "tick_kernel", f"({', '.join(names)}):{_HEAD}{''.join(source.lines)}", do_not_specialize=names
+    text, helpers = (
+        f"({', '.join(names)}):{_HEAD}{''.join(source.lines)}",
+        {"load": registers.load, "store": registers.store},
     )
+    return printing.jitted("tick_kernel", text, helpers, do_not_specialize=names)
 
 
 def may_overwrite(series: int) -> bool:
