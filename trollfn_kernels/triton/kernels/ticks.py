@@ -3,8 +3,9 @@
 The whole kernel is printed from the program, with a parameter for each operand.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -47,31 +48,33 @@ class _Source:
             f"(nowhere + {slot})" if self._operands[cell.operand].is_shared else f"(count * {slot} + place)"
         )
 
+    @contextlib.contextmanager
+    def _counting(self, start: int, stop: int, step: int = 1) -> Iterator[str]:
+        counter = self._named(f"zero + {start}")
+        self._line(f"while {counter} < {stop}:")
+        self._indent += "    "
+        yield counter
+        self._line(f"{counter} += {step}")
+        self._indent = self._indent[4:]
+
     def _loop(self, loop: Loop, operands: list[str]) -> list[str]:
         count = len(loop.body.results)
-        carried, age = [self._named(each) for each in operands[:count]], f"age{len(self.lines)}"
-        self._line(f"for {age} in range(zero + {loop.ages.start}, {loop.ages.stop}):")
-        self._indent += "    "
-        values = [
-            self._named(f"load({self._pointers(cell, f' - {age} * {stride}')}, None, 0)")
-            for cell, stride in loop.sources
-        ]
-        groups = values, [self._named(f"nowhere + {age}")], carried, operands[count:]
-        results = self.walk(simplified(loop.body, differentiable=False), *groups)
-        self._line(f"{', '.join(carried)} = {', '.join(results)}")
-        self._indent = self._indent[4:]
+        carried = [self._named(each) for each in operands[:count]]
+        with self._counting(loop.ages.start, loop.ages.stop) as age:
+            pointers = [self._pointers(cell, f" - {age} * {stride}") for cell, stride in loop.sources]
+            values = [self._named(f"load({each}, None, 0)") for each in pointers]
+            groups = values, [self._named(f"nowhere + {age}")], carried, operands[count:]
+            results = self.walk(simplified(loop.body, differentiable=False), *groups)
+            self._line(f"{', '.join(carried)} = {', '.join(results)}")
         return carried
 
     def _copy(self, copy: Copy) -> None:
         """Copies a block of slots at a time, since a thread would wait for memory at each single one."""
-        first = f"slot{len(self.lines)}"
-        self._line(f"for {first} in range(zero, {copy.slots}, {_BLOCK}):")
-        slots, is_shared = f"({first} + tl.arange(0, {_BLOCK})[:, None])", self._operands[copy.source.operand].is_shared
-        target, source = [
-            f"p{at} + " + (f"({slot} + {slots} + nowhere)" if is_shared else f"(count * ({slot} + {slots}) + place)")
-            for at, slot in (copy.target, copy.source)
-        ]
-        self._line(f"    store({target}, load({source}, {slots} < {copy.slots}, 0), exists & ({slots} < {copy.slots}))")
+        with self._counting(0, copy.slots, _BLOCK) as first:
+            slots = self._named(f"{first} + tl.arange(0, {_BLOCK})[:, None]")
+            target, source = (self._pointers(each, f" + {slots}") for each in (copy.target, copy.source))
+            values = self._named(f"load({source}, {slots} < {copy.slots}, 0)")
+            self._line(f"store({target}, {values}, exists & ({slots} < {copy.slots}))")
 
     def walk(self, program: Program, *groups: list[str]) -> list[str]:
         given = dict(zip(program.groups, groups, strict=True))
@@ -100,10 +103,8 @@ class _Source:
 def kernel_of(tick: TickProgram) -> Any:
     source, names = _Source(tick), [*[f"p{at}" for at in range(len(tick.operands))], "series"]
     source.walk(tick.program)
-    text, helpers = (
-        f"({', '.join(names)}):{_HEAD}{''.join(source.lines)}",
-        {"load": registers.load, "store": registers.store},
-    )
+    text = f"({', '.join(names)}):{_HEAD}{''.join(source.lines)}"
+    helpers = {"load": registers.load, "store": registers.store}
     return printing.jitted("tick_kernel", text, helpers, do_not_specialize=names)
 
 
