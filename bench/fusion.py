@@ -66,7 +66,8 @@ def main() -> None:
     add_device(parser)
     parser.add_argument("--save", type=Path, help="write the results to this JSON file")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as os.environ["TRITON_CACHE_DIR"]:
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TRITON_CACHE_DIR"] = os.environ["TROLLFN_CACHE_DIR"] = cache
         report = setting(options.device, []) | _of_alpha158(options.device) | _of_small_calls(options.device)
     print(text := json.dumps(report, indent=1))
     if options.save:

@@ -113,7 +113,8 @@ def _starts(report: Record, sweeps: bool) -> str:
     def in_seconds(key: str) -> Callable[[Record], str]:
         return lambda record: f"{record[key]:.2f} s"
 
-    columns = {key: in_seconds(key) for key in ("import", "first call", "starting the compiler")}
+    keys = "import", "first call", "starting the compiler", "in a second process"
+    columns = {key: in_seconds(key) for key in keys if key in report["rows"][0]}
     if sweeps:
         columns["kernels for windows 4 to 1000"] = lambda record: str(record["kernels for windows"])
         columns["more for 106 lengths"] = lambda record: str(record["more for lengths"])
@@ -192,6 +193,28 @@ def _fusion(report: Record) -> str:
     )
 
 
+def _cliffs(report: Record) -> str:
+    rows = [
+        [
+            row["call"],
+            row["data"],
+            f"{row['seconds'] * 1e3:,.1f}",
+            f"{row['ratio']:.1f} × {row['over']}" if "over" in row else "",
+        ]
+        for row in report["rows"]
+    ]
+    return _markdown([["call", "input", "time", "ratio"], *rows])
+
+
+def _derivatives(report: Record) -> str:
+    cells = [
+        {"function": row["function"], "mode": mode, "seconds": seconds}
+        for row in report["rows"]
+        for mode, seconds in row["seconds"].items()
+    ]
+    return _pivot(cells, "function", "mode", lambda cell: f"{cell['seconds'] * 1e3:.2f}")
+
+
 def _across(report: Record, decimals: int) -> str:
     records = [{**each, "with": extras(each) or "plain"} for each in report["rows"]]
 
@@ -251,7 +274,11 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
         "cpu cross": _across(results["cross_cpu"], 1),
         "cpu search": _search(results["search_cpu"]),
-        **({"search": _search(results["search"])} if "search" in results else {}),
+        "search": _search(results["search"]),
+        "cliffs": _cliffs(results["cliffs"]),
+        "cpu cliffs": _cliffs(results["cliffs_cpu"]),
+        "derivatives": _derivatives(results["derivatives"]),
+        "cpu derivatives": _derivatives(results["derivatives_cpu"]),
         "cpu risk": _risk(results["risk_cpu"]),
         **{name.replace("_", " "): _recurrences(each) for name, each in results.items() if "egarch" in each},
         **{name.replace("_", " "): _fusion(each) for name, each in results.items() if "launches" in each},
