@@ -14,7 +14,7 @@ from trollfn._interop.functions import FUNCTIONS, Function
 from trollfn._interop.tensors import arrays_in, tensors_in
 from trollfn._streaming.history import State
 from trollfn._streaming.keys import PART
-from trollfn._streaming.stream import with_chunks
+from trollfn._streaming.pieces import with_chunks
 
 
 class _OwnFunction:

@@ -79,7 +79,7 @@ class RepeatedTick:
 
 def _refuse_checkpointing() -> None:
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_globals.get("__name__") == "trollfn._streaming.stream":
+        if frame.f_globals.get("__name__") == "trollfn._streaming.pieces":
             return
         if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
             obstacle = "its backward pass would repeat the calls without their state. Put it around the stream instead"

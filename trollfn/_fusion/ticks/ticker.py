@@ -28,6 +28,7 @@ from trollfn._runtime.launch_cache import describe
 from trollfn._streaming.groups import wrong_id
 from trollfn._streaming.history import State
 from trollfn._streaming.keys import parsed
+from trollfn._streaming.pieces import Piece
 from trollfn._streaming.ticks import OtherCalls, Settings
 from trollfn._streaming.updates import written_in_place
 
@@ -142,26 +143,26 @@ class Ticker:
         self.fn = fn
         self._slot: Callable[..., Slot] = functools.lru_cache(MOST_GRAPHS)(lambda *key: Slot())
 
-    def _slot_for(
-        self, arguments: Any, state: State, settings: Settings
-    ) -> tuple[Slot | None, list[Tensor], list[Any]]:
-        key: list[Hashable] = [settings, switch(), torch.get_default_dtype(), torch.is_grad_enabled(), *state]
+    def _slot_for(self, piece: Piece, state: State) -> tuple[Slot | None, list[Tensor], list[Any]]:
+        key: list[Hashable] = [piece.settings, switch(), torch.get_default_dtype(), torch.is_grad_enabled(), *state]
         tensors: list[Tensor] = []
         objects: list[Any] = []
-        if not (describe(arguments, key, tensors, objects) and any([1 in each.shape for each in tensors])):  # noqa: C419
-            return None, [], []  # No dimension could be that of one position.
+        has_key = describe((piece.chunks, piece.kwargs), key, tensors, objects)
+        if not (has_key and any(1 in each.shape for each in tensors)):  # Time has a size of 1 in a tick.
+            return None, [], []
         if not is_plain(tensors, may_profile=True) or needs_grad(tensors) or torch._C._is_any_autocast_enabled():
             return None, [], []
         for each in tensors:
             key += each.shape, each.dtype, each.device
         return self._slot(*key), tensors, objects
 
-    def tick(self, arguments: Any, state: State, settings: Settings, inplace: bool) -> tuple[Any, State] | None:
-        slot, tensors, _ = self._slot_for(arguments, state, settings)
+    def tick(self, piece: Piece, inplace: bool) -> tuple[Any, State] | None:
+        state = piece.state or {}
+        slot, tensors, _ = self._slot_for(piece, state)
         if slot is None or (plan := slot.plan) is None or plan.ticks is None or not plan.holds():
             return None
         # In a CUDA graph, the host cannot read which group a tick is of.
-        if (known := plan.ticks.known(state)) is None or (settings.group_count and is_capturing(tensors)):
+        if (known := plan.ticks.known(state)) is None or (piece.settings.group_count and is_capturing(tensors)):
             return None
         slot.rebindings = 0
         try:
@@ -170,11 +171,13 @@ class Ticker:
             slot.plan = None
             return None
 
-    def _planned(self, arguments: Any, objects: list[Any], state: State, settings: Settings) -> Plan:
-        recorder = Recorder()
+    def _planned(self, piece: Piece, objects: list[Any], state: State) -> Plan:
+        recorder, settings = Recorder(), piece.settings
         calls = CallRecorder(recorder, list(state), settings.capacity)
         chunks, keywords = mapped(
-            arguments, Tensor, lambda each: torch.empty(each.shape, dtype=each.dtype, device=each.device)
+            (piece.chunks, piece.kwargs),
+            Tensor,
+            lambda each: torch.empty(each.shape, dtype=each.dtype, device=each.device),
         )
         plan = recorded(recorder, self.fn, chunks, keywords, objects, calls.around)
         try:
@@ -189,15 +192,15 @@ class Ticker:
             logging.getLogger("trollfn").info("A fused tick runs in these stages: %s", ", ".join(names))
         return plan
 
-    def may_pack(self, arguments: Any, state: State, settings: Settings) -> bool:
-        slot, tensors, _ = self._slot_for(arguments, state, settings)
+    def may_pack(self, piece: Piece) -> bool:
+        slot, tensors, _ = self._slot_for(piece, piece.state or {})
         if slot is None or is_capturing(tensors):
             return False
         return slot.plan is None or slot.plan.ticks is not None or not slot.plan.holds()
 
-    def packed(self, arguments: Any, state: State, settings: Settings) -> State:
-        slot, _, objects = self._slot_for(arguments, state, settings)
+    def packed(self, piece: Piece, state: State) -> State:
+        slot, _, objects = self._slot_for(piece, state)
         if slot is None or not state or needs_grad([each for entry in state.values() for each in entry.values()]):
             return state
-        plan = slot.current(lambda: self._planned(arguments, objects, state, settings), objects)
+        plan = slot.current(lambda: self._planned(piece, objects, state), objects)
         return state if plan.ticks is None else plan.ticks.packed(state)
