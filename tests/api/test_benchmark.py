@@ -19,7 +19,7 @@ KINDS = {(row.function, row.asks, row.along == "groups"): row for row in reverse
 def test_every_function_has_a_row():
     functions = {name for name in trollfn.__all__ if inspect.isfunction(getattr(trollfn, name))}
     # `bench.ticks` times `stream`, `bench.recurrences` `scan` and `bench.fusion` `fuse`. The rest compute nothing.
-    others = {"stream", "scan", "fuse", "backend", "decompositions", "windows"}
+    others = {"stream", "reindex_state", "scan", "fuse", "backend", "decompositions", "windows"}
     assert functions - {row.function for row in gpu_rows()} == others
 
 

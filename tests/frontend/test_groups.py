@@ -202,5 +202,5 @@ def test_errors_name_the_remedy(case):
         case(x, **case.options(), groups=ids / 2)
     with pytest.raises(ValueError, match="groups must be as long as the series"):
         case(x, **case.options(), groups=ids[:2])
-    with pytest.raises(ValueError, match=r"cannot stream, because .* any number of groups"):
+    with pytest.raises(ValueError, match=r"cannot stream, because .* a row for each group"):
         trollfn.stream(lambda x: case(x, **case.options(), groups=ids), x)

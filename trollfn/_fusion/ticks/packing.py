@@ -89,7 +89,10 @@ class Views:
             for each, slots, width in zip(packing.buffers, packing.slots, self._widths, strict=True)
         ]
         self._packing = packing
-        self._arguments = [(place.buffer, self._strided(place)) for _, place in packing.places]
+        # Equal windows are one view. The first stands alone, because a state is forgotten when that view is freed.
+        wanted = [(at == 0, place.buffer, self._strided(place)) for at, (_, place) in enumerate(packing.places)]
+        self._distinct = list(dict.fromkeys(wanted))
+        self._indices = [self._distinct.index(each) for each in wanted]
 
     def _strided(self, place: Place) -> tuple[Sequence[int], Sequence[int], int]:
         shape, width, of_buffer = place.shape, self._widths[place.buffer], self._shapes[place.buffer]
@@ -100,7 +103,8 @@ class Views:
 
     def of(self, buffers: Sequence[Tensor]) -> list[Tensor]:
         """Returns a view for each of the packing's places. `as_strided` would take twice as long."""
-        return [_reinterpret_tensor(buffers[at], *arguments) for at, arguments in self._arguments]
+        views = [_reinterpret_tensor(buffers[at], *arguments) for _, at, arguments in self._distinct]
+        return [views[at] for at in self._indices]
 
     def filled(self, state: State, device: torch.device) -> list[Tensor]:
         """Returns new buffers that hold the tensors of `state`."""
