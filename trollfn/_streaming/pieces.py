@@ -57,7 +57,8 @@ def _of_own_function(fn: Any, piece: Piece) -> tuple[Any, Updates]:
     calls.require_streaming(function)
     keywords = with_chunks(function, chunks, kwargs)
     for keyword in keywords:
-        checks.choice("stream", f"each keyword for {function.name}", keyword, function.parameters)
+        if keyword not in function.parameters:
+            checks.choice("stream", f"each keyword for {function.name}", keyword, function.parameters)
     for parameter in function.parameters:
         if parameter not in keywords and parameter not in function.defaults:
             raise TypeError(f"stream: {function.name} needs the argument {parameter}")

@@ -39,8 +39,10 @@ def _with_new_rows_started(call: Call, capacity: int | None, key: Key, entry: En
     return rows.started(entry, first.kept, rows.axes_of(key), shares_time)
 
 
-def _advanced(name: str, given: Any, settings: Settings, text: str, entry: Entry | None) -> tuple[Any, Update]:
-    call, key, (capacity, group_count) = bind(FUNCTIONS[name], *given), parsed(text), settings
+def _advanced(
+    name: str, given: Any, capacity: int | None, group_count: int | None, text: str, entry: Entry | None
+) -> tuple[Any, Update]:
+    call, key = bind(FUNCTIONS[name], *given), parsed(text)
     if calls.description(call, capacity) != key.description:
         raise OtherCalls
     calls.require_possible(call, capacity, group_count)
@@ -52,7 +54,7 @@ def _advanced(name: str, given: Any, settings: Settings, text: str, entry: Entry
 
 def advance(function: Function, given: Any, settings: Settings, key: str, entry: Entry | None) -> tuple[Any, Update]:
     """Returns a call's result and the update of its entry. It raises `OtherCalls` unless `key` describes this call."""
-    return cached(_advanced, function.name, given, settings, key, entry)
+    return cached(_advanced, function.name, given, *settings, key, entry)
 
 
 class RepeatedTick:
