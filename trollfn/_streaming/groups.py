@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 from trollfn._frontend import bad_times, checks
 from trollfn._frontend.call import Call
+from trollfn._frontend.groups import segments_or_groups
 from trollfn._streaming import calls, rows
 from trollfn._streaming.history import Entry, History
 from trollfn._streaming.positions import Timeline, timeline_of
@@ -135,8 +136,7 @@ def _assembled(timeline: Timeline, rounds: list[_Round], results: list[Any]) -> 
 
 def advance(call: Call, capacity: int | None, count: int, entry: Entry | None) -> tuple[Any, Update]:
     name = call.function.name
-    if call.options["segments"] is not None:
-        raise ValueError(f"{name}: groups take the place of segments. Pass one, or combine both in one id")
+    segments_or_groups(name, call.options["segments"], call.options["groups"])  # It refuses the two together.
     timeline = timeline_of(call)
     touched, rounds = _rounds(name, _ids(timeline), count)
     entry = _with_every_group(timeline, capacity, count, entry)

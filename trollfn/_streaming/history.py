@@ -156,7 +156,7 @@ class History:
             count = len([name for name in self.stored if name.startswith("carried ")])
             if not torch.compiler.is_compiling() and (running := statistic.running()).reduction.is_traced:
                 count = running.count_carried()
-            names = _carried(count)
+            names = carried_names(count)
             carried = [self._field(name, inputs[0], name == "carried 0") for name in names]
         outputs: Tensors | None = None
         if carried and sequential.suits(inputs, carried):
@@ -166,7 +166,7 @@ class History:
             outputs = statistic.op([after_a_gap(each) for each in inputs], carried)
         # The state starts with the number of steps so far. At first, that is the first output with no dimension.
         count = len(outputs) - len(names) if names else [each.ndim for each in outputs].index(0)
-        self.kept.update(zip(names or _carried(len(outputs) - count), outputs[count:], strict=True))
+        self.kept.update(zip(names or carried_names(len(outputs) - count), outputs[count:], strict=True))
         return [each[..., 1:].to(statistic.dtype) if is_padded else each for each in outputs[:count]]
 
     def scan(self, series: Series, starts: Tensors, run: Callable[[Tensors], Tensors]) -> Tensors:
@@ -210,7 +210,7 @@ def _linked(name: str, series: Series, alpha: Tensor | None, decay: Decay, links
     return [*[each[..., 1:].to(series.x.dtype) for each in results], links]
 
 
-def _carried(count: int) -> list[str]:
+def carried_names(count: int) -> list[str]:
     return [f"carried {index:x}" for index in range(count)]
 
 

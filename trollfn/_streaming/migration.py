@@ -13,6 +13,7 @@ from trollfn._frontend import checks
 from trollfn._frontend.call import Call
 from trollfn._frontend.series import default_result_dtype, without_weights
 from trollfn._streaming.history import Entry, values_in
+from trollfn._streaming.rows import NEW
 
 
 def has_only_integers(series: dict[str, Tensor]) -> bool:
@@ -45,7 +46,7 @@ def with_more_steps(entry: Entry, call: Call, old_capacity: int, capacity: int) 
     ends_early = call.options["closed"] in ("left", "neither") and not isinstance(call.options["window"], Tensor)
 
     def lengthened(name: str, steps: Tensor) -> Tensor:
-        if not isinstance(steps, Tensor) or name == "new" or steps.shape[-1:] != (old_capacity + 1,):
+        if not isinstance(steps, Tensor) or name == NEW or steps.shape[-1:] != (old_capacity + 1,):
             return steps
         oldest = steps[..., :1].expand(*steps.shape[:-1], added)
         if name == "time" or (name == "current" and not ends_early):

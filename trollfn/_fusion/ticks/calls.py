@@ -90,7 +90,7 @@ def _only_op(call: _Recorded) -> Node | None:
 
 
 def planes_for(recorded: Sequence[_Recorded], graph: Graph) -> Planes:
-    """Chooses the number of series with which the most calls are made of planes, and then that of an input."""
+    """Chooses the number of series that lets a kernel run the most calls. Among equals it prefers an input's size."""
     sizes = [math.prod(node.arguments[0][0].layout.shape) for node in filter(None, map(_only_op, recorded))]
     of_inputs = {math.prod(each.layout.shape) for each in graph.inputs}
 

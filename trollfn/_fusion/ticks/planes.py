@@ -40,14 +40,11 @@ class Planes(NamedTuple):
         return size == 1 < self.series
 
     def in_size(self, size: int) -> int:
-        """Returns how many planes so many numbers make, or 0 if they make none."""
-        return (
-            1
-            if size == 1
-            else size // self.series
-            if size in range(0, (MOST_PLANES + 1) * self.series, self.series)
-            else 0
-        )
+        """Returns the number of planes in a tensor of `size` numbers, or 0 if it cannot be split into planes."""
+        if size == 1:
+            return 1
+        count, rest = divmod(size, self.series)
+        return count if rest == 0 and count <= MOST_PLANES else 0
 
     def of(self, value: Value) -> int:
         return self.in_size(math.prod(value.layout.shape)) if value.layout.dtype in DTYPES else 0

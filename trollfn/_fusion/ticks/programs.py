@@ -102,7 +102,8 @@ class _Past:
 
     def __init__(self, writer: _Writer, op: Stateful, plane: int, inputs: Symbols) -> None:
         self.tape, self._writer, self._plane = writer.tape, writer, plane
-        self._windows, self._carried = ([writer.places[op.key, name] for name in each] for each in op.rule[1:])
+        self._windows = [writer.places[op.key, name] for name in op.rule.windows]
+        self._carried = [writer.places[op.key, name] for name in op.rule.carried]
         is_current = self.tape.constant(True, torch.bool)
         self._newest = [is_current if name == CURRENT else inputs[at] for at, name in enumerate(op.rule.windows)]
         for place, symbol in zip(self._windows, self._newest, strict=True):

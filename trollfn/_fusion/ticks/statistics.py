@@ -22,7 +22,7 @@ from trollfn._ops import links, monoids, recurrence, reduce, scan, sequential
 from trollfn._ops.carrying import running_of
 from trollfn._stats import lags, lowering, quantiles
 from trollfn._stats.sequential import of_reduction
-from trollfn._streaming.history import Entry
+from trollfn._streaming.history import Entry, carried_names
 
 LONGEST_WINDOW = 1024  # A series takes its window one value after another, where the window kernel would not.
 LONGEST_SORTED = 64  # A quantile keeps its window in registers, and its work grows with the square of that.
@@ -159,7 +159,7 @@ def _stepped(step: Program, numbers: Sequence[float], past: Past, inputs: Symbol
 
 def _expanding(entry: Entry, tensors: Sequence[Tensor], names: Sequence[str], windows: Windows) -> Rule | None:
     running = running_of(tensors, names, windows)
-    carried = [f"carried {index:x}" for index in range(running.count_carried())]
+    carried = carried_names(running.count_carried())
     dtypes = tuple([entry[name].dtype for name in carried if name in entry])
     step = of_reduction(running.reduction, running.saving, dtypes, False) if len(dtypes) == len(carried) else None
     if step is None or step.dtypes[-len(dtypes) :] != dtypes:

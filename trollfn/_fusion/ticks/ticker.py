@@ -1,7 +1,7 @@
 """Runs the ticks of a fused function.
 
-A state that it has not made itself first goes through a plain tick, which checks it and brings it up to date. The next
-state is then packed, and is known by the identity of its tensors from there on.
+Only a packed state can take a fused tick. Any other state takes one plain tick, which checks it and brings it up to
+date, and is then packed. Later ticks recognise a packed state by the identity of its tensors.
 """
 
 import functools
