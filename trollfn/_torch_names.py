@@ -8,6 +8,7 @@ NAMES = [
     "torch._C._AutoDispatchBelowAutograd",
     "torch._C._EnableTorchFunction",
     "torch._C._SetExcludeDispatchKeyGuard",
+    "torch._C._autograd._top_saved_tensors_default_hooks",
     "torch._C._dispatch_keys",
     "torch._C._dispatch_tls_is_dispatch_key_excluded",
     "torch._C._dispatch_tls_local_include_set",

@@ -357,3 +357,10 @@ def test_a_step_either_way(case, step, native, monkeypatch):
     x = native.put(gappy(2, 300))
     for options in (case.options(40), case.timed(arrivals(300), 40)):
         assert_matches(case(x, step=step, **options), case(x, **options)[:, ::step])
+
+
+def test_a_short_step_of_a_long_series_keeps_only_its_own_outputs(compiled_cpu):
+    x = gappy(300_000, 2, dtype=torch.float32)
+    got = trollfn.rolling_max(x, 5, dim=0, step=3)
+    assert got.untyped_storage().nbytes() == got.nbytes
+    assert_matches(got, trollfn.rolling_max(x, 5, dim=0)[::3], 0)

@@ -62,9 +62,9 @@ def every_path():
     with_gradient(lambda x: trollfn.expanding_std(x, dim=1), 2, 5000, 3, dtype=torch.float16)
     with_gradient(lambda x: trollfn.ewm_var(x, 0.1), 5000, dtype=torch.float64)
     with_gradient(lambda x: trollfn.rolling_weighted_mean(x, x[:70]), 300)
-    trollfn.rolling_median(torch.zeros(300), 5)
+    with_gradient(lambda x: trollfn.rolling_median(x, 5), 300)
     trollfn.rolling_rank(torch.zeros(20_000), 9000, nan_policy="propagate")
-    trollfn.rolling_median(torch.zeros(20_000), 1000)
+    with_gradient(lambda x: trollfn.rolling_median(x, 1000), 20_000)
     for count in (2, 200):
         low = torch.arange(count, dtype=torch.int32)
         asked = Windows(49, 0, low=low, high=low + 50, own=low, least=low)
@@ -111,8 +111,10 @@ def every_path():
         ("gfx942", "every_path"),
     ],
 )
-def test_compiles(target, calls):
+def test_compiles(target, calls, monkeypatch):
     pytest.importorskip("triton", "3.6")
+    monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")  # These two only save time.
+    monkeypatch.setenv("DISABLE_PTXAS_OPT", "1")
     engines = {
         "window_kernel",
         "scan_kernel",

@@ -1,7 +1,10 @@
 """Choosing a backend, falling back, and what importing costs."""
 
 import re
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -122,6 +125,23 @@ def test_the_probe_tells_a_card_that_is_too_old():
 def test_a_warm_cache_does_not_hide_a_missing_c_compiler_from_the_probe(tmp_path):
     assert probed(80, f"TRITON_CACHE_DIR={tmp_path}")
     assert not probed(80, f"TRITON_CACHE_DIR={tmp_path}", f"CC={tmp_path / 'missing'}")
+
+
+def test_threads_load_their_launchers_one_at_a_time():
+    pytest.importorskip("triton", "3.6")
+    from trollfn_kernels.triton.runtime import probe
+
+    loading = []
+
+    def load(source):
+        loading.append(source)
+        time.sleep(0.01)
+        return loading[-1]
+
+    driver = mock.Mock(launcher_cls=load)
+    probe.load_launchers_in_turn(driver)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(driver.launcher_cls, range(8))) == list(range(8))
 
 
 def test_a_warm_cache_and_no_c_compiler_on_the_card(gpu, monkeypatch, tmp_path):

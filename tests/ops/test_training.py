@@ -4,12 +4,12 @@ import math
 
 import pytest
 import torch
-from torch.func import grad, vmap
+from torch.func import grad, vjp, vmap
 from torch.utils.checkpoint import checkpoint
 
 import trollfn
 from tests.ops.test_compile import Recorder
-from tests.support.cases import assert_matches, differentiable, each_case, gappy, gradients
+from tests.support.cases import assert_matches, awkward, differentiable, each_case, gappy, gradients
 
 ENGINES = ("rolling_mean", "rolling_max", "rolling_std", "expanding_std", "rolling_median", "ewm_var", "pct_change")
 
@@ -64,6 +64,45 @@ def test_only_the_inputs_are_saved(case):
     with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each.numel()) or each, lambda each: each):
         case(both[0], both[1], **case.options(100))
     assert 0 < sum(saved) <= case.statistic.series * 1500 + 100
+
+
+@each_case("rolling_max", "expanding_min", "rolling_first", "bfill", "rolling_quantile", "expanding_median")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_selections_saved_positions_give_the_gradient_that_finding_them_again_does(case, dtype, kernels):
+    x, cotangent = kernels.put(awkward(150).to(dtype).requires_grad_(), torch.randn(3, 150, dtype=dtype))
+
+    def function(x):
+        return case(x, **case.options(100))
+
+    result, (plain, backward) = function(x), vjp(function, x.detach())
+    assert_matches(result, plain, 0)
+    assert len(saver_of(result).saved_tensors) > 1
+    (got,) = torch.autograd.grad(result, x, cotangent)
+    assert got.any()
+    assert_matches(got, *backward(cotangent), 1e-5 if dtype == torch.float32 else 1e-2)
+    with torch.autograd.graph.save_on_cpu():
+        assert len(saver_of(function(x)).saved_tensors) == 1
+
+
+def saver_of(result):
+    node = result.grad_fn
+    while not hasattr(node, "saved_tensors"):
+        node = node.next_functions[0][0]
+    return node
+
+
+def test_saved_positions_of_several_quantiles_of_time_first_series(kernels):
+    x, cotangent = kernels.put(gappy(150, 3), torch.randn(2, 150, 3, dtype=torch.float64))
+
+    def function(x):
+        return trollfn.rolling_quantile(x, 100, [0.3, 0.5], dim=0, min_periods=1)
+
+    assert_matches(gradients(function, [x], cotangent)[0], *vjp(function, x)[1](cotangent))
+
+
+def test_a_gradient_from_saved_positions_can_be_differentiated(kernels):
+    x = kernels.put(torch.randn(12, dtype=torch.float64)).requires_grad_()
+    assert torch.autograd.gradgradcheck(lambda x: trollfn.rolling_max(x, 3, min_periods=1) ** 2, x, fast_mode=True)
 
 
 def test_vmap_over_alphas_is_one_op_on_one_copy_of_x():

@@ -98,6 +98,16 @@ def test_a_price_is_never_above_the_mean_of_its_flat_window(options, dtype, fast
     assert torch.equal(mean[low == high], low[low == high])
 
 
+@pytest.mark.parametrize("window", [90, 4096, 4097, 11_000])
+def test_the_mean_of_many_flat_series_with_one_clock(window, native):
+    """On a GPU, the longest window decides how the mean is kept exact."""
+    x, times = native.put((100 + 10 * torch.rand(70, 1)).repeat(1, 12_000), torch.arange(12_000))
+    assert torch.equal(trollfn.rolling_mean(x, window, times=times), x)
+    x = x + torch.randn_like(x)
+    want = trollfn.rolling_mean(x.double(), window, min_periods=1)
+    assert_matches(trollfn.rolling_mean(x, window, times=times).double(), want, 1e-6)
+
+
 @each_dtype
 @pytest.mark.parametrize("adjust", [True, False])
 def test_a_long_exponential_mean_is_exact_until_its_values_change(adjust, dtype, fast_backend):

@@ -4,7 +4,7 @@ It turns an op's `Windows` into the kernels' `WindowSpec`, and leaves to `eager`
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 from trollfn._backends import eager, fallback, long_windows, queries, specs
 from trollfn._backends.choice import backend_of, kernels_for
 from trollfn._backends.passes import add_up_gradient, launch_direct
-from trollfn._eager.basics import in_chunks, unexpanded
+from trollfn._eager.basics import unexpanded
 from trollfn._ir.direct import Formula, Operands
 from trollfn._ir.monoids import Backward, Derived, Reduction, TwoPasses
 from trollfn._ir.options import Decay, Windows
@@ -34,7 +34,6 @@ Numbers = Sequence[float]
 
 # The longest window for a sorting network, whose cost grows faster than its window does. Longer ones are searched.
 MOST_SORTED = {"llvm": 32, "triton": 64}
-_CPU_CHUNK = 2**20  # elements: enough for many threads
 
 
 def _has_synced(windows: Windows) -> bool:
@@ -167,12 +166,6 @@ def ranks(output: Tensor, form: Ranks, x: Tensor, windows: Windows, numbers: Num
     kernels_for(x, "select").ranks(output, form, x, specs.for_selection(x, windows), numbers)
 
 
-def with_spec(tensors: Tensors, spec: WindowSpec) -> Iterator[tuple[Tensors, WindowSpec]]:
-    """On a CPU, a few series at a time, which bounds the scratch between two launches."""
-    for chunk in in_chunks([*tensors, *spec.limits], _CPU_CHUNK, tensors[0].numel()):
-        yield chunk[: len(tensors)], spec.within(chunk[len(tensors) :])
-
-
 def direct(
     output: Tensor, formula: Formula, x: Tensor, weights: Tensors, windows: Windows, sides: Tensors = ()
 ) -> None:
@@ -188,7 +181,8 @@ def direct_gradient(
     real, count = windows.acc_dtype, len(weights)
     by_weights = [x.new_zeros((*x.shape[:-1], each.shape[-1]), dtype=real) for each in outputs[1:]]
     tensors = [outputs[0], x, grad, *weights, *by_weights]
-    for (chunk, series, cotangent, *rest), spec in with_spec(tensors, specs.for_whole_windows(x, windows)):
+    chunks = specs.in_chunks_with(tensors, specs.for_whole_windows(x, windows), x.numel())
+    for (chunk, series, cotangent, *rest), spec in chunks:
         add_up_gradient(chunk, statistic, Operands([series], [cotangent], rest[:count], rest[count:]), spec, windows)
     for output, total in zip(outputs[1:], by_weights, strict=True):
         output.copy_(total.sum_to_size(output.shape))

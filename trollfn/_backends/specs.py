@@ -1,14 +1,16 @@
 """Turns an op's `Windows` into the `WindowSpec` that suits each kind of kernel."""
 
+from collections.abc import Iterator, Sequence
+
 import torch
 from torch import Tensor
 
 from trollfn._backends.choice import backend_of, kernels_for
-from trollfn._eager.basics import unexpanded
+from trollfn._eager.basics import in_chunks, unexpanded
 from trollfn._eager.segments import cuts_of, numbers_of
 from trollfn._eager.sorted_windows import slots_for
 from trollfn._eager.windows import Extent, Ranges, compact, extent_of, query_ranges_of, within_segments
-from trollfn._ir.monoids import index_dtype
+from trollfn._ir.monoids import index_dtype, position_dtype
 from trollfn._ir.options import Windows
 from trollfn._ir.windows import WindowSpec
 from trollfn._runtime import recorder
@@ -16,6 +18,7 @@ from trollfn._stats.window_bounds import numbering
 
 _LEAST_SCANNED = 2**20  # Fewer ids are not worth compiling a kernel for.
 _LEAST_FOR_RUNS = 2**15  # The same, for the CPU's far smaller kernels of runs.
+_CPU_CHUNK = 2**20  # elements: enough for many threads
 
 
 def of_queries(x: Tensor, windows: Windows, is_tight: bool = False) -> WindowSpec:
@@ -69,7 +72,7 @@ def numbered(segments: Tensor) -> Tensor:
     length, is_small = segments.shape[-1], segments.numel() < _LEAST_SCANNED
     if is_small or backend_of(segments) == "tensor" or segments.dtype not in (torch.int32, torch.int64):
         return _numbered_on_a_cpu(segments) if suits_the_kernels_of_runs(segments) else numbers_of(segments)
-    numbers = torch.empty_like(segments, dtype=torch.int16 if length < 2**15 else index_dtype(length))
+    numbers = torch.empty_like(segments, dtype=position_dtype(length))
     reduction = numbering(segments.dtype, index_dtype(length))
     kernels_for(segments, "reduce").write([numbers], (reduction,), [segments], WindowSpec(length, 0), ())
     return numbers
@@ -115,3 +118,11 @@ def transposed_of(spec: WindowSpec) -> WindowSpec:
     """For each position, the outputs that cover it. `spec` has no queries."""
     bounds = Ranges(spec.before, spec.after, *map(unexpanded, spec.limits)).transposed()[2:] if spec.limits else ()
     return WindowSpec(spec.after, spec.before, [each.expand(spec.limits[0].shape) for each in bounds], 0, spec.longest)
+
+
+def in_chunks_with(
+    tensors: Sequence[Tensor], spec: WindowSpec, most_on_a_gpu: int
+) -> Iterator[tuple[Sequence[Tensor], WindowSpec]]:
+    """Yields a few series at a time with their own windows, which bounds the scratch between two launches."""
+    for chunk in in_chunks([*tensors, *spec.limits], _CPU_CHUNK, most_on_a_gpu):
+        yield chunk[: len(tensors)], spec.within(chunk[len(tensors) :])

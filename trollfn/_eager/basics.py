@@ -18,9 +18,9 @@ def as_number(flags: Tensor, dtype: torch.dtype) -> Tensor:
     return flags.to(torch.uint8).to(dtype)  # On a CPU these two casts vectorise, and the direct one does not.
 
 
-def is_capturing(x: Tensor) -> bool:
+def is_capturing(*tensors: Tensor) -> bool:
     """Returns whether a CUDA graph is being captured, during which the host cannot read tensor values."""
-    return x.is_cuda and torch.cuda.is_current_stream_capturing()
+    return bool(tensors) and tensors[0].is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def unexpanded(x: Tensor) -> Tensor:

@@ -16,6 +16,17 @@ from trollfn._ir.program import TORCH_OPERATIONS, Program, Step
 from trollfn._ir.simplify import simplified
 
 
+def _unless_minus_one(divisor: Tensor) -> Tensor:
+    """Replaces -1 by 1. In older versions of torch, dividing the least integer by -1 kills the process."""
+    return divisor.where(divisor != -1, 1)
+
+
+def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_floating_point():
+        a, b = a.where(b != -1, -a), _unless_minus_one(b)
+    return torch.floor_divide(a, b)
+
+
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
     """Computes `torch.remainder` safely for large quotients.
 
@@ -23,7 +34,7 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
     Removing large multiples of `b` first is exact, and keeps every quotient in range.
     """
     if not a.is_floating_point():
-        return torch.remainder(a, b)
+        return torch.remainder(a, _unless_minus_one(b))
     scale = 2.0 ** (100 if a.dtype == torch.float32 else 900)
     rest = a.fmod(b * scale * scale).fmod(b * scale).fmod(b)
     return torch.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
@@ -33,6 +44,7 @@ _TABLE: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(torch, name) for name in TORCH_OPERATIONS},
     **MEANINGS,
     "where": where,
+    "floor_divide": _floor_divide,
     "remainder": _remainder,
     "detach": Tensor.detach,
     "rsqrt": lambda x: x.sqrt().reciprocal(),  # Autograd cubes the result of `rsqrt`, which can overflow.

@@ -10,6 +10,7 @@ from torch import Tensor
 from trollfn._eager.basics import NAN, widest
 from trollfn._frontend import checks, integers, labels
 from trollfn._frontend.groups import Groups, put_back, put_in_order
+from trollfn._ops.elementwise import copied
 from trollfn._ops.indexing.order_keys import order_keys_op
 from trollfn._stats.moments.large_integers import EXACT
 
@@ -118,7 +119,7 @@ class Series:
         if self.places is not None:
             return put_back(result, self.places, self.within_reach(step))
         # A view would keep every skipped output alive.
-        return result if step == 1 else result[..., :: self.within_reach(step)].clone()
+        return result if step == 1 else copied(result[..., :: self.within_reach(step)])
 
     def restored(self, result: Tensor, step: int = 1, is_count: bool = False) -> Tensor:
         result = self.as_asked(result, step)

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from trollfn._backends.choice import switch
+from trollfn._eager.basics import is_capturing
 from trollfn._frontend.entry import is_streaming
 from trollfn._fusion.explain import explained
 from trollfn._fusion.graph import Graph, leaves
 from trollfn._fusion.passes.pipeline import optimized
-from trollfn._fusion.plans import MOST_GRAPHS, Plan, Slot, described, is_capturing, recorded
+from trollfn._fusion.plans import MOST_GRAPHS, Plan, Slot, described, recorded
 from trollfn._fusion.record import Recorder
 from trollfn._fusion.run import compile_in_parallel, run
 from trollfn._fusion.ticks.ticker import Ticker
@@ -73,7 +74,7 @@ class Fused(HasFastTicks):
             return Plan(None, "is called in a stream, or under autocast"), []
         firsts = {id(each): at for at, each in enumerate(tensors)}
         key += *described(tensors), *[firsts[id(each)] for each in tensors]
-        slot = self._slot(*key, switch(), torch.get_default_dtype(), torch.is_grad_enabled(), is_capturing(tensors))
+        slot = self._slot(*key, switch(), torch.get_default_dtype(), torch.is_grad_enabled(), is_capturing(*tensors))
         return slot.current(lambda: _planned(self._fn, arguments, keywords, objects), objects), tensors
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -82,7 +83,7 @@ class Fused(HasFastTicks):
         plan, tensors = self._plan(arguments, keywords)
         if plan.recording is None:
             return self._fn(*arguments, **keywords)
-        if not self._has_compiled and not is_capturing(tensors):
+        if not self._has_compiled and not is_capturing(*tensors):
             self._has_compiled = True
             compile_in_parallel(plan.recording.graph)
         if not any(each.requires_grad for each in plan.captured):

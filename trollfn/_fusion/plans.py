@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
@@ -24,10 +23,6 @@ _forks.LOCKS.insert(0, _RECORDING)
 
 def described(tensors: Sequence[Tensor]) -> list[Any]:
     return [(each.shape, each.stride(), each.dtype, each.device, each.requires_grad) for each in tensors]
-
-
-def is_capturing(tensors: Sequence[Tensor]) -> bool:
-    return bool(tensors) and tensors[0].is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 @dataclasses.dataclass(eq=False)

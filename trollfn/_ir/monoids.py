@@ -73,6 +73,11 @@ def index_dtype(length: int) -> torch.dtype:
     return torch.int32 if type(length) is int and length < 2**29 else torch.int64
 
 
+def position_dtype(length: int) -> torch.dtype:
+    """Returns the narrowest dtype that stores the positions of a series."""
+    return torch.int16 if length < 2**15 else index_dtype(length)
+
+
 def is_centred(step: int) -> bool:
     """Returns whether this step of a run uses `push_centred`.
 

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from trollfn._backends import selected
 from trollfn._eager.basics import given
 from trollfn._ir.options import Windows
-from trollfn._ops.registration import Arguments, define
+from trollfn._ops.registration import Arguments, Residuals, define
 from trollfn._ops.schemas import RecordSchema
 from trollfn._ops.transforms import jvp, vjp
 from trollfn._runtime.guards import is_jvp_nested
@@ -32,11 +33,14 @@ class Implementation(NamedTuple):
     write_gradient(gradients, grads, ...): fills in the gradient by each input. It gets None for a gradient that nobody
         wants, and for an output that has no cotangent.
 
-    The last two are optional. Without them, forward mode and second derivatives differentiate the composite. They get
+    The next two are optional. Without them, forward mode and second derivatives differentiate the composite. They get
     None for a tangent of 0, but at least one input has a tangent.
 
     write_tangent(outputs, tangents, ...): fills in the tangent of each output.
     write_gradient_tangent(gradients, grads, grad_tangents, tangents, ...): fills in the tangent of each gradient.
+
+    write_selected(outputs, ...): if the output only selects values of the input, it may do what `write` does and return
+        where they came from, as `_backends.selected` describes. Otherwise it writes nothing and returns nothing.
     """
 
     allocate: Callable[..., Tensors]
@@ -45,6 +49,7 @@ class Implementation(NamedTuple):
     write_gradient: Callable[..., None]
     write_tangent: Callable[..., None] | None = None
     write_gradient_tangent: Callable[..., None] | None = None
+    write_selected: Callable[..., Tensors] = lambda *call: ()
 
 
 def new_output(x: Tensor, windows: Windows, dtype: torch.dtype | None = None) -> Tensor:
@@ -115,6 +120,10 @@ class _Algebra:
             forward=lambda tangents, call: self._tangents(call, tangents[: len(call[0])]),
             # A tangent's own tangent has no kernel, and the plain composite is quicker than the tangent's.
             has_forward=lambda *call: self._chosen(call).write_tangent is not None and not is_jvp_nested(),
+            residuals=Residuals(
+                lambda outputs, *call: choose(*call).write_selected(outputs, *call),
+                lambda grads, residuals, call: [selected.gradient(given(*grads)[0], residuals, call[0][0])],
+            ),
         )
         self._gradient_op = define(
             RecordSchema(f"{name}_backward", record, ", bool[] wanted, bool[] has_grad"),

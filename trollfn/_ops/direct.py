@@ -103,7 +103,7 @@ def _write_nunique(outputs: Tensors, inputs: Tensors, names: Names, windows: Win
     statistic, index = nunique(windows.propagate), index_dtype(x.shape[-1])
     if backend is compiled and (whole := specs.for_whole_windows(x, windows)).longest <= MOST_COMPARED:
         earlier = WindowSpec(whole.longest - 1, -1, (), max(whole.skip - whole.before, 0), whole.longest)
-        for (series, chunk), spec in compiled.with_spec([x, output], whole):
+        for (series, chunk), spec in specs.in_chunks_with([x, output], whole, x.numel()):
             marks = torch.empty_like(series, dtype=index)
             launch_direct(statistic.marks, [marks], Operands([series], [series]), earlier, windows)
             launch_direct(statistic.value, [chunk], Operands([marks]), spec, windows)

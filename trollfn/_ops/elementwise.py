@@ -13,6 +13,8 @@ from trollfn._ir.tracer import trace
 from trollfn._runtime.guards import may_be_differentiated
 
 Tensors = Sequence[Tensor]
+_FLOATS = torch.float32, torch.float64
+_THREADED_IN_TORCH = 2**15  # elements
 
 
 def write(outputs: Tensors, program: Program, inputs: Tensors, numbers: Sequence[float]) -> None:
@@ -40,3 +42,14 @@ def applied(formula: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
     if like.numel():
         write(outputs, program, inputs, ())
     return outputs
+
+
+def copied(x: Tensor) -> Tensor:
+    """Returns a dense copy. After a large copy of torch's own, its threads spin and take cores from the next kernel."""
+    if may_be_differentiated([x]) or not (x.is_cpu and x.dtype in _FLOATS and x.numel() >= _THREADED_IN_TORCH):
+        return x.clone()
+    return applied(_dense, [x])[0]
+
+
+def _dense(inputs: Tensors) -> Tensors:
+    return [inputs[0].clone()]

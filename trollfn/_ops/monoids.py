@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from trollfn._backends import eager, queries
+from trollfn._backends import eager, queries, selected
 from trollfn._backends.cross import WholeGroups
 from trollfn._backends.fallback import fallback_for
 from trollfn._backends.interface import Reducer, backend_for_tensor
-from trollfn._eager.basics import given, is_capturing
+from trollfn._eager.basics import given, is_capturing, unexpanded
 from trollfn._ir import serialize
 from trollfn._ir.custom.undefined import with_undefined_as_nan
 from trollfn._ir.monoids import Derived, Reduction, index_dtype
@@ -31,8 +32,10 @@ from trollfn._stats.moments.large_integers import EXACT, without_remainders
 from trollfn._stats.registry import definitions_of
 
 CUSTOM = "custom"  # Exported programs store this.
+_LEAST_SHARING = 64  # series
 
 _grouped = functools.lru_cache(maxsize=1024)(lowering.grouped)
+_with_positions = functools.lru_cache(maxsize=1024)(lowering.with_positions)
 _gradients_of = functools.lru_cache(maxsize=1024)(lowering.gradients_of)
 _grouped_tangents = functools.lru_cache(maxsize=1024)(forward_mode.grouped)
 _gradient_tangents_of = functools.lru_cache(maxsize=1024)(forward_mode.gradients_of)
@@ -117,6 +120,17 @@ def _with_epilogues(
     return tuple(changed)
 
 
+def _are_short(x: Tensor, windows: Windows) -> bool:
+    """Whether `SHORT_MEAN` serves every window. Shared times are cheap to read, and their call has synced already."""
+    most, low, high = longest_split(windows.acc_dtype), windows.low, windows.high
+    if min(windows.before + windows.after + 1, x.shape[-1]) <= most:
+        return True
+    if low is None or high is None or windows.own is not None or x.is_cpu or is_capturing(x):
+        return False
+    low, high = unexpanded(low), unexpanded(high)
+    return _LEAST_SHARING * max(low.numel(), high.numel()) <= x.numel() and not (high - low > most).any()
+
+
 def write(
     outputs: Tensors,
     inputs: Tensors,
@@ -127,8 +141,8 @@ def write(
 ) -> None:
     """With `epilogues`, which are as in `Definition`, the `parameters` are their run-time scalars."""
     # Nothing differentiates these outputs, so a definition with the same values and no derivatives will do.
-    is_short = min(windows.before + windows.after + 1, inputs[0].shape[-1]) <= longest_split(windows.acc_dtype)
     definitions = definitions_for(inputs, names, windows)
+    is_short = any(each is MEAN for each in definitions) and _are_short(inputs[0], windows)
     quickest = tuple([SHORT_MEAN if each is MEAN and is_short else each.quicker or each for each in definitions])
     config = config_for(inputs, names, windows, is_across=isinstance(backend, WholeGroups))
     if epilogues:
@@ -137,6 +151,16 @@ def write(
     reductions, order = _grouped(quickest, config)
     outputs, numbers = [outputs[index] for index in order], numbers_for(config, windows)
     (backend or backend_for_tensor(inputs[0])).reduce(outputs, reductions, inputs, windows, numbers)
+
+
+def write_selected(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> Tensors:
+    (definition, *others), (x, *rest) = definitions_for(inputs, names, windows), inputs
+    if others or rest or definition.gradient is not Gradient.SELECTED or not selected.are_saved(x):
+        return ()
+    config, positions = config_for(inputs, names, windows), selected.new_positions(outputs[0], x)
+    reductions, numbers = (_with_positions(definition, config),), numbers_for(config, windows)
+    backend_for_tensor(x).reduce([outputs[0], positions], reductions, inputs, windows, numbers)
+    return [positions]
 
 
 def composite(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
@@ -246,6 +270,8 @@ def write_gradient_tangent(
     write_sum(gradients, writers)
 
 
-IMPLEMENTATION = Implementation(allocate, write, composite, write_gradient, write_tangent, write_gradient_tangent)
+IMPLEMENTATION = Implementation(
+    allocate, write, composite, write_gradient, write_tangent, write_gradient_tangent, write_selected
+)
 # The closed forms of the gradient know no remainders.
 WITH_REMAINDERS = IMPLEMENTATION._replace(write_gradient_tangent=None)

@@ -14,12 +14,20 @@ import torch
 from torch import Tensor
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
 
+from trollfn._eager.basics import given
 from trollfn._ops import transforms
 from trollfn._ops.exporters import refuse_onnx
 from trollfn._ops.schemas import Schema, tensors_in, with_tensors
 from trollfn._ops.transforms import Optionals, Rules, Tensors
 from trollfn._runtime import recorder
-from trollfn._runtime.guards import have_rules, is_only_transformed, is_plain, needs_grad
+from trollfn._runtime.guards import (
+    have_rules,
+    is_only_transformed,
+    is_plain,
+    is_saving_hooked,
+    may_be_differentiated,
+    needs_grad,
+)
 from trollfn._runtime.launch_cache import cached, key_of
 
 LIBRARY = torch.library.Library("trollfn", "DEF")
@@ -38,6 +46,18 @@ Arguments = Sequence[Any]
 Backward = Callable[[Sequence[Tensor | None], Arguments, Sequence[bool]], Sequence[Tensor | None]]
 # From the tangent of each tensor and the packed arguments, to the tangent of each output.
 Forward = Callable[[Optionals, Arguments], Optionals]
+
+
+class Residuals(NamedTuple):
+    """What a call under plain autograd may save beside its inputs, so that its gradient need not repeat the call.
+
+    write(outputs, *arguments): fills the outputs in, and returns the residuals. If it returns none, it wrote nothing.
+    backward(grads, residuals, arguments): the gradients, which cannot be differentiated again.
+    """
+
+    write: Callable[..., Tensors]
+    backward: Callable[[Optionals, Tensors, Arguments], Optionals]
+
 
 COMPOSITES: dict[Any, Function] = {}  # for every op, tensor operations that take its flat arguments
 
@@ -79,7 +99,9 @@ class _Op:
         takes_no_steps: bool = False,
         forward: Forward | None = None,
         has_forward: Function = lambda *arguments: True,
+        residuals: Residuals | None = None,
     ) -> None:
+        self.residuals = residuals
         self._takes_no_steps, self.forward, self.has_forward = takes_no_steps, forward, has_forward
         self.schema, (self.name, self.overload) = schema, _declared(schema)
         self._allocate, self._write, self._composite, self.backward = allocate, write, composite, backward
@@ -99,13 +121,21 @@ class _Op:
         return bool(math.prod(first.shape[:-1]) if self._takes_no_steps else first.numel())
 
     def written(self, *arguments: Any) -> Any:
-        outputs = self.allocate(*arguments)
+        return self._filled(self.allocate(*arguments), arguments)
+
+    def _filled(self, outputs: Any, arguments: Arguments) -> Any:
         if self._has_work(arguments):
             self._write(outputs, *arguments)
         else:
             for output in _as_list(outputs):
                 output.zero_()  # The gradient by a parameter has elements even if the series has none.
         return outputs
+
+    def with_residuals(self, *arguments: Any) -> tuple[Tensors, Tensors]:
+        outputs = self.allocate(*arguments)
+        if self.residuals and self._has_work(arguments) and (saved := self.residuals.write(outputs, *arguments)):
+            return _as_list(outputs), saved
+        return _as_list(self._filled(outputs, arguments)), ()
 
     def decomposed(self, *arguments: Any) -> Any:
         if not self._has_work(arguments):
@@ -161,6 +191,12 @@ class _Bound:
     def run(self, tensors: Tensors) -> Tensors:
         return cached(_Bound._written, self, *tensors)
 
+    def _with_residuals(self, *tensors: Tensor) -> tuple[Tensors, Tensors]:
+        return self._op.with_residuals(*with_tensors(self._arguments, tensors))
+
+    def _saving(self, tensors: Tensors) -> tuple[Tensors, Tensors]:
+        return cached(_Bound._with_residuals, self, *tensors)
+
     def decomposed(self, tensors: Tensors) -> Tensors:
         return _as_list(self._op.decomposed(*with_tensors(self._arguments, tensors)))
 
@@ -173,7 +209,11 @@ class _Bound:
 
     def _backward(self, grads: Sequence[Tensor | None], tensors: Tensors, wanted: Sequence[bool]) -> Any:
         assert self._op.backward is not None
-        return self._op.backward(grads, with_tensors(self._arguments, tensors), wanted)
+        inputs, residuals = tensors[: len(wanted)], tensors[len(wanted) :]
+        arguments = with_tensors(self._arguments, inputs)
+        if residuals and self._op.residuals and not may_be_differentiated(given(*grads, *inputs)):
+            return self._op.residuals.backward(grads, residuals, arguments)
+        return self._op.backward(grads, arguments, wanted)
 
     def _gradients(self, grads: Sequence[Tensor | None], tensors: Tensors, wanted: Sequence[bool]) -> Any:
         return cached(_Bound._backward, self, grads, tensors, wanted)
@@ -183,7 +223,9 @@ class _Bound:
         return self._op.forward(tangents, with_tensors(self._arguments, tensors))
 
     def _with_autograd(self, tensors: Tensors) -> Tensors:
-        return transforms.with_autograd(self.run, Rules(self._gradients, None), tensors)
+        # Whoever checkpoints or offloads what is saved is short of memory.
+        saving = self._saving if self._op.residuals and not is_saving_hooked() else None
+        return transforms.with_autograd(self.run, Rules(self._gradients, None, saving), tensors)
 
     def _under_the_innermost(self, tensors: Tensors) -> Tensors:
         return transforms.under_the_innermost(self.call, self._rules, self.decomposed, tensors)
@@ -260,6 +302,7 @@ def define(
     has_backward: Function = lambda *arguments: True,
     has_forward: Function = lambda *arguments: True,
     takes_no_steps: bool = False,
+    residuals: Residuals | None = None,
 ) -> Function:
     """Registers an op whose outputs have its first tensor's batch dimensions, and gives a function that calls it.
 
@@ -275,7 +318,7 @@ def define(
     def rule(grads: Optionals, arguments: Arguments, wanted: Sequence[bool]) -> Optionals:
         return (backward if backward and has_backward(*arguments) else op.by_composite)(grads, arguments, wanted)
 
-    op: _Op = _Op(schema, allocate, write, composite, rule, takes_no_steps, forward, has_forward)
+    op: _Op = _Op(schema, allocate, write, composite, rule, takes_no_steps, forward, has_forward, residuals)
 
     def under_autograd(keys: torch.DispatchKeySet, *flat: Any) -> Any:
         return op.bound(lambda bound, tensors: bound.under_autograd(tensors, keys), schema.packed(flat))

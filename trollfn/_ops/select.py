@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from trollfn._backends import selected
 from trollfn._backends.interface import backend_for_tensor
 from trollfn._eager import select
 from trollfn._eager.basics import given, widest
@@ -51,6 +52,13 @@ def _allocate_quantiles(inputs: Tensors, names: Names, windows: Windows) -> Tens
 def _write_quantiles(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> None:
     (x,) = inputs
     backend_for_tensor(x).quantiles(outputs[0], _quantiles(x, names, windows), x, windows, numbers_for(x, windows))
+
+
+def _write_selected(outputs: Tensors, inputs: Tensors, names: Names, windows: Windows) -> Tensors:
+    (x,) = inputs
+    if not selected.are_saved(x):
+        return ()
+    return selected.write_quantiles(outputs[0], _quantiles(x, names, windows), x, windows, numbers_for(x, windows))
 
 
 def _composite_quantiles(inputs: Tensors, names: Names, windows: Windows) -> Tensors:
@@ -131,6 +139,7 @@ _IMPLEMENTATIONS = {
         _write_gradient,
         _write_tangent,
         _write_gradient_tangent,
+        _write_selected,
     ),
     "rank": Implementation(_allocate_ranks, _write_ranks, _composite_ranks, write_zeros),
 }

@@ -26,10 +26,12 @@ class Rules(NamedTuple):
 
     backward(grads, tensors, wanted): the gradients by the first few tensors. `wanted` says which need one.
     forward(tangents, tensors): the tangents of the first few outputs. Without it, forward mode needs a composite.
+    saving(tensors): the outputs, and *residuals* that spare `backward` some work. It gets those after the tensors.
     """
 
     backward: Callable[[Optionals, Tensors, Sequence[bool]], Optionals]
     forward: Callable[[Optionals, Tensors], Optionals] | None
+    saving: Callable[[Tensors], tuple[Tensors, Tensors]] | None = None
 
 
 def _is_smooth(tensor: Tensor) -> bool:
@@ -48,12 +50,12 @@ class Recorded(torch.autograd.Function):
     def forward(ctx: Any, work: Work, rules: Rules, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.set_materialize_grads(False)
         ctx.rules = rules
-        ctx.save_for_backward(*tensors)  # No output is saved, so those may be changed in place.
-        outputs = tuple(work(tensors))
+        outputs, residuals = rules.saving(tensors) if rules.saving else (work(tensors), ())
+        ctx.save_for_backward(*tensors, *residuals)  # No output is saved, so those may be changed in place.
         if rules.forward is not None:
             ctx.save_for_forward(*tensors)
             ctx.are_smooth = [_is_smooth(each) for each in outputs]
-        return outputs
+        return tuple(outputs)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:

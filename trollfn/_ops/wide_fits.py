@@ -22,11 +22,11 @@ from trollfn._stats.regression.least_squares import OF_ONE, OF_TWO
 from trollfn._stats.regression.wide_fits import MOST_SOLVED, fitted, for_pairs, masking, paired, solving
 
 _PAIR_STEPS = 2**21  # in a stretch, unless a window is longer
-_ON_A_GPU, _ROWS_ON_A_GPU = 4, 64  # A GPU takes so many times as many, or spends its time on launches.
+_ON_A_GPU, _ROWS_ON_A_GPU = 4, 128  # A GPU takes so many times as many, or spends its time on launches.
 _CARRYING = 8  # A stretch that carries on is tensor operations, which hold so many times the memory.
 
 # The most regressors in one kernel. A CPU's limits keep compiling to seconds, and a GPU runs out of registers.
-_MOST_IN_A_KERNEL = {"llvm": 16, "triton": 8}
+_MOST_IN_A_KERNEL = {"llvm": 16, "triton": 7}
 _MOST_IN_A_RECURRENCE_GRADIENT = 8
 _LEAST_FOR_A_KERNEL = {"llvm": 2**14, "triton": 2**20}  # Fewer elements are not worth compiling so large a kernel for.
 
@@ -114,10 +114,11 @@ def _fitted(wide: Wide, pairwise: Tensors, differentiable: bool) -> Tensors:
     return fitted(pairwise, wide.name, options.eps, options.fill_value, options.acc_dtype, differentiable)
 
 
-def _solved(wide: Wide, inputs: Tensors, planes: Tensors, are_roots: bool) -> Tensors:
+def _solved(wide: Wide, inputs: Tensors, planes: Tensors, are_roots: bool, targets: Tensors) -> Tensors:
     options, dtype = wide.options, torch.promote_types(inputs[max(wide.shared, 0)].dtype, torch.float32)
     program = solving(wide.name, wide.series_among(inputs), options.acc_dtype, are_roots)
-    results = [planes[0].new_empty(planes[0].shape, dtype=dtype) for _ in program.results]
+    is_direct = bool(targets) and targets[0].dtype == dtype
+    results = targets if is_direct else [planes[0].new_empty(planes[0].shape, dtype=dtype) for _ in program.results]
     elementwise.write(results, program, planes, (options.eps, options.fill_value))
     return results
 
@@ -157,9 +158,9 @@ def _composite(wide: Wide, inputs: Tensors) -> Tensors:
 
 
 def _results(
-    wide: Wide, inputs: Tensors, stretch: _Stretch, carried: Tensors, differentiable: bool
+    wide: Wide, inputs: Tensors, stretch: _Stretch, carried: Tensors, differentiable: bool, targets: Tensors = ()
 ) -> tuple[Tensors, Tensors]:
-    """`inputs` are what the stretch reads."""
+    """`inputs` are what the stretch reads. A kernel may write the results into any `targets`."""
     (read, answered, carries), labels = stretch, {}
     are_queries = "own" in _labels(wide.options)
     for name, label in _labels(wide.options).items():
@@ -172,7 +173,7 @@ def _results(
     kept = slice(None) if are_queries else slice(first, stop)
     if not (differentiable or carries) and wide.goes_by_rows(inputs):
         planes = _by_rows(wide, inputs, wide.options._replace(**labels))
-        return _solved(wide, inputs, [each[..., kept] for each in planes], True), ()
+        return _solved(wide, inputs, [each[..., kept] for each in planes], True, targets), ()
     pairs, options = _pairs(wide, inputs, labels)
     if carries:
         pairs = [torch.nn.functional.pad(each, (1, 0), value=math.nan) for each in pairs]
@@ -181,7 +182,7 @@ def _results(
         pairwise = wide.whole(pairs, options)
     pairwise = [each[..., kept] for each in pairwise]
     if not differentiable and wide.is_solved_by_a_kernel(inputs):
-        return _solved(wide, inputs, _planes_of(pairwise, wide.series_among(inputs)), False), carried
+        return _solved(wide, inputs, _planes_of(pairwise, wide.series_among(inputs)), False, targets), carried
     return _fitted(wide, pairwise, differentiable), carried
 
 
@@ -199,9 +200,10 @@ def _write(outputs: Tensors, wide: Wide, inputs: Tensors) -> None:
     for part, series, targets in _chunks(wide, inputs, outputs, False):
         carried: Tensors = ()
         for stretch in _stretches(part, series, False):
-            results, carried = _results(part, [each[..., stretch.read] for each in series], stretch, carried, False)
-            for target, result in zip(targets, results, strict=True):
-                target[..., stretch.answered] = result
+            read, own = [each[..., stretch.read] for each in series], [each[..., stretch.answered] for each in targets]
+            results, carried = _results(part, read, stretch, carried, False, own)
+            for target, result in zip(own, results, strict=True):
+                target.copy_(result)  # This does nothing if a kernel has written it there.
 
 
 def _add_gradients(totals: Tensors, wide: Wide, inputs: Tensors, grads: Tensors) -> None:

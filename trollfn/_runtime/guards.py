@@ -72,6 +72,11 @@ def needs_grad(tensors: Sequence[Tensor]) -> bool:
     return False
 
 
+def is_saving_hooked() -> bool:
+    """Whether autograd passes what it saves through hooks, as it does under `checkpoint` and `save_on_cpu`."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def may_be_differentiated(tensors: Sequence[Tensor]) -> bool:
     """If not, a kernel may run on `tensors` with no op around it."""
     return torch.compiler.is_compiling() or needs_grad(tensors) or not is_plain(tensors)

@@ -190,6 +190,20 @@ def _passes(window: _Window) -> Tensor:
     return window.present if window.sound is None else window.present & window.sound
 
 
+def _selected_position(window: _Window) -> Tensor:
+    return window.view.position.where(_passes(window), -1)  # type: ignore[no-any-return]
+
+
+def with_positions(definition: Definition, setting: ReduceConfig) -> Reduction:
+    """Returns a reduction that gives a selection's value and then its position, or -1 if no gradient passes."""
+
+    def outputs(window: _Window, place: Place) -> Values:
+        value = definition.finish(window.view, window.here)
+        return [_answer(value, window, definition.usable is None), _selected_position(window)]
+
+    return _reduction(definition, setting, outputs)
+
+
 def _over_transposed(
     sums: Monoid, inputs: Dtypes, setting: ReduceConfig, finish: Any, sides: Dtypes, **more: Any
 ) -> Reduction:
@@ -302,9 +316,7 @@ def _gradient_of(definition: Definition, setting: ReduceConfig, of_queries: bool
     if isinstance(form, Polynomial):
         return _polynomial(definition, form, setting, False)
     if form is Gradient.SELECTED:
-        return Scattered(
-            _reduction(definition, setting, lambda window, _: [window.view.position.where(_passes(window), -1)])
-        )
+        return Scattered(_reduction(definition, setting, lambda window, _: [_selected_position(window)]))
     reduction = of_values([definition], setting)
     if form is not Gradient.DERIVED or not reduction.finishes_state_alone:
         raise NotImplementedError("trollfn: no gradient can be derived for a finish that looks at its own position")

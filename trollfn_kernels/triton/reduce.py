@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from trollfn._ir.monoids import Backward, Derived, Reduction, Scattered, TwoPasses
+from trollfn._ir.monoids import Backward, Derived, Reduction, Scattered, TwoPasses, position_dtype
 from trollfn._ir.totals import adding_up
 from trollfn._ir.windows import Folds, WindowSpec
 from trollfn_kernels.triton.codegen.formulas import adjoint_of, formula_of
@@ -78,7 +78,7 @@ def add_answers_gradients(
     if isinstance(form, Scattered):
         positions = torch.empty_like(grads[0], dtype=form.positions.index)
         answer([positions], form.positions, inputs, queries, numbers)
-        scatter_add(totals[0], positions, grads[0])
+        scatter_add(totals[0], grads[0], positions)
         return
     reduction = form.reduction
 
@@ -112,10 +112,10 @@ def _two_passes(form: TwoPasses, spec: WindowSpec, transposed: WindowSpec, *grou
 def _scattered(
     output: Tensor, form: Scattered, grad: Tensor, inputs: Group, spec: WindowSpec, numbers: Sequence[float]
 ) -> None:
-    positions = torch.empty_like(output, dtype=torch.int16 if output.shape[-1] < 2**15 else form.positions.index)
+    positions = torch.empty_like(output, dtype=position_dtype(output.shape[-1]))
     write([positions], (form.positions,), inputs, spec, numbers)
     with adding_up([output], form.positions.real) as (total,):
-        scatter_add(total, positions, grad)
+        scatter_add(total, grad, positions)
 
 
 def _derived(

@@ -54,6 +54,10 @@ def _query_launcher(
     return launch_query
 
 
+def _is_bisected(geometry: Geometry, searches: int) -> bool:
+    return bisection.suits(searches * (geometry.count - geometry.skip), geometry.longest, geometry.length)
+
+
 def _bisecting(series: int, geometry: Geometry) -> Callable[..., Any]:
     group, total = bisection.threads_for(geometry.longest), series * (geometry.count - geometry.skip)
     threads = max(group, tuning.WARP)
@@ -103,8 +107,7 @@ def _select(
     select, geometry = select_of(form), geometry_of(x.shape[-1], spec)
     groups = as_rows([x]), as_rows(tensors), as_rows(spec.limits)
     with torch.cuda.device_of(x):
-        selections = searches * (geometry.count - geometry.skip)
-        if not isinstance(form, OrderSearch) and bisection.suits(selections, geometry.longest, geometry.length):
+        if not isinstance(form, OrderSearch) and _is_bisected(geometry, searches):
             launch = _bisecting(len(groups[0][0]), geometry)
             answer(_query_launcher(launch, select, groups[0][0], groups[2], geometry, numbers), groups[1])
             return
@@ -119,19 +122,33 @@ def _select(
             )
 
 
-def quantiles(output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers) -> None:
-    """Writes the quantiles `qs` of each window along the last dimension of `output`."""
+def _is_short(form: Quantiles | Ranks, x: Tensor, spec: WindowSpec) -> bool:
+    return not spec.has_queries and short_windows.suits(form, x, spec)
 
-    if not spec.has_queries and short_windows.suits(form, x, spec):
+
+def finds_positions(form: Quantiles, x: Tensor, spec: WindowSpec) -> bool:
+    """Only the wavelet tree finds them at little cost."""
+    return not (_is_short(form, x, spec) or _is_bisected(geometry_of(x.shape[-1], spec), 1))
+
+
+def quantiles(
+    output: Tensor, form: Quantiles, x: Tensor, spec: WindowSpec, numbers: Numbers, qs: Numbers, selected: Group = ()
+) -> None:
+    """Writes the quantiles `qs` of each window along the last dimension of `output`.
+
+    A call that `finds_positions` can write them too, as `scatter_add` takes them.
+    """
+    if _is_short(form, x, spec):
         for q, each in zip(qs, output.unbind(-1), strict=True):
             short_windows.write(each, form, x, spec, [*numbers, q])
         return
 
-    def answer(launch_query: LaunchQuery, outputs: Group) -> None:
-        for q, each in zip(qs, outputs, strict=True):
-            launch_query([each], [], q)
+    def answer(launch_query: LaunchQuery, planes: Group) -> None:
+        for index, q in enumerate(qs):
+            launch_query(planes[index :: len(qs)], [], q)
 
-    _select(answer, form, x, output.unbind(-1), spec, numbers, len(qs))
+    planes = [plane for each in (output, *selected) for plane in each.unbind(-1)]
+    _select(answer, form, x, planes, spec, numbers, len(qs), with_offsets=bool(selected))
 
 
 def quantile_gradient(
@@ -153,7 +170,7 @@ def quantile_gradient(
 
 
 def ranks(output: Tensor, form: Ranks, x: Tensor, spec: WindowSpec, numbers: Numbers) -> None:
-    if not spec.has_queries and short_windows.suits(form, x, spec):
+    if _is_short(form, x, spec):
         short_windows.write(output, form, x, spec, numbers)
     else:
         _select(lambda launch_query, outputs: launch_query(outputs, [], 0.0), form, x, [output], spec, numbers, 1)

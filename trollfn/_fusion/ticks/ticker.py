@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 
 from trollfn._backends.choice import backend_for, switch
+from trollfn._eager.basics import is_capturing
 from trollfn._fusion.graph import Value, mapped
 from trollfn._fusion.passes.common_subexpressions import merge_common_subexpressions
-from trollfn._fusion.plans import MOST_GRAPHS, Plan, Slot, is_capturing, recorded
+from trollfn._fusion.plans import MOST_GRAPHS, Plan, Slot, recorded
 from trollfn._fusion.record import Recorder, Unrecordable
 from trollfn._fusion.ticks.calls import CallRecorder, Stateful, planes_for, with_one_node_each
 from trollfn._fusion.ticks.packing import Packing, Views, packing_of
@@ -162,7 +163,7 @@ class Ticker:
         if slot is None or (plan := slot.plan) is None or plan.ticks is None or not plan.holds():
             return None
         # In a CUDA graph, the host cannot read which group a tick is of.
-        if (known := plan.ticks.known(state)) is None or (piece.settings.group_count and is_capturing(tensors)):
+        if (known := plan.ticks.known(state)) is None or (piece.settings.group_count and is_capturing(*tensors)):
             return None
         slot.rebindings = 0
         try:
@@ -194,7 +195,7 @@ class Ticker:
 
     def may_pack(self, piece: Piece) -> bool:
         slot, tensors, _ = self._slot_for(piece, piece.state or {})
-        if slot is None or is_capturing(tensors):
+        if slot is None or is_capturing(*tensors):
             return False
         return slot.plan is None or slot.plan.ticks is not None or not slot.plan.holds()
 

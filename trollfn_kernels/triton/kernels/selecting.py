@@ -188,3 +188,15 @@ def write_shares(
         else:
             write(outputs[2 * end], asked, tl.where(is_used, positions[end], 0))
             write(outputs[2 * end + 1], asked, shares[end])
+
+
+@triton.jit
+def write_selected(
+    outputs: tl.tuple, asked: QueryRanges, found: tl.tuple, positions: tl.tuple, numbers: tl.tuple, SELECT: tl.constexpr
+) -> None:
+    """Writes each end's position, or -1 if it has no share of the gradient, and then any second end's share."""
+    shares = SELECT.pull(found[0], found[1], [tl.zeros_like(found[1][0]) + 1], numbers)
+    for end in tl.static_range(len(positions)):
+        write(outputs[end], asked, tl.where(shares[end] != 0, positions[end], -1))
+    if len(positions) == 2:
+        write(outputs[2], asked, shares[1])

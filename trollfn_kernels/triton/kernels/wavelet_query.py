@@ -179,9 +179,12 @@ def query_kernel(
         picked = [picked[0], picked[ENDS - 1]]
         if len(grads) == 0:
             selecting.write(outputs[0], asked, SELECT.finish(window, picked, numbers)[0])
-        else:
+        if len(grads) + len(outputs) > 1:
             positions = [start + tl.load(index[3] + slots + rank) for rank in ranks]
-            selecting.write_shares(outputs, grads[0], asked, [window, picked], positions, numbers, SELECT)
+            if len(grads) == 0:
+                selecting.write_selected(outputs[1:], asked, [window, picked], positions, numbers, SELECT)
+            else:
+                selecting.write_shares(outputs, grads[0], asked, [window, picked], positions, numbers, SELECT)
 
 
 @triton.jit(do_not_specialize=[*GEOMETRY, "per_series", "stride", "levels", "blocks", "rounds"])

@@ -228,4 +228,7 @@ def ranges_tile(output: Tensor, words: int, index: torch.dtype | None = None) ->
     return tile_for(output, torch.float32, 2 if words <= 4 else 1, 1, index)
 
 
+# The steps that a thread scatters, for one position and for two. A quantile's positions change too often for long
+# streaks, and with short runs neighbouring threads add to the same memory sector.
+SCATTER_RUNS = 16, 4
 QUERY_BLOCK, QUERY_WARPS = 256, 4
