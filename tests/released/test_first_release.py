@@ -75,8 +75,8 @@ def other_streams():
 
 
 def stored(schemas):
-    """An exported program holds no backward op."""
-    return {name: schema for name, schema in schemas.items() if "_backward" not in name}
+    """An exported program holds no op of a derivative."""
+    return {name: schema for name, schema in schemas.items() if "_backward" not in name and "_jvp" not in name}
 
 
 def schemas():

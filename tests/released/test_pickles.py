@@ -27,7 +27,7 @@ def data(name):
     return Path(__file__).with_name("data") / name
 
 
-@pytest.mark.parametrize("release", [1, 2])
+@pytest.mark.parametrize("release", [1, 2, 3])
 @pytest.mark.parametrize("weights_only", [False, True])
 def test_results_load(release, weights_only):
     loaded = torch.load(data(f"results_{release}.pt"), weights_only=weights_only)
@@ -42,8 +42,9 @@ def test_results_load_before_trollfn_is_imported():
     assert run_python("-c", code, data("results_2.pt")).split() == list(results(2))
 
 
-def test_a_statistic_loads():
-    statistic = pickle.loads(data("statistic_2.pickle").read_bytes())
+@pytest.mark.parametrize("release", [2, 3])
+def test_a_statistic_loads(release):
+    statistic = pickle.loads(data(f"statistic_{release}.pickle").read_bytes())
     for each in (statistic, pickle.loads(pickle.dumps(statistic))):
         torch.testing.assert_close(trollfn.expanding_statistic(each, X), -X.abs().cumsum(0))
 
