@@ -15,17 +15,25 @@ DOCS = Path(__file__).parents[1] / "docs"
 Record = dict[str, Any]
 
 
-def _copies(record: Record, name: str = "trollfn") -> str:
-    result = record["results"][name]
-    if "failure" in result:
-        return result["failure"]
-    copies = result["seconds"] / record["copy"]
-    return f"{copies:.2f}" if copies < 10 else f"{copies:.1f}" if copies < 100 else f"{copies:.0f}"
+def _three_digits(value: float) -> str:
+    return f"{value:.2f}" if value < 10 else f"{value:.1f}" if value < 100 else f"{value:,.0f}"
+
+
+def _copies(record: Record) -> str:
+    return _three_digits(record["results"]["trollfn"]["seconds"] / record["copy"])
+
+
+def _milliseconds(result: Record) -> str:
+    return result.get("failure") or _three_digits(result["seconds"] * 1e3)
+
+
+def _with_copies(record: Record) -> str:
+    return f"**{_milliseconds(record['results']['trollfn'])}** = {_copies(record)}×"
 
 
 def _with_peers(record: Record) -> str:
-    peers = ", ".join(_copies(record, name) for name in record["results"] if name != "trollfn")
-    return f"**{_copies(record)}**" + (f" ({peers})" if peers else "")
+    peers = ", ".join(_milliseconds(result) for name, result in record["results"].items() if name != "trollfn")
+    return _with_copies(record) + (f" ({peers})" if peers else "")
 
 
 def _markdown(rows: list[list[str]]) -> str:
@@ -50,21 +58,6 @@ def _memory(record: Record) -> str:
     peer = record["results"].get("torchrolling", {})
     return f"**{record['results']['trollfn']['memory']:.1f}**" + (
         f" ({peer['memory']:.0f})" if "memory" in peer else ""
-    )
-
-
-def _beside_plain(records: list[Record]) -> str:
-    def seconds(record: Record) -> float:
-        return record["results"]["trollfn"]["seconds"]
-
-    plain = {each["function"]: seconds(each) for each in records if "along" not in each}
-    return _pivot(
-        [{"along": "plain", **each} for each in records],
-        "function",
-        "along",
-        lambda each: (
-            _copies(each) + ("" if each["along"] == "plain" else f" ({seconds(each) / plain[each['function']]:.1f}×)")
-        ),
     )
 
 
@@ -245,13 +238,13 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
     def table(name: str) -> list[Record]:
         return [record for record in gpu["rows"] if record["table"] == name]
 
-    cost = {"copies": _with_peers, "peak memory": _memory}
+    cost = {"ms = copies": _with_peers, "peak memory": _memory}
     window = {"window": lambda record: str(record["window"])}
     return {
         "accuracy": _errors(results["accuracy"]),
         "gpu": f"{_setting(gpu)} One copy is {table('rolling')[0]['copy'] * 1e3:.2f} ms.",
         "rolling": _pivot(table("rolling"), "function", "window", _with_peers),
-        "scans": _listed(table("scans"), {"input": lambda record: record["data"], "copies": _with_peers}),
+        "scans": _listed(table("scans"), {"input": lambda record: record["data"], "ms = copies": _with_peers}),
         "training": _listed(table("training"), cost),
         "own": _listed(table("own"), {"with": extras} | cost),
         "several": _listed(table("several"), window | {"with": extras} | cost),
@@ -262,9 +255,11 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "cross": _across(gpu | {"rows": table("cross")}, 2),
         "risk": _risk(results["risk"]),
         "ticks": _ticks(results["ticks"]),
-        "shapes": _pivot(table("shapes"), "data", "function", _copies),
+        "shapes": _pivot(table("shapes"), "data", "function", _with_copies),
         "long windows": _listed(table("long windows"), cost),
-        "irregular": _beside_plain(table("irregular")),
+        "irregular": _pivot(
+            [{"along": "plain", **each} for each in table("irregular")], "function", "along", _with_copies
+        ),
         "small": _listed(
             table("small"), {"with": extras} | {name: _time_of(name, 1e6) for name in ("trollfn", "torchrolling")}
         ),
@@ -307,6 +302,9 @@ def _draw(gpu: Record) -> None:
                 [row + offset for row in range(len(shown))], copies, 0.4, color=colour, label=name, log=True
             )
             axes.bar_label(bars, [f"{each:.1f}" if each else "" for each in copies], fontsize=7, padding=2)
+            for row, each in enumerate(shown):
+                failure = records[each]["results"][name].get("failure", "")
+                axes.text(0.85, row + offset, failure, fontsize=7, verticalalignment="center")
         axes.set(title=title, xlabel="time, in device copies", xlim=(0.8, 2000))
         axes.set_yticks(range(len(shown)), shown)
     figure.axes[0].invert_yaxis()
