@@ -16,7 +16,18 @@ def prepare():
     _build_each_type_once()
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)  # Its result is never read.
+    _keep_comparisons_boolean()
     _widen_the_tiles()
+
+
+def _keep_comparisons_boolean():
+    """The interpreter broadcasts a comparison of two integers as integers, which Triton 3.9 then refuses as a mask."""
+    splat = interpreter.InterpreterBuilder.create_splat
+
+    def create_splat(self, kind, value):
+        return splat(self, kind, interpreter.TensorHandle(value.data, core.int1) if value.data.dtype == bool else value)
+
+    interpreter.InterpreterBuilder.create_splat = create_splat
 
 
 def _patch_the_language_once():
