@@ -35,6 +35,7 @@ NAMES = [
     "torch._C._is_fwd_grad_enabled",
     "torch.autograd.forward_ad._set_fwd_grad_enabled",
     "torch.autograd.forward_ad._current_level",
+    "torch.autograd.function._SingleLevelFunction",
     "torch.autograd.profiler._is_profiler_enabled",
     *(f"torch.utils._pytree.tree_{name}" for name in ("flatten", "leaves", "map", "map_only", "unflatten")),
     "torch.utils._pytree.tree_flatten_with_path",

@@ -9,7 +9,7 @@ import trollfn
 from tests.stats.test_accuracy import hard_panel
 from tests.support.cases import arrivals, assert_matches, each_case, gappy, gradients, packed, weights_for
 from tests.support.guards import Guards
-from trollfn._backends import compiled
+from trollfn._backends import specs
 from trollfn._eager.direct import in_pieces
 from trollfn._eager.windows import Sliding
 from trollfn._ir.direct import Operands
@@ -39,7 +39,7 @@ def results_and_gradients(case, cotangent, **options):
 @each_case(*NAMES[:3], "pct_change")
 @pytest.mark.parametrize("kind", ["short", "long", "time first", "segments"])
 def test_long_series_in_parts_and_chunks(case, kind, native, monkeypatch):
-    monkeypatch.setattr(compiled, "_CPU_CHUNK", 10_000)
+    monkeypatch.setattr(specs, "_CPU_CHUNK", 10_000)
     size, x, cotangent = 70 if kind == "long" else 11, (gappy(5, 4500) * 16).round(), torch.randn(5, 4500)
     options = case.options(size, **({"segments": packed(5, 4500, mean=40)} if kind == "segments" else {}))
     options |= {"center": True} if kind == "long" and case.family != "lag" else {}

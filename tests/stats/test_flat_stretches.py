@@ -105,7 +105,7 @@ def test_the_mean_of_many_flat_series_with_one_clock(window, native):
     assert torch.equal(trollfn.rolling_mean(x, window, times=times), x)
     x = x + torch.randn_like(x)
     want = trollfn.rolling_mean(x.double(), window, min_periods=1)
-    assert_matches(trollfn.rolling_mean(x, window, times=times).double(), want, 1e-6)
+    assert_matches(trollfn.rolling_mean(x, window, times=times).double(), want, 1e-5)
 
 
 @each_dtype

@@ -15,6 +15,7 @@ from torch._C import _functorch as functorch
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 Tensors = Sequence[Tensor]
 Work = Callable[[Tensors], Tensors]  # from an op's tensors to its outputs
@@ -43,8 +44,8 @@ def _only_where(flags: Sequence[bool], tangents: Optionals) -> Optionals:
     return [each if flag else None for flag, each in itertools.zip_longest(flags, tangents)]
 
 
-class Recorded(torch.autograd.Function):
-    """`Recorded.apply(work, rules, *tensors)` gives `work(tensors)`, and autograd differentiates that by `rules`."""
+class _ByRules:
+    """`apply(work, rules, *tensors)` gives `work(tensors)`, and autograd differentiates that by `rules`."""
 
     @staticmethod
     def forward(ctx: Any, work: Work, rules: Rules, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -67,6 +68,14 @@ class Recorded(torch.autograd.Function):
         found = ctx.rules.backward(grads, tensors, wanted) if any(each is not None for each in grads) else ()
         gradients = [each if is_wanted else None for each, is_wanted in zip(found, wanted, strict=False)]
         return None, None, *gradients, *[None] * (len(wanted) - len(gradients))
+
+
+class Recorded(_ByRules, torch.autograd.Function):
+    """For plain autograd."""
+
+
+class RecordedAtOneLevel(_ByRules, _SingleLevelFunction):
+    """For the innermost `torch.func.grad`. Unlike a `Function`, it does not hand itself to the transforms."""
 
 
 def with_autograd(work: Work, rules: Rules | None, tensors: Tensors) -> Tensors:
@@ -104,7 +113,7 @@ def _under_grad(interpreter: Any, work: Work, rules: Rules | None, tensors: Tens
     if rules is None or not torch.is_grad_enabled():
         return below(tensors)
     with enable_single_level_autograd_function():
-        return super(torch.autograd.Function, Recorded).apply(recording, Rules(rules.backward, None), *tensors)  # type: ignore[no-untyped-call, no-any-return]
+        return RecordedAtOneLevel.apply(recording, Rules(rules.backward, None), *tensors)  # type: ignore[attr-defined, no-any-return]
 
 
 def tangent_of(tensor: Tensor) -> Tensor | None:
