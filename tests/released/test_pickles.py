@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import trollfn
+from tests.support.cases import needs_torch
 
 X = torch.arange(12.0, dtype=torch.float64).sin()
 
@@ -42,6 +43,7 @@ def test_results_load_before_trollfn_is_imported():
     assert run_python("-c", code, data("results_2.pt")).split() == list(results(2))
 
 
+@needs_torch("2.13", "to read its own part of these pickles")
 @pytest.mark.parametrize("release", [2, 3])
 def test_a_statistic_loads(release):
     statistic = pickle.loads(data(f"statistic_{release}.pickle").read_bytes())

@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import trollfn as tf
 from tests.ops.test_exported import exported
+from tests.support.cases import needs_torch
 from trollfn._streaming.lineage import Lineage
 
 pytestmark = pytest.mark.usefixtures("compiled_cpu")
@@ -316,6 +317,7 @@ class Reordered(torch.nn.Module):
 
 
 @pytest.mark.slow
+@needs_torch("2.11", "to pass on the text of an error in compiled code")
 @pytest.mark.parametrize(
     "fn", [derived_and_reordered, Reordered(), tf.fuse(lambda *each: derived_and_reordered(*each))]
 )

@@ -231,3 +231,11 @@ def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
                 raise wrong_value(function, name, allowed, other, _remedy_for_missing_axes(name, other, first))
         shape = tuple(wider)
     return shape
+
+
+def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
+    """It is written so that torch 2.8 can compile it: with a list, and a zip of equal lengths."""
+    if len(shape) > len(target):
+        return False
+    pairs = zip(shape, target[len(target) - len(shape) :], strict=True)
+    return all([own == 1 or own == size for own, size in pairs])  # noqa: C419

@@ -35,7 +35,7 @@ def _assembled(name: str, results: Sequence[Tensor], series: Series, step: int =
 def of_windows(call: Call) -> Fit | FitWithStderr:
     name, ridge = _model(call)
 
-    def of_one(arguments: WindowArguments) -> Fit | FitWithStderr:
+    def of_one(arguments: WindowArguments) -> "Fit | FitWithStderr":  # torch 2.8 cannot compile a union.
         series, results = statistics.reduced(arguments, [name], call.function.use, eps=ridge)
         return _assembled(name, results, series, arguments.step)
 

@@ -159,8 +159,7 @@ def one_step(function: str, argument: str, value: Tensor, series: Series, remedy
     shape = series.x.shape[:-1]
     if value.device != series.x.device:
         raise checks.wrong_value(function, argument, f"on {series.x.device}, as the series are", str(value.device))
-    sizes = zip(value.shape[::-1], shape[::-1], strict=False)
-    if value.ndim > len(shape) or any([own != 1 and own != size for own, size in sizes]):  # noqa: C419
+    if not checks.broadcasts_to(value.shape, shape):
         raise checks.wrong_value(function, argument, f"broadcastable to {tuple(shape)}", value, remedy)
     return value[(None,) * (len(shape) - value.ndim)].unsqueeze(-1)
 
@@ -191,7 +190,7 @@ def without_weights(named: dict[str, Tensor]) -> list[Tensor]:
 def has_remainders(named: dict[str, Tensor], acc_dtype: torch.dtype | None) -> bool:
     """Returns whether series that will be subtracted need remainders to stay exact."""
     rounded = [each for each in without_weights(named) if integers.may_be_rounded(each)]
-    return bool(rounded) and acc_dtype != torch.float32 and widest(rounded[0].device) == torch.float64
+    return len(rounded) > 0 and acc_dtype != torch.float32 and widest(rounded[0].device) == torch.float64
 
 
 def use_of(name: str) -> Use:

@@ -114,7 +114,7 @@ def _assembled(timeline: Timeline, rounds: list[_Round], results: list[Any]) -> 
     """Puts the outputs of the rounds back in the order of the piece."""
     places = None if timeline.length <= 1 else torch.cat([each.positions.flatten() for each in rounds]).argsort()
 
-    def joined(*outputs: Any) -> Tensor | None:
+    def joined(*outputs: Any) -> Any:
         if outputs[0] is None:
             return None
         pieces, (time, *_) = zip(

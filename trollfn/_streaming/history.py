@@ -95,8 +95,7 @@ class History:
         found = None if self.stored is None else self.stored.get(name)
         if not isinstance(found, Tensor) or not label.ndim <= found.ndim <= series.x.ndim:
             return label
-        sizes = zip(found.shape[-2::-1], series.x.shape[-2::-1], strict=False)
-        is_for_these = all([own in (1, size) for own, size in sizes])  # noqa: C419  (torch.compile needs a list.)
+        is_for_these = checks.broadcasts_to(found.shape[:-1], series.x.shape[:-1])
         return torch.broadcast_tensors(label, found[..., :1])[0] if is_for_these else label
 
     def _keep(self, name: str, values: Tensor) -> None:

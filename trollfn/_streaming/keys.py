@@ -1,13 +1,16 @@
 """The keys of a stream's state, which are a stored format, and finding each call's own among them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
+
+from trollfn._ir.records import compilable
 
 CAPTURED = "a tensor"  # the source of a tensor that comes from no chunk
 PART = "part "  # It starts the key of a further call that `trollfn.numpy` makes for datetimes.
 _PREFIX, _FROM, _UNKNOWN = "format 3: ", " from ", "unknown"
 
 
+@compilable
 class Key(NamedTuple):
     """What a call computes, and from what. `lineage.py` says what a source and a variant are.
 
@@ -70,6 +73,11 @@ def parsed(text: object) -> Key:
     description, _, origin = description.partition(_FROM)
     sources, _, rest = origin.partition("; variant ")
     return Key(description, tuple(sources.split(" + ")), rest.partition("; ")[0]) if rest else Key(description)
+
+
+def has_like_calls(texts: Collection[str]) -> bool:
+    """Returns whether any two keys have the same description, so that the order of their calls may matter."""
+    return len({parsed(each).description for each in texts}) < len(texts)
 
 
 class Ambiguous(BaseException):

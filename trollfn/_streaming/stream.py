@@ -88,7 +88,7 @@ def stream(
 
 def _replaced(state: State | None, following: State) -> State:
     """Gives the caller's own dict the next entries."""
-    if state is None or state is following:
+    if state is None:
         return following
     state.clear()
     state.update(following)
