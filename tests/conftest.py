@@ -1,8 +1,10 @@
 """Backends for the tests. With a GPU, Triton runs on it. Without one it runs in its interpreter."""
 
+import collections
 import gc
 import importlib.metadata
 import os
+import random
 import tempfile
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from trollfn._backends import fallback
 from trollfn._frontend import window_arguments
 from trollfn._runtime import launch_cache
 
+CASES = 4  # of each test, without --all
 GPU = torch.cuda.is_available()
 HAS_TRITON = any(Version(each.version) >= Version("3.6") for each in importlib.metadata.distributions(name="triton"))
 
@@ -42,7 +45,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="run the slow tests too")
+    parser.addoption("--all", action="store_true", help="run every case of each test, and the slow tests too")
     parser.addoption("--draws", type=int, default=40, help="how many calls the differential test draws")
 
 
@@ -54,6 +57,7 @@ def pytest_configure(config):
         os.environ["TROLLFN_CACHE_DIR"] = folder.name
 
 
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
@@ -63,9 +67,20 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.kernels)
         if needs_triton and not GPU:  # The interpreter is.
             item.add_marker(pytest.mark.slow)
+    result = yield  # Options such as -k and -m choose among the tests here.
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        kept = _sample_of([item for item in items if not item.get_closest_marker("slow")])
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
+    return result
+
+
+def _sample_of(items):
+    """A few cases of each test, which are the same in every run."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        cases[item.nodeid.partition("[")[0]].append(item)
+    return {item for name, each in cases.items() for item in random.Random(name).sample(each, min(len(each), CASES))}
 
 
 class Backend(NamedTuple):

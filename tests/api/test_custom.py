@@ -277,6 +277,7 @@ def test_any_other_operation_warns_once_and_is_right(options, fast_backend):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*uses asinh")
 @pytest.mark.parametrize("make", [unfusable, lambda: COMPOSED], ids=["unfused", "fused"])
 def test_streams_compile_and_vmap(make):

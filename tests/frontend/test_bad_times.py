@@ -122,19 +122,16 @@ def test_transforms_and_arrays_refuse_too():
 
 
 @pytest.mark.parametrize(
-    ("name", "fault"),
-    [
-        pytest.param(name, fault, marks=() if name in ("sum", "ewm") else pytest.mark.slow)
-        for name in CALLS
-        for fault in FAULTS
-    ],
+    "name", [pytest.param(name, marks=() if name == "sum" else pytest.mark.slow) for name in CALLS]
 )
-def test_a_decomposed_program_gives_nan(name, fault):
-    times = FAULTS[fault]
-    sound = times[[0, 0]]
-    program, want = decomposed(lambda x, times: CALLS[name](x, times, 25), X, sound), CALLS[name](X, sound, 25)
-    torch.testing.assert_close(program(X, sound), want, equal_nan=True)
-    assert_second_series_unanswered(program(X, times), want)
+def test_a_decomposed_program_gives_nan(name):
+    """Float times can have every fault, so one program serves. A window and a decay are tried on integers too."""
+    for dtype in [torch.float32, torch.int64] if name in ("sum", "ewm") else [torch.float32]:
+        sound = torch.tensor([IN_ORDER] * 2, dtype=dtype)
+        program, want = decomposed(lambda x, times: CALLS[name](x, times, 25), X, sound), CALLS[name](X, sound, 25)
+        torch.testing.assert_close(program(X, sound), want, equal_nan=True)
+        for times in FAULTS.values() if dtype.is_floating_point else [FAULTS["falling"]]:
+            assert_second_series_unanswered(program(X, times.to(dtype)), want)
 
 
 @pytest.mark.parametrize("fault", FAULTS)

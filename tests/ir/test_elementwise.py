@@ -87,6 +87,7 @@ def test_every_way_in_refuses_it(backend):
             call()
 
 
+@pytest.mark.slow
 def test_a_statistic_made_in_a_compiled_function_is_checked_too():
     def total(x, function):
         return trollfn.expanding_statistic(in_part("lift", function), x)

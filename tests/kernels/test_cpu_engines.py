@@ -133,6 +133,7 @@ def test_a_derived_gradient_at_every_depth_and_remainder(window, placing, monkey
         assert_matches(answers(call, x, cotangent), want)
 
 
+@pytest.mark.slow
 def test_the_guards_notice_a_write_past_either_end():
     code = (
         "import ctypes, sys, torch; from tests.support.guards import Guards; guards = Guards(at_end=True)\n"

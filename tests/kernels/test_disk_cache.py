@@ -36,6 +36,7 @@ def compiles(caplog):
     return run
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_and_gets_the_same_results(folder, compiled_cpu, monkeypatch):
     code = """
 import logging, sys, torch, trollfn

@@ -62,6 +62,7 @@ check()
 """)
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize(
     "hold",

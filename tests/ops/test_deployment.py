@@ -80,7 +80,7 @@ def in_onnx_runtime(program):
 
 
 def marks_of(family):
-    return [pytest.mark.slow] * (family not in ("own", "lags"))
+    return [pytest.mark.slow] * (family != "lags")
 
 
 @pytest.mark.parametrize("family", [pytest.param(name, marks=marks_of(name)) for name in FAMILIES])
@@ -213,6 +213,7 @@ def test_a_direct_onnx_export_names_the_way(dynamo, tmp_path):
         torch.onnx.export(Model(trollfn.diff), (torch.ones(2, 5),), tmp_path / "model.onnx", dynamo=dynamo)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch no longer has it")
 @pytest.mark.filterwarnings("ignore")
 def test_tracing_works_or_names_the_way():
     x, other = gappy(2, 9), gappy(3, 14)

@@ -81,6 +81,7 @@ def test_a_step_that_cannot_be_fused_compiles():
     torch.testing.assert_close(torch.compile(function, fullgraph=True, backend="eager")(x), want)
 
 
+@pytest.mark.slow
 def test_an_exported_program_loads_without_the_step(tmp_path):
     x, rate = torch.randn(3, 9), torch.rand(3, 1)
     torch.export.save(exported(with_carry, x, rate), tmp_path / "program.pt2")

@@ -77,6 +77,7 @@ def every_variant(family, count):
     return fn
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", VARIANTS)
 def test_every_statistic_ticks_in_a_kernel(native, family, stages):
     series = native.put(awkward(40).repeat(7, 1), gappy(21, 40))

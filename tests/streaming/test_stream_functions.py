@@ -80,6 +80,7 @@ DRAWN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["tensor", "llvm"], indirect=True)
 @settings(max_examples=60)
 @given(**DRAWN)
@@ -163,6 +164,7 @@ def test_one_compiled_graph_serves_every_tick(compiled, native):
     assert_same(pytree.tree_map(lambda *parts: torch.cat(parts, -1), *results), features(*series))
 
 
+@pytest.mark.slow
 def test_a_compiled_tick_still_refuses_an_overfull_window():
     torch._dynamo.reset()
     step = torch.compile(lambda *each: trollfn.stream(features, *each, capacity=2), fullgraph=True, backend="aot_eager")
