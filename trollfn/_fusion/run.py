@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -60,12 +61,23 @@ def _rehearse(node: Node) -> None:
         _run_node(node, held)
 
 
-def compile_in_parallel(graph: Graph) -> None:
-    """A kernel compiles at its first launch. As many run at once as fit in the memory that the graph needs anyway."""
-    nodes = list({key: node for node in reversed(graph.nodes) if (key := _kernel_of(node)) is not None}.values())
-    sizes = sorted((sum(each.layout.bytes for each in (*node.operands, *node.results)) for node in nodes), reverse=True)
-    room = max(graph.peak_bytes(), 2**28)
-    threads = sum(sum(sizes[: count + 1]) <= room for count in range(min(os.cpu_count() or 1, len(nodes))))
-    if threads > 1:
+def _bytes_of(node: Node) -> int:
+    return sum(each.layout.bytes for each in (*node.operands, *node.results))
+
+
+def _rehearse_within(room: int, nodes: Sequence[Node]) -> None:
+    """Takes as many nodes at once as there are cores, and as the largest of them fit in `room` bytes."""
+    totals = itertools.accumulate(sorted(map(_bytes_of, nodes), reverse=True)[: os.cpu_count() or 1])
+    if (threads := sum(each <= room for each in totals)) > 1:
         with ThreadPoolExecutor(threads, "trollfn-compiling") as pool:
             list(pool.map(_rehearse, nodes))
+
+
+def compile_in_parallel(graph: Graph) -> None:
+    """A kernel compiles at its first launch. Those launches share the memory that the graph needs anyway."""
+    nodes = list({key: node for node in reversed(graph.nodes) if (key := _kernel_of(node)) is not None}.values())
+    room = max(graph.peak_bytes(), 2**28)
+    # A few large nodes would hold all the others to a few threads, so they go apart.
+    share = room // (os.cpu_count() or 1)
+    _rehearse_within(room, [each for each in nodes if _bytes_of(each) <= share])
+    _rehearse_within(room, [each for each in nodes if _bytes_of(each) > share])
