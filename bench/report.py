@@ -215,7 +215,7 @@ def _across(report: Record, decimals: int) -> str:
         own, *peers = [(name, _time_of(name, 1e3, decimals)(record)) for name in record["results"]]
         return f"**{own[1]}**" + "".join(f", {name.replace('-', ' ')} {time}" for name, time in peers)
 
-    return f"{_setting(report)}\n\n{_pivot(records, 'function', 'with', cell)}"
+    return _pivot(records, "function", "with", cell)
 
 
 def _search(report: Record) -> str:
@@ -267,7 +267,7 @@ def _sections(results: dict[str, Record]) -> dict[str, str]:
         "startup": _starts(results["startup"], sweeps=True),
         "alpha158": _factors(results["alpha158"]),
         "cpu": f"{_setting(cpu)} {cpu['threads']} threads.\n\n{_on_cpu(cpu, 'cpu', 1e3)}",
-        "cpu cross": _across(results["cross_cpu"], 1),
+        "cpu cross": _across(cpu | {"rows": [each for each in cpu["rows"] if each["table"] == "cross"]}, 1),
         "cpu search": _search(results["search_cpu"]),
         "search": _search(results["search"]),
         "cliffs": _cliffs(results["cliffs"]),
