@@ -17,7 +17,8 @@ from trollfn._backends import fallback
 from trollfn._frontend import window_arguments
 from trollfn._runtime import launch_cache
 
-CASES = 4  # of each test, without --all
+QUICK = 4  # cases of each test, without --all
+INTERPRETED = 12  # cases of each test in Triton's interpreter, which is slow. A GPU runs them all.
 GPU = torch.cuda.is_available()
 HAS_TRITON = any(Version(each.version) >= Version("3.6") for each in importlib.metadata.distributions(name="triton"))
 
@@ -45,7 +46,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="run every case of each test, and the slow tests too")
+    parser.addoption("--all", action="store_true", help="run the slow tests too, and more than a few cases of each")
     parser.addoption("--draws", type=int, default=40, help="how many calls the differential test draws")
 
 
@@ -59,28 +60,32 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
+    interpreted = set()
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         names = [each for each in parameters if isinstance(each, str)]
         needs_triton = "triton" in names or "kernels" in item.fixturenames
         if needs_triton or {"native", "gpu"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.kernels)
-        if needs_triton and not GPU:  # The interpreter is.
+        if needs_triton and not GPU:
             item.add_marker(pytest.mark.slow)
+            interpreted.add(item)
     result = yield  # Options such as -k and -m choose among the tests here.
-    if not config.getoption("--all"):
-        kept = _sample_of([item for item in items if not item.get_closest_marker("slow")])
-        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-        items[:] = [item for item in items if item in kept]
+    if config.getoption("--all"):
+        kept = (set(items) - interpreted) | _sample_of([each for each in items if each in interpreted], INTERPRETED)
+    else:
+        kept = _sample_of([each for each in items if not each.get_closest_marker("slow")], QUICK)
+    config.hook.pytest_deselected(items=[each for each in items if each not in kept])
+    items[:] = [each for each in items if each in kept]
     return result
 
 
-def _sample_of(items):
-    """A few cases of each test, which are the same in every run."""
+def _sample_of(items, most):
+    """At most so many cases of each test, which are the same in every run."""
     cases = collections.defaultdict(list)
     for item in items:
         cases[item.nodeid.partition("[")[0]].append(item)
-    return {item for name, each in cases.items() for item in random.Random(name).sample(each, min(len(each), CASES))}
+    return {item for name, each in cases.items() for item in random.Random(name).sample(each, min(len(each), most))}
 
 
 class Backend(NamedTuple):
