@@ -20,7 +20,7 @@ Tensors = Sequence[Tensor]
 
 
 def are_saved(x: Tensor) -> bool:
-    """Only a GPU's kernels write them."""
+    """Returns whether positions are saved for `x`. Only a GPU's kernels can write them."""
     return backend_of(x) == "triton"
 
 
@@ -29,7 +29,7 @@ def new_positions(output: Tensor, x: Tensor) -> Tensor:
 
 
 def write_quantiles(output: Tensor, form: Quantiles, x: Tensor, windows: Windows, numbers: Sequence[float]) -> Tensors:
-    """It writes nothing if the quickest kernel for these windows finds no positions."""
+    """Writes the quantiles and returns what to save. If their quickest kernel finds no positions, it does neither."""
     kernels, spec = kernels_for(x, "select"), specs.for_selection(x, windows)
     if not kernels.finds_positions(form, x, spec):
         return ()
@@ -40,7 +40,7 @@ def write_quantiles(output: Tensor, form: Quantiles, x: Tensor, windows: Windows
 
 
 def gradient(grad: Tensor, saved: Tensors, x: Tensor) -> Tensor:
-    """A quantile's output has one more dimension than `x`."""
+    """Returns the gradient by `x`. For quantiles, `grad` and `saved` have one more dimension, of the quantiles."""
     output, tensors = torch.empty_like(x), [grad, *saved]
     groups = [tensors] if grad.ndim == x.ndim else zip(*(each.unbind(-1) for each in tensors), strict=True)
     with adding_up([output], torch.promote_types(x.dtype, torch.float32)) as (total,):

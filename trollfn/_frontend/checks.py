@@ -234,7 +234,7 @@ def common_shape(function: str, tensors: dict[str, Tensor]) -> Sequence[int]:
 
 
 def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
-    """It is written so that torch 2.8 can compile it: with a list, and a zip of equal lengths."""
+    """Returns whether `shape` expands to `target`. To compile this, torch 2.8 needs a list and equal lengths."""
     if len(shape) > len(target):
         return False
     pairs = zip(shape, target[len(target) - len(shape) :], strict=True)

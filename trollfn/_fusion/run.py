@@ -66,7 +66,7 @@ def _bytes_of(node: Node) -> int:
 
 
 def _rehearse_within(room: int, nodes: Sequence[Node]) -> None:
-    """Takes as many nodes at once as there are cores, and as the largest of them fit in `room` bytes."""
+    """Rehearses the nodes on a thread for each core, or on fewer if their tensors could exceed `room` bytes."""
     totals = itertools.accumulate(sorted(map(_bytes_of, nodes), reverse=True)[: os.cpu_count() or 1])
     if (threads := sum(each <= room for each in totals)) > 1:
         with ThreadPoolExecutor(threads, "trollfn-compiling") as pool:
@@ -77,7 +77,7 @@ def compile_in_parallel(graph: Graph) -> None:
     """A kernel compiles at its first launch. Those launches share the memory that the graph needs anyway."""
     nodes = list({key: node for node in reversed(graph.nodes) if (key := _kernel_of(node)) is not None}.values())
     room = max(graph.peak_bytes(), 2**28)
-    # A few large nodes would hold all the others to a few threads, so they go apart.
+    # The largest nodes limit the number of threads, so the small ones run first, by themselves.
     share = room // (os.cpu_count() or 1)
     _rehearse_within(room, [each for each in nodes if _bytes_of(each) <= share])
     _rehearse_within(room, [each for each in nodes if _bytes_of(each) > share])

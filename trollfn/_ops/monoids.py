@@ -32,7 +32,7 @@ from trollfn._stats.moments.large_integers import EXACT, without_remainders
 from trollfn._stats.registry import definitions_of
 
 CUSTOM = "custom"  # Exported programs store this.
-_LEAST_SHARING = 64  # series
+_LEAST_SHARING = 64  # If so many series share their windows, finding the longest one costs little.
 
 _grouped = functools.lru_cache(maxsize=1024)(lowering.grouped)
 _with_positions = functools.lru_cache(maxsize=1024)(lowering.with_positions)

@@ -223,7 +223,7 @@ class _Bound:
         return self._op.forward(tangents, with_tensors(self._arguments, tensors))
 
     def _with_autograd(self, tensors: Tensors) -> Tensors:
-        # Whoever checkpoints or offloads what is saved is short of memory.
+        # A user who checkpoints or offloads is short of memory, so then only the inputs are saved.
         saving = self._saving if self._op.residuals and not is_saving_hooked() else None
         return transforms.with_autograd(self.run, Rules(self._gradients, None, saving), tensors)
 

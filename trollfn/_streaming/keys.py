@@ -75,7 +75,7 @@ def parsed(text: object) -> Key:
     return Key(description, tuple(sources.split(" + ")), rest.partition("; ")[0]) if rest else Key(description)
 
 
-def has_like_calls(texts: Collection[str]) -> bool:
+def has_similar_calls(texts: Collection[str]) -> bool:
     """Returns whether any two keys have the same description, so that the order of their calls may matter."""
     return len({parsed(each).description for each in texts}) < len(texts)
 

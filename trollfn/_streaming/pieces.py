@@ -14,7 +14,7 @@ from trollfn._frontend.entry import intercepted_by
 from trollfn._ops.exporters import is_tracing, while_tracing
 from trollfn._streaming import calls, watched
 from trollfn._streaming.history import State
-from trollfn._streaming.keys import Ambiguous, Key, has_like_calls
+from trollfn._streaming.keys import Ambiguous, Key, has_similar_calls
 from trollfn._streaming.lineage import EXPORTED, Lineage, with_paths
 from trollfn._streaming.ticks import OtherCalls, OwnTick, RepeatedTick, Settings, Tick
 from trollfn._streaming.updates import Update
@@ -112,7 +112,7 @@ def _of_any_function(fn: Any, piece: Piece) -> tuple[Any, Updates]:
     if isinstance(fn, torch.fx.GraphModule):
         raise calls.CannotStream("an exported module", EXPORTED)
     if torch.compiler.is_compiling() or hasattr(fn, "_torchdynamo_orig_callable"):  # Compiled code cannot be watched.
-        order = watched.order_of_calls(watched.code_of(fn), *state) if state and has_like_calls(state) else ()
+        order = watched.order_of_calls(watched.code_of(fn), *state) if state and has_similar_calls(state) else ()
         ordered = {key: state[key] for key in order} if state and order else state
         tick = Tick(ordered, settings, strict, _named(chunks, kwargs), is_in_order=bool(order))
         return intercepted_by(tick, lambda: fn(*chunks, **kwargs)), tick.updates()
